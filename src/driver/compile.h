@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/metadata.h"
+#include "tilewright/array.h"
+#include "tilewright/options.h"
+
+namespace tw {
+
+class Graph;
+
+/// A library that has been compiled but not yet written anywhere.
+struct Compiled {
+  Metadata metadata;
+
+  /// The bytes of the file, in pieces, so that the weights need not be copied to join them.
+  std::vector<Array> pieces;
+
+  /// The text for "graph", "dot", "loops", "llvm" or "asm". It holds no weights alive.
+  std::function<std::string(std::string_view kind)> source;
+};
+
+/// Runs the whole pipeline. The `ImportOptions` were applied when the graph was read.
+Compiled compile_graph(Graph graph, const CompileOptions& options);
+
+/// Reads and compiles a model file.
+Compiled compile_file(const std::string& path, const CompileOptions& options);
+
+/// Compiles a model held in memory, which need not outlive the call.
+Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options);
+
+}  // namespace tw
