@@ -1,0 +1,102 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/op.h"
+#include "ir/expr.h"
+#include "tilewright/array.h"
+
+namespace tw {
+
+using ValueId = int;
+using NodeId = int;
+constexpr NodeId no_node = -1;
+
+struct TensorType {
+  DType dtype = DType::Float32;
+  Shape shape;  ///< Simplified.
+
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+struct Value : TensorType {
+  std::string name;            ///< In the source model, or empty.
+  NodeId producer = no_node;   ///< None for an input or a constant.
+  std::vector<NodeId> users;   ///< Once for each operand that it is.
+  std::optional<Array> constant;  ///< Aligned to its element size.
+};
+
+/// What a node's tensor expression looks like, which decides how it fuses.
+enum class Pattern : std::uint8_t {
+  Elementwise,  ///< One formula that reads each input at the same index, or broadcasts it.
+  View,         ///< One read of its only input at a computed index, and nothing else.
+  Injective,    ///< Any other single result without a reduction or statements.
+  Complex,      ///< Reductions, statements or several results.
+  Structural,   ///< No tensor expression at all.
+};
+
+class Graph;
+
+struct Node {
+  OpRef op;
+  Attrs attrs;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<Graph> regions;
+  std::vector<std::string> sources;  ///< The names of the source model's nodes that it stands for.
+  Pattern pattern = Pattern::Structural;
+
+  bool is(std::string_view name) const { return op->name == name; }
+};
+
+struct GraphOutput {
+  std::string name;
+  ValueId value;
+};
+
+/// Nodes are only ever appended, so their order is one in which they can run. A pass builds a new
+/// graph. Each size in an input's shape is a constant or a symbol, except in a region.
+class Graph {
+ public:
+  ValueId add_input(std::string name, TensorType type);
+  ValueId add_constant(Array array, std::string name = {});
+  void add_output(std::string name, ValueId value);
+
+  /// Applies an operator: checks the attributes, infers the types, and appends a `check` for each
+  /// requirement that is still open. Small results that are already known, as numbers or in terms
+  /// of symbols, come back as constants or `sizes` nodes. Throws `InvalidModel` or `Unsupported`.
+  std::vector<ValueId> add(const OpRef& op, std::vector<ValueId> inputs, Attrs attrs = {},
+                           std::vector<std::string> sources = {});
+
+  /// Appends a node as it is, with new outputs of the given types.
+  std::vector<ValueId> append(Node node, std::span<const TensorType> types);
+
+  void set_name(ValueId value, std::string name);
+
+  const Value& operator[](ValueId value) const { return values_[value]; }
+  int value_count() const { return static_cast<int>(values_.size()); }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<ValueId>& inputs() const { return inputs_; }
+  const std::vector<GraphOutput>& outputs() const { return outputs_; }
+
+  /// The node that makes `value`, or null.
+  const Node* producer(ValueId value) const;
+  bool is_output(ValueId value) const;
+
+ private:
+  std::vector<Value> values_;
+  std::vector<Node> nodes_;
+  std::vector<ValueId> inputs_;
+  std::vector<GraphOutput> outputs_;
+};
+
+/// The node's tensor expressions over the given operands.
+std::vector<Tensor> define(const Node& node, std::vector<Tensor> inputs);
+
+std::string to_string(const Graph& graph);
+std::string to_dot(const Graph& graph);
+
+}  // namespace tw

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/attrs.h"
+#include "tilewright/tensor.h"
+
+namespace tw {
+
+/// How an attribute changes when the axes of the operator's tensors are permuted.
+enum class AxisRole : std::uint8_t {
+  None,
+  Axis,     ///< An axis, or a list of them; never negative.
+  PerAxis,  ///< A list with one entry for each axis.
+};
+
+struct AttrSpec {
+  std::string name;
+  Attr fallback;  ///< The default, which also gives the attribute's kind.
+  AxisRole role = AxisRole::None;
+};
+
+/// Something that must hold of the sizes. Each "{}" in `message` stands for the next of `values`.
+struct Requirement {
+  Expr condition;
+  std::string message;
+  Exprs values;
+};
+
+/// One use of an operator.
+struct OpCall {
+  std::vector<Tensor> inputs;
+  const Attrs& attrs;
+  std::vector<Requirement> requirements;
+
+  /// Throws `InvalidModel` now if `condition` is certainly false; else the run checks it.
+  void require(const Expr& condition, std::string message, Exprs values = {});
+};
+
+/// Everything about an operator. Its types, its folding and its fusion all follow from `define`.
+struct Op {
+  std::string name;
+  std::vector<AttrSpec> attrs;
+
+  /// The results as tensor expressions; none is an input itself. Null only for the structural
+  /// operators of graph/structure.h.
+  std::function<std::vector<Tensor>(OpCall&)> define;
+
+  /// Whether permuting the axes of all inputs but scalars, and the attributes by their roles,
+  /// permutes the results alike. Then it works in whichever layout its neighbours use.
+  bool follows_layout = false;
+};
+
+using OpRef = std::shared_ptr<const Op>;
+
+}  // namespace tw
