@@ -39,8 +39,8 @@ using Indices = std::vector<Expr>;
 
 std::string to_string(const Expr& expr);
 
-// Integer arithmetic wraps. Integer division rounds down, a remainder has the sign of the divisor,
-// and both give 0 for a divisor of 0.
+// Integer arithmetic wraps. Integer division rounds down, and a remainder has the sign of the
+// divisor. `a / 0` is 0 and `a % 0` is `a`.
 Expr operator+(Expr a, Expr b);
 Expr operator-(Expr a, Expr b);
 Expr operator*(Expr a, Expr b);

@@ -12,7 +12,7 @@ namespace tw {
 Scalar normalize(DType type, Scalar value);
 
 /// The result of a node that is a function of its operands' values alone.
-Scalar apply(const ExprNode& node, std::span<const Scalar> operands);
+Scalar apply_operation(const ExprNode& node, std::span<const Scalar> operands);
 
 /// Element `position` of an array of `type`, which need not be aligned.
 Scalar read_scalar(DType type, const std::byte* data, std::int64_t position);

@@ -26,7 +26,7 @@ struct Definition {
   std::optional<Reduction> reduction;
   Expr where = true;  ///< Elements outside it are neither computed nor stored.
 
-  Stmt body;  ///< An imperative stage runs this at each point of `axes`.
+  Stmt body;                    ///< An imperative stage runs this at each point of `axes`.
   std::vector<Tensor> outputs;  ///< What `body` writes. Each is the `same` as one result.
 };
 
@@ -43,17 +43,27 @@ inline bool is_input(const Tensor& tensor) { return tensor->definition == nullpt
 /// Whether each element is one expression, with no reduction and no statements.
 bool is_injective(const Tensor& tensor);
 
+/// The tensors that the stage of `tensor` writes.
+inline std::vector<Tensor> results_of(const Tensor& tensor) {
+  return tensor->definition->body ? tensor->definition->outputs : std::vector{tensor};
+}
+
+/// A statement that holds every expression of a definition, to look through and not to run.
+Stmt as_statement(const Definition& definition);
+
 /// The tensors that a definition reads, in order of first use.
 std::vector<Tensor> producers(const Definition& definition);
 
 /// Every computed tensor that `outputs` need, producers first. An imperative stage appears once.
 std::vector<Tensor> stages_of(std::span<const Tensor> outputs);
 
-/// Replaces each read of an injective tensor for which `chosen` holds by its definition, repeatedly.
+/// Replaces each read of an injective tensor for which `chosen` holds by its definition,
+/// repeatedly.
 Expr inline_reads(const Expr& expr, const std::function<bool(const Tensor&)>& chosen);
 
 /// Computes `outputs` with the reference interpreter. `sizes` gives a constant to each symbol.
-/// Throws `InvalidInput` where a `require` fails, and an internal error at any access out of bounds.
+/// Throws `InvalidInput` where a `require` fails, and an internal error at any access out of
+/// bounds.
 std::vector<Array> evaluate(std::span<const Tensor> outputs, std::span<const Tensor> inputs,
                             std::span<const Array> values, const ExprMap<Expr>& sizes = {});
 

@@ -1,0 +1,187 @@
+#include "ir/polynomial.h"
+
+#include <algorithm>
+#include <compare>
+#include <limits>
+#include <tuple>
+
+#include "ir/scalar.h"
+
+namespace tw {
+namespace {
+
+using Term = Polynomial::Term;
+
+// A product that would pass either limit stays one atom.
+constexpr std::size_t max_terms = 256;
+constexpr std::size_t max_degree = 8;
+
+std::int64_t wrap(std::uint64_t bits) { return static_cast<std::int64_t>(bits); }
+
+std::strong_ordering compare(const std::vector<Expr>& a, const std::vector<Expr>& b);
+
+/// By structure and age, and never by hash, so that the order is the same in every process.
+std::strong_ordering compare(const Expr& a, const Expr& b) {
+  if (same(a, b)) return std::strong_ordering::equal;
+  const auto key = [](const Expr& e) {
+    return std::make_tuple(e->kind, e->dtype, e->id, e->value.integer,
+                           std::bit_cast<std::uint64_t>(e->value.real), e->function, e->in_bounds,
+                           e->tensor.defined() ? e->tensor->id : 0, std::string_view(e->name));
+  };
+  const auto order = key(a) <=> key(b);
+  return std::is_neq(order) ? order : compare(a->args, b->args);
+}
+
+/// Longer lists come first, which makes this an order of monomials that division can rely on.
+std::strong_ordering compare(const std::vector<Expr>& a, const std::vector<Expr>& b) {
+  if (a.size() != b.size()) return b.size() <=> a.size();
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (const auto order = compare(a[i], b[i]); std::is_neq(order)) return order;
+  }
+  return std::strong_ordering::equal;
+}
+
+bool precedes(const Expr& a, const Expr& b) { return std::is_lt(compare(a, b)); }
+
+std::size_t degree(const Polynomial& p) { return p.is_zero() ? 0 : p.terms()[0].atoms.size(); }
+
+std::optional<Term> divide_term(const Term& term, const Term& divisor) {
+  if (floor_mod(term.coefficient, divisor.coefficient) != 0 ||
+      !std::ranges::includes(term.atoms, divisor.atoms, precedes)) {
+    return std::nullopt;
+  }
+  Term quotient{floor_div(term.coefficient, divisor.coefficient), {}};
+  std::ranges::set_difference(term.atoms, divisor.atoms, std::back_inserter(quotient.atoms),
+                              precedes);
+  return quotient;
+}
+
+}  // namespace
+
+Polynomial::Polynomial(std::int64_t constant) : Polynomial(Term{constant, {}}) {}
+
+Polynomial::Polynomial(Term term) {
+  if (term.coefficient != 0) terms_.push_back(std::move(term));
+}
+
+Polynomial::Polynomial(const Expr& expr) {
+  if (expr->kind == Kind::Const) {
+    *this = Polynomial(expr->value.integer);
+    return;
+  }
+  if (expr->kind == Kind::Add || expr->kind == Kind::Sub || expr->kind == Kind::Mul) {
+    const Polynomial a(expr->args[0]);
+    const Polynomial b(expr->args[1]);
+    if (expr->kind != Kind::Mul) {
+      *this = expr->kind == Kind::Add ? a + b : a - b;
+      return;
+    }
+    if (a.terms_.size() * b.terms_.size() <= max_terms && degree(a) + degree(b) <= max_degree) {
+      *this = a * b;
+      return;
+    }
+  }
+  terms_.push_back({1, {expr}});
+}
+
+Expr Polynomial::to_expr() const {
+  const auto subtracts = [](const Term& term) {
+    return term.coefficient < 0 && term.coefficient != std::numeric_limits<std::int64_t>::min();
+  };
+  Expr sum = integer(DType::Int64, 0);
+  // A sum starts with a term that it adds, where it has one.
+  const auto first = std::ranges::find_if_not(terms_, subtracts);
+  if (first != terms_.end()) sum = product(first->atoms) * first->coefficient;
+  for (auto term = terms_.begin(); term != terms_.end(); ++term) {
+    if (term == first) continue;
+    const Expr atoms = product(term->atoms);
+    sum = subtracts(*term) ? sum - atoms * -term->coefficient : sum + atoms * term->coefficient;
+  }
+  return sum;
+}
+
+std::int64_t Polynomial::constant_term() const {
+  return !terms_.empty() && terms_.back().atoms.empty() ? terms_.back().coefficient : 0;
+}
+
+std::optional<std::int64_t> Polynomial::as_constant() const {
+  if (degree(*this) > 0) return std::nullopt;
+  return constant_term();
+}
+
+std::vector<Expr> Polynomial::atoms() const {
+  std::vector<Expr> atoms;
+  for (const Term& term : terms_) {
+    for (const Expr& atom : term.atoms) {
+      const auto is_it = [&](const Expr& other) { return same(atom, other); };
+      if (std::ranges::none_of(atoms, is_it)) atoms.push_back(atom);
+    }
+  }
+  return atoms;
+}
+
+std::pair<Polynomial, Polynomial> Polynomial::divide(const Polynomial& divisor) const {
+  if (divisor.is_zero()) return {0, *this};
+  Polynomial quotient;
+  Polynomial rest = *this;
+  // Taking a multiple of the divisor away changes only the terms from the current one on.
+  for (std::size_t i = 0; i < rest.terms_.size();) {
+    if (auto factor = divide_term(rest.terms_[i], divisor.terms_[0])) {
+      const Polynomial step(std::move(*factor));
+      quotient = quotient + step;
+      rest = rest - step * divisor;
+    } else {
+      ++i;
+    }
+  }
+  return {quotient, rest};
+}
+
+Polynomial operator+(const Polynomial& a, const Polynomial& b) {
+  Polynomial sum;
+  sum.terms_.reserve(a.terms_.size() + b.terms_.size());
+  auto x = a.terms_.begin();
+  auto y = b.terms_.begin();
+  while (x != a.terms_.end() && y != b.terms_.end()) {
+    const auto order = compare(x->atoms, y->atoms);
+    if (std::is_neq(order)) {
+      sum.terms_.push_back(std::is_lt(order) ? *x++ : *y++);
+      continue;
+    }
+    const std::int64_t total = wrap(static_cast<std::uint64_t>(x->coefficient) + y->coefficient);
+    if (total != 0) sum.terms_.push_back({total, x->atoms});
+    ++x;
+    ++y;
+  }
+  sum.terms_.insert(sum.terms_.end(), x, a.terms_.end());
+  sum.terms_.insert(sum.terms_.end(), y, b.terms_.end());
+  return sum;
+}
+
+Polynomial operator-(const Polynomial& a, const Polynomial& b) { return a + Polynomial(-1) * b; }
+
+Polynomial operator*(const Polynomial& a, const Polynomial& b) {
+  Polynomial total;
+  for (const Term& x : a.terms_) {
+    Polynomial row;  // Multiplying by one term keeps the order.
+    for (const Term& y : b.terms_) {
+      Term term{wrap(static_cast<std::uint64_t>(x.coefficient) * y.coefficient), {}};
+      std::ranges::merge(x.atoms, y.atoms, std::back_inserter(term.atoms), precedes);
+      if (term.coefficient != 0) row.terms_.push_back(std::move(term));
+    }
+    total = total.is_zero() ? std::move(row) : total + row;
+  }
+  return total;
+}
+
+std::optional<Expr> linear_stride(const Expr& expr, const Expr& variable) {
+  const auto [stride, rest] = Polynomial(expr).divide(Polynomial(variable));
+  for (const Polynomial* part : {&stride, &rest}) {
+    for (const Expr& atom : part->atoms()) {
+      if (uses(atom, variable)) return std::nullopt;
+    }
+  }
+  return stride.to_expr();
+}
+
+}  // namespace tw

@@ -1,0 +1,52 @@
+#include <map>
+
+#include "ir/interpreter.h"
+#include "te/definition.h"
+
+namespace tw::te {
+namespace {
+
+Stmt loops_over(const Indices& axes, Stmt body) {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    body = for_loop(*axis, (*axis)->extent, body);
+  }
+  return body;
+}
+
+/// The definition as plain loops, which owe nothing to schedules or to lowering.
+Stmt plain_loops(const Tensor& tensor) {
+  const Definition& definition = *tensor->definition;
+  if (definition.body) return loops_over(definition.axes, definition.body);
+  Stmt element = store(tensor, definition.axes, definition.value);
+  if (const auto& reduction = definition.reduction) {
+    const Expr next = substitute(reduction->combine, {{reduction->left, tensor(definition.axes)},
+                                                      {reduction->right, definition.value}});
+    const Stmt update = if_then(reduction->where, store(tensor, definition.axes, next));
+    element = block(
+        {store(tensor, definition.axes, reduction->identity), loops_over(reduction->axes, update)});
+  }
+  return loops_over(definition.axes, if_then(definition.where, element));
+}
+
+}  // namespace
+
+std::vector<Array> evaluate(std::span<const Tensor> outputs, std::span<const Tensor> inputs,
+                            std::span<const Array> values, const ExprMap<Expr>& sizes) {
+  Interpreter interpreter;
+  std::map<std::uint64_t, Array> arrays;
+  for (const auto& [symbol, size] : sizes) interpreter.bind(symbol, size->value);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    interpreter.bind(inputs[i], values[i]);
+    arrays[inputs[i]->id] = values[i];
+  }
+  for (const Tensor& stage : stages_of(outputs)) {
+    for (const Tensor& result : results_of(stage))
+      arrays[result->id] = interpreter.allocate(result);
+    interpreter.run(plain_loops(stage));
+  }
+  std::vector<Array> results;
+  for (const Tensor& output : outputs) results.push_back(arrays.at(output->id));
+  return results;
+}
+
+}  // namespace tw::te
