@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tilewright/array.h"
+#include "tilewright/error.h"
+#include "tilewright/options.h"
+#include "tilewright/signature.h"
+#include "tilewright/timing.h"
+
+namespace tw {
+
+/// Inputs by name.
+using Feeds = std::map<std::string, Array>;
+
+/// A compiled model. Copies share one library, and any number of threads may use it at once.
+class Model {
+ public:
+  class State;
+  explicit Model(std::shared_ptr<State> state);
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const std::vector<KernelInfo>& kernels() const;
+  const std::string& target() const;
+
+  /// Returns the outputs in the model's order: new arrays, or those of `out` if it is not empty.
+  /// `out` may overlap the inputs. Throws `InvalidInput` if an array does not suit the model, and
+  /// `Unsupported` if the model was compiled for another machine.
+  std::vector<Array> run(const Feeds& feeds, std::span<const Array> out = {}) const;
+
+  /// Writes the library, for `load`, `tilewright-run` or the C runtime.
+  void save(const std::string& path) const;
+
+  /// Each of these runs the model for about a second, and makes up the inputs that `feeds` lacks.
+  Timing benchmark(const Feeds& feeds = {}) const;
+  std::vector<KernelProfile> profile(const Feeds& feeds = {}) const;
+
+  /// The "graph", "dot", "loops", "llvm" or "asm" text of a model compiled in this process.
+  std::string source(std::string_view kind) const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+/// Compiles a model file, or its bytes. The result is loaded when it first runs.
+Model compile(const std::string& path, const CompileOptions& options = {});
+Model compile(std::span<const std::byte> model, const CompileOptions& options = {});
+
+/// Loads a saved library, which is native code and must be trusted. 0 threads is the default.
+Model load(const std::string& path, int threads = 0);
+
+}  // namespace tw

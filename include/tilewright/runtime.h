@@ -1,0 +1,72 @@
+/* Runs compiled libraries from C. Link with -ltilewright_runtime.
+ *
+ * No call throws or exits. A model is immutable, and any number of threads may share it. A session
+ * belongs to one caller at a time. */
+#ifndef TILEWRIGHT_RUNTIME_H
+#define TILEWRIGHT_RUNTIME_H
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* DLPack's type code for booleans, which its older headers lack. */
+#define TW_DL_BOOL 6
+
+typedef enum tw_status {
+  TW_OK = 0,
+  TW_ERROR = 1,         /* Anything that is not listed below. */
+  TW_INVALID_MODEL = 2, /* The file is not a whole compiled library. */
+  TW_UNSUPPORTED = 3,   /* The library is for another machine or a newer runtime. */
+  TW_INVALID_INPUT = 4  /* An argument or a tensor is wrong, or a file cannot be read. */
+} tw_status;
+
+typedef struct tw_model tw_model;
+typedef struct tw_session tw_session;
+
+/* An input or an output. It lives as long as its model. */
+typedef struct tw_tensor_info {
+  const char* name;
+  DLDataType dtype;
+  int ndim;
+  const int64_t* shape;       /* -1 where the size is known only at run time. */
+  const char* const* symbols; /* The names of those sizes, and NULL for the others. */
+} tw_tensor_info;
+
+/* The message of this thread's last failed call. It lasts until the next one fails. */
+const char* tw_last_error(void);
+
+tw_status tw_model_open(const char* path, tw_model** model);
+
+/* Sessions of the model stay usable. Accepts NULL. */
+void tw_model_close(tw_model* model);
+
+size_t tw_model_input_count(const tw_model* model);
+size_t tw_model_output_count(const tw_model* model);
+tw_status tw_model_input(const tw_model* model, size_t index, const tw_tensor_info** info);
+tw_status tw_model_output(const tw_model* model, size_t index, const tw_tensor_info** info);
+
+/* `threads` counts the caller's. 0 means TILEWRIGHT_NUM_THREADS, or else every usable core. */
+tw_status tw_session_create(const tw_model* model, int threads, tw_session** session);
+
+/* Accepts NULL. */
+void tw_session_destroy(tw_session* session);
+
+/* Runs the model on tensors in host memory, in the model's order and with any strides. The results
+ * are written into `outputs`, which may overlap the inputs. With an `output_count` of 0, the
+ * session allocates them instead. A session stays usable after a failed run. */
+tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t input_count,
+                         const DLTensor* outputs, size_t output_count);
+
+/* Describes an output that the session allocated in its last run. It is dense, and lasts until the
+ * next run ends, so it may be an input of that run. */
+tw_status tw_session_output(const tw_session* session, size_t index, DLTensor* output);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

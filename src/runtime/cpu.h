@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tw {
+
+/// "x86_64" or "aarch64".
+std::string_view host_architecture();
+
+/// The features, in LLVM's names, that both this CPU and its operating system support.
+std::vector<std::string> host_features();
+
+/// Every name that `host_features` can give, on either architecture.
+std::span<const std::string_view> detectable_features();
+
+}  // namespace tw

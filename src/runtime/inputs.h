@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/metadata.h"
+#include "tilewright/array.h"
+
+namespace tw::runtime {
+
+/// The arrays in the model's order. Throws `InvalidInput` if a name is unknown or missing.
+std::vector<Array> order_inputs(const Metadata& metadata,
+                                const std::map<std::string, Array>& feeds);
+
+/// Checks the number, types and shapes of the inputs, and returns the values of the symbols.
+std::vector<std::int64_t> bind_symbols(const Metadata& metadata, std::span<const Array> inputs);
+
+}  // namespace tw::runtime

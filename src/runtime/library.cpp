@@ -1,0 +1,116 @@
+#include "runtime/library.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/cpu.h"
+#include "runtime/library_header.h"
+#include "support/check.h"
+#include "support/descriptor.h"
+#include "support/files.h"
+#include "support/text.h"
+
+namespace tw::runtime {
+namespace {
+
+void check_runs_here(const LibraryHeader& header) {
+  const std::string built = "the library was compiled for " + quote(header.metadata.target);
+  const std::string remedy = "; compile it for the target that `tilewright-run doctor` prints here";
+  if (header.architecture != host_architecture()) {
+    throw Unsupported(built + " and holds " + std::string(header.architecture) +
+                      " code, but this machine is " + std::string(host_architecture()) + remedy);
+  }
+  const std::vector<std::string> present = host_features();
+  std::vector<std::string> missing;
+  for (const std::string& feature : header.metadata.features) {
+    if (std::ranges::find(present, feature) == present.end()) missing.push_back(printable(feature));
+  }
+  if (!missing.empty()) throw Unsupported(built + ", but this CPU lacks " + join(missing) + remedy);
+}
+
+/// A path to the very file that was validated. `dlopen` returns an older library that had the same
+/// path, and descriptor numbers are reused, so the file's identity is spelled in "./" and "/".
+std::string unique_path(const Descriptor& file) {
+  struct stat status{};
+  ensure(fstat(file.number(), &status) == 0, "an open file has no status");
+  std::string path = "/proc/self/fd/";
+  for (const std::uint64_t word : {std::uint64_t{status.st_dev}, std::uint64_t{status.st_ino}}) {
+    for (int bit = 0; bit < 64; ++bit) path += (word >> bit & 1) != 0 ? "./" : "/";
+  }
+  return path + std::to_string(file.number());
+}
+
+/// Whether the file's own pages can be executed. One that is loaded already may have been
+/// overwritten since, which `dlopen` would not notice.
+bool loads_in_place(const Descriptor& file) {
+  struct stat status{};
+  struct statvfs mount{};
+  if (fstat(file.number(), &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  if (fstatvfs(file.number(), &mount) != 0 || (mount.f_flag & ST_NOEXEC) != 0) return false;
+  void* loaded = dlopen(unique_path(file).c_str(), RTLD_NOW | RTLD_NOLOAD);
+  if (loaded != nullptr) dlclose(loaded);
+  return loaded == nullptr;
+}
+
+std::unique_ptr<Descriptor> memory_file(std::span<const Array> pieces) {
+  auto file =
+      std::make_unique<Descriptor>(memfd_create("tilewright", MFD_CLOEXEC), "a library to memory");
+  file->write(pieces);
+  return file;
+}
+
+}  // namespace
+
+Library::Library(const std::string& path) {
+  auto file = std::make_unique<Descriptor>(path);
+  bytes_ = file->contents();
+  with_context([&] { return path; },
+               [&] {
+                 validate();
+                 if (!loads_in_place(*file)) {
+                   file = memory_file({&bytes_, 1});
+                   bytes_ = file->contents();
+                 }
+                 open(*file);
+               });
+}
+
+Library::Library(std::span<const Array> pieces) {
+  const std::unique_ptr<Descriptor> file = memory_file(pieces);
+  bytes_ = file->contents();
+  validate();
+  open(*file);
+}
+
+void Library::validate() {
+  LibraryHeader header = read_library_header(bytes_text(bytes_));
+  check_runs_here(header);
+  metadata_ = std::move(header.metadata);
+}
+
+void Library::open(const Descriptor& file) {
+  const std::string path = unique_path(file);
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    std::string reason = dlerror();
+    if (reason.starts_with(path + ": ")) reason.erase(0, path.size() + 2);
+    throw InvalidModel("cannot load the library: " + reason);
+  }
+  handle_ = std::shared_ptr<void>(handle, dlclose);
+  entry_ = reinterpret_cast<abi::Entry>(dlsym(handle, abi::entry_symbol));
+  if (entry_ == nullptr)
+    throw InvalidModel("the library has no function " + quote(abi::entry_symbol));
+}
+
+Metadata read_metadata(const std::string& path) {
+  const Array bytes = map_file(path);
+  return with_context([&] { return path; },
+                      [&] { return read_library_header(bytes_text(bytes)).metadata; });
+}
+
+}  // namespace tw::runtime

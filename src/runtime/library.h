@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "runtime/abi.h"
+#include "runtime/metadata.h"
+#include "tilewright/array.h"
+
+namespace tw {
+class Descriptor;
+}
+
+namespace tw::runtime {
+
+/// A compiled library, validated and loaded. It is immutable, and any number of sessions share it.
+/// Its constructors throw `InvalidModel` for a bad file, and `Unsupported` for one that is made for
+/// another machine, before any of its code runs.
+class Library {
+ public:
+  explicit Library(const std::string& path);
+
+  /// Loads a copy of the file that the pieces make when joined.
+  explicit Library(std::span<const Array> pieces);
+
+  const Metadata& metadata() const { return metadata_; }
+  abi::Entry entry() const { return entry_; }
+
+  /// The whole file, mapped.
+  const Array& bytes() const { return bytes_; }
+
+ private:
+  void validate();
+  void open(const Descriptor& file);
+
+  Array bytes_;
+  Metadata metadata_;
+  std::shared_ptr<void> handle_;
+  abi::Entry entry_ = nullptr;
+};
+
+/// Validates a library for any target, and loads nothing.
+Metadata read_metadata(const std::string& path);
+
+}  // namespace tw::runtime

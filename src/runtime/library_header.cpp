@@ -1,0 +1,99 @@
+#include "runtime/library_header.h"
+
+#include <elf.h>
+
+#include <cstring>
+#include <string>
+
+#include "runtime/abi.h"
+#include "tilewright/error.h"
+
+namespace tw::runtime {
+namespace {
+
+[[noreturn]] void damaged(const std::string& why) {
+  throw InvalidModel("the library is damaged: " + why + "; compile or copy it again");
+}
+
+[[noreturn]] void foreign() {
+  throw InvalidModel("this is not a library made by `tilewright compile`");
+}
+
+std::string_view slice(std::string_view file, std::uint64_t offset, std::uint64_t size) {
+  if (offset > file.size() || size > file.size() - offset) {
+    throw InvalidModel("the library is truncated: its contents run past its " +
+                       std::to_string(file.size()) + " bytes; compile or copy it again");
+  }
+  return file.substr(offset, size);
+}
+
+template <class Record>
+std::vector<Record> read_table(std::string_view file, std::uint64_t offset, std::size_t count) {
+  const std::string_view bytes = slice(file, offset, count * sizeof(Record));
+  std::vector<Record> records(count);
+  bytes.copy(reinterpret_cast<char*>(records.data()), bytes.size());
+  return records;
+}
+
+void check_segments(std::string_view file, const Elf64_Ehdr& header) {
+  const auto segments = read_table<Elf64_Phdr>(file, header.e_phoff, header.e_phnum);
+  std::uint64_t end = 0;
+  for (const Elf64_Phdr& segment : segments) {
+    if (segment.p_filesz > 0) slice(file, segment.p_offset, segment.p_filesz);
+    if (segment.p_type != PT_LOAD) continue;
+    if (segment.p_filesz > segment.p_memsz || segment.p_vaddr < end ||
+        __builtin_add_overflow(segment.p_vaddr, segment.p_memsz, &end)) {
+      damaged("its segments overlap");
+    }
+  }
+  for (const Elf64_Phdr& dynamic : segments) {
+    if (dynamic.p_type != PT_DYNAMIC) continue;
+    for (const Elf64_Phdr& load : segments) {
+      if (load.p_type == PT_LOAD && dynamic.p_offset >= load.p_offset &&
+          dynamic.p_offset + dynamic.p_filesz <= load.p_offset + load.p_filesz &&
+          dynamic.p_vaddr - load.p_vaddr == dynamic.p_offset - load.p_offset) {
+        return;
+      }
+    }
+  }
+  damaged("its dynamic segment is not loaded");
+}
+
+/// Checks every section, and returns the contents of the one that holds the metadata.
+std::string_view find_metadata(std::string_view file, const Elf64_Ehdr& header) {
+  const auto sections = read_table<Elf64_Shdr>(file, header.e_shoff, header.e_shnum);
+  if (header.e_shstrndx >= sections.size()) foreign();
+  const Elf64_Shdr& name_table = sections[header.e_shstrndx];
+  const std::string_view names = slice(file, name_table.sh_offset, name_table.sh_size);
+  std::string_view metadata;
+  for (const Elf64_Shdr& section : sections) {
+    if (section.sh_type == SHT_NOBITS || section.sh_size == 0) continue;
+    const std::string_view contents = slice(file, section.sh_offset, section.sh_size);
+    if (section.sh_name >= names.size()) damaged("a section has no name");
+    const std::string_view name = names.substr(section.sh_name);
+    if (name.substr(0, name.find('\0')) == abi::metadata_section) metadata = contents;
+  }
+  if (metadata.empty()) foreign();
+  return metadata.substr(0, metadata.find('\0'));
+}
+
+}  // namespace
+
+bool is_elf(std::string_view bytes) { return bytes.starts_with(ELFMAG); }
+
+LibraryHeader read_library_header(std::string_view bytes) {
+  if (bytes.empty()) throw InvalidModel("the file is empty");
+  if (!is_elf(bytes)) foreign();
+  const Elf64_Ehdr header = read_table<Elf64_Ehdr>(bytes, 0, 1)[0];
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB ||
+      header.e_type != ET_DYN || header.e_phentsize != sizeof(Elf64_Phdr) ||
+      header.e_shentsize != sizeof(Elf64_Shdr) ||
+      (header.e_machine != EM_X86_64 && header.e_machine != EM_AARCH64)) {
+    foreign();
+  }
+  check_segments(bytes, header);
+  return {header.e_machine == EM_X86_64 ? "x86_64" : "aarch64",
+          parse_metadata(find_metadata(bytes, header))};
+}
+
+}  // namespace tw::runtime

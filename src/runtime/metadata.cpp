@@ -1,0 +1,142 @@
+#include "runtime/metadata.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "runtime/abi.h"
+#include "support/text.h"
+#include "tilewright/error.h"
+
+namespace tw {
+namespace {
+
+using nlohmann::json;
+
+[[noreturn]] void damaged(const std::string& why) {
+  throw InvalidModel("the library's metadata is damaged: " + why);
+}
+
+const json::array_t& elements(const json& list) { return list.get_ref<const json::array_t&>(); }
+
+// A JSON string holds only Unicode, so a name that is not UTF-8 is stored as a list of bytes.
+json name_to_json(const std::string& name) {
+  return is_utf8(name) ? json(name) : json(std::vector<std::uint8_t>(name.begin(), name.end()));
+}
+
+std::string name_from_json(const json& name) {
+  if (!name.is_array()) return name.get<std::string>();
+  const auto bytes = name.get<std::vector<std::uint8_t>>();
+  return {bytes.begin(), bytes.end()};
+}
+
+template <class T>
+json list_to_json(const std::vector<T>& items, json (*convert)(const T&)) {
+  json list = json::array();
+  for (const T& item : items) list.push_back(convert(item));
+  return list;
+}
+
+template <class T>
+std::vector<T> list_from_json(const json& list, T (*convert)(const json&)) {
+  std::vector<T> items;
+  for (const json& item : elements(list)) items.push_back(convert(item));
+  return items;
+}
+
+json dim_to_json(const Dim& dim) {
+  const auto* symbol = std::get_if<std::string>(&dim);
+  return symbol ? name_to_json(*symbol) : json(std::get<std::int64_t>(dim));
+}
+
+Dim dim_from_json(const json& dim) {
+  if (!dim.is_number_integer()) return name_from_json(dim);
+  if (dim.get<std::int64_t>() < 0) damaged("a size is negative");
+  return dim.get<std::int64_t>();
+}
+
+json tensor_to_json(const TensorInfo& tensor) {
+  return {{"name", name_to_json(tensor.name)},
+          {"dtype", dtype_name(tensor.dtype)},
+          {"shape", list_to_json(tensor.shape, dim_to_json)}};
+}
+
+TensorInfo tensor_from_json(const json& tensor) {
+  TensorInfo result;
+  result.name = name_from_json(tensor.at("name"));
+  result.dtype = parse_dtype(tensor.at("dtype").get<std::string>());
+  result.shape = list_from_json(tensor.at("shape"), dim_from_json);
+  return result;
+}
+
+json kernel_to_json(const KernelInfo& kernel) {
+  return {{"name", name_to_json(kernel.name)},
+          {"nodes", list_to_json(kernel.nodes, name_to_json)},
+          {"ops", list_to_json(kernel.ops, name_to_json)},
+          {"implementation", name_to_json(kernel.implementation)},
+          {"device", name_to_json(kernel.device)},
+          {"schedule", name_to_json(kernel.schedule)}};
+}
+
+KernelInfo kernel_from_json(const json& kernel) {
+  KernelInfo result;
+  result.name = name_from_json(kernel.at("name"));
+  result.nodes = list_from_json(kernel.at("nodes"), name_from_json);
+  result.ops = list_from_json(kernel.at("ops"), name_from_json);
+  result.implementation = name_from_json(kernel.at("implementation"));
+  result.device = name_from_json(kernel.at("device"));
+  result.schedule = name_from_json(kernel.at("schedule"));
+  return result;
+}
+
+void check_version(std::int64_t version) {
+  if (version < 1) damaged("its format version is " + std::to_string(version));
+  if (version > abi::format_version) {
+    throw Unsupported("the library has format version " + std::to_string(version) +
+                      ", but this runtime reads versions up to " +
+                      std::to_string(abi::format_version) + "; upgrade Tilewright");
+  }
+}
+
+void check_symbols(const Metadata& metadata) {
+  for (const TensorInfo& input : metadata.inputs) {
+    for (const Dim& dim : input.shape) {
+      const auto* symbol = std::get_if<std::string>(&dim);
+      if (symbol && std::ranges::count(metadata.symbols, *symbol) != 1) {
+        damaged("the size " + quote(*symbol) + " is not declared exactly once");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::string serialize(const Metadata& metadata) {
+  return json{{"format_version", abi::format_version},
+              {"target", name_to_json(metadata.target)},
+              {"features", list_to_json(metadata.features, name_to_json)},
+              {"symbols", list_to_json(metadata.symbols, name_to_json)},
+              {"inputs", list_to_json(metadata.inputs, tensor_to_json)},
+              {"outputs", list_to_json(metadata.outputs, tensor_to_json)},
+              {"kernels", list_to_json(metadata.kernels, kernel_to_json)}}
+      .dump();
+}
+
+Metadata parse_metadata(std::string_view text) try {
+  const json root = json::parse(text);
+  check_version(root.at("format_version").get<std::int64_t>());
+  Metadata metadata;
+  metadata.target = name_from_json(root.at("target"));
+  metadata.features = list_from_json(root.at("features"), name_from_json);
+  metadata.symbols = list_from_json(root.at("symbols"), name_from_json);
+  metadata.inputs = list_from_json(root.at("inputs"), tensor_from_json);
+  metadata.outputs = list_from_json(root.at("outputs"), tensor_from_json);
+  metadata.kernels = list_from_json(root.at("kernels"), kernel_from_json);
+  check_symbols(metadata);
+  return metadata;
+} catch (const json::exception&) {
+  damaged("it is not JSON with the expected fields");
+} catch (const InvalidInput& unknown_type) {
+  damaged(printable(unknown_type.what()));
+}
+
+}  // namespace tw

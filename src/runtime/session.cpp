@@ -1,0 +1,201 @@
+#include "runtime/session.h"
+
+#include <algorithm>
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "runtime/inputs.h"
+#include "runtime/thread_count.h"
+#include "runtime/thread_pool.h"
+#include "support/check.h"
+#include "support/strided.h"
+#include "support/text.h"
+
+namespace tw::runtime {
+namespace {
+
+bool is_aligned(const Array& array) {
+  return array.data() != nullptr &&
+         reinterpret_cast<std::uintptr_t>(array.data()) % size_of(array.dtype()) == 0;
+}
+
+bool overlaps_any(const Array& array, std::span<const Array> others) {
+  return std::ranges::any_of(others, [&](const Array& other) {
+    return std::max(array.data(), other.data()) <
+           std::min(array.data() + array.bytes(), other.data() + other.bytes());
+  });
+}
+
+/// The input as kernels expect it: aligned, and with only 0 and 1 as booleans.
+Array canonical(const Array& input) {
+  const auto bytes = [](const Array& array) {
+    return std::span(array.data<std::uint8_t>(), array.bytes());
+  };
+  unsigned bits = 0;
+  if (input.dtype() == DType::Bool) {
+    for (const std::uint8_t byte : bytes(input)) bits |= byte;
+  }
+  if (bits <= 1) return is_aligned(input) ? input : clone(input);
+  Array copy = clone(input);
+  for (std::uint8_t& byte : bytes(copy)) byte = byte != 0 ? 1 : 0;
+  return copy;
+}
+
+void check_destinations(const Metadata& metadata, std::span<const Array> out) {
+  if (!out.empty() && out.size() != metadata.outputs.size()) {
+    throw InvalidInput("the number of output arrays is " + std::to_string(out.size()) +
+                       ", but the model gives " + std::to_string(metadata.outputs.size()));
+  }
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    const TensorInfo& output = metadata.outputs[i];
+    if (out[i].dtype() != output.dtype) {
+      throw InvalidInput(
+          "output " + quote(output.name) + " is " + std::string(dtype_name(output.dtype)) +
+          ", but the array given for it is " + std::string(dtype_name(out[i].dtype())));
+    }
+    if (overlaps_any(out[i], out.first(i))) {
+      throw InvalidInput("the array given for output " + quote(output.name) +
+                         " overlaps that of another output");
+    }
+  }
+}
+
+/// One run, as the services of `abi::Context` see it.
+struct Run : abi::Context {
+  const Metadata& metadata;
+  ThreadPool& pool;
+  std::vector<Array>& slots;
+  std::span<const Array> inputs;
+  std::span<const Array> out;
+  std::vector<KernelEvent>* events;
+  std::vector<Array> outputs;
+  std::exception_ptr error;
+
+  void spread(abi::Task task, void* closure, std::int64_t count) {
+    pool.parallel_for(task, closure, count);
+  }
+
+  void* grow_slot(std::int64_t index, std::int64_t bytes, std::int64_t keep) {
+    if (index >= std::ssize(slots)) slots.resize(index + 1);
+    Array& slot = slots[index];
+    const std::int64_t capacity = slot.size();
+    if (bytes >= 0 && bytes <= capacity && slot.data() != nullptr) return slot.data();
+    keep = std::clamp<std::int64_t>(keep, 0, capacity);
+    if (keep == 0) slot = Array();
+    // A slot that keeps its contents is being appended to, and must not be copied for each item.
+    Array grown(DType::UInt8,
+                {keep > 0 && bytes > 0 ? std::max(bytes, capacity + capacity / 2) : bytes});
+    std::copy_n(slot.data(), keep, grown.data());
+    slot = std::move(grown);
+    return slot.data();
+  }
+
+  void* place_output(std::int64_t index, const std::int64_t* sizes) {
+    const TensorInfo& info = metadata.outputs.at(index);
+    std::vector<std::int64_t> shape(sizes, sizes + info.shape.size());
+    if (!out.empty() && out[index].shape() != shape) {
+      throw InvalidInput("output " + quote(info.name) + " has shape " + shape_text(shape) +
+                         ", but the array given for it has " + shape_text(out[index].shape()));
+    }
+    const bool in_place =
+        !out.empty() && is_aligned(out[index]) && !overlaps_any(out[index], inputs);
+    outputs[index] = in_place ? out[index]
+                              : with_context([&] { return "output " + quote(info.name); },
+                                             [&] { return Array(info.dtype, std::move(shape)); });
+    return outputs[index].data();
+  }
+
+  void record_failure(const char* text, const std::int64_t* values, std::int64_t count) {
+    std::string message;
+    std::int64_t used = 0;
+    for (const char letter : std::string_view(text)) {
+      message += letter == '\x01' && used < count ? std::to_string(values[used++])
+                                                  : std::string(1, letter);
+    }
+    error = std::make_exception_ptr(InvalidInput(message));
+  }
+
+  void open_event(std::int64_t kernel) {
+    events->push_back({.kernel = kernel});
+    events->back().begin = Clock::now();
+  }
+
+  void close_event(std::int64_t kernel, std::int64_t flops, std::int64_t bytes) {
+    const Clock::time_point end = Clock::now();
+    const auto event =
+        std::ranges::find(events->rbegin(), events->rend(), kernel, &KernelEvent::kernel);
+    if (event != events->rend()) *event = {kernel, event->begin, end, flops, bytes};
+  }
+};
+
+/// Calls a member of `Run` for generated code, which no exception may unwind through.
+template <auto member, class Result, class... Arguments>
+Result service(abi::Context* context, Arguments... arguments) noexcept {
+  Run& run = static_cast<Run&>(*context);
+  try {
+    return (run.*member)(arguments...);
+  } catch (...) {
+    run.error = std::current_exception();
+    return Result();
+  }
+}
+
+abi::Context services(int threads, bool profiling) {
+  abi::Context context{.threads = threads};
+  context.parallel_for = service<&Run::spread>;
+  context.reserve = service<&Run::grow_slot>;
+  context.output = service<&Run::place_output>;
+  context.fail = service<&Run::record_failure>;
+  if (profiling) {
+    context.begin_kernel = service<&Run::open_event>;
+    context.end_kernel = service<&Run::close_event>;
+  }
+  return context;
+}
+
+}  // namespace
+
+Session::Session(std::shared_ptr<const Library> library, int threads)
+    : library_(std::move(library)), pool_(ThreadPool::shared(thread_count(threads))) {}
+
+int Session::threads() const { return pool_->threads(); }
+
+std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const Array> out,
+                                std::vector<KernelEvent>* events) {
+  const std::vector<std::int64_t> symbols = bind_symbols(metadata(), inputs);
+  check_destinations(metadata(), out);
+  std::vector<Array> prepared(inputs.size());
+  std::vector<const void*> addresses(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    prepared[i] = canonical(inputs[i]);
+    addresses[i] = prepared[i].data();
+  }
+  if (pool_->orphaned()) pool_ = ThreadPool::shared(threads());
+
+  Run run{services(threads(), events != nullptr),
+          metadata(),
+          *pool_,
+          slots_,
+          prepared,
+          out,
+          events,
+          std::vector<Array>(metadata().outputs.size())};
+  const std::int32_t status = library_->entry()(&run, addresses.data(), symbols.data());
+  if (run.error) std::rethrow_exception(run.error);
+  ensure(status == 0, "the model failed without a reason");
+
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (run.outputs[i].data() == out[i].data()) continue;
+    std::copy_n(run.outputs[i].data(), run.outputs[i].bytes(), out[i].data());
+    run.outputs[i] = out[i];
+  }
+  return std::move(run.outputs);
+}
+
+std::vector<Array> run_once(std::span<const Array> pieces, std::span<const Array> inputs,
+                            int threads) {
+  return Session(std::make_shared<Library>(pieces), threads).run(inputs);
+}
+
+}  // namespace tw::runtime

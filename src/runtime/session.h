@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/library.h"
+#include "tilewright/array.h"
+
+namespace tw::runtime {
+
+class ThreadPool;
+
+using Clock = std::chrono::steady_clock;
+
+/// One execution of one kernel.
+struct KernelEvent {
+  std::int64_t kernel = 0;  ///< An index into `Metadata::kernels`.
+  Clock::time_point begin;
+  Clock::time_point end;
+  std::int64_t flops = 0;
+  std::int64_t bytes = 0;
+};
+
+/// The working memory and the threads that a library runs with. It serves one caller at a time.
+class Session {
+ public:
+  /// `threads` is 0 for the default.
+  Session(std::shared_ptr<const Library> library, int threads);
+
+  const Metadata& metadata() const { return library_->metadata(); }
+  int threads() const;
+
+  /// Runs on inputs in the model's order, and returns new arrays, or `out` if it is not empty.
+  /// `out` may overlap the inputs. Appends to `events`, if given. Throws `InvalidInput`, after
+  /// which the session is still usable.
+  std::vector<Array> run(std::span<const Array> inputs, std::span<const Array> out = {},
+                         std::vector<KernelEvent>* events = nullptr);
+
+ private:
+  std::shared_ptr<const Library> library_;
+  std::shared_ptr<ThreadPool> pool_;
+  std::vector<Array> slots_;
+};
+
+/// Loads the library that the pieces make, and runs it once on inputs in the model's order.
+std::vector<Array> run_once(std::span<const Array> pieces, std::span<const Array> inputs,
+                            int threads = 0);
+
+}  // namespace tw::runtime
