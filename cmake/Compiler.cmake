@@ -1,0 +1,33 @@
+# libtilewright, which holds the compiler and the runtime, and the tilewright command.
+
+find_package(LLVM 19.1 CONFIG HINTS /usr/lib/llvm-19/lib/cmake/llvm)
+find_library(LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS})
+find_library(LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS})
+if(NOT LLVM_FOUND OR NOT LLD_ELF OR NOT LLD_COMMON)
+  message(FATAL_ERROR
+    "LLVM 19 or lld is missing. Run `./dev setup`, or install llvm-19-dev and liblld-19-dev.")
+endif()
+find_package(fmt REQUIRED)
+require_header(protozero/pbf_reader.hpp libprotozero-dev)
+
+glob_sources(compiler_sources src)
+list(FILTER compiler_sources EXCLUDE REGEX "/src/(support|runtime|runner|cli)/[^/]*$")
+set(llvm_pattern "/src/codegen/(llvm/[^/]*|link/[^/]*|link[^/]*)$")
+set(llvm_sources ${compiler_sources})
+list(FILTER llvm_sources INCLUDE REGEX ${llvm_pattern})
+list(FILTER compiler_sources EXCLUDE REGEX ${llvm_pattern})
+
+add_library(tilewright SHARED ${compiler_sources} $<TARGET_OBJECTS:tilewright_runtime_objects>)
+target_precompile_headers(tilewright PRIVATE ${standard_headers} <fmt/format.h>)
+target_link_libraries(tilewright PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
+
+# Only these files see LLVM's headers, which are slow to compile.
+if(llvm_sources)
+  add_library(tilewright_llvm OBJECT ${llvm_sources})
+  target_include_directories(tilewright_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+  target_precompile_headers(tilewright_llvm PRIVATE ${standard_headers} <fmt/format.h>
+    <llvm/IR/IRBuilder.h> <llvm/IR/Module.h>)
+  target_link_libraries(tilewright PRIVATE tilewright_llvm ${LLD_ELF} ${LLD_COMMON} LLVM z zstd)
+endif()
+target_link_options(tilewright INTERFACE LINKER:--allow-shlib-undefined)

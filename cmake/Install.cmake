@@ -1,0 +1,7 @@
+install(TARGETS tilewright_runtime tilewright_runtime_static)
+if(TILEWRIGHT_RUNTIME_ONLY)
+  install(FILES include/tilewright/runtime.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tilewright)
+else()
+  install(TARGETS tilewright)
+  install(DIRECTORY include/tilewright TYPE INCLUDE)
+endif()

@@ -1,0 +1,22 @@
+# libtilewright_runtime and tilewright-run. Their dependencies are header-only, so that a bare cross
+# compiler builds them.
+
+require_header(dlpack/dlpack.h libdlpack-dev)
+require_header(nlohmann/json.hpp nlohmann-json3-dev)
+require_header(fmt/format.h libfmt-dev)
+require_header(CLI/CLI.hpp libcli11-dev)
+find_package(Threads REQUIRED)
+
+glob_sources(runtime_sources src/support src/runtime)
+add_library(tilewright_runtime_objects OBJECT ${runtime_sources})
+target_precompile_headers(tilewright_runtime_objects PRIVATE ${standard_headers} <chrono>)
+
+add_library(tilewright_runtime SHARED $<TARGET_OBJECTS:tilewright_runtime_objects>)
+target_link_libraries(tilewright_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(tilewright_runtime PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/runtime.map")
+set_target_properties(tilewright_runtime PROPERTIES SOVERSION 1)
+
+add_library(tilewright_runtime_static STATIC $<TARGET_OBJECTS:tilewright_runtime_objects>)
+target_link_libraries(tilewright_runtime_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(tilewright_runtime_static PROPERTIES OUTPUT_NAME tilewright_runtime)

@@ -1,0 +1,54 @@
+# What every target shares.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# Models run in generated code, so -O3 would only lengthen the build.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# -fPIC in executables too, so that they can share precompiled headers with libraries.
+add_compile_options(-fPIC -fno-semantic-interposition -ffunction-sections -fdata-sections
+  -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 raises these falsely inside std::string and std::variant.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+add_link_options(LINKER:--gc-sections)
+include_directories(include src)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  # ccache needs these settings to cache files that use a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    env CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+  add_compile_options("$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+endif()
+
+set(standard_headers <algorithm> <array> <functional> <map> <memory> <optional> <set> <span>
+  <string> <unordered_map> <variant> <vector>)
+
+# Sets `result` to the C++ files under the given folders.
+function(glob_sources result)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# Stops with the name of the package to install if a header-only dependency is missing.
+function(require_header header package)
+  include(CheckIncludeFileCXX)
+  string(MAKE_C_IDENTIFIER "HAVE_${header}" found)
+  set(CMAKE_REQUIRED_FLAGS -E)
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+  check_include_file_cxx(${header} ${found})
+  if(NOT ${found})
+    unset(${found} CACHE)
+    message(FATAL_ERROR "<${header}> is missing. Run `./dev setup`, or install ${package}.")
+  endif()
+endfunction()
