@@ -29,7 +29,7 @@ class Attrs : public std::map<std::string, Attr> {
   const Exprs& exprs(const std::string& name) const;
 };
 
-std::string to_string(const Attr& attr);
+std::string attr_to_string(const Attr& attr);
 bool same(const Attrs& a, const Attrs& b);
 
 }  // namespace tw

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/op.h"
@@ -15,6 +17,11 @@ using ValueId = int;
 using NodeId = int;
 constexpr NodeId no_node = -1;
 
+constexpr int max_rank = 32;
+
+/// No tensor has more elements, which keeps index arithmetic far from overflow.
+constexpr std::int64_t max_size = std::int64_t{1} << 47;
+
 struct TensorType {
   DType dtype = DType::Float32;
   Shape shape;  ///< Simplified.
@@ -23,9 +30,9 @@ struct TensorType {
 };
 
 struct Value : TensorType {
-  std::string name;            ///< In the source model, or empty.
-  NodeId producer = no_node;   ///< None for an input or a constant.
-  std::vector<NodeId> users;   ///< Once for each operand that it is.
+  std::string name;               ///< In the source model, or empty.
+  NodeId producer = no_node;      ///< None for an input or a constant.
+  std::vector<NodeId> users;      ///< Once for each operand that it is.
   std::optional<Array> constant;  ///< Aligned to its element size.
 };
 
@@ -74,6 +81,10 @@ class Graph {
   /// Appends a node as it is, with new outputs of the given types.
   std::vector<ValueId> append(Node node, std::span<const TensorType> types);
 
+  /// Appends a `check`, unless the requirement certainly holds or has been checked already. Throws
+  /// `InvalidModel` if it certainly fails.
+  void require(Requirement requirement, std::vector<std::string> sources);
+
   void set_name(ValueId value, std::string name);
 
   const Value& operator[](ValueId value) const { return values_[value]; }
@@ -87,15 +98,17 @@ class Graph {
   bool is_output(ValueId value) const;
 
  private:
-  std::vector<Value> values_;
+  std::deque<Value> values_;  // References to values survive appending.
   std::vector<Node> nodes_;
   std::vector<ValueId> inputs_;
   std::vector<GraphOutput> outputs_;
+  std::unordered_set<Expr, SameExpr, SameExpr> checked_;
 };
 
 /// The node's tensor expressions over the given operands.
 std::vector<Tensor> define(const Node& node, std::vector<Tensor> inputs);
 
+std::string to_string(const TensorType& type);
 std::string to_string(const Graph& graph);
 std::string to_dot(const Graph& graph);
 

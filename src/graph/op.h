@@ -30,6 +30,12 @@ struct Requirement {
   Exprs values;
 };
 
+/// The message with the formulas of its values filled in.
+std::string to_string(const Requirement& requirement);
+
+/// Whether the run has to check it. Throws `InvalidModel` if it certainly fails.
+bool is_open(const Requirement& requirement);
+
 /// One use of an operator.
 struct OpCall {
   std::vector<Tensor> inputs;
@@ -38,6 +44,9 @@ struct OpCall {
 
   /// Throws `InvalidModel` now if `condition` is certainly false; else the run checks it.
   void require(const Expr& condition, std::string message, Exprs values = {});
+
+  /// Throws `InvalidModel` unless there are `count` inputs.
+  void expect_inputs(int count) const;
 };
 
 /// Everything about an operator. Its types, its folding and its fusion all follow from `define`.
@@ -53,6 +62,10 @@ struct Op {
   /// permutes the results alike. Then it works in whichever layout its neighbours use.
   bool follows_layout = false;
 };
+
+/// `given` with defaults filled in and formulas simplified. Throws `InvalidModel` at an unknown
+/// name or a value of the wrong kind.
+Attrs complete_attrs(const Op& op, Attrs given);
 
 using OpRef = std::shared_ptr<const Op>;
 

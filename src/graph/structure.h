@@ -5,20 +5,60 @@
 
 namespace tw {
 
+/// How many elements a tensor may have and still be tracked as formulas: the pads of any rank.
+constexpr int max_known_elements = 2 * max_rank;
+
 /// `check`: fails the run unless the requirement holds. It has no inputs or outputs; its attributes
 /// are `condition` (one expression), `message` and `values`.
 void add_check(Graph& graph, Requirement requirement, std::vector<std::string> sources);
 
-/// `read_sizes`: binds the variables of its attribute `symbols` to the elements of its one input, an
-/// `Int64` tensor, each clamped to [-2^47, 2^47] so that index arithmetic cannot overflow. It has no
-/// outputs. This is how data comes to decide a size.
+/// `read_sizes`: binds the variables of its attribute `symbols` to the elements of its one input,
+/// an `Int64` tensor, each clamped to [-2^47, 2^47] so that index arithmetic cannot overflow. It
+/// has no outputs. This is how data comes to decide a size.
 void add_read_sizes(Graph& graph, ValueId value, Exprs symbols, std::vector<std::string> sources);
 
 /// `sizes`: a small tensor whose elements, the attribute `elements`, are formulas of symbols.
 /// Gives a constant if they all are constants.
 ValueId add_sizes(Graph& graph, TensorType type, Exprs elements, std::vector<std::string> sources);
 
+// A region is a closed graph: it reads no value of the graph around it except through its inputs,
+// but it does see that graph's symbols. Symbols that it binds itself end with it. Any output of a
+// region may be one of its inputs, a constant, or the same value as another output.
+
+/// `if`: runs `regions[0]` if the attribute `condition` (one formula of symbols) holds, else
+/// `regions[1]`. Both take the node's inputs, and their outputs become the node's. Where the two
+/// may differ in a size, the node's output has a new symbol there, which is listed in the attribute
+/// `symbols` and which the node binds from the branch that ran.
+std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> inputs,
+                            Graph if_true, Graph if_false, std::vector<std::string> sources);
+
+/// `loop`: runs its one region repeatedly. The fields are its attributes, each formula as a list of
+/// one.
+///
+/// The region's inputs match the node's. The first `carried` of them take, from the second
+/// iteration on, the first `carried` outputs of the iteration before; their last values are the
+/// node's first outputs. Each further output of the region has a shape that is known before the
+/// loop, and is stacked along a new first axis to give the node's output of the same position.
+struct Loop {
+  Expr count;       ///< The most iterations to run; never negative.
+  Expr iteration;   ///< The symbol that counts from 0 inside the region.
+  Expr proceed;     ///< Evaluated after each iteration, with the region's symbols. False ends it.
+  Expr iterations;  ///< How many ran: `count` if `proceed` is the constant true, else in `symbols`.
+  int carried = 0;
+
+  /// What the node binds. Apart from `iterations`, each is one size of one carried value that may
+  /// change: it stands in the region's input and in the node's output, starts as the size of the
+  /// node's input, and then follows the size of the region's output.
+  Exprs symbols;
+};
+std::vector<ValueId> add_loop(Graph& graph, const Loop& loop, std::vector<ValueId> inputs,
+                              Graph body, std::vector<std::string> sources);
+
+/// The symbols that the nodes of `graph` bind, and that therefore end with it if it is a region.
+Exprs bound_symbols(const Graph& graph);
+
 /// The elements of a small constant or of a `sizes` node.
 std::optional<Exprs> known_elements(const Graph& graph, ValueId value);
+Exprs elements_of(const Array& array);
 
 }  // namespace tw

@@ -1,0 +1,148 @@
+#include "graph/structure.h"
+
+#include <algorithm>
+
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "support/check.h"
+#include "tilewright/te.h"
+
+namespace tw {
+namespace {
+
+std::vector<Tensor> define_sizes(OpCall& call) {
+  const Shape& shape = call.attrs.exprs("shape");
+  const Exprs& elements = call.attrs.exprs("elements");
+  const auto element = [&](const Indices& indices) {
+    const Expr position = flatten_index(indices, shape);
+    Expr value = elements.back();
+    for (int i = std::ssize(elements) - 2; i >= 0; --i) {
+      value = select(position == i, elements[i], value);
+    }
+    return value;
+  };
+  return {te::compute(shape, element, "sizes")};
+}
+
+}  // namespace
+
+void add_check(Graph& graph, Requirement requirement, std::vector<std::string> sources) {
+  static const OpRef op = std::make_shared<Op>(
+      Op{"check", {{"condition", Exprs{}}, {"message", std::string()}, {"values", Exprs{}}}});
+  Attrs attrs = {{"condition", Exprs{requirement.condition}},
+                 {"message", std::move(requirement.message)},
+                 {"values", simplify(requirement.values)}};
+  graph.append({.op = op, .attrs = std::move(attrs), .sources = std::move(sources)}, {});
+}
+
+void add_read_sizes(Graph& graph, ValueId value, Exprs symbols, std::vector<std::string> sources) {
+  static const OpRef op = std::make_shared<Op>(Op{"read_sizes", {{"symbols", Exprs{}}}});
+  graph.append({.op = op,
+                .attrs = {{"symbols", std::move(symbols)}},
+                .inputs = {value},
+                .sources = std::move(sources)},
+               {});
+}
+
+ValueId add_sizes(Graph& graph, TensorType type, Exprs elements, std::vector<std::string> sources) {
+  static const OpRef op =
+      std::make_shared<Op>(Op{"sizes", {{"elements", Exprs{}}, {"shape", Exprs{}}}, define_sizes});
+  for (Expr& element : elements) element = simplify(cast(type.dtype, element));
+  if (std::ranges::all_of(elements, [](const Expr& e) { return e->kind == Kind::Const; })) {
+    const Array array(type.dtype, *as_integers(type.shape));
+    for (std::size_t i = 0; i < elements.size(); ++i) {
+      write_scalar(type.dtype, array.data(), i, elements[i]->value);
+    }
+    return graph.add_constant(array);
+  }
+  Node node{.op = op,
+            .attrs = {{"elements", std::move(elements)}, {"shape", type.shape}},
+            .sources = std::move(sources),
+            .pattern = Pattern::Injective};
+  return graph.append(std::move(node), {&type, 1})[0];
+}
+
+std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> inputs,
+                            Graph if_true, Graph if_false, std::vector<std::string> sources) {
+  static const OpRef op =
+      std::make_shared<Op>(Op{"if", {{"condition", Exprs{}}, {"symbols", Exprs{}}}});
+  Exprs symbols;
+  std::vector<TensorType> types;
+  ExprMap<ExprMap<Expr>> merged;  // Sizes that are equal in each branch stay equal.
+  for (std::size_t i = 0; i < if_true.outputs().size(); ++i) {
+    TensorType type = if_true[if_true.outputs()[i].value];
+    const TensorType& other = if_false[if_false.outputs()[i].value];
+    ensure(type.dtype == other.dtype && type.rank() == other.rank(), "branches differ in type");
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (same(type.shape[axis], other.shape[axis])) continue;
+      Expr& symbol = merged[type.shape[axis]][other.shape[axis]];
+      if (!symbol.defined()) symbols.push_back(symbol = size_variable("size"));
+      type.shape[axis] = symbol;
+    }
+    types.push_back(std::move(type));
+  }
+  Node node{.op = op,
+            .attrs = {{"condition", Exprs{simplify(condition)}}, {"symbols", std::move(symbols)}},
+            .inputs = std::move(inputs),
+            .sources = std::move(sources)};
+  node.regions.push_back(std::move(if_true));
+  node.regions.push_back(std::move(if_false));
+  return graph.append(std::move(node), types);
+}
+
+std::vector<ValueId> add_loop(Graph& graph, const Loop& loop, std::vector<ValueId> inputs,
+                              Graph body, std::vector<std::string> sources) {
+  static const OpRef op = std::make_shared<Op>(Op{"loop",
+                                                  {{"count", Exprs{}},
+                                                   {"iteration", Exprs{}},
+                                                   {"proceed", Exprs{}},
+                                                   {"iterations", Exprs{}},
+                                                   {"carried", 0},
+                                                   {"symbols", Exprs{}}}});
+  std::vector<TensorType> types;
+  for (int i = 0; i < std::ssize(body.outputs()); ++i) {
+    TensorType type = body[i < loop.carried ? body.inputs()[i] : body.outputs()[i].value];
+    if (i >= loop.carried) type.shape.insert(type.shape.begin(), simplify(loop.iterations));
+    types.push_back(std::move(type));
+  }
+  Node node{.op = op,
+            .attrs = {{"count", Exprs{simplify(loop.count)}},
+                      {"iteration", Exprs{loop.iteration}},
+                      {"proceed", Exprs{simplify(loop.proceed)}},
+                      {"iterations", Exprs{simplify(loop.iterations)}},
+                      {"carried", loop.carried},
+                      {"symbols", loop.symbols}},
+            .inputs = std::move(inputs),
+            .sources = std::move(sources)};
+  node.regions.push_back(std::move(body));
+  return graph.append(std::move(node), types);
+}
+
+Exprs bound_symbols(const Graph& graph) {
+  Exprs symbols;
+  for (const Node& node : graph.nodes()) {
+    if (node.op->define || node.is("check")) continue;
+    const Exprs& bound = node.attrs.exprs("symbols");
+    symbols.insert(symbols.end(), bound.begin(), bound.end());
+  }
+  return symbols;
+}
+
+std::optional<Exprs> known_elements(const Graph& graph, ValueId value) {
+  if (const Node* node = graph.producer(value); node != nullptr && node->is("sizes")) {
+    return node->attrs.exprs("elements");
+  }
+  const std::optional<Array>& array = graph[value].constant;
+  if (!array || array->size() > max_known_elements) return std::nullopt;
+  return elements_of(*array);
+}
+
+Exprs elements_of(const Array& array) {
+  Exprs elements;
+  for (std::int64_t i = 0; i < array.size(); ++i) {
+    elements.push_back(constant(array.dtype(), read_scalar(array.dtype(), array.data(), i)));
+  }
+  return elements;
+}
+
+}  // namespace tw

@@ -1,0 +1,155 @@
+// Operators with one formula for each element. Every input has the result's rank or rank 0, and
+// each of its sizes is the result's or the constant 1.
+#include <fmt/format.h>
+
+#include "ops/family.h"
+
+namespace tw {
+namespace {
+
+using Formula = std::function<Expr(const Exprs&, const Attrs&)>;
+
+/// The element types that an operator takes.
+struct Domain {
+  std::string_view name;
+  bool (*contains)(DType);
+};
+
+constexpr Domain anything{"any", [](DType) { return true; }};
+constexpr Domain numbers{"numeric", [](DType type) { return type != DType::Bool; }};
+constexpr Domain floats{"floating-point", is_float};
+constexpr Domain integers{"integer", is_integer};
+constexpr Domain bits{"boolean or integer", [](DType type) { return !is_float(type); }};
+
+/// The inputs from `first_typed` on share one type, which lies in `domain`.
+Op elementwise(std::string name, int arity, Domain domain, Formula formula,
+               std::vector<AttrSpec> attrs = {}, int first_typed = 0) {
+  const auto define = [=](OpCall& call) -> Tensors {
+    call.expect_inputs(arity);
+    const Tensor& first = call.inputs[first_typed];
+    if (!domain.contains(first.dtype())) {
+      throw InvalidModel(
+          fmt::format("{} needs {} inputs, not {}", name, domain.name, dtype_name(first.dtype())));
+    }
+    for (int i = first_typed; i < arity; ++i) expect_same_dtype(first, call.inputs[i]);
+    std::vector<Shape> shapes;
+    for (const Tensor& input : call.inputs) shapes.push_back(input.shape());
+    const auto element = [&](const Indices& indices) {
+      Exprs operands;
+      for (const Tensor& input : call.inputs) operands.push_back(read_broadcast(input, indices));
+      return formula(operands, call.attrs);
+    };
+    return {te::compute(common_shape(call, shapes), element, name)};
+  };
+  return {name, std::move(attrs), define, true};
+}
+
+Op unary(std::string name, Domain domain, Expr (*formula)(const Expr&)) {
+  return elementwise(std::move(name), 1, domain,
+                     [=](const Exprs& x, const Attrs&) { return formula(x[0]); });
+}
+
+Op binary_op(std::string name, Domain domain, Expr (*formula)(const Expr&, const Expr&)) {
+  return elementwise(std::move(name), 2, domain,
+                     [=](const Exprs& x, const Attrs&) { return formula(x[0], x[1]); });
+}
+
+Op binary_op(std::string name, Domain domain, Kind kind) {
+  return elementwise(std::move(name), 2, domain,
+                     [=](const Exprs& x, const Attrs&) { return binary(kind, x[0], x[1]); });
+}
+
+Op math_op(Math function) {
+  return elementwise(std::string(math_name(function)), 1, floats,
+                     [=](const Exprs& x, const Attrs&) { return math(function, x); });
+}
+
+Expr nonzero(const Expr& divisor) { return require(divisor != 0, divisor, "division by zero"); }
+
+/// Whether rounding the quotient down and rounding it toward zero agree.
+Expr roundings_agree(const Expr& a, const Expr& b) {
+  return ((a >= 0) & (b > 0)) | ((a < 0) & (b < 0)) | (a % b == 0);
+}
+
+/// Integers round toward zero.
+Expr divide(const Expr& a, const Expr& b) {
+  if (is_float(a.dtype())) return a / b;
+  return a / nonzero(b) + cast(a.dtype(), !roundings_agree(a, b));
+}
+
+/// Has the sign of the dividend.
+Expr fmod(const Expr& a, const Expr& b) {
+  if (is_float(a.dtype())) return math(Math::Fmod, {a, b});
+  return a % nonzero(b) - select(roundings_agree(a, b), integer(a.dtype(), 0), b);
+}
+
+/// Has the sign of the divisor.
+Expr modulo(const Expr& a, const Expr& b) {
+  if (!is_float(a.dtype())) return a % nonzero(b);
+  const Expr rest = math(Math::Fmod, {a, b});
+  return select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest);
+}
+
+Expr sigmoid(const Expr& x) { return cast(x.dtype(), 1 / (1 + exp(-widen(x)))); }
+
+Expr convert(const Exprs& x, const Attrs& attrs) {
+  const DType type = attrs.dtype("dtype");
+  if (type == DType::Bool && x[0].dtype() != DType::Bool) return x[0] != 0;
+  return cast(type, x[0]);
+}
+
+Expr reinterpret(const Exprs& x, const Attrs& attrs) {
+  const DType type = attrs.dtype("dtype");
+  if (size_of(type) != size_of(x[0].dtype())) {
+    throw InvalidModel(
+        fmt::format("{} and {} differ in size", dtype_name(x[0].dtype()), dtype_name(type)));
+  }
+  return type == DType::Bool || x[0].dtype() == DType::Bool ? convert(x, attrs)
+                                                            : bitcast(type, x[0]);
+}
+
+}  // namespace
+
+std::vector<Op> elementwise_ops() {
+  std::vector<Op> ops = {
+      binary_op("add", numbers, Kind::Add),
+      binary_op("subtract", numbers, Kind::Sub),
+      binary_op("multiply", numbers, Kind::Mul),
+      binary_op("divide", numbers, divide),
+      binary_op("modulo", numbers, modulo),
+      binary_op("fmod", numbers, fmod),
+      binary_op("power", floats, [](const Expr& x, const Expr& y) { return pow(x, y); }),
+      binary_op("minimum", numbers, Kind::Min),
+      binary_op("maximum", numbers, Kind::Max),
+      binary_op("equal", anything, Kind::Eq),
+      binary_op("not_equal", anything, Kind::Ne),
+      binary_op("less", numbers, Kind::Lt),
+      binary_op("less_equal", numbers, Kind::Le),
+      binary_op("bitwise_and", bits, Kind::And),
+      binary_op("bitwise_or", bits, Kind::Or),
+      binary_op("bitwise_xor", bits, Kind::Xor),
+      binary_op("shift_left", integers, Kind::Shl),
+      binary_op("shift_right", integers, Kind::Shr),
+      unary("bitwise_not", bits, [](const Expr& x) { return ~x; }),
+      unary("negative", numbers, [](const Expr& x) { return -x; }),
+      unary("abs", numbers, [](const Expr& x) { return abs(x); }),
+      unary("relu", numbers, [](const Expr& x) { return max(x, 0); }),
+      unary("sigmoid", floats, sigmoid),
+      elementwise("clip", 3, numbers,
+                  [](const Exprs& x, const Attrs&) { return min(max(x[0], x[1]), x[2]); }),
+      elementwise(
+          "where", 3, anything,
+          [](const Exprs& x, const Attrs&) { return select(x[0], x[1], x[2]); }, {}, 1),
+      elementwise("cast", 1, anything, convert, {{"dtype", DType::Float32}}),
+      elementwise("bitcast", 1, anything, reinterpret, {{"dtype", DType::Float32}}),
+  };
+  using enum Math;
+  for (const Math function : {Floor, Ceil, Sqrt, Exp,  Log,  Tanh, Erf,  Expm1, Log1p, Sin,
+                              Cos,   Tan,  Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh}) {
+    ops.push_back(math_op(function));
+  }
+  ops.push_back(unary("round", floats, [](const Expr& x) { return round(x); }));
+  return ops;
+}
+
+}  // namespace tw

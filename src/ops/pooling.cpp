@@ -1,0 +1,132 @@
+// Reductions over sliding windows. Every list has an entry for each axis, so they have no layout.
+#include "ir/simplify.h"
+#include "ops/family.h"
+
+namespace tw {
+namespace {
+
+struct Window {
+  Indices axes;  ///< To reduce over.
+  Indices at;    ///< The element of the input.
+  Expr inside = true;
+};
+
+class Pooling {
+ public:
+  Shape shape;
+
+  explicit Pooling(OpCall& call)
+      : input_(call.inputs[0].shape()),
+        window_(positive_integers_of(call, "window", rank())),
+        strides_(positive_integers_of(call, "strides", rank())),
+        dilations_(positive_integers_of(call, "dilations", rank())),
+        before_(pads_of(call, "pads_before", rank())),
+        after_(pads_of(call, "pads_after", rank())) {
+    const bool round_up = call.attrs.integer("ceil_mode") != 0;
+    for (int axis = 0; axis < rank(); ++axis) {
+      const Expr padded = input_[axis] + before_[axis] + after_[axis];
+      const std::int64_t reach = (window_[axis] - 1) * dilations_[axis] + 1;
+      const std::int64_t stride = strides_[axis];
+      Expr count = (padded - reach + (round_up ? stride - 1 : 0)) / stride + 1;
+      // A window that would start in the end padding is dropped.
+      if (round_up) count = min(count, ceil_div(input_[axis] + before_[axis], stride));
+      if (reach > 1) {
+        call.require(count > 0, "the window spans {} elements but the padded input has {}",
+                     {reach, padded});
+      }
+      shape.push_back(count);
+    }
+  }
+
+  Window window(const Indices& out) const {
+    Window window;
+    for (int axis = 0; axis < rank(); ++axis) {
+      Expr index = start(out, axis);
+      if (window_[axis] > 1) {
+        window.axes.push_back(te::reduce_axis(window_[axis], "r"));
+        index = index + window.axes.back() * dilations_[axis];
+      }
+      window.at.push_back(simplify(index));
+      window.inside = window.inside & (index >= 0) & (index < input_[axis]);
+    }
+    if (window.axes.empty()) window.axes.push_back(te::reduce_axis(1, "r"));
+    window.inside = simplify(window.inside);
+    return window;
+  }
+
+  /// How many elements a window averages. Those past the end padding never count.
+  Expr count(const Indices& out, bool with_padding) const {
+    Expr total = 1;
+    for (int axis = 0; axis < rank(); ++axis) {
+      const Expr low = with_padding ? -before_[axis] : Expr(0);
+      const Expr high = with_padding ? input_[axis] + after_[axis] : input_[axis];
+      const Expr first = max(ceil_div(low - start(out, axis), dilations_[axis]), 0);
+      const Expr end = min(ceil_div(high - start(out, axis), dilations_[axis]), window_[axis]);
+      if (window_[axis] > 1) total = total * (end - first);
+    }
+    return simplify(max(total, 1));
+  }
+
+ private:
+  int rank() const { return static_cast<int>(input_.size()); }
+  Expr start(const Indices& out, int axis) const {
+    return out[axis] * strides_[axis] - before_[axis];
+  }
+
+  Shape input_;
+  Ints window_, strides_, dilations_;
+  Exprs before_, after_;
+};
+
+Tensors pool(OpCall& call) {
+  call.expect_inputs(1);
+  const Tensor& x = call.inputs[0];
+  const std::string& kind = choice_of(call, "kind", {"max", "average", "sum"});
+  const Pooling pooling(call);
+  const auto fold = [&](const Indices& out) {
+    const Window window = pooling.window(out);
+    return kind == "max" ? te::reduce_max(x(window.at), window.axes, window.inside)
+                         : te::sum(widen(x(window.at)), window.axes, window.inside);
+  };
+  const Tensor total = te::compute(pooling.shape, fold, "pool");
+  if (kind != "average") return {converted(total, x.dtype())};
+  expect_float(x);
+  const auto average = [&](const Indices& out) {
+    const Expr count = pooling.count(out, call.attrs.integer("count_padding") != 0);
+    return cast(x.dtype(), total(out) / cast(total.dtype(), count));
+  };
+  return {te::compute(pooling.shape, average, "average")};
+}
+
+/// The row-major position in the input of the first element of each window that equals the second
+/// input, which holds the maxima.
+Tensors pool_positions(OpCall& call) {
+  call.expect_inputs(2);
+  const Tensor& x = call.inputs[0];
+  const Tensor& maxima = call.inputs[1];
+  const Pooling pooling(call);
+  const Shape shape = common_shape(call, std::vector{maxima.shape(), simplify(pooling.shape)});
+  const auto first = [&](const Indices& out) {
+    const Window window = pooling.window(out);
+    const Expr value = x(window.at);
+    const Expr found = (value == read_broadcast(maxima, out)) | (value != value);
+    return te::reduce_min(select(found, flatten_index(window.at, x.shape()), highest(DType::Int64)),
+                          window.axes, window.inside);
+  };
+  return {te::compute(shape, first, "pool_positions")};
+}
+
+}  // namespace
+
+std::vector<Op> pooling_ops() {
+  const std::vector<AttrSpec> geometry = {
+      per_axis_attr("window", Ints{}),      per_axis_attr("strides", Ints{}),
+      per_axis_attr("dilations", Ints{}),   per_axis_attr("pads_before", Exprs{}),
+      per_axis_attr("pads_after", Exprs{}), {"ceil_mode", 0}};
+  std::vector<AttrSpec> attrs = geometry;
+  attrs.push_back({"kind", "max"});
+  attrs.push_back({"count_padding", 0});
+  return {{"pool", attrs, pool, true}, {"pool_positions", geometry, pool_positions}};
+}
+
+}  // namespace tw
