@@ -90,7 +90,7 @@ std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> i
   return graph.append(std::move(node), types);
 }
 
-std::vector<ValueId> add_loop(Graph& graph, const Loop& loop, std::vector<ValueId> inputs,
+std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<ValueId> inputs,
                               Graph body, std::vector<std::string> sources) {
   static const OpRef op = std::make_shared<Op>(Op{"loop",
                                                   {{"count", Exprs{}},

@@ -39,7 +39,7 @@ std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> i
 /// iteration on, the first `carried` outputs of the iteration before; their last values are the
 /// node's first outputs. Each further output of the region has a shape that is known before the
 /// loop, and is stacked along a new first axis to give the node's output of the same position.
-struct Loop {
+struct LoopSpec {
   Expr count;       ///< The most iterations to run; never negative.
   Expr iteration;   ///< The symbol that counts from 0 inside the region.
   Expr proceed;     ///< Evaluated after each iteration, with the region's symbols. False ends it.
@@ -51,7 +51,7 @@ struct Loop {
   /// node's input, and then follows the size of the region's output.
   Exprs symbols;
 };
-std::vector<ValueId> add_loop(Graph& graph, const Loop& loop, std::vector<ValueId> inputs,
+std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<ValueId> inputs,
                               Graph body, std::vector<std::string> sources);
 
 /// The symbols that the nodes of `graph` bind, and that therefore end with it if it is a region.
