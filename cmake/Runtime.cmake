@@ -5,6 +5,7 @@ require_header(dlpack/dlpack.h libdlpack-dev)
 require_header(nlohmann/json.hpp nlohmann-json3-dev)
 require_header(fmt/format.h libfmt-dev)
 require_header(CLI/CLI.hpp libcli11-dev)
+require_header(zlib.h zlib1g-dev)
 find_package(Threads REQUIRED)
 
 glob_sources(runtime_sources src/support src/runtime)
@@ -20,3 +21,13 @@ set_target_properties(tilewright_runtime PROPERTIES SOVERSION 1)
 add_library(tilewright_runtime_static STATIC $<TARGET_OBJECTS:tilewright_runtime_objects>)
 target_link_libraries(tilewright_runtime_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(tilewright_runtime_static PROPERTIES OUTPUT_NAME tilewright_runtime)
+
+# It takes the runtime from whichever library a program links after it.
+glob_sources(runner_sources src/runner)
+list(REMOVE_ITEM runner_sources src/runner/main.cpp)
+add_library(tilewright_runner STATIC ${runner_sources})
+target_compile_definitions(tilewright_runner PRIVATE FMT_HEADER_ONLY)
+target_precompile_headers(tilewright_runner PRIVATE ${standard_headers} <chrono> <fmt/format.h>)
+
+add_command(tilewright_run_command tilewright-run src/runner/main.cpp)
+target_link_libraries(tilewright_run_command PRIVATE tilewright_runner tilewright_runtime_static)

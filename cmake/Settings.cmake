@@ -18,6 +18,9 @@ add_compile_options(-fPIC -fno-semantic-interposition -ffunction-sections -fdata
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely inside std::string and std::variant.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+else()
+  # Clang raises this inside libstdc++ 12's std::stable_sort.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 add_link_options(LINKER:--gc-sections)
 include_directories(include src)
@@ -33,11 +36,20 @@ endif()
 set(standard_headers <algorithm> <array> <functional> <map> <memory> <optional> <set> <span>
   <string> <unordered_map> <variant> <vector>)
 
-# Sets `result` to the C++ files under the given folders.
+# Sets `result` to the C++ files under the given folders, relative to the current one.
 function(glob_sources result)
   list(TRANSFORM ARGN APPEND /*.cpp)
-  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${ARGN})
   set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# Declares a program that is built into bin/ and finds its libraries wherever it is installed.
+function(add_command target name)
+  add_executable(${target} ${ARGN})
+  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} INSTALL_RPATH $ORIGIN/${libraries}
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  install(TARGETS ${target})
 endfunction()
 
 # Stops with the name of the package to install if a header-only dependency is missing.

@@ -7,7 +7,10 @@ find_package(rapidcheck REQUIRED)
 glob_sources(common_sources common)
 add_library(test_common STATIC ${common_sources})
 target_include_directories(test_common PUBLIC .)
-target_link_libraries(test_common PUBLIC tilewright fmt::fmt GTest::gmock_main rapidcheck)
+# Tests spend their time in the library, and compile much sooner without optimisation.
+target_compile_options(test_common PUBLIC -O0)
+target_link_libraries(test_common PUBLIC tilewright_runner tilewright fmt::fmt GTest::gmock_main
+  rapidcheck)
 target_precompile_headers(test_common PRIVATE ${standard_headers} <fmt/format.h> <gmock/gmock.h>
   <random>)
 

@@ -93,14 +93,14 @@ int usable_cores(std::span<const int> cpus, const std::string& root) {
   return std::max(1, std::min(physical_cores(cpus, root), cgroup_quota(root)));
 }
 
-int thread_count(int requested) {
+int thread_count(std::int64_t requested) {
   if (requested < 0 || requested > max_threads) {
     throw InvalidInput("the number of threads must be from 1 to " + std::to_string(max_threads) +
                        ", or 0 for the default, not " + std::to_string(requested));
   }
   const char* setting = std::getenv("TILEWRIGHT_NUM_THREADS");
   if (requested == 0 && setting != nullptr && *setting != '\0') requested = parse_setting(setting);
-  return requested > 0 ? requested : usable_cores(allowed_cpus());
+  return requested > 0 ? static_cast<int>(requested) : usable_cores(allowed_cpus());
 }
 
 }  // namespace tw::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -13,6 +14,6 @@ int usable_cores(std::span<const int> cpus, const std::string& root = "");
 
 /// `requested`, or for 0 the default: TILEWRIGHT_NUM_THREADS, else the usable cores.
 /// Throws `InvalidInput` for a count that is out of range.
-int thread_count(int requested);
+int thread_count(std::int64_t requested);
 
 }  // namespace tw::runtime

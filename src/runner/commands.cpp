@@ -1,0 +1,167 @@
+#include "runner/commands.h"
+
+#include <cstdio>
+#include <filesystem>
+
+#include "runner/outputs.h"
+#include "runner/reports.h"
+#include "runtime/inputs.h"
+#include "runtime/thread_count.h"
+#include "support/check.h"
+#include "support/descriptor.h"
+#include "support/files.h"
+#include "support/text.h"
+
+namespace tw::runner {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Arguments {
+  std::string model;
+  std::vector<std::string> input_files;
+  std::string input_archive;
+  int threads = 0;
+  std::string output;
+  int top = 0;
+  bool json = false;
+  std::string trace;
+  std::string html;
+};
+
+/// A model that is ready to run, and the inputs that the user gave.
+struct Job {
+  NamedArrays feeds;
+  runtime::Session session;
+
+  Subject subject(const std::string& model, std::span<const Array> inputs) const {
+    Subject result{model, session.metadata().target, session.threads(), session.metadata().inputs};
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      result.inputs[i].shape.assign(inputs[i].shape().begin(), inputs[i].shape().end());
+    }
+    return result;
+  }
+};
+
+/// Checks all that it can before opening the model, which may mean compiling it.
+Job prepare(const Arguments& arguments, const ModelOpener& opener) {
+  check_distinct(arguments.model, {arguments.output, arguments.trace, arguments.html});
+  const int threads = runtime::thread_count(arguments.threads);
+  NamedArrays feeds = read_named_files(arguments.input_files, "--input");
+  if (!arguments.input_archive.empty()) feeds.merge(read_npz(arguments.input_archive));
+  return {std::move(feeds), runtime::Session(opener.open(arguments.model), threads)};
+}
+
+void run(const Arguments& arguments, Job& job) {
+  const Metadata& metadata = job.session.metadata();
+  const std::vector<Array> outputs = job.session.run(runtime::order_inputs(metadata, job.feeds));
+  if (!arguments.output.empty()) write_outputs(arguments.output, metadata.outputs, outputs);
+  if (!arguments.output.empty() && arguments.top == 0) return;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    print(output_heading(metadata.outputs[i].name, outputs[i]));
+    print(arguments.top > 0 ? top_elements(outputs[i], arguments.top) : preview(outputs[i]));
+  }
+}
+
+void bench(const Arguments& arguments, Job& job) {
+  const std::vector<Array> inputs = runtime::sample_inputs(job.session.metadata(), job.feeds);
+  const Timing timing = runtime::benchmark(job.session, inputs);
+  print((arguments.json ? timing_json : timing_text)(job.subject(arguments.model, inputs), timing));
+}
+
+void profile(const Arguments& arguments, Job& job) {
+  const std::vector<Array> inputs = runtime::sample_inputs(job.session.metadata(), job.feeds);
+  const ProfileReport report{job.subject(arguments.model, inputs),
+                             runtime::profile(job.session, inputs),
+                             measure_peak(job.session.threads())};
+  if (!arguments.trace.empty()) write_text(arguments.trace, profile_trace(report));
+  if (!arguments.html.empty()) write_text(arguments.html, profile_html(report));
+  print((arguments.json ? profile_json : profile_text)(report));
+}
+
+/// Both a name and a path may hold '=', so this prefers the first one that a file's name follows.
+std::size_t find_separator(const std::string& assignment) {
+  std::error_code ignored;
+  for (std::size_t at = 0; (at = assignment.find('=', at)) != std::string::npos; ++at) {
+    if (fs::exists(assignment.substr(at + 1), ignored)) return at;
+  }
+  return assignment.find('=');
+}
+
+}  // namespace
+
+std::vector<Command> running_commands(const ModelOpener& opener) {
+  const auto arguments = std::make_shared<Arguments>();
+  const auto command = [&](const char* name, const char* help,
+                           void (*action)(const Arguments&, Job&), const std::vector<Option>& own) {
+    std::vector<Option> options{
+        {"MODEL", "", opener.help, &arguments->model},
+        {"--input", "NAME=FILE.npy", "One input; may be repeated", &arguments->input_files},
+        {"--inputs", "FILE.npz", "Inputs by name", &arguments->input_archive},
+        {"--threads", "N", "Default: TILEWRIGHT_NUM_THREADS, else every usable core",
+         &arguments->threads}};
+    options.insert(options.end(), own.begin(), own.end());
+    options.insert(options.end(), opener.options.begin(), opener.options.end());
+    return Command{name, help, options, [=] {
+                     Job job = prepare(*arguments, opener);
+                     action(*arguments, job);
+                   }};
+  };
+  const Option json{"--json", "", "Print JSON", &arguments->json};
+  return {
+      command(
+          "run", "Run a model, and print or save its outputs", run,
+          {{"-o,--output", "FILE.npz", "Save the outputs by name", &arguments->output},
+           {"--top", "N", "Print the N largest elements of each output's rows", &arguments->top}}),
+      command("bench", "Measure a model's latency, on made-up inputs unless some are given", bench,
+              {json}),
+      command("profile", "Measure each kernel against this machine's peak", profile,
+              {json,
+               {"--trace", "FILE.json", "Write one run as a Chrome trace", &arguments->trace},
+               {"--html", "FILE.html", "Write a page with a roofline plot", &arguments->html}}),
+  };
+}
+
+NamedArrays read_named_files(std::span<const std::string> assignments, std::string_view option) {
+  NamedArrays arrays;
+  for (const std::string& assignment : assignments) {
+    const std::size_t separator = find_separator(assignment);
+    if (separator == std::string::npos) {
+      throw UsageError(std::string(option) + " takes NAME=FILE.npy, not " + quote(assignment));
+    }
+    const std::string name = assignment.substr(0, separator);
+    if (arrays.contains(name))
+      throw UsageError(std::string(option) + " is given twice for " + quote(name));
+    arrays[name] = read_npy(assignment.substr(separator + 1));
+  }
+  return arrays;
+}
+
+void check_distinct(const std::string& model, std::vector<std::string> written) {
+  std::erase(written, "");
+  std::error_code ignored;
+  const auto place = [&](const std::string& path) {
+    return fs::weakly_canonical(fs::absolute(path), ignored);
+  };
+  for (auto path = written.begin(); path != written.end(); ++path) {
+    if (fs::equivalent(*path, model, ignored)) {
+      throw UsageError("writing " + *path + " would replace the model itself");
+    }
+    if (fs::is_other(*path, ignored) || place(*path).empty()) continue;
+    if (std::ranges::count(written.begin(), path, place(*path), place) > 0) {
+      throw UsageError(*path + " is given for two different results");
+    }
+  }
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw_write_error("to standard output");
+  }
+}
+
+void write_text(const std::string& path, std::string text) {
+  write_file(path, std::array{text_bytes(std::move(text))});
+}
+
+}  // namespace tw::runner

@@ -1,0 +1,42 @@
+// The commands that `tilewright` and `tilewright-run` share.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runner/command_line.h"
+#include "runner/npy.h"
+#include "runner/table.h"
+#include "runtime/library.h"
+
+namespace tw::runner {
+
+/// How a program gets from its MODEL operand to a library.
+struct ModelOpener {
+  std::string help;
+  std::vector<Option> options;
+  std::function<std::shared_ptr<const runtime::Library>(const std::string& path)> open;
+};
+
+/// `run`, `bench` and `profile`.
+std::vector<Command> running_commands(const ModelOpener& opener);
+
+/// `doctor`. `more` gives rows for what only the calling program knows.
+Command doctor_command(std::function<std::vector<Row>()> more = {});
+
+/// Reads each NAME=FILE.npy that was given for `option`.
+NamedArrays read_named_files(std::span<const std::string> assignments, std::string_view option);
+
+/// Throws `UsageError` if a file to write is also the model, or another file to write.
+void check_distinct(const std::string& model, std::vector<std::string> written);
+
+/// Writes to standard output, or throws `Error`.
+void print(std::string_view text);
+
+void write_text(const std::string& path, std::string text);
+
+}  // namespace tw::runner
