@@ -49,7 +49,7 @@ class Model {
   std::shared_ptr<State> state_;
 };
 
-/// Compiles a model file, or its bytes. The result is loaded when it first runs.
+/// Compiles a model file, or its bytes. A model for another machine can be saved, but not run.
 Model compile(const std::string& path, const CompileOptions& options = {});
 Model compile(std::span<const std::byte> model, const CompileOptions& options = {});
 

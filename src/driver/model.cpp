@@ -2,7 +2,6 @@
 
 #include <array>
 #include <atomic>
-#include <mutex>
 #include <utility>
 
 #include "runtime/inputs.h"
@@ -10,6 +9,8 @@
 #include "runtime/session.h"
 #include "runtime/thread_count.h"
 #include "support/files.h"
+#include "support/strided.h"
+#include "support/text.h"
 
 namespace tw {
 
@@ -18,25 +19,22 @@ using runtime::Session;
 
 class Model::State {
  public:
-  State(Compiled compiled, std::shared_ptr<const Library> library, int threads)
-      : compiled_(std::move(compiled)),
-        library_(std::move(library)),
-        threads_(runtime::thread_count(threads)) {}
+  /// Copies the pieces now, since they may view a file or an array that the user goes on to change.
+  State(Compiled compiled, int threads) : compiled(std::move(compiled)), threads_(threads) {
+    try {
+      library_ = std::make_shared<Library>(this->compiled.pieces);
+      this->compiled.pieces = {library_->bytes()};
+    } catch (const Unsupported& error) {
+      refusal_ = error.what();
+      for (Array& piece : this->compiled.pieces) piece = clone(piece);
+    }
+  }
+
+  State(const std::shared_ptr<const Library>& library, int threads)
+      : compiled{library->metadata(), {library->bytes()}}, library_(library), threads_(threads) {}
 
   ~State() {
     for (const std::atomic<Session*>& session : idle_) delete session.load();
-  }
-
-  const Metadata& metadata() const { return compiled_.metadata; }
-
-  std::string source(std::string_view kind) const {
-    if (compiled_.source) return compiled_.source(kind);
-    throw Unsupported("a loaded library holds no source; compile the model to see it");
-  }
-
-  std::vector<Array> pieces() {
-    const std::scoped_lock lock(mutex_);
-    return library_ ? std::vector{library_->bytes()} : compiled_.pieces;
   }
 
   /// A session that is the caller's alone until the pointer is dropped.
@@ -45,14 +43,14 @@ class Model::State {
     return std::unique_ptr<Session, decltype(give_back)>(take(), give_back);
   }
 
+  Compiled compiled;
+
  private:
   Session* take() {
     for (std::atomic<Session*>& slot : idle_) {
       if (Session* session = slot.exchange(nullptr)) return session;
     }
-    const std::scoped_lock lock(mutex_);
-    if (!library_) library_ = std::make_shared<Library>(compiled_.pieces);
-    compiled_.pieces.clear();  // The library has its own copy of the weights.
+    if (!library_) throw Unsupported(refusal_);
     return new Session(library_, threads_);
   }
 
@@ -64,9 +62,8 @@ class Model::State {
     delete session;
   }
 
-  std::mutex mutex_;  ///< Guards `library_` and the pieces of `compiled_`.
-  Compiled compiled_;
   std::shared_ptr<const Library> library_;
+  std::string refusal_;  ///< Why there is no library: it is for another machine.
   int threads_;
 
   /// Owned. They are taken without a lock, which a fork in mid-run would leave held in the child.
@@ -75,31 +72,43 @@ class Model::State {
 
 Model::Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-const std::vector<TensorInfo>& Model::inputs() const { return state_->metadata().inputs; }
-const std::vector<TensorInfo>& Model::outputs() const { return state_->metadata().outputs; }
-const std::vector<KernelInfo>& Model::kernels() const { return state_->metadata().kernels; }
-const std::string& Model::target() const { return state_->metadata().target; }
+const std::vector<TensorInfo>& Model::inputs() const { return state_->compiled.metadata.inputs; }
+const std::vector<TensorInfo>& Model::outputs() const { return state_->compiled.metadata.outputs; }
+const std::vector<KernelInfo>& Model::kernels() const { return state_->compiled.metadata.kernels; }
+const std::string& Model::target() const { return state_->compiled.metadata.target; }
 
 std::vector<Array> Model::run(const Feeds& feeds, std::span<const Array> out) const {
-  return state_->borrow_session()->run(runtime::order_inputs(state_->metadata(), feeds), out);
+  const auto session = state_->borrow_session();
+  return session->run(runtime::order_inputs(session->metadata(), feeds), out);
 }
 
-void Model::save(const std::string& path) const { write_file(path, state_->pieces()); }
+void Model::save(const std::string& path) const { write_file(path, state_->compiled.pieces); }
 
 Timing Model::benchmark(const Feeds& feeds) const {
-  const std::vector<Array> inputs = runtime::sample_inputs(state_->metadata(), feeds);
-  return runtime::benchmark(*state_->borrow_session(), inputs);
+  const auto session = state_->borrow_session();
+  return runtime::benchmark(*session, runtime::sample_inputs(session->metadata(), feeds));
 }
 
 std::vector<KernelProfile> Model::profile(const Feeds& feeds) const {
-  const std::vector<Array> inputs = runtime::sample_inputs(state_->metadata(), feeds);
-  return runtime::profile(*state_->borrow_session(), inputs).kernels;
+  const auto session = state_->borrow_session();
+  return runtime::profile(*session, runtime::sample_inputs(session->metadata(), feeds)).kernels;
 }
 
-std::string Model::source(std::string_view kind) const { return state_->source(kind); }
+std::string Model::source(std::string_view kind) const {
+  if (state_->compiled.source) return state_->compiled.source(kind);
+  throw Unsupported("a loaded library holds no source; compile the model to see it");
+}
 
 Model make_model(Compiled compiled, int threads) {
-  return Model(std::make_shared<Model::State>(std::move(compiled), nullptr, threads));
+  return Model(std::make_shared<Model::State>(std::move(compiled), runtime::thread_count(threads)));
+}
+
+Optimize parse_optimize(std::string_view name) {
+  if (name == "speed") return Optimize::Speed;
+  if (name == "size") return Optimize::Size;
+  if (name == "none") return Optimize::None;
+  throw InvalidInput("cannot optimize for " + quote(name) +
+                     R"(; choose "speed", "size" or "none")");
 }
 
 Model compile(const std::string& path, const CompileOptions& options) {
@@ -113,8 +122,8 @@ Model compile(std::span<const std::byte> model, const CompileOptions& options) {
 }
 
 Model load(const std::string& path, int threads) {
-  const auto library = std::make_shared<Library>(path);
-  return Model(std::make_shared<Model::State>(Compiled{library->metadata()}, library, threads));
+  const int count = runtime::thread_count(threads);
+  return Model(std::make_shared<Model::State>(std::make_shared<Library>(path), count));
 }
 
 }  // namespace tw

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <string_view>
+
 #include "driver/compile.h"
 #include "tilewright/model.h"
 
 namespace tw {
 
-/// A model that loads the library when it first runs. `threads` is 0 for the default.
+/// `threads` is 0 for the default. A model for another machine can be saved, but refuses to run.
 Model make_model(Compiled compiled, int threads);
+
+/// Reads "speed", "size" or "none". Throws `InvalidInput` for any other text.
+Optimize parse_optimize(std::string_view name);
 
 }  // namespace tw

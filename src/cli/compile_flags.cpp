@@ -1,0 +1,92 @@
+#include "cli/compile_flags.h"
+
+#include <charconv>
+#include <filesystem>
+#include <map>
+
+#include "driver/model.h"
+#include "runner/commands.h"
+#include "runtime/library_header.h"
+#include "support/files.h"
+#include "support/strided.h"
+#include "support/text.h"
+
+namespace tw::cli {
+namespace {
+
+using runner::UsageError;
+using Sizes = std::vector<std::int64_t>;
+
+/// Reads numbers with commas between them. A scalar's shape has none.
+std::optional<Sizes> parse_sizes(std::string_view text) {
+  const auto skip_spaces = [&] {
+    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  };
+  Sizes sizes;
+  for (skip_spaces(); !text.empty(); skip_spaces()) {
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), sizes.emplace_back());
+    if (error != std::errc() || sizes.back() < 0) return std::nullopt;
+    text.remove_prefix(end - text.begin());
+    skip_spaces();
+    if (!text.empty() && !text.starts_with(',')) return std::nullopt;
+    text.remove_prefix(text.empty() ? 0 : 1);
+  }
+  return sizes;
+}
+
+/// Reads each NAME=SIZES. `single` asks for exactly one size.
+std::map<std::string, Sizes> named_sizes(std::span<const std::string> assignments,
+                                         const std::string& option, bool single) {
+  std::map<std::string, Sizes> result;
+  for (const std::string& assignment : assignments) {
+    const std::size_t separator = assignment.rfind('=');
+    const std::optional<Sizes> sizes = parse_sizes(assignment.substr(separator + 1));
+    if (separator == std::string::npos || !sizes || (single && sizes->size() != 1)) {
+      throw UsageError(option + " takes a name and " +
+                       (single ? "a size, such as batch=1" : "sizes, such as x=1,3,224,224") +
+                       ", not " + quote(assignment));
+    }
+    const std::string name = assignment.substr(0, separator);
+    if (!result.emplace(name, *sizes).second)
+      throw UsageError(option + " is given twice for " + quote(name));
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<runner::Option> CompileFlags::options() {
+  return {
+      {"--target", "TARGET", R"(Such as "llvm -mcpu=skylake-avx512"; default: host)", &target_},
+      {"--shape", "NAME=1,3,224,224", "Pin an input's shape; may be repeated", &shapes_},
+      {"--dim", "NAME=SIZE", "Pin a named size; may be repeated", &dims_},
+      {"--constant", "NAME=FILE.npy", "Fix an input or replace an initializer; may be repeated",
+       &constants_},
+      {"--optimize", "speed|size|none", "Default: speed", &optimize_, {"speed", "size", "none"}},
+  };
+}
+
+bool CompileFlags::is_library(const std::string& path) const {
+  // Looking into a pipe would use it up.
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
+  if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() &&
+      constants_.empty())
+    return true;
+  throw UsageError(path + " is compiled already, so options for the compiler cannot apply to it");
+}
+
+Compiled CompileFlags::compile(const std::string& path) const {
+  CompileOptions options;
+  if (!target_.empty()) options.target = target_;
+  if (!optimize_.empty()) options.optimize = parse_optimize(optimize_);
+  options.shapes = named_sizes(shapes_, "--shape", false);
+  for (const auto& [name, sizes] : named_sizes(dims_, "--dim", true)) options.dims[name] = sizes[0];
+  for (const auto& [name, array] : runner::read_named_files(constants_, "--constant")) {
+    options.constants[name] = clone(array);  // A file's elements need not be aligned.
+  }
+  return compile_file(path, options);
+}
+
+}  // namespace tw::cli

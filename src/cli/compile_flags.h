@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "driver/compile.h"
+#include "runner/command_line.h"
+
+namespace tw::cli {
+
+/// The options that apply wherever a model is compiled.
+class CompileFlags {
+ public:
+  /// They store into this object.
+  std::vector<runner::Option> options();
+
+  /// Whether the file is a library that is compiled already. No flag can apply to one, so this
+  /// throws `UsageError` if any was given.
+  bool is_library(const std::string& path) const;
+
+  Compiled compile(const std::string& path) const;
+
+ private:
+  std::string target_;
+  std::string optimize_;
+  std::vector<std::string> shapes_;
+  std::vector<std::string> dims_;
+  std::vector<std::string> constants_;
+};
+
+}  // namespace tw::cli

@@ -1,0 +1,98 @@
+#include <filesystem>
+
+#include "cli/c_header.h"
+#include "cli/compile_flags.h"
+#include "runner/commands.h"
+#include "runner/reports.h"
+#include "support/check.h"
+#include "support/files.h"
+
+namespace tw::cli {
+namespace {
+
+using runner::Command;
+using runner::Option;
+using runtime::Library;
+
+constexpr const char* any_model = "An ONNX model, or a library made by `compile`";
+
+struct Arguments {
+  CompileFlags flags;
+  std::string model;
+  std::string output;
+  std::string header;
+  std::string emit;
+  bool json = false;
+
+  std::vector<Option> with_flags(std::vector<Option> options) {
+    std::ranges::move(flags.options(), std::back_inserter(options));
+    return options;
+  }
+};
+
+void compile(const Arguments& arguments) {
+  if (arguments.output.empty() && arguments.header.empty() && arguments.emit.empty()) {
+    throw runner::UsageError("there is nothing to write; give -o FILE.so, --header or --emit");
+  }
+  runner::check_distinct(arguments.model, {arguments.output, arguments.header});
+  if (arguments.flags.is_library(arguments.model)) {
+    throw InvalidModel(arguments.model +
+                       " is a library, not a model; `tilewright run` takes it as it is");
+  }
+  const Compiled compiled = arguments.flags.compile(arguments.model);
+  if (!arguments.output.empty()) write_file(arguments.output, compiled.pieces);
+  if (!arguments.header.empty()) {
+    const std::string name = std::filesystem::path(arguments.header).stem();
+    runner::write_text(arguments.header, c_header(compiled.metadata, name));
+  }
+  if (!arguments.emit.empty()) runner::print(compiled.source(arguments.emit));
+}
+
+void inspect(const Arguments& arguments) {
+  const Metadata metadata = arguments.flags.is_library(arguments.model)
+                                ? runtime::read_metadata(arguments.model)
+                                : arguments.flags.compile(arguments.model).metadata;
+  runner::print((arguments.json ? runner::inspect_json : runner::inspect_text)(metadata));
+}
+
+std::shared_ptr<const Library> open(const CompileFlags& flags, const std::string& path) {
+  if (flags.is_library(path)) return std::make_shared<Library>(path);
+  const Compiled compiled = flags.compile(path);
+  return with_context([&] { return path; },
+                      [&] { return std::make_shared<Library>(compiled.pieces); });
+}
+
+std::vector<Command> commands(Arguments& arguments) {
+  std::vector<Command> all =
+      runner::running_commands({any_model, arguments.flags.options(), [&](const std::string& path) {
+                                  return open(arguments.flags, path);
+                                }});
+  all.insert(all.begin(), {"compile", "Compile a model to a native library",
+                           arguments.with_flags({
+                               {"MODEL", "", "An ONNX model", &arguments.model},
+                               {"-o,--output", "FILE.so", "Write the library", &arguments.output},
+                               {"--header", "FILE.h", "Write a C header for it", &arguments.header},
+                               {"--emit",
+                                "graph|dot|loops|llvm|asm",
+                                "Print the model at one stage of compilation",
+                                &arguments.emit,
+                                {"graph", "dot", "loops", "llvm", "asm"}},
+                           }),
+                           [&] { compile(arguments); }});
+  all.push_back({"inspect", "List a model's target, inputs, outputs and kernels",
+                 arguments.with_flags({{"MODEL", "", any_model, &arguments.model},
+                                       {"--json", "", "Print JSON", &arguments.json}}),
+                 [&] { inspect(arguments); }});
+  all.push_back(runner::doctor_command());
+  return all;
+}
+
+}  // namespace
+}  // namespace tw::cli
+
+int main(int argc, char** argv) {
+  tw::cli::Arguments arguments;
+  return tw::runner::run_command_line("tilewright",
+                                      "Compiles deep-learning models to fast native libraries.",
+                                      tw::cli::commands(arguments), argc, argv);
+}
