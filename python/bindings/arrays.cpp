@@ -1,0 +1,122 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <bit>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "runtime/dlpack.h"
+#include "support/dtype.h"
+#include "tilewright/error.h"
+#include "values.h"
+
+namespace tw::python {
+namespace {
+
+/// Keeps an exported buffer alive. Any thread may drop it.
+struct Buffer : Py_buffer {
+  ~Buffer() {
+    const nb::gil_scoped_acquire gil;
+    PyBuffer_Release(this);
+  }
+};
+
+/// `code` is a format of Python's `struct` module, without its byte order.
+std::optional<DType> element_type(std::string_view code, std::int64_t bytes) {
+  if (code.size() != 1) return std::nullopt;
+  const auto among = [&](std::string_view codes) { return codes.find(code) != codes.npos; };
+  if (among("?")) return DType::Bool;
+  if (among("efd"))
+    return bytes == 2 ? DType::Float16 : bytes == 4 ? DType::Float32 : DType::Float64;
+  if (!among("bhilqnBHILQN")) return std::nullopt;
+  const DType narrowest = among("bhilqn") ? DType::Int8 : DType::UInt8;
+  return static_cast<DType>(static_cast<int>(narrowest) + std::countr_zero<std::uint64_t>(bytes));
+}
+
+[[noreturn]] void reject_read_only() { throw InvalidInput("the array is read-only"); }
+
+std::optional<StridedView> view_buffer(nb::handle tensor, Access access) {
+  const auto buffer = std::make_shared<Buffer>();
+  if (PyObject_GetBuffer(tensor.ptr(), buffer.get(), PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  std::string_view format = buffer->format != nullptr ? buffer->format : "B";
+  const bool big_endian = format.starts_with('>') || format.starts_with('!');
+  if (format.find_first_of("@=<>!^") == 0) format.remove_prefix(1);
+  const std::optional<DType> type = element_type(format, buffer->itemsize);
+  if (!type) return std::nullopt;
+  if (access == Access::Write && buffer->readonly != 0) reject_read_only();
+  StridedView view{
+      *type, {buffer->shape, buffer->shape + buffer->ndim}, {}, buffer->buf, big_endian, buffer};
+  if (buffer->strides != nullptr)
+    view.strides.assign(buffer->strides, buffer->strides + buffer->ndim);
+  return view;
+}
+
+/// numpy exports no buffer for ml_dtypes' bfloat16, so its bits go as integers.
+StridedView view_other_numpy_type(nb::handle tensor, Access access) {
+  const nb::object dtype = tensor.attr("dtype");
+  const std::string name = to_text(dtype.attr("name"), "a type's name");
+  if (name != "bfloat16") throw InvalidInput("no model takes or gives tensors of type " + name);
+  StridedView view = to_view(tensor.attr("view")("uint16"), access);
+  view.dtype = DType::BFloat16;
+  view.big_endian = !nb::cast<bool>(dtype.attr("isnative"));
+  return view;
+}
+
+StridedView view_dlpack(nb::handle tensor, Access access) {
+  const auto array = std::make_shared<nb::ndarray<nb::ro>>();
+  nb::ndarray<> writable;
+  if (access == Access::Write && nb::try_cast(tensor, writable, false)) {
+    *array = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(tensor, *array, false)) {
+    reject_type(tensor, "it", "a numpy array or a DLPack tensor");
+  } else if (access == Access::Write) {
+    reject_read_only();
+  }
+  const nb::dlpack::dtype type = array->dtype();
+  StridedView view = runtime::from_dlpack({
+      .data = const_cast<void*>(array->data()),
+      .device = {static_cast<DLDeviceType>(array->device_type()), array->device_id()},
+      .ndim = static_cast<int>(array->ndim()),
+      .dtype = {type.code, type.bits, type.lanes},
+      .shape = const_cast<std::int64_t*>(array->shape_ptr()),
+      .strides = const_cast<std::int64_t*>(array->stride_ptr()),
+  });
+  view.owner = array;
+  return view;
+}
+
+}  // namespace
+
+StridedView to_view(nb::handle tensor, Access access) {
+  if (std::optional<StridedView> view = view_buffer(tensor, access)) return *std::move(view);
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  if (nb::isinstance(tensor, numpy.attr("ndarray"))) return view_other_numpy_type(tensor, access);
+  if (access == Access::Read && nb::isinstance(tensor, numpy.attr("generic"))) {
+    return view_other_numpy_type(numpy.attr("asarray")(tensor), access);
+  }
+  return view_dlpack(tensor, access);
+}
+
+nb::object to_numpy(const Array& array) {
+  const bool as_bits = array.dtype() == DType::BFloat16;
+  const DLDataType type = runtime::to_dlpack(as_bits ? DType::UInt16 : array.dtype());
+  const std::vector<std::size_t> shape(array.shape().begin(), array.shape().end());
+  const nb::capsule owner(new Array(array),
+                          [](void* kept) noexcept { delete static_cast<Array*>(kept); });
+  const nb::object result = nb::ndarray<nb::numpy>(array.data(), shape.size(), shape.data(), owner,
+                                                   nullptr, {type.code, type.bits, 1})
+                                .cast();
+  return as_bits ? result.attr("view")(to_numpy(DType::BFloat16)) : result;
+}
+
+nb::object to_numpy(DType type) {
+  if (type == DType::BFloat16) nb::module_::import_("ml_dtypes");
+  return nb::module_::import_("numpy").attr("dtype")(to_python(dtype_name(type)));
+}
+
+}  // namespace tw::python

@@ -1,0 +1,21 @@
+// Tensors between Python and C++.
+#pragma once
+
+#include "bindings.h"
+#include "support/strided.h"
+
+namespace tw::python {
+
+enum class Access : bool { Read, Write };
+
+/// Views a numpy array or scalar, or any tensor with DLPack or the buffer protocol, and keeps it
+/// alive. Throws `InvalidInput` if it is none of these, or of a type that no model has.
+StridedView to_view(nb::handle tensor, Access access = Access::Read);
+
+/// A numpy array that shares the elements.
+nb::object to_numpy(const Array& array);
+
+/// A `numpy.dtype`.
+nb::object to_numpy(DType type);
+
+}  // namespace tw::python

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tw::python {
+
+namespace nb = nanobind;
+
+// One function, and one file, for each subject.
+void bind_errors(nb::module_& module);
+void bind_options(nb::module_& module);
+void bind_model(nb::module_& module);
+
+}  // namespace tw::python

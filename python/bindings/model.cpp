@@ -1,0 +1,182 @@
+#include "tilewright/model.h"
+
+#include "arrays.h"
+#include "bindings.h"
+#include "support/check.h"
+#include "support/text.h"
+#include "values.h"
+
+namespace tw::python {
+namespace {
+
+template <class Action>
+auto without_gil(const Action& action) {
+  const nb::gil_scoped_release released;
+  return action();
+}
+
+template <class Item>
+nb::list to_list(const std::vector<Item>& items) {
+  nb::list list;
+  for (const Item& item : items) list.append(nb::cast(item, nb::rv_policy::copy));
+  return list;
+}
+
+Feeds to_feeds(nb::handle mapping) {
+  Feeds feeds;
+  for_each_item(mapping, "`feeds`", [&](const std::string& name, nb::handle tensor) {
+    feeds.emplace(name, with_context([&] { return "input " + quote(name); },
+                                     [&] { return to_dense(to_view(tensor)); }));
+  });
+  return feeds;
+}
+
+nb::list run_into(const Model& model, const Feeds& feeds, nb::handle out) {
+  if (!nb::isinstance<nb::list>(out) && !nb::isinstance<nb::tuple>(out)) {
+    reject_type(out, "`out`", "a list of arrays");
+  }
+  nb::list tensors;
+  tensors.extend(out);
+  if (tensors.size() == 0 && !model.outputs().empty()) throw InvalidInput("`out` is empty");
+  std::vector<StridedView> views;
+  std::vector<Array> arrays;
+  for (const nb::handle tensor : tensors) {
+    views.push_back(with_context([&] { return "out[" + std::to_string(views.size()) + "]"; },
+                                 [&] { return to_view(tensor, Access::Write); }));
+    arrays.push_back(to_dense(views.back()));
+  }
+  without_gil([&] {
+    model.run(feeds, arrays);
+    for (std::size_t i = 0; i < views.size(); ++i) write_back(arrays[i], views[i]);
+  });
+  return tensors;
+}
+
+nb::list run(const Model& model, nb::handle mapping, nb::handle out) {
+  const Feeds feeds = to_feeds(mapping);
+  if (!out.is_none()) return run_into(model, feeds, out);
+  nb::list results;
+  for (const Array& array : without_gil([&] { return model.run(feeds); })) {
+    results.append(to_numpy(array));
+  }
+  return results;
+}
+
+Timing benchmark(const Model& model, nb::handle mapping) {
+  const Feeds feeds = to_feeds(mapping);
+  return without_gil([&] { return model.benchmark(feeds); });
+}
+
+nb::list profile(const Model& model, nb::handle mapping) {
+  const Feeds feeds = to_feeds(mapping);
+  return to_list(without_gil([&] { return model.profile(feeds); }));
+}
+
+void save(const Model& model, nb::handle path) {
+  const std::string name = to_path(path);
+  without_gil([&] { model.save(name); });
+}
+
+nb::str source(const Model& model, nb::handle kind) {
+  const std::string name = to_text(kind, "`kind`");
+  return to_python(without_gil([&] { return model.source(name); }));
+}
+
+nb::tuple shape_of(const TensorInfo& tensor) {
+  nb::list sizes;
+  for (const Dim& dim : tensor.shape) {
+    const auto* symbol = std::get_if<std::string>(&dim);
+    sizes.append(symbol ? to_python(*symbol) : nb::cast(std::get<std::int64_t>(dim)));
+  }
+  return nb::tuple(sizes);
+}
+
+/// A getter for a field that holds one name, or a list of them.
+template <class Record, class Field>
+auto names(Field Record::* field) {
+  return [field](const Record& record) { return to_python(record.*field); };
+}
+
+/// A `__repr__` that shows the given attributes.
+auto show(const char* format) {
+  return [format](nb::handle self) { return nb::str(format).format(self); };
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo", "An input or an output of a model.")
+      .def_prop_ro("name", names(&TensorInfo::name))
+      .def_prop_ro("dtype", [](const TensorInfo& tensor) { return to_numpy(tensor.dtype); })
+      .def_prop_ro("shape", shape_of, "Integers, and the names of sizes that vary.")
+      .def("__repr__", show("TensorInfo(name={0.name!r}, dtype={0.dtype}, shape={0.shape})"));
+
+  nb::class_<KernelInfo>(module, "KernelInfo", "One step of a compiled model.")
+      .def_prop_ro("name", names(&KernelInfo::name))
+      .def_prop_ro("nodes", names(&KernelInfo::nodes), "Its nodes' names in the source model.")
+      .def_prop_ro("ops", names(&KernelInfo::ops))
+      .def_prop_ro("implementation", names(&KernelInfo::implementation))
+      .def_prop_ro("device", names(&KernelInfo::device))
+      .def_prop_ro("schedule", names(&KernelInfo::schedule))
+      .def("__repr__", show("KernelInfo(name={0.name!r}, ops={0.ops}, "
+                            "implementation={0.implementation!r})"));
+
+  nb::class_<KernelProfile, KernelInfo>(module, "KernelProfile", "A kernel's part in one run.")
+      .def_ro("calls", &KernelProfile::calls)
+      .def_ro("ms", &KernelProfile::ms, "The median over several runs.")
+      .def_ro("share", &KernelProfile::share, "Of the time of all kernels, from 0 to 1.")
+      .def_ro("flops", &KernelProfile::flops)
+      .def_ro("bytes", &KernelProfile::bytes)
+      .def("__repr__", show("KernelProfile(name={0.name!r}, ms={0.ms:.4g}, share={0.share:.3f})"));
+
+  nb::class_<Timing>(module, "Timing", "The latency of whole runs.")
+      .def_ro("median_ms", &Timing::median_ms)
+      .def_ro("min_ms", &Timing::min_ms)
+      .def_ro("runs", &Timing::runs)
+      .def("__repr__", show("Timing(median_ms={0.median_ms:.4g}, min_ms={0.min_ms:.4g}, "
+                            "runs={0.runs})"));
+}
+
+void bind_constructors(nb::module_& module) {
+  module.def("compile_file", [](nb::handle path, const CompileOptions& options) {
+    const std::string name = to_path(path);
+    return without_gil([&] { return compile(name, options); });
+  });
+  module.def("compile_bytes", [](const nb::bytes& model, const CompileOptions& options) {
+    const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
+    return without_gil([&] { return compile(bytes, options); });
+  });
+  module.def(
+      "load",
+      [](nb::handle path, nb::handle threads) {
+        const std::string name = to_path(path);
+        const int count = to_threads(threads);
+        return without_gil([&] { return load(name, count); });
+      },
+      nb::arg("path").none(), nb::arg("threads") = nb::none(),
+      "Loads a saved library, which is native code and must be trusted.");
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  bind_records(module);
+  nb::class_<Model>(module, "Model", "A compiled model. Any number of threads may use it at once.",
+                    nb::is_weak_referenceable())
+      .def_prop_ro("inputs", [](const Model& model) { return to_list(model.inputs()); })
+      .def_prop_ro("outputs", [](const Model& model) { return to_list(model.outputs()); })
+      .def_prop_ro("kernels", [](const Model& model) { return to_list(model.kernels()); })
+      .def_prop_ro("target", [](const Model& model) { return to_python(model.target()); })
+      .def("run", run, nb::arg("feeds").none(), nb::arg("out") = nb::none(),
+           "Returns the outputs in the model's order: new arrays, or those of `out`.")
+      .def("benchmark", benchmark, nb::arg("feeds") = nb::none(),
+           "Runs for about a second, making up the inputs that `feeds` lacks.")
+      .def("profile", profile, nb::arg("feeds") = nb::none(),
+           "As `benchmark`, but returns a row for each kernel.")
+      .def("save", save, nb::arg("path").none(), "Writes the library.")
+      .def(
+          "source", source, nb::arg("kind").none(),
+          R"(The "graph", "dot", "loops", "llvm" or "asm" text of a model compiled in this process.)")
+      .def("__repr__", show("Model(inputs={0.inputs}, outputs={0.outputs})"));
+  bind_constructors(module);
+}
+
+}  // namespace tw::python

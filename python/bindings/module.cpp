@@ -1,0 +1,16 @@
+#include "bindings.h"
+#include "runner/peak.h"
+#include "support/version.h"
+
+NB_MODULE(_core, module) {
+  namespace nb = nanobind;
+  module.attr("__version__") = tw::version;
+  tw::python::bind_errors(module);
+  tw::python::bind_options(module);
+  tw::python::bind_model(module);
+
+  module.def("measure_peak", [](int threads) {
+    const tw::runner::Peak peak = tw::runner::measure_peak(threads);
+    return nb::make_tuple(peak.gflops, peak.gigabytes_per_second);
+  });
+}
