@@ -1,0 +1,1 @@
+"""What `./dev bench` runs. docs/benchmarks.md gives the method."""

@@ -1,0 +1,53 @@
+"""Times Tilewright beside its peers."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import footprint, networks, scaling, symbolic
+from benchmarks.peers import PEERS
+from benchmarks.settings import Settings
+
+SUITES: dict[str, Callable[[Settings], bool]] = {
+    "networks": networks.run_main,
+    "others": networks.run_others,
+    "symbolic": symbolic.run,
+    "footprint": footprint.run,
+    "scaling": scaling.run,
+}
+
+
+def names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def counts(text: str) -> list[int]:
+    return [int(count) for count in names(text)]
+
+
+def main() -> int:
+    cache = Path(os.environ.get("TILEWRIGHT_CACHE", Path.home() / ".cache/tilewright"))
+    parser = argparse.ArgumentParser("./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")
+    add("--networks", type=names, metavar="A,B", help="time these, which lie in --models")
+    add("--peers", type=names, default=list(PEERS), metavar="A,B", help=", ".join(PEERS))
+    add("--threads", type=counts, default=[1, 2], metavar="1,2")
+    add("--rounds", type=int, default=21, metavar="21", help="0 only checks the networks' outputs")
+    add("--models", type=Path, default=cache / "models", metavar="FOLDER")
+    options = vars(parser.parse_args())
+    suites = options.pop("suites") or (["networks"] if options["networks"] else list(SUITES))
+    settings = Settings(**options)
+    for given, known in ((suites, SUITES), (settings.peers, PEERS)):
+        if unknown := set(given) - set(known):
+            parser.error(f"{', '.join(unknown)} is not one of {', '.join(known)}")
+    if settings.rounds < (0 if set(suites) <= {"networks", "others"} else 1):
+        parser.error("--rounds is too small")
+    results = [SUITES[suite](settings) for suite in suites]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
