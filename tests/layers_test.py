@@ -1,0 +1,55 @@
+"""The folders of src/ form layers, and the costly dependencies stay where they belong."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+LAYERS = [
+    *("support", "runtime", "target", "ir", "te", "schedule", "records", "lower", "codegen"),
+    *("graph", "ops", "import", "strategy", "offload", "passes", "driver", "runner", "tune", "cli"),
+]
+
+
+def includes(folder):
+    """Each (file, header) under a folder of the repository."""
+    found = [
+        (str(path.relative_to(ROOT)), header)
+        for path in sorted((ROOT / folder).rglob("*"))
+        if path.suffix in (".h", ".cpp")
+        for header in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', path.read_text(), re.MULTILINE)
+    ]
+    assert found, f"{folder} includes nothing"
+    return found
+
+
+def layer_of(header):
+    return header.split("/")[0] if (ROOT / "src" / header).exists() else None
+
+
+def test_a_folder_includes_only_the_folders_below_it():
+    upward = [
+        (file, header)
+        for file, header in includes("src")
+        if layer_of(header) in LAYERS[LAYERS.index(Path(file).parts[1]) + 1 :]
+    ]
+    assert upward == []
+
+
+def test_the_runner_needs_only_the_runtime():
+    allowed = (None, "support", "runtime", "runner")
+    assert [pair for pair in includes("src/runner") if layer_of(pair[1]) not in allowed] == []
+
+
+def test_only_code_generation_sees_llvm():
+    outside = [
+        (file, header)
+        for folder in ("include", "src", "python")
+        for file, header in includes(folder)
+        if header.startswith(("llvm/", "llvm-c/", "lld/"))
+        and not file.startswith(("src/codegen/llvm/", "src/codegen/link"))
+    ]
+    assert outside == []
+
+
+def test_public_headers_include_no_private_one():
+    assert [pair for pair in includes("include") if layer_of(pair[1])] == []
