@@ -25,3 +25,9 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 1200)
 endforeach()
+
+add_library(format1 MODULE runtime/format1.c)
+set_target_properties(format1 PROPERTIES PREFIX "")
+add_dependencies(runtime_tests format1)
+set_source_files_properties(runtime/c_api_test.cpp runtime/library_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS FORMAT1_LIBRARY="$<TARGET_FILE:format1>")
