@@ -37,7 +37,7 @@ nb::list run_into(const Model& model, const Feeds& feeds, nb::handle out) {
   }
   nb::list tensors;
   tensors.extend(out);
-  if (tensors.size() == 0 && !model.outputs().empty()) throw InvalidInput("`out` is empty");
+  if (tensors.empty() && !model.outputs().empty()) throw InvalidInput("`out` is empty");
   std::vector<StridedView> views;
   std::vector<Array> arrays;
   for (const nb::handle tensor : tensors) {

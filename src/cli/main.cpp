@@ -34,7 +34,7 @@ void compile(const Arguments& arguments) {
   if (arguments.output.empty() && arguments.header.empty() && arguments.emit.empty()) {
     throw runner::UsageError("there is nothing to write; give -o FILE.so, --header or --emit");
   }
-  runner::check_distinct(arguments.model, {arguments.output, arguments.header});
+  runner::check_destinations(arguments.model, {arguments.output, arguments.header});
   if (arguments.flags.is_library(arguments.model)) {
     throw InvalidModel(arguments.model +
                        " is a library, not a model; `tilewright run` takes it as it is");

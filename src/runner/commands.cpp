@@ -1,5 +1,7 @@
 #include "runner/commands.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <filesystem>
 
@@ -45,7 +47,7 @@ struct Job {
 
 /// Checks all that it can before opening the model, which may mean compiling it.
 Job prepare(const Arguments& arguments, const ModelOpener& opener) {
-  check_distinct(arguments.model, {arguments.output, arguments.trace, arguments.html});
+  check_destinations(arguments.model, {arguments.output, arguments.trace, arguments.html});
   const int threads = runtime::thread_count(arguments.threads);
   NamedArrays feeds = read_named_files(arguments.input_files, "--input");
   if (!arguments.input_archive.empty()) feeds.merge(read_npz(arguments.input_archive));
@@ -137,7 +139,7 @@ NamedArrays read_named_files(std::span<const std::string> assignments, std::stri
   return arrays;
 }
 
-void check_distinct(const std::string& model, std::vector<std::string> written) {
+void check_destinations(const std::string& model, std::vector<std::string> written) {
   std::erase(written, "");
   std::error_code ignored;
   const auto place = [&](const std::string& path) {
@@ -151,6 +153,7 @@ void check_distinct(const std::string& model, std::vector<std::string> written) 
     if (std::ranges::count(written.begin(), path, place(*path), place) > 0) {
       throw UsageError(*path + " is given for two different results");
     }
+    if (::access((place(*path).parent_path() / "").c_str(), W_OK) != 0) throw_write_error(*path);
   }
 }
 
