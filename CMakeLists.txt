@@ -5,6 +5,7 @@ project(tilewright VERSION ${version} LANGUAGES C CXX)
 
 option(TILEWRIGHT_RUNTIME_ONLY "Build only the runtime and tilewright-run, without LLVM" OFF)
 option(TILEWRIGHT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TILEWRIGHT_FUZZ "Build the libFuzzer targets, and everything under sanitizers" OFF)
 include(CMakeDependentOption)
 cmake_dependent_option(TILEWRIGHT_PYTHON "Build the Python module" ON "Python_EXECUTABLE" OFF)
 

@@ -25,6 +25,11 @@ endif()
 add_link_options(LINKER:--gc-sections)
 include_directories(include src)
 
+if(TILEWRIGHT_FUZZ)
+  add_compile_options(-g1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   # ccache needs these settings to cache files that use a precompiled header.

@@ -31,3 +31,5 @@ set_target_properties(format1 PROPERTIES PREFIX "")
 add_dependencies(runtime_tests format1)
 set_source_files_properties(runtime/c_api_test.cpp runtime/library_test.cpp
   PROPERTIES COMPILE_DEFINITIONS FORMAT1_LIBRARY="$<TARGET_FILE:format1>")
+
+add_subdirectory(fuzz)

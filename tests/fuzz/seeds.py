@@ -1,0 +1,33 @@
+"""Writes valid files for each fuzzer to start from, into FOLDER/NAME: seeds.py FOLDER"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+TESTS = Path(__file__).parents[1]
+
+
+def arrays(folder):
+    samples = {
+        "scalar": np.float16(1.5),
+        "empty": np.zeros((2, 0), bool),
+        "columns": np.asfortranarray(np.arange(12, dtype=">i4").reshape(2, 3, 2)),
+    }
+    for name, array in samples.items():
+        np.save(folder / name, array)
+    np.savez(folder / "stored", **samples)
+    np.savez_compressed(folder / "deflated", **samples)
+
+
+def library(folder):
+    flags = ["-shared", "-fPIC", "-Os", "-s", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro"]
+    subprocess.run(["cc", *flags, TESTS / "runtime/format1.c", "-o", folder / "seed"], check=True)
+
+
+if __name__ == "__main__":
+    for write in (arrays, library):
+        folder = Path(sys.argv[1], write.__name__)
+        folder.mkdir(parents=True, exist_ok=True)
+        write(folder)
