@@ -1,7 +1,8 @@
 """Writes NAME.onnx, with seeded weights, and an input NAME.npz: export.py FOLDER NAME...
 
 A name is a decoder or encoder of `TRANSFORMERS`, or any of torchvision's classifiers. The suffix
-"_symbolic" leaves the batch open, and the length of a text.
+"_symbolic" leaves the batch open, and the length of a text. A name with a slash, such as
+"microsoft/resnet-50", is an image classifier on huggingface.co, and keeps its trained weights.
 """
 
 import sys
@@ -36,7 +37,7 @@ TRANSFORMERS: dict[str, tuple[str, dict[str, int], int | None]] = {
 }
 
 
-class HiddenStates(torch.nn.Module):  # type: ignore[misc]
+class FirstOutput(torch.nn.Module):  # type: ignore[misc]
     """Gives a transformer the plain signature that the tracer needs."""
 
     def __init__(self, transformer: Any) -> None:
@@ -45,17 +46,21 @@ class HiddenStates(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, data: Any, mask: Any = None) -> Any:
         masked = {} if mask is None else {"attention_mask": mask}
-        return self.model(data, **masked).last_hidden_state
+        return self.model(data, **masked)[0]
 
 
 def create(name: str) -> tuple[Any, dict[str, Any]]:
-    """The untrained network and its inputs."""
+    """The network and its inputs."""
     image = {"x": torch.randn(1, *IMAGE)}
+    if "/" in name:
+        return FirstOutput(
+            transformers.AutoModelForImageClassification.from_pretrained(name)
+        ), image
     if name not in TRANSFORMERS:
         return torchvision.models.get_model(name), image
     kind, sizes, length = TRANSFORMERS[name]
     config = transformers.AutoConfig.for_model(kind, use_cache=False, **sizes)
-    network = HiddenStates(transformers.AutoModel.from_config(config, attn_implementation="eager"))
+    network = FirstOutput(transformers.AutoModel.from_config(config, attn_implementation="eager"))
     if length is None:
         return network, image
     is_token = torch.arange(length) < length * 3 // 4  # The rest is padding.
@@ -81,10 +86,12 @@ def export(name: str, folder: Path) -> None:
     torch.manual_seed(0)
     symbolic = name.endswith("_symbolic")
     network, inputs = create(name.removesuffix("_symbolic"))
-    imitate_training(network)
+    if "/" not in name:
+        imitate_training(network)
+    stem = Path(name).name
     axes = {0: "batch"} if "x" in inputs else {0: "batch", 1: "length"}
-    np.savez(folder / f"{name}.npz", **{key: value.numpy() for key, value in inputs.items()})
-    draft = folder / f"{name}.part"
+    np.savez(folder / f"{stem}.npz", **{key: value.numpy() for key, value in inputs.items()})
+    draft = folder / f"{stem}.part"
     torch.onnx.export(
         network.eval(),
         tuple(inputs.values()),
@@ -95,7 +102,7 @@ def export(name: str, folder: Path) -> None:
         opset_version=17,
         dynamo=False,
     )
-    draft.rename(folder / f"{name}.onnx")
+    draft.rename(folder / f"{stem}.onnx")
 
 
 def main(folder: Path, names: list[str]) -> None:
