@@ -32,12 +32,10 @@ template <class T>
   asm volatile("" : : "m"(value));
 }
 
-template <int bytes>
+template <class Floats>
 struct Vectors {
-  // NOLINTBEGIN(modernize-use-using): GCC drops the attribute from a dependent alias.
-  typedef float Floats __attribute__((vector_size(bytes)));
-  typedef int Integers __attribute__((vector_size(bytes)));
-  // NOLINTEND(modernize-use-using)
+  using Integers = decltype(Floats{} < Floats{});
+  static constexpr std::int64_t bytes = sizeof(Floats);
 
   template <int... chain>
   [[gnu::always_inline]] static void multiply_add(std::int64_t items,
@@ -64,18 +62,18 @@ struct Vectors {
 
 // Each of these reads pages of `memory`, or does multiply-adds if it is null.
 void probe_128(void* memory, std::int64_t begin, std::int64_t end, std::int64_t) {
-  Vectors<16>::run(memory, begin, end);
+  Vectors<float __attribute__((vector_size(16)))>::run(memory, begin, end);
 }
 
 #if defined(__x86_64__)
 [[gnu::target("avx2,fma")]] void probe_256(void* memory, std::int64_t begin, std::int64_t end,
                                            std::int64_t) {
-  Vectors<32>::run(memory, begin, end);
+  Vectors<float __attribute__((vector_size(32)))>::run(memory, begin, end);
 }
 
 [[gnu::target("avx512f")]] void probe_512(void* memory, std::int64_t begin, std::int64_t end,
                                           std::int64_t) {
-  Vectors<64>::run(memory, begin, end);
+  Vectors<float __attribute__((vector_size(64)))>::run(memory, begin, end);
 }
 #endif
 
