@@ -105,6 +105,16 @@ struct Convolution {
   }
 };
 
+std::vector<AttrSpec> convolution_attrs(const std::string& letters, const std::string& channels) {
+  return {{"strides", Ints{}},
+          {"dilations", Ints{}},
+          {"pads_before", Exprs{}},
+          {"pads_after", Exprs{}},
+          {"groups", 1},
+          {"data_layout", "NC" + letters},
+          {"kernel_layout", channels + letters}};
+}
+
 Op convolution(const std::string& letters) {
   const auto define = [letters](OpCall& call) -> Tensors {
     expect_factors(call);
@@ -135,21 +145,79 @@ Op convolution(const std::string& letters) {
     };
     return {converted(te::compute(data.to_stored(conv.output), element, "conv"), x.dtype())};
   };
-  return {fmt::format("conv{}d", letters.size()),
-          {{"strides", Ints{}},
-           {"dilations", Ints{}},
-           {"pads_before", Exprs{}},
-           {"pads_after", Exprs{}},
-           {"groups", 1},
-           {"data_layout", "NC" + letters},
-           {"kernel_layout", "OI" + letters}},
+  return {fmt::format("conv{}d", letters.size()), convolution_attrs(letters, "OI"), define};
+}
+
+/// The gradient of a convolution with respect to its input. The weights' I axis has the channels of
+/// the input, and their O axis those of one group of the result. A negative pad adds zeros.
+Op transposed_convolution(const std::string& letters) {
+  const auto define = [letters](OpCall& call) -> Tensors {
+    expect_factors(call);
+    const Tensor& x = call.inputs[0];
+    const Tensor& weights = call.inputs[1];
+    const int spatial = static_cast<int>(letters.size());
+    expect_rank(x, spatial + 2, "the input");
+    expect_rank(weights, spatial + 2, "the weights");
+    const AxisOrder data(call, "data_layout", "NC" + letters);
+    const AxisOrder order(call, "kernel_layout", "IO" + letters);
+    const Shape input = data.to_standard(x.shape());
+    const Shape kernel = order.to_standard(weights.shape());
+    const Ints strides = positive_integers_of(call, "strides", spatial);
+    const Ints dilations = positive_integers_of(call, "dilations", spatial);
+    const auto pads = [&](const std::string& name) {
+      return call.attrs.exprs(name).empty() ? Exprs(spatial, 0) : exprs_of(call, name, spatial);
+    };
+    const Exprs before = pads("pads_before");
+    const Exprs after = pads("pads_after");
+    const std::int64_t groups = call.attrs.integer("groups");
+    if (groups < 1) throw InvalidModel(fmt::format("there cannot be {} groups", groups));
+    call.require(input[1] == kernel[0], "the input has {} channels but the weights expect {}",
+                 {input[1], kernel[0]});
+    call.require(kernel[0] % groups == 0, "{} channels do not divide into {} groups",
+                 {kernel[0], groups});
+    Shape output = {input[0], kernel[1] * groups};
+    for (int axis = 0; axis < spatial; ++axis) {
+      call.require((kernel[axis + 2] > 0) & (input[axis + 2] > 0),
+                   "the kernel or the image is empty");
+      output.push_back((input[axis + 2] - 1) * strides[axis] +
+                       (kernel[axis + 2] - 1) * dilations[axis] + 1 - before[axis] - after[axis]);
+    }
+    require_sizes(call, output);
+
+    const auto element = [&](const Indices& stored) {
+      const Indices out = data.to_standard(stored);
+      Indices axes = {te::reduce_axis(kernel[0] / groups, "c")};
+      const Expr group = groups == 1 ? Expr(0) : out[1] / kernel[1];
+      Indices at = {out[0], group * (kernel[0] / groups) + axes[0]};
+      Indices tap = {at[1], out[1] - group * kernel[1]};
+      Expr hits = true;
+      for (int axis = 0; axis < spatial; ++axis) {
+        axes.push_back(te::reduce_axis(kernel[axis + 2], "r"));
+        tap.push_back(axes.back());
+        const Expr spread = out[axis + 2] + before[axis] - axes.back() * dilations[axis];
+        at.push_back(spread / strides[axis]);
+        hits =
+            hits & (spread % strides[axis] == 0) & (at.back() >= 0) & (at.back() < input[axis + 2]);
+      }
+      return te::sum(widen(x(data.to_stored(at))) * widen(weights(order.to_stored(tap))), axes,
+                     hits);
+    };
+    return {converted(te::compute(data.to_stored(output), element, "conv_transpose"), x.dtype())};
+  };
+  return {fmt::format("conv{}d_transpose", letters.size()), convolution_attrs(letters, "IO"),
           define};
 }
 
 }  // namespace
 
 std::vector<Op> contraction_ops() {
-  return {{"matmul", {}, matmul}, convolution("W"), convolution("HW"), convolution("DHW")};
+  return {{"matmul", {}, matmul},
+          convolution("W"),
+          convolution("HW"),
+          convolution("DHW"),
+          transposed_convolution("W"),
+          transposed_convolution("HW"),
+          transposed_convolution("DHW")};
 }
 
 }  // namespace tw

@@ -21,6 +21,17 @@ constexpr Domain floats{"floating-point", is_float};
 constexpr Domain integers{"integer", is_integer};
 constexpr Domain bits{"boolean or integer", [](DType type) { return !is_float(type); }};
 
+Tensor map_elements(OpCall& call, const Formula& formula, std::string name) {
+  std::vector<Shape> shapes;
+  for (const Tensor& input : call.inputs) shapes.push_back(input.shape());
+  const auto element = [&](const Indices& indices) {
+    Exprs operands;
+    for (const Tensor& input : call.inputs) operands.push_back(read_broadcast(input, indices));
+    return formula(operands, call.attrs);
+  };
+  return te::compute(common_shape(call, shapes), element, std::move(name));
+}
+
 /// The inputs from `first_typed` on share one type, which lies in `domain`.
 Op elementwise(std::string name, int arity, Domain domain, Formula formula,
                std::vector<AttrSpec> attrs = {}, int first_typed = 0) {
@@ -32,14 +43,7 @@ Op elementwise(std::string name, int arity, Domain domain, Formula formula,
           fmt::format("{} needs {} inputs, not {}", name, domain.name, dtype_name(first.dtype())));
     }
     for (int i = first_typed; i < arity; ++i) expect_same_dtype(first, call.inputs[i]);
-    std::vector<Shape> shapes;
-    for (const Tensor& input : call.inputs) shapes.push_back(input.shape());
-    const auto element = [&](const Indices& indices) {
-      Exprs operands;
-      for (const Tensor& input : call.inputs) operands.push_back(read_broadcast(input, indices));
-      return formula(operands, call.attrs);
-    };
-    return {te::compute(common_shape(call, shapes), element, name)};
+    return {map_elements(call, formula, name)};
   };
   return {name, std::move(attrs), define, true};
 }
@@ -90,6 +94,20 @@ Expr modulo(const Expr& a, const Expr& b) {
   return select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest);
 }
 
+/// Integers wrap, and a negative power of one truncates toward zero.
+Expr power(const Expr& base, const Expr& exponent) {
+  if (is_float(base.dtype())) return pow(base, exponent);
+  // Any power beyond 63 overflows, unless the base is -1, 0 or 1, for which the parity decides.
+  const Expr small = select((exponent < 0) | (exponent > 63), 62 + (exponent & 1), exponent);
+  Expr result = integer(base.dtype(), 1);
+  Expr square = base;
+  for (int bit = 1; bit < 64; bit *= 2) {
+    result = select((small & bit) != 0, result * square, result);
+    square = square * square;
+  }
+  return select((exponent < 0) & (abs(base) != 1), 0, result);
+}
+
 Expr sigmoid(const Expr& x) { return cast(x.dtype(), 1 / (1 + exp(-widen(x)))); }
 
 Expr convert(const Exprs& x, const Attrs& attrs) {
@@ -108,6 +126,34 @@ Expr reinterpret(const Exprs& x, const Attrs& attrs) {
                                                             : bitcast(type, x[0]);
 }
 
+/// Takes a value, a scale and a zero point, whose type the integers have.
+Op quantization(std::string name, Expr (*formula)(const Expr&, const Expr&, const Expr&)) {
+  const auto define = [=](OpCall& call) -> Tensors {
+    call.expect_inputs(3);
+    expect_float(call.inputs[1]);
+    const DType type = call.inputs[2].dtype();
+    if (!is_integer(type) || size_of(type) > 4) {
+      throw InvalidModel(fmt::format("{} is not a quantized type", dtype_name(type)));
+    }
+    return {map_elements(
+        call, [=](const Exprs& x, const Attrs&) { return formula(x[0], x[1], x[2]); }, name)};
+  };
+  return {name, {}, define, true};
+}
+
+/// Ties go to even before the zero point is added.
+Expr quantize(const Expr& x, const Expr& scale, const Expr& zero) {
+  const DType type = zero.dtype();
+  const DType real = size_of(type) == 4 ? DType::Float64 : compute_type(x.dtype());
+  const Expr level = cast(real, round(widen(x / scale))) + cast(real, zero);
+  return cast(type, clamp(level, cast(real, lowest(type)), cast(real, highest(type))));
+}
+
+Expr dequantize(const Expr& x, const Expr& scale, const Expr& zero) {
+  const Expr level = cast(DType::Int32, x) - cast(DType::Int32, zero);
+  return cast(scale.dtype(), cast(compute_type(scale.dtype()), level) * widen(scale));
+}
+
 }  // namespace
 
 std::vector<Op> elementwise_ops() {
@@ -118,7 +164,7 @@ std::vector<Op> elementwise_ops() {
       binary_op("divide", numbers, divide),
       binary_op("modulo", numbers, modulo),
       binary_op("fmod", numbers, fmod),
-      binary_op("power", floats, [](const Expr& x, const Expr& y) { return pow(x, y); }),
+      binary_op("power", numbers, power),
       binary_op("minimum", numbers, Kind::Min),
       binary_op("maximum", numbers, Kind::Max),
       binary_op("equal", anything, Kind::Eq),
@@ -140,6 +186,8 @@ std::vector<Op> elementwise_ops() {
       elementwise(
           "where", 3, anything,
           [](const Exprs& x, const Attrs&) { return select(x[0], x[1], x[2]); }, {}, 1),
+      quantization("quantize", quantize),
+      quantization("dequantize", dequantize),
       elementwise("cast", 1, anything, convert, {{"dtype", DType::Float32}}),
       elementwise("bitcast", 1, anything, reinterpret, {{"dtype", DType::Float32}}),
   };

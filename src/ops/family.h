@@ -9,6 +9,7 @@
 
 #include "graph/op.h"
 #include "ir/expr.h"
+#include "ops/lists.h"
 #include "tilewright/error.h"
 #include "tilewright/te.h"
 
@@ -24,6 +25,8 @@ std::vector<Op> movement_ops();
 std::vector<Op> pooling_ops();
 std::vector<Op> reduction_ops();
 std::vector<Op> resize_ops();
+std::vector<Op> sequential_ops();
+std::vector<Op> sorting_ops();
 
 inline AttrSpec axis_attr(std::string name, Attr fallback) {
   return {std::move(name), std::move(fallback), AxisRole::Axis};
@@ -57,12 +60,6 @@ inline Expr widen(const Expr& value) { return cast(compute_type(value.dtype()), 
 
 /// `tensor` in another element type, which is `tensor` itself if it has that type.
 Tensor converted(const Tensor& tensor, DType type);
-
-/// `list` with the entry at `axis` replaced.
-inline Exprs replaced(Exprs list, int axis, Expr value) {
-  list[axis] = std::move(value);
-  return list;
-}
 
 /// Reads `tensor` at `indices`, or at 0 along each axis whose size is the constant 1.
 Expr read_broadcast(const Tensor& tensor, const Indices& indices);

@@ -23,15 +23,6 @@ void require_indexable(OpCall& call, const Tensor& indices, const Expr& size) {
   call.require((size > 0) | (product(indices.shape()) == 0), "an index points into an empty axis");
 }
 
-Exprs part(const Exprs& list, int begin, int end) {
-  return {list.begin() + begin, list.begin() + end};
-}
-
-Exprs joined(Exprs first, const Exprs& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 Tensors gather(OpCall& call) {
   call.expect_inputs(2);
   const Tensor& x = call.inputs[0];

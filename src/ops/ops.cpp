@@ -20,6 +20,8 @@ const std::vector<OpRef>& all_ops() {
              pooling_ops,
              reduction_ops,
              resize_ops,
+             sequential_ops,
+             sorting_ops,
          }) {
       for (Op& op : family()) all.push_back(std::make_shared<Op>(std::move(op)));
     }

@@ -22,8 +22,9 @@ class Sampling {
             call, "coordinates",
             {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
              "align_corners", "asymmetric", "tf_crop_and_resize"})),
-        rounding_(choice_of(call, "rounding",
-                            {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+        rounding_(choice_of(
+            call, "rounding",
+            {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking"})),
         start_(real(0)),
         end_(real(1)) {
     if (!crops()) return;
@@ -59,7 +60,8 @@ class Sampling {
     if (is_identity()) return index;
     if (const auto factor = repetitions()) return index / *factor;
     const Expr at = source(index);
-    const Expr rounded = rounding_ == "floor"               ? floor(at)
+    const Expr rounded = rounding_ == "ceil_if_shrinking"   ? select(scale < 1, ceil(at), floor(at))
+                         : rounding_ == "floor"             ? floor(at)
                          : rounding_ == "ceil"              ? ceil(at)
                          : rounding_ == "round_prefer_ceil" ? floor(at + 0.5)
                                                             : ceil(at - 0.5);
@@ -72,7 +74,8 @@ class Sampling {
     const double factor = as_number(scale).value_or(0);
     const bool whole = factor >= 1 && factor <= 1024 && factor == std::floor(factor) &&
                        can_prove(length == size * static_cast<std::int64_t>(factor));
-    const bool aligned = (coordinates_ == "asymmetric" && rounding_ == "floor") ||
+    const bool aligned = (coordinates_ == "asymmetric" &&
+                          (rounding_ == "floor" || rounding_ == "ceil_if_shrinking")) ||
                          (coordinates_ == "half_pixel" && rounding_.starts_with("round"));
     return whole && aligned ? std::optional(static_cast<std::int64_t>(factor)) : std::nullopt;
   }

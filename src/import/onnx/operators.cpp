@@ -1,0 +1,60 @@
+#include "import/onnx/operators.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace tw::onnx {
+
+const Operators& all_operators() {
+  static const Operators operators = [] {
+    // The importer carries out `If` itself, since a branch may take the rest of the graph with it.
+    Operators all = {
+        {"If", nullptr, "The model's outputs must have one rank whichever branch runs."}};
+    for (const auto family : {
+             activation_operators,
+             arithmetic_operators,
+             convolution_operators,
+             indexing_operators,
+             matrix_operators,
+             movement_operators,
+             normalization_operators,
+             reduction_operators,
+             resize_operators,
+             shape_operators,
+         }) {
+      for (Operator& op : family()) all.push_back(std::move(op));
+    }
+    std::ranges::sort(all, {}, &Operator::name);
+    return all;
+  }();
+  return operators;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const Operators& operators = all_operators();
+  const auto found = std::ranges::lower_bound(operators, name, {}, &Operator::name);
+  return found != operators.end() && found->name == name ? &*found : nullptr;
+}
+
+std::string operator_table() {
+  std::string table = "| operator | limits |\n|---|---|\n";
+  for (const Operator& op : all_operators())
+    table += fmt::format("| {} | {} |\n", op.name, op.limits);
+  return table;
+}
+
+Converter widened(Converter convert) {
+  return [convert = std::move(convert)](Call& call) {
+    const DType type = call.input(0).dtype();
+    call.widen_inputs();
+    Terms results = convert(call);
+    for (Term& result : results) {
+      if (is_half(type) && result.defined() && is_float(result.dtype()))
+        result = cast(type, result);
+    }
+    return results;
+  };
+}
+
+}  // namespace tw::onnx

@@ -1,0 +1,105 @@
+#include "import/onnx/operators/activations.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "import/onnx/operators.h"
+
+namespace tw::onnx {
+namespace {
+
+Converter activation(Term (*function)(Call&, const Term&)) {
+  return widened([function](Call& call) { return Terms{function(call, call.input(0))}; });
+}
+
+Terms clip_between(Call& call) {
+  const Term x = call.input(0);
+  const auto bound = [&](std::string_view name, int position) {
+    if (call.opset < 11)
+      return call.has(name) ? call.composer.scalar(x.dtype(), call.real(name)) : Term();
+    const Term given = call.optional_input(position);
+    return given.defined() ? call.one(given) : given;
+  };
+  const Term low = bound("min", 1);
+  const Term high = bound("max", 2);
+  if (low.defined()) return {high.defined() ? clip(x, low, high) : maximum(x, low)};
+  return {high.defined() ? minimum(x, high) : x};
+}
+
+Term celu(Call& call, const Term& x) {
+  const double alpha = call.real("alpha", 1);
+  return relu(x) + minimum((exp(x / alpha) - 1) * alpha, 0);
+}
+
+Term selu(Call& call, const Term& x) {
+  return elu(x, call.real("alpha", 1.67326319217681884765625)) *
+         call.real("gamma", 1.05070102214813232421875);
+}
+
+Term shrink(Call& call, const Term& x) {
+  const double bias = call.real("bias", 0);
+  const double limit = call.real("lambd", 0.5);
+  const Term real = is_float(x.dtype()) ? x : cast(DType::Float64, x);
+  const Term shrunk = where(real < -limit, real + bias, where(real > limit, real - bias, 0));
+  return is_float(x.dtype()) ? shrunk : cast(x.dtype(), cast(DType::Int64, shrunk));
+}
+
+Terms dropout(Call& call) {
+  const Term x = call.input(0);
+  call.ignore("seed");
+  call.ignore("ratio");
+  const Term ratio = call.optional_input(1);
+  if (Term drops = call.optional_input(2); drops.defined()) {
+    if (ratio.defined()) drops = call.one(drops) & not_equal(call.one(ratio), 0);
+    if (call.fixed_integers(cast(DType::Int64, call.one(drops)), "whether it trains")[0] != 0) {
+      throw Unsupported("training needs random numbers; export the model in evaluation mode");
+    }
+  }
+  if (!call.wants_output(1)) return {x};
+  return {x, full(call.composer, call.opset < 10 ? x.dtype() : DType::Bool, x.shape(), 1)};
+}
+
+}  // namespace
+
+Term softplus(const Term& x) {
+  // log(1 + u) is scaled by u over what remains of it in 1 + u, which undoes that rounding.
+  const Term u = exp(-abs(x));
+  const Term sum = u + 1;
+  return relu(x) + where(equal(sum, 1), u, log(sum) * u / (sum - 1));
+}
+
+Term gelu(const Term& x, bool approximate) {
+  const Term step = approximate ? tanh((x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
+                                : elementwise("erf", {x * (1 / std::numbers::sqrt2)});
+  return x * 0.5 * (step + 1);
+}
+
+Operators activation_operators() {
+  using X = const Term&;
+  return {
+      {"Celu", activation(celu)},
+      {"Clip", clip_between},
+      {"Dropout", dropout, "Not in training mode, unless the ratio is 0."},
+      {"Elu", activation([](Call& call, X x) { return elu(x, call.real("alpha", 1)); })},
+      {"Gelu", activation([](Call& call, X x) {
+         return gelu(x, call.choice("approximate", {"none", "tanh"}) == "tanh");
+       })},
+      {"HardSigmoid", activation([](Call& call, X x) {
+         return hard_sigmoid(x, call.real("alpha", 0.2), call.real("beta", 0.5));
+       })},
+      {"HardSwish", activation([](Call&, X x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); })},
+      {"LeakyRelu",
+       activation([](Call& call, X x) { return leaky_relu(x, call.real("alpha", 0.01)); })},
+      {"Mish", activation([](Call&, X x) { return x * tanh(softplus(x)); })},
+      {"PRelu", activation([](Call& call, X x) { return leaky_relu(x, call.input(1)); })},
+      {"Selu", activation(selu)},
+      {"Shrink", activation(shrink)},
+      {"Softplus", activation([](Call&, X x) { return softplus(x); })},
+      {"Softsign", activation([](Call&, X x) { return softsign(x); })},
+      {"Swish", activation([](Call& call, X x) { return x * sigmoid(x * call.real("alpha", 1)); })},
+      {"ThresholdedRelu",
+       activation([](Call& call, X x) { return thresholded_relu(x, call.real("alpha", 1)); })},
+  };
+}
+
+}  // namespace tw::onnx

@@ -1,0 +1,201 @@
+#include "ops/composer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "graph/structure.h"
+#include "ir/simplifier.h"
+#include "ir/simplify.h"
+#include "ops/open_region.h"
+#include "ops/ops.h"
+#include "support/check.h"
+
+namespace tw {
+namespace {
+
+/// Whether `size` is the result of broadcasting `part` with something.
+bool was_broadcast_from(const Expr& size, const Expr& part) {
+  if (same(size, part)) return true;
+  return size->kind == Kind::Select && same(size->args[0], simplify(size->args[2] == 1)) &&
+         (was_broadcast_from(size->args[1], part) || was_broadcast_from(size->args[2], part));
+}
+
+}  // namespace
+
+Composer& Term::composer() const { return *region_->composer; }
+
+const Value& Term::value() const {
+  ensure(defined(), "a term has no value");
+  return region_->graph[id_];
+}
+
+const Expr& Term::size(std::int64_t axis) const { return shape()[resolve_axis(axis, rank())]; }
+
+std::optional<Exprs> Term::known_elements() const {
+  return tw::known_elements(region_->graph, id_);
+}
+
+int resolve_axis(std::int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) {
+    throw InvalidModel(fmt::format("there is no axis {} in a tensor of rank {}", axis, rank));
+  }
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Composer::Composer() { regions_.push_back(std::make_unique<OpenRegion>(OpenRegion{this})); }
+Composer::~Composer() = default;
+
+Term Composer::input(std::string name, TensorType type) {
+  return {&current(), current().graph.add_input(std::move(name), std::move(type))};
+}
+
+Term Composer::constant(Array array) {
+  return {&current(), current().graph.add_constant(std::move(array))};
+}
+
+Term Composer::tensor(DType dtype, const Ints& shape, Exprs elements) {
+  return {&current(),
+          add_sizes(current().graph, {dtype, to_shape(shape)}, std::move(elements), sources_)};
+}
+
+Terms Composer::terms(const std::vector<ValueId>& values) const {
+  Terms result;
+  for (const ValueId value : values) result.push_back({&current(), value});
+  return result;
+}
+
+/// What is known of a value is copied into a region, so that it can still be folded there.
+ValueId Composer::local(const Term& term, OpenRegion& region) {
+  const Value& value = term.value();
+  if (term.region_ == &region) return term.id_;
+  ensure(region.parent != nullptr, "a term is used outside its region");
+  const std::pair key{term.region_, term.id_};
+  if (const auto found = region.captured.find(key); found != region.captured.end()) {
+    return found->second;
+  }
+  if (value.constant) return region.captured[key] = region.graph.add_constant(*value.constant);
+  if (const auto elements = term.known_elements()) {
+    return region.captured[key] = add_sizes(region.graph, value, *elements, sources_);
+  }
+  region.arguments.push_back(local(term, *region.parent));
+  return region.captured[key] = region.graph.add_input(value.name, value);
+}
+
+Terms Composer::apply(const OpRef& op, const Terms& inputs, Attrs attrs) {
+  std::vector<ValueId> operands;
+  for (const Term& input : inputs) operands.push_back(local(input, current()));
+  Terms results = terms(current().graph.add(op, std::move(operands), std::move(attrs), sources_));
+  learn_checks();
+  for (Term& result : results) result = decide(result);
+  return results;
+}
+
+Term Composer::apply(std::string_view op, const Terms& inputs, Attrs attrs) {
+  return apply(find_op(op), inputs, std::move(attrs))[0];
+}
+
+/// Settles comparisons of sizes that the facts decide, such as that of a size with -1.
+Term Composer::decide(const Term& term) {
+  if (term.dtype() != DType::Bool || term.value().constant) return term;
+  auto elements = term.known_elements();
+  if (!elements) return term;
+  for (Expr& element : *elements) {
+    element = proves(element) ? Expr(true) : proves(!element) ? Expr(false) : element;
+  }
+  return tensor(DType::Bool, *as_integers(term.shape()), *elements);
+}
+
+void Composer::name(const Term& term, std::string_view name) {
+  if (term.value().name.empty()) term.region_->graph.set_name(term.id_, std::string(name));
+}
+
+void Composer::require(const Expr& condition, std::string message, Exprs values) {
+  current().graph.require({condition, std::move(message), std::move(values)}, sources_);
+  learn_checks();
+}
+
+void Composer::learn_checks() {
+  const std::vector<Node>& nodes = current().graph.nodes();
+  for (std::size_t& i = current().nodes_learnt; i < nodes.size(); ++i) {
+    if (nodes[i].is("check")) assume(nodes[i].attrs.exprs("condition")[0]);
+  }
+}
+
+void Composer::assume(const Expr& condition) {
+  if (!proves(condition)) current().facts.assume(simplify(condition));
+}
+
+bool Composer::proves(const Expr& condition, const Expr& given) const {
+  if (const auto known = as_integer(condition)) return *known != 0;
+  Facts facts = current().facts;
+  facts.assume(simplify(given));
+  return Simplifier(std::move(facts)).can_prove(condition);
+}
+
+Exprs Composer::read(const Term& term) { return read(term, false); }
+
+Expr Composer::read_count(const Term& term) { return read(term, true).at(0); }
+
+Exprs Composer::read(const Term& term, bool nonnegative) {
+  if (is_float(term.dtype())) {
+    throw InvalidModel(fmt::format("expected integers, not {}", dtype_name(term.dtype())));
+  }
+  if (auto elements = term.known_elements()) {
+    for (Expr& element : *elements) {
+      const auto number = as_integer(element);
+      element = number ? Expr(std::clamp(*number, -max_size, max_size)) : element;
+      element = simplify(cast(DType::Int64, element));
+    }
+    return *elements;
+  }
+  const std::int64_t count = fixed("the length of a list of sizes", product(term.shape()));
+  if (count > max_known_elements) {
+    throw InvalidModel(fmt::format("a list of sizes has {} entries", count));
+  }
+  if (count == 0) return {};
+  const ValueId id = local(term, current());
+  if (const auto found = current().symbols_read.find(id); found != current().symbols_read.end()) {
+    return found->second;
+  }
+  Exprs symbols;
+  for (int i = 0; i < count; ++i) {
+    symbols.push_back(nonnegative ? size_variable("count") : variable("value"));
+  }
+  const Term wide =
+      term.dtype() == DType::Int64 ? term : apply("cast", {term}, {{"dtype", DType::Int64}});
+  add_read_sizes(current().graph, local(wide, current()), symbols, sources_);
+  return current().symbols_read[id] = symbols;
+}
+
+Expr Composer::broadcast_size(const Expr& a, const Expr& b) {
+  if (is_constant(b, 1) || was_broadcast_from(a, b)) return a;
+  if (is_constant(a, 1) || was_broadcast_from(b, a)) return b;
+  if (as_integer(a)) return a;
+  if (as_integer(b)) return b;
+  // A size is the result if the other cannot be larger whenever it is 1. The plainer one is tried
+  // first, since every later shape is written in terms of the result.
+  const auto decides = [&](const Expr& size, const Expr& other) {
+    const Expr unit = size == 1;
+    return proves(!unit) || proves(other <= size) ||
+           proves(size->kind == Kind::Var ? substitute(other, {{size, 1}}) <= 1 : other <= 1, unit);
+  };
+  const auto [plain, complex] =
+      std::minmax(a, b, [](auto& x, auto& y) { return x->depth < y->depth; });
+  if (decides(plain, complex)) return plain;
+  if (decides(complex, plain)) return complex;
+  return simplify(select(plain == 1, complex, plain));
+}
+
+std::int64_t Composer::fixed(std::string_view what, const Expr& size) const {
+  const auto value = as_integer(simplify(size));
+  if (!value) refuse_unknown(what, size);
+  return *value;
+}
+
+Graph Composer::finish(const std::vector<std::pair<std::string, Term>>& outputs) {
+  for (const auto& [name, term] : outputs) current().graph.add_output(name, local(term, current()));
+  return std::move(current().graph);
+}
+
+}  // namespace tw

@@ -1,0 +1,105 @@
+// Operators whose steps follow one another along an axis.
+#include "ops/family.h"
+#include "tilewright/builder.h"
+
+namespace tw {
+namespace {
+
+/// Running sums or products. An exclusive one leaves each element out of its own total.
+Tensors cumulative(OpCall& call) {
+  call.expect_inputs(1);
+  const Tensor& x = call.inputs[0];
+  const int axis = axis_of(call, x.rank());
+  const bool adds = choice_of(call, "kind", {"sum", "prod"}) == "sum";
+  const Expr& length = x.shape()[axis];
+  te::Builder builder(replaced(x.shape(), axis, 1));
+  const Tensor result = builder.output(x.shape(), x.dtype(), "cumulative");
+  const Tensor total = builder.local({}, compute_type(x.dtype()), "total");
+  builder.store(total, {}, cast(total.dtype(), adds ? 0 : 1));
+  builder.loop(length, [&](const Expr& step) {
+    const Indices at = replaced(builder.axes(), axis,
+                                call.attrs.integer("reverse") != 0 ? length - 1 - step : step);
+    const Expr before = builder.let(total());
+    builder.store(total, {}, adds ? before + widen(x(at)) : before * widen(x(at)));
+    builder.store(result, at,
+                  cast(x.dtype(), call.attrs.integer("exclusive") != 0 ? before : total()));
+  });
+  return builder.finish();
+}
+
+/// The positions of the true elements of a vector, followed by zeros, and how many there are.
+Tensors true_positions(OpCall& call) {
+  call.expect_inputs(1);
+  const Tensor& mask = call.inputs[0];
+  expect_rank(mask, 1, "the mask");
+  te::Builder builder({});
+  const Tensor positions = builder.output(mask.shape(), DType::Int64, "positions");
+  const Tensor count = builder.output({}, DType::Int64, "count");
+  builder.store(count, {}, 0);
+  builder.loop(mask.shape()[0], [&](const Expr& i) {
+    builder.store(positions, {i}, 0);
+    builder.when(mask(i), [&] {
+      builder.store(positions, {count()}, i);
+      builder.store(count, {}, count() + 1);
+    });
+  });
+  return builder.finish();
+}
+
+/// The determinant of each matrix, by Gaussian elimination, and the triangular matrix that is left.
+Tensors determinant(OpCall& call) {
+  call.expect_inputs(1);
+  const Tensor& x = call.inputs[0];
+  expect_float(x);
+  if (x.rank() < 2) throw InvalidModel("the input is not a matrix");
+  const Expr& n = x.shape().back();
+  call.require(x.shape().end()[-2] == n, "the matrix has {} rows but {} columns",
+               {x.shape().end()[-2], n});
+  const Shape batch = part(x.shape(), 0, x.rank() - 2);
+  te::Builder builder(batch);
+  const Indices& which = builder.axes();
+  const Tensor result = builder.output(batch, x.dtype(), "determinant");
+  const Tensor work = builder.output(x.shape(), x.dtype(), "eliminated");
+  const Tensor pivot = builder.local({}, DType::Int64, "pivot");
+  const auto at = [&](const Expr& row, const Expr& column) { return joined(which, {row, column}); };
+  const auto each = [&](const Expr& first, const std::function<void(Expr)>& body) {
+    builder.loop(n - first, [&](const Expr& i) { body(first + i); });
+  };
+  each(0, [&](Expr i) { each(0, [&](Expr j) { builder.store(work, at(i, j), x(at(i, j))); }); });
+  builder.store(result, which, cast(x.dtype(), 1));
+  each(0, [&](const Expr& k) {
+    builder.store(pivot, {}, k);
+    each(k + 1, [&](const Expr& i) {
+      builder.store(pivot, {}, select(abs(work(at(i, k))) > abs(work(at(pivot(), k))), i, pivot()));
+    });
+    each(k, [&](const Expr& j) {
+      const Expr upper = builder.let(work(at(k, j)));
+      builder.store(work, at(k, j), work(at(pivot(), j)));
+      builder.store(work, at(pivot(), j), upper);
+    });
+    const Expr diagonal = builder.let(work(at(k, k)));
+    builder.store(result, which, result(which) * select(pivot() == k, diagonal, -diagonal));
+    each(k + 1, [&](const Expr& i) {
+      const Expr factor = builder.let(select(diagonal == 0, 0, work(at(i, k)) / diagonal));
+      each(k, [&](Expr j) {
+        builder.store(work, at(i, j), work(at(i, j)) - factor * work(at(k, j)));
+      });
+    });
+  });
+  return builder.finish();
+}
+
+}  // namespace
+
+std::vector<Op> sequential_ops() {
+  return {
+      {"cumulative",
+       {{"kind", "sum"}, axis_attr("axis", 0), {"exclusive", 0}, {"reverse", 0}},
+       cumulative,
+       true},
+      {"true_positions", {}, true_positions},
+      {"determinant", {}, determinant},
+  };
+}
+
+}  // namespace tw
