@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "graph/structure.h"
 #include "ir/simplifier.h"
@@ -168,6 +169,15 @@ Exprs Composer::read(const Term& term, bool nonnegative) {
   return current().symbols_read[id] = symbols;
 }
 
+bool Composer::may_be_one(const Expr& size) const {
+  const Polynomial excess = Polynomial(size) - 1;
+  std::int64_t step = 0;
+  for (const Polynomial::Term& term : excess.terms()) {
+    if (!term.atoms.empty()) step = std::gcd(step, std::max<std::int64_t>(term.coefficient, 1));
+  }
+  return (step == 0 || excess.constant_term() % step == 0) && !proves(size != 1);
+}
+
 Expr Composer::broadcast_size(const Expr& a, const Expr& b) {
   if (is_constant(b, 1) || was_broadcast_from(a, b)) return a;
   if (is_constant(a, 1) || was_broadcast_from(b, a)) return b;
@@ -177,7 +187,7 @@ Expr Composer::broadcast_size(const Expr& a, const Expr& b) {
   // first, since every later shape is written in terms of the result.
   const auto decides = [&](const Expr& size, const Expr& other) {
     const Expr unit = size == 1;
-    return proves(!unit) || proves(other <= size) ||
+    return !may_be_one(size) || proves(other <= size) ||
            proves(size->kind == Kind::Var ? substitute(other, {{size, 1}}) <= 1 : other <= 1, unit);
   };
   const auto [plain, complex] =

@@ -103,6 +103,8 @@ class Composer {
   /// The same for one element that is never negative.
   Expr read_count(const Term& term);
 
+  bool may_be_one(const Expr& size) const;
+
   /// The size to which two sizes broadcast, even if either turns out to be 1 only at run time.
   Expr broadcast_size(const Expr& a, const Expr& b);
 

@@ -25,6 +25,7 @@ std::vector<Op> movement_ops();
 std::vector<Op> pooling_ops();
 std::vector<Op> reduction_ops();
 std::vector<Op> resize_ops();
+std::vector<Op> roi_ops();
 std::vector<Op> sequential_ops();
 std::vector<Op> sorting_ops();
 

@@ -20,6 +20,7 @@ const std::vector<OpRef>& all_ops() {
              pooling_ops,
              reduction_ops,
              resize_ops,
+             roi_ops,
              sequential_ops,
              sorting_ops,
          }) {

@@ -127,7 +127,14 @@ Term align(const Term& x, const Shape& shape) {
   const Term source = with_rank(x, static_cast<int>(shape.size()));
   Shape target = source.shape();
   for (std::size_t axis = 0; axis < target.size(); ++axis) {
-    if (!is_constant(target[axis], 1)) target[axis] = shape[axis];
+    Expr& size = target[axis];
+    if (is_constant(size, 1) || same(size, shape[axis])) continue;
+    if (as_integer(shape[axis]) || x.composer().may_be_one(size)) {
+      size = shape[axis];
+    } else {
+      x.composer().require(size == shape[axis], "the sizes {} and {} do not match",
+                           {shape[axis], size});
+    }
   }
   return expand(source, target);
 }

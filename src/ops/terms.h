@@ -91,7 +91,7 @@ Term move_axis(const Term& x, std::int64_t from, std::int64_t to);
 Shape broadcast_shape(Composer& composer, const Shape& a, const Shape& b);
 Term expand(const Term& x, const Shape& shape);
 
-/// Gives `x` the rank of `shape`, and each size either that of `shape` or the constant 1.
+/// Gives `x` the rank of `shape`, and each size either equal to that of `shape` or the constant 1.
 Term align(const Term& x, const Shape& shape);
 
 Term slice(const Term& x, std::int64_t axis, const Expr& start, const Expr& count,

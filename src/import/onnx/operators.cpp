@@ -14,14 +14,21 @@ const Operators& all_operators() {
     for (const auto family : {
              activation_operators,
              arithmetic_operators,
+             attention_operators,
              convolution_operators,
              indexing_operators,
+             loop_operators,
              matrix_operators,
              movement_operators,
              normalization_operators,
+             quantization_operators,
+             recurrent_operators,
              reduction_operators,
              resize_operators,
+             sampling_operators,
+             selection_operators,
              shape_operators,
+             signal_operators,
          }) {
       for (Operator& op : family()) all.push_back(std::move(op));
     }

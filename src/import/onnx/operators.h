@@ -36,13 +36,20 @@ Converter widened(Converter convert);
 // One function a file under operators/.
 Operators activation_operators();
 Operators arithmetic_operators();
+Operators attention_operators();
 Operators convolution_operators();
 Operators indexing_operators();
+Operators loop_operators();
 Operators matrix_operators();
 Operators movement_operators();
 Operators normalization_operators();
+Operators quantization_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
+Operators sampling_operators();
+Operators selection_operators();
 Operators shape_operators();
+Operators signal_operators();
 
 }  // namespace tw::onnx

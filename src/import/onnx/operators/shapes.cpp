@@ -165,7 +165,11 @@ Terms range(Call& call) {
     count = simplify(-(back / call.read_one(delta)));
     if (!composer.proves(count >= 0)) count = max(count, 0);
   }
-  return {iota(composer, count, start.dtype()) * delta + start};
+  const auto is = [](const Term& term, double value) {
+    return term.value().constant && is_constant(term.known_elements()->front(), value);
+  };
+  const Term counter = iota(composer, count, start.dtype());
+  return {is(start, 0) && is(delta, 1) ? counter : counter * delta + start};
 }
 
 Terms eye_like(Call& call) {

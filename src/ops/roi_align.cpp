@@ -1,0 +1,119 @@
+// Pools regions of an image into bins, from samples between its pixels.
+#include <array>
+
+#include "ops/family.h"
+#include "tilewright/builder.h"
+
+namespace tw {
+namespace {
+
+/// Along one axis of one bin. It bounds the time that a wild region can take.
+constexpr std::int64_t max_samples = 4096;
+
+/// The two pixels around a sample, and their weights.
+struct Neighbours {
+  std::array<Expr, 2> index, weight;
+};
+
+/// One axis of one bin.
+class BinAxis {
+ public:
+  Expr samples;
+
+  BinAxis(te::Builder& builder, const OpCall& call, int axis)
+      : builder_(builder), size_(call.inputs[0].shape()[axis + 2]) {
+    const bool half_pixel = call.attrs.integer("half_pixel") != 0;
+    const auto corner = [&](int column) {
+      return call.inputs[1](builder.axes()[0], column) * call.attrs.real("scale") -
+             (half_pixel ? 0.5 : 0.0);
+    };
+    const Expr span = corner(3 - axis) - corner(1 - axis);
+    length_ = builder.let((half_pixel ? span : max(span, 1)) /
+                          positive_integers_of(call, "bins", 2)[axis]);
+    start_ = builder.let(corner(1 - axis) + real(builder.axes()[axis + 2]) * length_);
+    const std::int64_t fixed = call.attrs.integer("samples");
+    const Expr wanted = fixed > 0 ? real(fixed) : max(ceil(length_), 0);
+    samples = builder.let(
+        cast(DType::Int64, require(wanted <= max_samples, wanted, "a region is too large")));
+  }
+
+  /// A sample more than one pixel outside the image has no weight.
+  Neighbours neighbours(const Expr& sample) const {
+    const Expr at = builder_.let(start_ + (real(sample) + 0.5) * length_ / real(samples));
+    const Expr inside = (at >= -1) & (at <= real(size_));
+    const Expr held = builder_.let(select(inside, clamp(at, 0, real(size_ - 1)), 0));
+    const Expr low = builder_.let(clamp(cast(DType::Int64, held), 0, size_ - 1));
+    const Expr fraction = held - real(low);
+    return {{low, min(low + 1, size_ - 1)}, {select(inside, 1 - fraction, 0), fraction}};
+  }
+
+ private:
+  Expr real(const Expr& value) const { return cast(length_.dtype(), value); }
+
+  te::Builder& builder_;
+  Expr size_, length_, start_;
+};
+
+/// Takes images [N, C, H, W], regions [R, 4] as (x0, y0, x1, y1), and the image of each region.
+/// "max" takes the largest weighted pixel, as ONNX does.
+Tensors roi_align(OpCall& call) {
+  call.expect_inputs(3);
+  const Tensor& x = call.inputs[0];
+  const Tensor& regions = call.inputs[1];
+  const Tensor& images = call.inputs[2];
+  expect_rank(x, 4, "the input");
+  expect_rank(regions, 2, "the regions");
+  expect_rank(images, 1, "the batch indices");
+  expect_float(x);
+  expect_same_dtype(x, regions);
+  const bool averages = choice_of(call, "kind", {"average", "max"}) == "average";
+  const Ints bins = positive_integers_of(call, "bins", 2);
+  const Expr& count = images.shape()[0];
+  call.require((regions.shape()[0] == count) & (regions.shape()[1] == 4),
+               "the regions need the shape [{}, 4]", {count});
+  call.require((count == 0) | (x.shape()[0] * x.shape()[2] * x.shape()[3] > 0),
+               "the image is empty");
+
+  const Shape shape = {count, x.shape()[1], bins[0], bins[1]};
+  te::Builder builder(shape);
+  const Indices& at = builder.axes();
+  const Tensor result = builder.output(shape, x.dtype(), "roi_align");
+  const Expr given = cast(DType::Int64, images(at[0]));
+  const Expr image = builder.let(
+      require((given >= 0) & (given < x.shape()[0]), given, "an index is out of range"));
+  const BinAxis rows(builder, call, 0);
+  const BinAxis columns(builder, call, 1);
+  const Expr samples = rows.samples * columns.samples;
+  const Tensor total = builder.local({}, x.dtype(), "total");
+  builder.store(total, {}, averages ? constant(x.dtype(), 0.0) : lowest(x.dtype()));
+  builder.loop(rows.samples, [&](const Expr& i) {
+    const Neighbours row = rows.neighbours(i);
+    builder.loop(columns.samples, [&](const Expr& j) {
+      const Neighbours column = columns.neighbours(j);
+      Expr value = total();
+      for (int corner = 0; corner < 4; ++corner) {
+        const Expr share = row.weight[corner / 2] * column.weight[corner % 2] *
+                           x(image, at[1], row.index[corner / 2], column.index[corner % 2]);
+        value = averages ? value + share : max(value, share);
+      }
+      builder.store(total, {}, value);
+    });
+  });
+  builder.store(result, at,
+                select(samples == 0, 0, averages ? total() / cast(x.dtype(), samples) : total()));
+  return builder.finish();
+}
+
+}  // namespace
+
+std::vector<Op> roi_ops() {
+  return {{"roi_align",
+           {{"kind", "average"},
+            {"bins", Ints{1, 1}},
+            {"samples", 0},
+            {"scale", 1.0},
+            {"half_pixel", 1}},
+           roi_align}};
+}
+
+}  // namespace tw
