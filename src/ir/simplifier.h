@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/facts.h"
+#include "ir/stmt.h"
 
 namespace tw {
 
@@ -30,5 +31,10 @@ class Simplifier {
   Facts facts_;
   ExprMap<Expr> done_;
 };
+
+/// May replace a loop by its own simplified form. Null declines.
+using LoopRule = std::function<Stmt(const Stmt& loop, Simplifier&)>;
+
+Stmt simplify(const Stmt& stmt, Simplifier& simplifier, const LoopRule& rule);
 
 }  // namespace tw

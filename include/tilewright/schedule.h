@@ -1,0 +1,74 @@
+// Schedules: how the loops of tensor expressions are arranged. No step changes a result, apart from
+// the order in which a reduction combines its values.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tilewright/te.h"
+
+namespace tw {
+
+struct ScheduleState;
+
+/// A loop of one schedule. It is stale once it has been split or fused.
+struct Loop {
+  int id = -1;
+  std::uint64_t schedule = 0;
+};
+
+/// What a split does when its factor does not divide the loop.
+enum class Tail : std::uint8_t {
+  Peel,     ///< The last piece is shorter: 13 by 6 gives 6, 6, 1.
+  Balance,  ///< As many pieces, which differ by one at most: 13 by 6 gives 5, 4, 4.
+};
+
+/// A step that is illegal throws `ScheduleError` and leaves the schedule as it was. A stage is
+/// named by its tensor.
+class Schedule {
+ public:
+  /// Plain loops: each stage is computed whole, one after another.
+  Schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs);
+
+  /// The loops around a stage, then its own, from the outside in.
+  std::vector<Loop> get_loops(const Tensor& stage) const;
+
+  /// Gives an outer loop, and an inner one of at most `factor` iterations.
+  std::pair<Loop, Loop> split(Loop loop, Expr factor, Tail tail = Tail::Peel);
+
+  /// Joins adjacent loops, given from the outside in.
+  Loop fuse(const std::vector<Loop>& loops);
+
+  /// Puts loops of one stage in this order, in the places that they hold now.
+  void reorder(const std::vector<Loop>& loops);
+
+  /// Computes, in each iteration of `loop`, the part of `stage` that the iteration reads.
+  void compute_at(const Tensor& stage, Loop loop);
+  void compute_root(const Tensor& stage);
+
+  /// Replaces each read of `stage` by its formula.
+  void compute_inline(const Tensor& stage);
+
+  /// Moves the computation to a new stage, which `stage` then copies.
+  Tensor cache_write(const Tensor& stage);
+
+  /// A reduction loop can be vectorized if it is innermost; each lane then keeps a partial result.
+  void vectorize(Loop loop);
+  void unroll(Loop loop);
+  void parallel(Loop loop);
+
+  /// While an iteration of `ahead` reads a block of the input `tensor`, fetches the equally large
+  /// block after it, evenly spread over the loops from there down to `within`.
+  void prefetch(const Tensor& tensor, Loop ahead, Loop within);
+
+  /// For the compiler's own use.
+  const ScheduleState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const ScheduleState> state_;
+};
+
+}  // namespace tw

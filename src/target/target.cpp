@@ -1,0 +1,97 @@
+#include "target/target.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <sstream>
+#include <utility>
+
+#include "support/suggest.h"
+#include "tilewright/error.h"
+
+namespace tw {
+namespace {
+
+std::vector<std::string> split_at(const std::string& text, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(text);
+  for (std::string part; std::getline(stream, part, separator);) {
+    if (!part.empty()) parts.push_back(part);
+  }
+  return parts;
+}
+
+[[noreturn]] void refuse(std::string_view what, const std::string& name,
+                         const std::vector<std::string>& known) {
+  throw InvalidInput(fmt::format("unknown {} {:?}{}", what, name, did_you_mean(name, known)));
+}
+
+void apply_option(TargetRequest& request, const std::string& option) {
+  const std::size_t equals = option.find('=');
+  std::string name = option.substr(0, equals);
+  if (name.starts_with("--")) name.erase(0, 1);
+  const std::vector<std::string> known{"-mcpu", "-mtriple", "-mattr", "-device"};
+  if (std::ranges::find(known, name) == known.end()) refuse("target option", name, known);
+  const auto values = split_at(equals == std::string::npos ? "" : option.substr(equals + 1), ',');
+  if (values.empty() || (values.size() > 1 && name != "-mattr")) {
+    throw InvalidInput(fmt::format("the target option {:?} needs one value", option));
+  }
+  if (name == "-mcpu") request.cpu = values[0];
+  if (name == "-mtriple") request.triple = values[0];
+  if (name == "-device" && values[0] != "arm_cpu" && values[0] != "cpu") {
+    refuse("device", values[0], {"arm_cpu", "cpu"});
+  }
+  if (name != "-mattr") return;
+  for (const std::string& value : values) {
+    request.attributes.push_back(value[0] == '+' || value[0] == '-' ? value : "+" + value);
+  }
+}
+
+}  // namespace
+
+TargetRequest parse_target(std::string_view text) {
+  std::vector<std::string> words;
+  std::istringstream stream{std::string(text)};
+  for (std::string word; stream >> word;) words.push_back(word);
+  if (words.empty()) throw InvalidInput("the target is empty; try \"host\"");
+  if (words[0] == "cuda" || words[0] == "opencl") {
+    throw Unsupported(fmt::format("the target {:?} is not supported; only CPUs are", words[0]));
+  }
+  if (words[0] != "host" && words[0] != "llvm") refuse("target", words[0], {"host", "llvm"});
+  TargetRequest request;
+  for (std::size_t i = 1; i < words.size(); ++i) apply_option(request, words[i]);
+  return request;
+}
+
+int Target::vector_bytes() const { return has("avx512f") ? 64 : has("avx") ? 32 : 16; }
+
+int Target::vector_registers() const { return is_arm() || has("avx512f") ? 32 : 16; }
+
+std::int64_t Target::private_cache() const {
+  // In KiB, by the first prefix of the CPU's name that matches.
+  static constexpr auto sizes = std::to_array<std::pair<std::string_view, int>>({
+      {"znver4", 1024},
+      {"znver5", 1024},
+      {"znver", 512},
+      {"icelake-client", 512},
+      {"alderlake", 1280},
+      {"raptorlake", 2048},
+      {"sapphirerapids", 2048},
+      {"emeraldrapids", 2048},
+      {"graniterapids", 2048},
+      {"neoverse", 1024},
+      {"cortex-x", 1024},
+      {"apple", 2048},
+  });
+  for (const auto& [prefix, size] : sizes) {
+    if (cpu.starts_with(prefix)) return size * 1024L;
+  }
+  return (has("avx512f") ? 1024 : 256) * 1024L;
+}
+
+std::string to_string(const Target& target) {
+  const std::string text = fmt::format("llvm -mtriple={} -mcpu={}", target.triple, target.cpu);
+  return target.attributes.empty() ? text : text + " -mattr=" + target.attributes;
+}
+
+}  // namespace tw

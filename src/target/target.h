@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tw {
+
+/// A target string, taken apart. An empty `triple` means this machine's, and so does an empty `cpu`
+/// unless the triple is given.
+struct TargetRequest {
+  std::string triple;
+  std::string cpu;
+  std::vector<std::string> attributes;  ///< Such as "+neon" or "-avx512f".
+};
+
+/// Throws `InvalidInput` at anything that it does not understand.
+TargetRequest parse_target(std::string_view text);
+
+/// The machine to compile for. `resolve_target` makes one.
+struct Target {
+  std::string triple;
+  std::string cpu;
+  std::set<std::string> features;  ///< All that are enabled, in LLVM's names.
+  std::string attributes;          ///< What turns the features of `cpu` into `features`.
+
+  bool is_arm() const { return !triple.starts_with("x86_64"); }
+  bool has(const std::string& feature) const { return features.contains(feature); }
+
+  int vector_bytes() const;
+  int vector_registers() const;
+
+  /// The bytes of the largest cache that a core does not share.
+  std::int64_t private_cache() const;
+};
+
+constexpr int cache_line = 64;
+
+std::string to_string(const Target& target);
+
+}  // namespace tw
