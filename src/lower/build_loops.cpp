@@ -1,0 +1,308 @@
+#include <algorithm>
+#include <bit>
+#include <ranges>
+
+#include "ir/facts.h"
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "lower/lower.h"
+#include "lower/prefetch.h"
+#include "lower/regions.h"
+#include "lower/specialize.h"
+
+namespace tw {
+namespace {
+
+/// A vectorized loop that may pass `max_lanes` runs in pieces of this many.
+constexpr std::int64_t strip_lanes = 32;
+
+/// Where the elements of a stage are: `origin` is the index of the first.
+struct Storage {
+  Tensor tensor;
+  Indices origin;
+};
+
+/// One stage while its loops are being built.
+struct Nest {
+  TensorId id;
+  const Stage& stage;
+  IterationSpace iteration;
+  Definition definition;    ///< In terms of the loop variables.
+  int first_reduction = 0;  ///< Positions; the number of loops if there is none.
+  int first_of_lane_fold = 0;
+  std::multimap<int, Expr> spatial_guards, reduction_guards;
+  Tensor lanes;  ///< The partial results of a vectorized reduction.
+
+  int count() const { return static_cast<int>(stage.loops.size()); }
+};
+
+void add_conjuncts(const Expr& condition, std::vector<Expr>& conjuncts) {
+  if (condition->kind == Kind::And) {
+    for (const Expr& part : condition->args) add_conjuncts(part, conjuncts);
+  } else if (!is_constant(condition, 1)) {
+    conjuncts.push_back(condition);
+  }
+}
+
+class LoopBuilder {
+ public:
+  explicit LoopBuilder(const ScheduleState& state) : state_(state), regions_(state) {}
+
+  Stmt build() {
+    std::map<TensorId, Box> boxes;
+    for (const TensorId id : state_.order) {
+      Shape extents;
+      for (const Expr& axis : regions_.definition(id).axes) extents.push_back(axis->extent);
+      boxes[id] = whole_box(extents);
+    }
+    return with_stages(none, boxes, [] { return block(); });
+  }
+
+ private:
+  using Body = std::function<Stmt()>;
+
+  /// The stages that are computed at a loop, each within its allocation, and then `rest`.
+  Stmt with_stages(IterId loop, const std::map<TensorId, Box>& boxes, const Body& rest) {
+    std::vector<Tensor> buffers;
+    std::vector<Stmt> statements;
+    for (const TensorId id : state_.order) {
+      if (state_.stages[id].compute_at != loop) continue;
+      const Definition& definition = regions_.definition(id);
+      const Tensor& tensor = state_.stages[id].tensor;
+      for (const Tensor& result : definition.body ? definition.outputs : std::vector{tensor}) {
+        const auto is_it = [&](const Tensor& output) { return same(output, result); };
+        if (std::ranges::any_of(state_.outputs, is_it)) continue;
+        buffers.push_back(loop == none ? result : make_storage(result, boxes.at(id)));
+      }
+      statements.push_back(build_stage(id, boxes.at(id)));
+    }
+    statements.push_back(rest());
+    Stmt result = block(statements);
+    for (const Tensor& buffer : buffers | std::views::reverse) result = allocate(buffer, result);
+    return result;
+  }
+
+  Tensor make_storage(const Tensor& tensor, const Box& box) {
+    Shape shape = tensor.shape();
+    Indices origin;
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      origin.push_back(box[axis].min);
+      const auto most = facts_.upper_bound(simplify(box[axis].max - box[axis].min + 1));
+      const auto all = as_integer(shape[axis]);
+      if (most && (!all || most < all)) shape[axis] = std::max<std::int64_t>(*most, 0);
+    }
+    return (storage_[tensor->id] = {make_tensor(tensor.name(), tensor.dtype(), shape), origin})
+        .tensor;
+  }
+
+  /// A load, redirected to where its tensor is stored.
+  Expr stored(const Expr& load) const {
+    const auto found = storage_.find(load->tensor->id);
+    if (found == storage_.end()) return load;
+    ExprNode node = *load.operator->();
+    node.tensor = found->second.tensor;
+    for (std::size_t axis = 0; axis < node.args.size(); ++axis) {
+      node.args[axis] = node.args[axis] - found->second.origin[axis];
+    }
+    return make_expr(std::move(node));
+  }
+
+  Expr with_storage(const Expr& expr) const {
+    return transform(
+        expr, [&](const Expr& node) { return node->kind == Kind::Load ? stored(node) : node; });
+  }
+
+  Stmt build_stage(TensorId id, const Box& box) {
+    const Stage& stage = state_.stages[id];
+    const Definition& definition = regions_.definition(id);
+    Nest nest{id, stage, {state_, stage, regions_.with_reduction(id, box), known_sizes_}};
+    const Indices axes = all_axes(definition);
+    nest.definition = map_exprs(definition, [&](const Expr& expr) {
+      return substitute(expr, axes, nest.iteration.point());
+    });
+    const auto reduces = [&](int position) { return state_.iters[stage.loops[position]].reduces; };
+    while (nest.first_reduction < nest.count() && !reduces(nest.first_reduction))
+      ++nest.first_reduction;
+    nest.first_of_lane_fold = nest.count();
+    if (nest.count() > 0 && state_.iters[stage.loops.back()].kind == LoopKind::Vectorized) {
+      while (nest.first_of_lane_fold > 0 && reduces(nest.first_of_lane_fold - 1))
+        --nest.first_of_lane_fold;
+    }
+    place_guards(nest, false, nest.definition.where, none);
+    if (definition.reduction) {
+      place_guards(nest, true, nest.definition.reduction->where, nest.first_reduction);
+    }
+    return guarded(nest.spatial_guards, none, loops_from(nest, 0));
+  }
+
+  /// Each goes just inside the last loop that it depends on, and not outside `outermost`.
+  static void place_guards(Nest& nest, bool reduces, const Expr& where, int outermost) {
+    std::vector<Expr> conditions = nest.iteration.guards(reduces);
+    add_conjuncts(where, conditions);
+    for (const Expr& condition : conditions) {
+      const int position = condition->reads_memory
+                               ? nest.count()
+                               : std::max(outermost, nest.iteration.position_of(condition));
+      (reduces ? nest.reduction_guards : nest.spatial_guards).emplace(position, condition);
+    }
+  }
+
+  Stmt guarded(const std::multimap<int, Expr>& guards, int position, Stmt body) const {
+    for (const auto& [place, condition] : guards | std::views::reverse) {
+      if (place == position) body = if_then(with_storage(condition), body);
+    }
+    return body;
+  }
+
+  Expr element(const Nest& nest) const {
+    const Indices& point = nest.iteration.point();
+    return stored(
+        nest.stage.tensor(Indices(point.begin(), point.begin() + nest.stage.tensor.rank())));
+  }
+
+  static Stmt assign(const Expr& element, const Expr& value) {
+    return store(element->tensor, element->args, value);
+  }
+
+  static Stmt fold(const Reduction& reduction, const Expr& total, const Expr& value) {
+    return assign(
+        total, substitute(reduction.combine, {{reduction.left, total}, {reduction.right, value}}));
+  }
+
+  Stmt innermost(const Nest& nest) const {
+    const Definition& definition = nest.definition;
+    if (definition.body) {
+      return map_exprs(definition.body, [&](const Expr& expr) { return with_storage(expr); });
+    }
+    const Expr value = with_storage(definition.value);
+    if (!definition.reduction) return assign(element(nest), value);
+    const Expr total =
+        nest.lanes.defined()
+            ? nest.lanes(nest.iteration.variable(nest.count() - 1) % nest.lanes.shape()[0])
+            : element(nest);
+    return guarded(nest.reduction_guards, nest.count(), fold(*definition.reduction, total, value));
+  }
+
+  /// The loops from `position` inward, with the start of a reduction where it belongs.
+  Stmt loops_from(Nest& nest, int position) {
+    const bool starts = nest.definition.reduction && position == nest.first_reduction;
+    const Stmt start = starts ? initialization(nest, position) : block();
+    if (position == nest.count()) {
+      return block({start, guarded(nest.spatial_guards, position, innermost(nest))});
+    }
+    if (position == nest.first_of_lane_fold) return block({start, lane_fold(nest, position)});
+    return block({start, main_loop(nest, position)});
+  }
+
+  Stmt initialization(const Nest& nest, int position) {
+    if (position == nest.count()) {
+      return assign(element(nest), with_storage(nest.definition.reduction->identity));
+    }
+    const auto inner = [&] { return initialization(nest, position + 1); };
+    if (state_.iters[nest.stage.loops[position]].reduces) return inner();
+    return make_loop(nest, position, inner);
+  }
+
+  Stmt main_loop(Nest& nest, int position) {
+    const IterId loop = nest.stage.loops[position];
+    return make_loop(nest, position, [&] {
+      const bool has_tenants =
+          std::ranges::any_of(state_.stages,
+                              [&](const Stage& s) { return s.compute_at == loop; }) ||
+          std::ranges::any_of(state_.prefetches,
+                              [&](const PrefetchHint& h) { return h.ahead == loop; });
+      std::map<TensorId, Box> boxes;
+      if (has_tenants) boxes = regions_.inside(loop, nest.iteration.box_inside(position));
+      const Stmt hints = prefetches(loop, boxes);
+      const Stmt body = with_stages(loop, boxes, [&] { return loops_from(nest, position + 1); });
+      return guarded(nest.reduction_guards, position, block({hints, body}));
+    });
+  }
+
+  Stmt prefetches(IterId loop, const std::map<TensorId, Box>& boxes) {
+    std::vector<Stmt> statements;
+    for (const PrefetchHint& hint : state_.prefetches) {
+      if (hint.ahead == loop) blocks_[&hint] = {boxes.at(hint.tensor), open_loops_.size()};
+      if (hint.within != loop) continue;
+      const auto& [box, depth] = blocks_.at(&hint);
+      statements.push_back(prefetch_next(state_.stages[hint.tensor].tensor, box,
+                                         std::span(open_loops_).subspan(depth), known_sizes_));
+    }
+    return block(statements);
+  }
+
+  /// Reduces into one partial result a lane, and then folds the lanes by halves.
+  Stmt lane_fold(Nest& nest, int position) {
+    const Reduction& reduction = *nest.definition.reduction;
+    const auto most = facts_.upper_bound(nest.iteration.extent(nest.count() - 1));
+    const std::int64_t width = most && most <= max_lanes
+                                   ? std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(*most, 1))
+                                   : strip_lanes;
+    nest.lanes =
+        make_tensor(nest.stage.tensor.name() + "_lanes", nest.stage.tensor.dtype(), {width});
+    const Expr lane = size_variable("lane");
+    std::vector<Stmt> statements{
+        for_loop(lane, width, assign(nest.lanes(lane), with_storage(reduction.identity)),
+                 LoopKind::Vectorized),
+        main_loop(nest, position)};
+    for (std::int64_t half = width / 2; half > 0; half /= 2) {
+      statements.push_back(for_loop(lane, half,
+                                    fold(reduction, nest.lanes(lane), nest.lanes(lane + half)),
+                                    LoopKind::Vectorized));
+    }
+    statements.push_back(fold(reduction, element(nest), nest.lanes(0)));
+    return allocate(nest.lanes, block(statements));
+  }
+
+  Stmt make_loop(const Nest& nest, int position, const Body& inner) {
+    const Iter& iter = state_.iters[nest.stage.loops[position]];
+    const Expr& variable = nest.iteration.variable(position);
+    const Expr& extent = nest.iteration.extent(position);
+    const bool stays_serial = iter.kind == LoopKind::Parallel && in_parallel_;
+    const bool too_wide = iter.kind == LoopKind::Vectorized &&
+                          facts_.upper_bound(extent).value_or(max_lanes + 1) > max_lanes;
+
+    const Facts outside = facts_;
+    const bool was_parallel =
+        std::exchange(in_parallel_, in_parallel_ || iter.kind == LoopKind::Parallel);
+    facts_.enter_loop(variable, extent);
+    open_loops_.push_back({variable, extent});
+    Stmt body = guarded(nest.spatial_guards, position, inner());
+    open_loops_.pop_back();
+    in_parallel_ = was_parallel;
+    facts_ = outside;
+
+    for (const PieceSize& size : nest.iteration.sizes()) {
+      if (size.position == position) body = specialize(size, body);
+    }
+    if (!too_wide)
+      return for_loop(variable, extent, body, stays_serial ? LoopKind::Serial : iter.kind);
+    const Expr strip = size_variable(iter.name + "o");
+    const Expr lane = size_variable(iter.name + "i");
+    body = substitute(if_then(variable < extent, body), {{variable, strip * strip_lanes + lane}});
+    return for_loop(strip, ceil_div(extent, strip_lanes),
+                    for_loop(lane, strip_lanes, body, iter.kind));
+  }
+
+  const ScheduleState& state_;
+  Regions regions_;
+  std::map<std::uint64_t, Storage> storage_;
+  std::map<const PrefetchHint*, std::pair<Box, std::size_t>> blocks_;
+  KnownSizes known_sizes_;
+
+  // Of the point where the next statement goes.
+  Facts facts_;
+  std::vector<OpenLoop> open_loops_;
+  bool in_parallel_ = false;
+};
+
+}  // namespace
+
+Function build_loops(const ScheduleState& state) {
+  Function function{"kernel", state.inputs, symbols_of(state),
+                    simplify(LoopBuilder(state).build())};
+  function.tensors.insert(function.tensors.end(), state.outputs.begin(), state.outputs.end());
+  return function;
+}
+
+}  // namespace tw

@@ -1,0 +1,43 @@
+// From a schedule to a function that a code generator can take. Each pass has a file of its name.
+#pragma once
+
+#include "ir/stmt.h"
+#include "schedule/state.h"
+
+namespace tw {
+
+/// The most iterations that one vector operation stands for.
+constexpr std::int64_t max_lanes = 64;
+
+/// The loops that a schedule describes. The function takes the inputs, then the outputs, and the
+/// `symbols_of` the schedule. The interpreter can run it.
+Function build_loops(const ScheduleState& state);
+
+/// Gives every tensor one axis.
+Function flatten(Function function);
+
+/// Writes out unrolled loops, and gives vectorized ones a constant extent. A loop with no small
+/// bound on its extent becomes serial.
+Stmt unroll(const Stmt& stmt);
+
+/// Computes 16-bit floats in 32 bits, so that they are only ever moved, chosen or bitcast.
+Stmt expand_halves(const Stmt& stmt);
+
+/// Replaces `exp`, `log`, `tanh` and `erf` of `Float32`, and small powers, by arithmetic.
+Stmt expand_math(const Stmt& stmt);
+
+struct Kernel {
+  Function function;   ///< Its last tensor is scratch memory.
+  Expr scratch_bytes;  ///< A formula of the function's scalars and `thread_count()`.
+};
+
+/// Moves each allocation that is too large for the stack into scratch memory.
+Kernel place_scratch(Function function);
+
+Expr thread_count();
+Expr thread_index();  ///< Only within a parallel loop.
+
+/// All of the above, in order.
+Kernel lower(const ScheduleState& state, std::string name);
+
+}  // namespace tw

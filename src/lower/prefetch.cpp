@@ -1,0 +1,57 @@
+#include "lower/prefetch.h"
+
+#include <algorithm>
+
+#include "ir/facts.h"
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "target/target.h"
+
+namespace tw {
+namespace {
+
+/// More in one iteration would crowd out its real loads.
+constexpr std::int64_t max_hints = 8;
+
+/// The usual number of iterations; a guess for a symbolic loop.
+std::int64_t typical_extent(const Expr& extent, const KnownSizes& known) {
+  const auto found = known.find(extent);
+  return found != known.end() ? found->second.front() : as_integer(extent).value_or(2);
+}
+
+}  // namespace
+
+Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoop> loops,
+                   const KnownSizes& known) {
+  if (box.empty()) return block();
+  Indices first;
+  Indices last;
+  for (const Interval& interval : box) {
+    first.push_back(interval.min);
+    last.push_back(interval.max);
+  }
+  const Expr length = simplify(element_offset(tensor, last) - element_offset(tensor, first) + 1);
+
+  Expr step = 0;
+  Expr steps = 1;
+  std::int64_t typical_steps = 1;
+  for (const OpenLoop& loop : loops) {
+    step = step * loop.extent + loop.variable;
+    steps = steps * loop.extent;
+    typical_steps *= typical_extent(loop.extent, known);
+  }
+  const std::int64_t most = Facts().upper_bound(length).value_or(0) * size_of(tensor.dtype());
+  const std::int64_t hints =
+      std::clamp<std::int64_t>(ceil_div(most, typical_steps * cache_line), 1, max_hints);
+  const Expr stride = ceil_div(length, steps * hints);
+
+  std::vector<Stmt> statements;
+  for (std::int64_t hint = 0; hint < hints; ++hint) {
+    Indices at = last;
+    at.back() = at.back() + 1 + (step * hints + hint) * stride;
+    statements.push_back(prefetch(tensor, at));
+  }
+  return block(statements);
+}
+
+}  // namespace tw
