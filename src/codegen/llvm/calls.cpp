@@ -1,0 +1,111 @@
+// Calls into the runtime and to other functions, and parallel loops, which are both.
+#include <array>
+#include <cstddef>
+
+#include "codegen/llvm/arithmetic.h"
+#include "codegen/llvm/emitter.h"
+#include "runtime/abi.h"
+#include "support/check.h"
+
+namespace tw {
+
+llvm::Value* Emitter::context_field(std::string_view name) {
+  using abi::Context;
+  static constexpr auto fields = std::to_array<std::pair<std::string_view, std::size_t>>({
+      {"threads", offsetof(Context, threads)},
+      {"fault", offsetof(Context, fault)},
+      {"parallel_for", offsetof(Context, parallel_for)},
+      {"reserve", offsetof(Context, reserve)},
+      {"output", offsetof(Context, output)},
+      {"fail", offsetof(Context, fail)},
+      {"begin_kernel", offsetof(Context, begin_kernel)},
+      {"end_kernel", offsetof(Context, end_kernel)},
+  });
+  for (const auto& [field, offset] : fields) {
+    if (field == name) return b_.CreateConstGEP1_64(b_.getInt8Ty(), context_, offset);
+  }
+  internal_error("the context has no field " + std::string(name));
+}
+
+/// Every operand and result of a service travels in one 64-bit register.
+llvm::Value* Emitter::call_service(std::string_view name, std::vector<Value*> operands) {
+  operands.insert(operands.begin(), context_);
+  std::vector<llvm::Type*> types;
+  for (const Value* operand : operands) types.push_back(operand->getType());
+  return b_.CreateCall(llvm::FunctionType::get(b_.getInt64Ty(), types, false),
+                       b_.CreateLoad(b_.getPtrTy(), context_field(name)), operands);
+}
+
+llvm::Value* Emitter::call(const Expr& call) {
+  const std::string& name = call->name;
+  if (name == "thread") return thread_;
+  if (name == "weights") {
+    auto* weights =
+        llvm::cast<llvm::GlobalVariable>(module_.getOrInsertGlobal(weights_symbol, b_.getInt8Ty()));
+    weights->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    return b_.CreatePtrToInt(weights, b_.getInt64Ty());
+  }
+  std::vector<Value*> operands;
+  for (const Expr& arg : call->args) operands.push_back(value(arg));
+  if (constexpr std::string_view prefix = "context."; name.starts_with(prefix)) {
+    const std::string field = name.substr(prefix.size());
+    if (operands.empty()) return b_.CreateLoad(b_.getInt64Ty(), context_field(field));
+    return call_service(field, operands);
+  }
+  scopes_.note_call();
+  if (name == "copy") {
+    return b_.CreateMemCpy(b_.CreateIntToPtr(operands[0], b_.getPtrTy()), {},
+                           b_.CreateIntToPtr(operands[1], b_.getPtrTy()), {}, operands[2]);
+  }
+  operands.insert(operands.begin(), context_);
+  std::vector<llvm::Type*> types;
+  for (const Value* operand : operands) types.push_back(operand->getType());
+  llvm::FunctionCallee callee =
+      module_.getOrInsertFunction(name, llvm::FunctionType::get(b_.getInt32Ty(), types, false));
+  llvm::cast<llvm::Function>(callee.getCallee())
+      ->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  return b_.CreateCall(callee, operands);
+}
+
+/// The body becomes a function, whose pointers LLVM knows not to overlap, and an `abi::Task` that
+/// calls it with the contents of a closure.
+void Emitter::parallel_loop(const Stmt& loop) {
+  const FreeNames names = free_names(loop);
+  Function part{function_->getName().str() + ".part", names.tensors, names.variables};
+  for (const char* name : {"begin", "end", "thread"}) part.scalars.push_back(variable(name));
+  Emitter inner(module_, target_, scopes_.facts());
+  llvm::Function* body = inner.begin_function(part);
+  body->setLinkage(llvm::Function::InternalLinkage);
+  const unsigned captured = body->arg_size() - 3;
+  inner.thread_ = body->getArg(captured + 2);
+  inner.counted_loop(loop, body->getArg(captured), body->getArg(captured + 1));
+  inner.b_.CreateRet(b_.getInt32(0));
+
+  auto* layout =
+      llvm::StructType::get(llvm_, body->getFunctionType()->params().take_front(captured));
+  llvm::Type* index = b_.getInt64Ty();
+  llvm::Function* task = llvm::Function::Create(
+      llvm::FunctionType::get(b_.getVoidTy(), {b_.getPtrTy(), index, index, index}, false),
+      llvm::Function::InternalLinkage, function_->getName() + ".task", module_);
+  task->setDoesNotThrow();
+  llvm::IRBuilder<> unpack(llvm::BasicBlock::Create(llvm_, "entry", task));
+  std::vector<Value*> arguments;
+  for (unsigned i = 0; i < captured; ++i) {
+    arguments.push_back(unpack.CreateLoad(layout->getElementType(i),
+                                          unpack.CreateStructGEP(layout, task->getArg(0), i)));
+  }
+  for (unsigned i = 1; i < 4; ++i) arguments.push_back(task->getArg(i));
+  unpack.CreateCall(body, arguments);
+  unpack.CreateRetVoid();
+
+  std::vector<Value*> contents{context_};
+  for (const Tensor& tensor : names.tensors) contents.push_back(scopes_.lookup(tensor->id));
+  for (const Expr& scalar : names.variables) contents.push_back(value(scalar));
+  Value* closure = stack_memory(layout);
+  for (unsigned i = 0; i < captured; ++i)
+    b_.CreateStore(contents[i], b_.CreateStructGEP(layout, closure, i));
+  call_service("parallel_for", {task, closure, value(loop->value)});
+  scopes_.note_writes(loop);
+}
+
+}  // namespace tw

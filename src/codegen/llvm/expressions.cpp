@@ -1,0 +1,133 @@
+// Expressions, as scalars or as one value for each lane.
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/llvm/arithmetic.h"
+#include "codegen/llvm/emitter.h"
+
+namespace tw {
+namespace {
+
+/// Far beyond any lane times a stride that `compare_lanes` takes, and well within 32 bits.
+constexpr std::int64_t narrow_limit = 1 << 30;
+
+template <class Integer>
+llvm::Constant* ramp(llvm::LLVMContext& context, int lanes, std::int64_t stride) {
+  std::vector<Integer> values(lanes);
+  for (int lane = 0; lane < lanes; ++lane) values[lane] = static_cast<Integer>(lane * stride);
+  return llvm::ConstantDataVector::get(context, values);
+}
+
+}  // namespace
+
+bool Emitter::varies(const Expr& expr) {
+  return lanes_ > 0 && std::ranges::binary_search(scopes_.traits(expr).names, lane_->id);
+}
+
+llvm::Value* Emitter::value(const Expr& expr) {
+  if (expr->kind == Kind::Const) return llvm_constant(llvm_, expr);
+  if (expr->kind == Kind::Var) {
+    return varies(expr) ? ramp<std::uint64_t>(llvm_, lanes_, 1) : scopes_.lookup(expr->id);
+  }
+  if (expr->kind == Kind::Address) {
+    return b_.CreatePtrToInt(pointer(expr->tensor, Polynomial(expr->args[0])), b_.getInt64Ty());
+  }
+  return scopes_.get(expr, varies(expr) ? lanes_ : 0, [&] { return compute(expr); });
+}
+
+llvm::Value* Emitter::widened(const Expr& expr, int lanes) {
+  Value* result = value(expr);
+  return lanes == 0 || varies(expr) ? result : b_.CreateVectorSplat(lanes, result);
+}
+
+llvm::Value* Emitter::compute(const Expr& expr) {
+  switch (expr->kind) {
+    case Kind::Load: return load(expr);
+    case Kind::Select: return choice(expr);
+    case Kind::Require: return requirement(expr);
+    case Kind::Call: return call(expr);
+    case Kind::Text: return b_.CreatePtrToInt(b_.CreateGlobalString(expr->name), b_.getInt64Ty());
+    default: break;
+  }
+  const int lanes = varies(expr) ? lanes_ : 0;
+  if (lanes > 0 && expr->kind >= Kind::Eq && expr->kind <= Kind::Le) {
+    if (Value* mask = compare_lanes(expr)) return mask;
+  }
+  llvm::SmallVector<Value*, 2> operands;
+  for (const Expr& arg : expr->args) operands.push_back(widened(arg, lanes));
+  return emit_operation(b_, expr, operands, scopes_.facts(), target_);
+}
+
+/// Compares indices that are linear in the lane in 32 bits, which halves the work. Null otherwise.
+llvm::Value* Emitter::compare_lanes(const Expr& comparison) {
+  if (!std::ranges::all_of(comparison->args, is_index)) return nullptr;
+  const Expr gap = comparison->args[0] - comparison->args[1];
+  const auto stride = as_integer(linear_stride(gap, lane_).value_or(lane_));
+  if (!stride || std::abs(*stride) >= narrow_limit / lanes_) return nullptr;
+  const Expr limit = (Polynomial(lane_ * *stride) - Polynomial(gap)).to_expr();
+  Value* left = ramp<std::uint32_t>(llvm_, lanes_, *stride);
+  Value* right = widened(cast(DType::Int32, clamp(limit, -narrow_limit, narrow_limit)), lanes_);
+  return emit_operation(b_, comparison, {left, right}, scopes_.facts(), target_);
+}
+
+llvm::Value* Emitter::both(Value* first, Value* second) {
+  if (first == nullptr || second == nullptr) return first == nullptr ? second : first;
+  return b_.CreateAnd(first, second);
+}
+
+/// `expr`, computed so that it has no effect and cannot fault unless `condition` holds.
+llvm::Value* Emitter::guarded(const Expr& condition, const Expr& expr, int lanes) {
+  if (!scopes_.traits(expr).needs_guard) return widened(expr, lanes);
+  const Guard outside = guard_;
+  if (varies(condition)) {
+    guard_.lanes = both(guard_.lanes, value(condition));
+  } else if (scopes_.traits(condition).is_pure()) {
+    guard_.pure = guard_.pure & condition;
+  } else {
+    guard_.uniform = both(guard_.uniform, value(condition));
+  }
+  scopes_.enter_guard();
+  Value* result = widened(expr, lanes);
+  scopes_.leave();
+  guard_ = outside;
+  return result;
+}
+
+llvm::Value* Emitter::choice(const Expr& select) {
+  const Expr& condition = select->args[0];
+  const int lanes = varies(select) ? lanes_ : 0;
+  const auto* zero = llvm::dyn_cast_or_null<llvm::Constant>(
+      select->args[2]->kind == Kind::Const ? value(select->args[2]) : nullptr);
+  const Expr& chosen = select->args[1];
+  if (zero != nullptr && zero->isNullValue() && chosen->kind == Kind::Load && !chosen->in_bounds &&
+      !varies(condition) && scopes_.traits(condition).is_pure()) {
+    // A load that is guarded gives zero by itself. One that is already known may not have been.
+    const Expr outside = std::exchange(guard_.pure, guard_.pure & condition);
+    scopes_.enter_guard();
+    Value* result = load(chosen);
+    scopes_.leave();
+    guard_.pure = outside;
+    return result;
+  }
+  Value* test = value(condition);
+  Value* if_true = guarded(condition, chosen, lanes);
+  return b_.CreateSelect(test, if_true, guarded(!condition, select->args[2], lanes));
+}
+
+llvm::Value* Emitter::requirement(const Expr& require) {
+  const Expr& condition = require->args[0];
+  Value* holds = value(condition);
+  Value* failed = b_.CreateNot(holds);
+  if (varies(condition) || guard_.lanes != nullptr) {
+    Value* lanes = b_.CreateNot(widened(condition, lanes_));
+    failed = b_.CreateOrReduce(both(both(active_, guard_.lanes), lanes));
+  }
+  branch(both(both(failed, guard_.uniform), value(guard_.pure)), [&] {
+    b_.CreateStore(b_.CreateGlobalString(require->name), context_field("fault"))
+        ->setAtomic(llvm::AtomicOrdering::Monotonic);
+  });
+  Value* result = guarded(condition, require->args[1], varies(require) ? lanes_ : 0);
+  return b_.CreateSelect(holds, result, llvm::Constant::getNullValue(result->getType()));
+}
+
+}  // namespace tw

@@ -1,0 +1,249 @@
+// Addresses, loads and stores.
+//
+// A load that must not happen is sent to a page of zeros instead. Choosing between two pointers
+// costs no branch, and can be done before the loops that only step through memory. This is how
+// padding stays out of a convolution's inner loop.
+#include <algorithm>
+#include <map>
+
+#include "codegen/llvm/arithmetic.h"
+#include "codegen/llvm/emitter.h"
+
+namespace tw {
+namespace {
+
+/// How far the zeros reach on either side of their address.
+constexpr std::int64_t zero_reach = 1 << 16;
+
+/// Lanes that lie within this many vectors are loaded together and then shuffled.
+constexpr std::int64_t max_spread = 4;
+
+llvm::Value* zeros(llvm::IRBuilder<>& b, llvm::Module& module) {
+  // The margin is for the lanes of one access.
+  llvm::Type* type = llvm::ArrayType::get(b.getInt8Ty(), 2 * zero_reach + 8192);
+  auto* global = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal("tw_zeros", type));
+  global->setInitializer(llvm::Constant::getNullValue(type));
+  global->setLinkage(llvm::GlobalValue::CommonLinkage);
+  global->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  global->setAlignment(llvm::Align(cache_line));
+  return b.CreateConstGEP1_64(b.getInt8Ty(), global, zero_reach);
+}
+
+bool is_contiguous(const std::vector<std::int64_t>& deltas) {
+  const auto has_gap = [](std::int64_t a, std::int64_t b) { return b != a + 1; };
+  return !deltas.empty() && std::ranges::adjacent_find(deltas, has_gap) == deltas.end();
+}
+
+llvm::Align alignment(const llvm::Type* type) {
+  return llvm::Align(type->getScalarSizeInBits() / 8);
+}
+
+/// Whether masked loads and stores cost no more than plain ones.
+bool has_cheap_masks(const Target& target) { return target.has("avx512bw"); }
+
+}  // namespace
+
+llvm::Type* Emitter::element_type(const Tensor& tensor) {
+  return llvm_type(llvm_, tensor.dtype() == DType::Bool ? DType::UInt8 : tensor.dtype());
+}
+
+Emitter::Access Emitter::access(const Tensor& tensor, const Expr& offset) {
+  const Polynomial whole(offset);
+  Polynomial varying;
+  for (const Polynomial::Term& term : whole.terms()) {
+    if (std::ranges::any_of(term.atoms, [&](const Expr& atom) { return varies(atom); })) {
+      varying = varying + Polynomial(term);
+    }
+  }
+  Access result{tensor, whole - varying, varying.to_expr()};
+  if (scopes_.traits(result.varying).names.size() > 1) return result;
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const auto delta = same(result.varying, lane_)
+                           ? lane
+                           : as_integer(substitute(result.varying, {{lane_, lane}}));
+    if (!delta) return {tensor, result.shared, result.varying};
+    result.deltas.push_back(*delta);
+  }
+  return result;
+}
+
+/// Adds the terms from the outermost loop inward, so that each partial sum can be hoisted, and the
+/// constant last, where it costs no instruction.
+llvm::Value* Emitter::pointer(const Tensor& tensor, const Polynomial& offset) {
+  std::map<int, Polynomial> by_level;
+  for (const Polynomial::Term& term : offset.terms()) {
+    if (term.atoms.empty()) continue;
+    const Expr atoms = product(term.atoms);
+    const int level =
+        scopes_.traits(atoms).is_pure() ? scopes_.level(atoms) : std::numeric_limits<int>::max();
+    by_level[level] = by_level[level] + Polynomial(term);
+  }
+  llvm::Type* element = element_type(tensor);
+  Value* address = scopes_.lookup(tensor->id);
+  Expr so_far = 0;
+  for (const auto& entry : by_level) {
+    const Expr step = entry.second.to_expr();
+    so_far = so_far + step;
+    address = scopes_.get(address_of(tensor, {so_far}), 0,
+                          [&] { return b_.CreateGEP(element, address, value(step)); });
+  }
+  return offset.constant_term() == 0
+             ? address
+             : b_.CreateConstGEP1_64(element, address, offset.constant_term());
+}
+
+/// The address if the uniform guards and `condition` hold, and otherwise one among the zeros.
+llvm::Value* Emitter::guarded_pointer(const Tensor& tensor, const Polynomial& offset,
+                                      Value* condition) {
+  const Expr& pure = guard_.pure;
+  Polynomial inner = offset.constant_term();
+  for (const Polynomial::Term& term : offset.terms()) {
+    if (scopes_.level(product(term.atoms)) > scopes_.level(pure)) inner = inner + Polynomial(term);
+  }
+  const std::int64_t reach = zero_reach / size_of(tensor.dtype());
+  const auto fits = [&](const Polynomial& p) {
+    const Range range = scopes_.facts().range(p);
+    return range.min > -reach && range.max < reach;
+  };
+  if (!fits(inner)) inner = inner - inner.constant_term();
+  if (!fits(inner) || inner.to_expr()->reads_memory) inner = 0;
+
+  Value* address = nullptr;
+  if (is_constant(pure, 1)) {
+    address = pointer(tensor, offset);
+  } else {
+    const Expr key = select(pure, address_of(tensor, {(offset - inner).to_expr()}), 0);
+    address = scopes_.get(key, -1, [&] {
+      return b_.CreateSelect(value(pure), pointer(tensor, offset - inner), zeros(b_, module_));
+    });
+    address = b_.CreateGEP(element_type(tensor), address,
+                           value((inner - inner.constant_term()).to_expr()));
+    address = b_.CreateConstGEP1_64(element_type(tensor), address, inner.constant_term());
+  }
+  condition = both(condition, guard_.uniform);
+  return condition == nullptr ? address : b_.CreateSelect(condition, address, zeros(b_, module_));
+}
+
+/// Then a mask need not touch memory operations, which would keep the array out of registers.
+bool Emitter::is_inside_stack(const Access& at) {
+  const auto* memory = llvm::dyn_cast<llvm::AllocaInst>(scopes_.lookup(at.tensor->id));
+  if (memory == nullptr || at.deltas.empty()) return false;
+  const auto size = static_cast<std::int64_t>(memory->getAllocatedType()->getArrayNumElements());
+  const Range range = scopes_.facts().range(at.shared);
+  const auto [low, high] = std::ranges::minmax(at.deltas);
+  return range.min >= -low && range.max < size - high;
+}
+
+llvm::Value* Emitter::load(const Expr& load) {
+  const Tensor& tensor = load->tensor;
+  Value* chosen = load->in_bounds ? nullptr : guard_.lanes;
+  Value* result = nullptr;
+  if (varies(load)) {
+    const Access at = access(tensor, load->args[0]);
+    result =
+        load_lanes(at, is_inside_stack(at) ? nullptr : both(active_, chosen), !load->in_bounds);
+  } else {
+    const Polynomial offset(load->args[0]);
+    Value* any = chosen == nullptr ? nullptr : b_.CreateOrReduce(both(active_, chosen));
+    result =
+        b_.CreateLoad(element_type(tensor), load->in_bounds ? pointer(tensor, offset)
+                                                            : guarded_pointer(tensor, offset, any));
+  }
+  return tensor.dtype() == DType::Bool ? b_.CreateIsNotNull(result) : result;
+}
+
+llvm::Value* Emitter::load_run(llvm::Type* element, Value* address, int count, Value* mask) {
+  llvm::Type* type = llvm::FixedVectorType::get(element, count);
+  const auto whole = [&] { return b_.CreateAlignedLoad(type, address, alignment(type)); };
+  const auto part = [&] {
+    return b_.CreateMaskedLoad(type, address, alignment(type), mask,
+                               llvm::Constant::getNullValue(type));
+  };
+  if (mask == nullptr) return whole();
+  if (has_cheap_masks(target_)) return part();
+  Value* result = stack_memory(type);
+  branch(
+      b_.CreateAndReduce(mask), [&] { b_.CreateStore(whole(), result); },
+      [&] { b_.CreateStore(part(), result); });
+  return b_.CreateLoad(type, result);
+}
+
+llvm::Value* Emitter::load_lanes(const Access& at, Value* mask, bool needs_guard) {
+  llvm::Type* element = element_type(at.tensor);
+  const auto address = [&](std::int64_t delta) {
+    return needs_guard ? guarded_pointer(at.tensor, at.shared + delta, nullptr)
+                       : pointer(at.tensor, at.shared + delta);
+  };
+  if (is_contiguous(at.deltas)) return load_run(element, address(at.deltas[0]), lanes_, mask);
+
+  llvm::Type* type = llvm::FixedVectorType::get(element, lanes_);
+  if (!at.deltas.empty()) {
+    const auto [low, high] = std::ranges::minmax(at.deltas);
+    const bool increasing =
+        std::ranges::adjacent_find(at.deltas, std::greater_equal()) == at.deltas.end();
+    if (high - low < max_spread * lanes_ && (mask == nullptr || increasing)) {
+      std::vector<int> places;
+      std::vector<int> owners(high - low + 1, lanes_);
+      for (int lane = 0; lane < lanes_; ++lane) {
+        owners[places.emplace_back(static_cast<int>(at.deltas[lane] - low))] = lane;
+      }
+      if (mask != nullptr) {
+        mask = b_.CreateShuffleVector(mask, llvm::Constant::getNullValue(mask->getType()), owners);
+      }
+      return b_.CreateShuffleVector(
+          load_run(element, address(low), static_cast<int>(owners.size()), mask), places);
+    }
+  }
+  if (needs_guard && (guard_.uniform != nullptr || !is_constant(guard_.pure, 1))) {
+    mask = both(mask, b_.CreateVectorSplat(lanes_, both(guard_.uniform, value(guard_.pure))));
+  }
+  Value* base = pointer(at.tensor, at.shared);
+  if (mask != nullptr || at.deltas.empty()) {
+    return b_.CreateMaskedGather(type, b_.CreateGEP(element, base, value(at.varying)),
+                                 alignment(type), mask, llvm::Constant::getNullValue(type));
+  }
+  Value* result = llvm::PoisonValue::get(type);
+  for (int lane = 0; lane < lanes_; ++lane) {
+    Value* one = b_.CreateLoad(element, b_.CreateConstGEP1_64(element, base, at.deltas[lane]));
+    result = b_.CreateInsertElement(result, one, lane);
+  }
+  return result;
+}
+
+void Emitter::store_run(Value* data, Value* address, Value* mask) {
+  const llvm::Align align = alignment(data->getType());
+  const auto whole = [&] { b_.CreateAlignedStore(data, address, align); };
+  const auto part = [&] { b_.CreateMaskedStore(data, address, align, mask); };
+  if (mask == nullptr) return whole();
+  if (has_cheap_masks(target_)) return part();
+  branch(b_.CreateAndReduce(mask), whole, part);
+}
+
+void Emitter::store(const Stmt& store) {
+  llvm::Type* element = element_type(store->tensor);
+  Value* data = widened(store->value, lanes_);
+  if (store->tensor.dtype() == DType::Bool)
+    data = b_.CreateZExt(data, data->getType()->getWithNewType(element));
+  const Access at = access(store->tensor, store->indices[0]);
+  if (lanes_ == 0) {
+    b_.CreateStore(data, pointer(at.tensor, at.shared));
+  } else if (is_contiguous(at.deltas)) {
+    Value* address = pointer(at.tensor, at.shared + at.deltas[0]);
+    const bool blends = active_ != nullptr && is_inside_stack(at);
+    if (blends) data = b_.CreateSelect(active_, data, load_run(element, address, lanes_, nullptr));
+    store_run(data, address, blends ? nullptr : active_);
+  } else if (active_ == nullptr && !at.deltas.empty()) {
+    Value* base = pointer(at.tensor, at.shared);
+    for (int lane = 0; lane < lanes_; ++lane) {
+      b_.CreateStore(b_.CreateExtractElement(data, lane),
+                     b_.CreateConstGEP1_64(element, base, at.deltas[lane]));
+    }
+  } else {
+    Value* addresses =
+        b_.CreateGEP(element, pointer(at.tensor, at.shared), widened(at.varying, lanes_));
+    b_.CreateMaskedScatter(data, addresses, alignment(element), active_);
+  }
+  scopes_.note_writes(store);
+}
+
+}  // namespace tw
