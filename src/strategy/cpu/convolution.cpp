@@ -1,0 +1,158 @@
+// Direct convolution: a product whose rows are output pixels, in one run across the image's rows.
+#include <algorithm>
+
+#include "ir/polynomial.h"
+#include "ir/simplify.h"
+#include "strategy/cpu/implementations.h"
+#include "strategy/cpu/product.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+/// With fewer channels, choosing an address for each tap costs more than a padded copy.
+constexpr std::int64_t min_channels_to_guard = 16;
+
+bool reads_padding(const Convolution& conv) {
+  for (int axis = 0; axis < conv.rank(); ++axis) {
+    const Expr last = conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1);
+    if (!is_constant(conv.before[axis], 0) || !can_prove(last < conv.input[axis])) return true;
+  }
+  return false;
+}
+
+/// An element of the input, or zero in the padding. `at` is the image, coordinates and channel.
+Expr read_padded(Draft& draft, const Convolution& conv, const Indices& at) {
+  Expr inside = true;
+  for (int axis = 0; axis < conv.rank(); ++axis)
+    inside = inside & conv.is_inside(axis, at[axis + 1]);
+  return select(inside, draft.read(conv.data, at), 0);
+}
+
+/// A copy of the input with its padding. It keeps channels in planes if the input does, since a
+/// tile reads single numbers and does not care.
+class PaddedCopy {
+ public:
+  PaddedCopy(Draft& draft, const Convolution& conv) : conv_(conv) {
+    const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
+    visit(draft.read(conv.data, axes), [&](const Expr& node) {
+      if (node->kind != Kind::Load) return;
+      const Expr offset = simplify(element_offset(node->tensor, node->args));
+      planar_ = planar_ || is_constant(linear_stride(offset, axes[conv.rank()]).value_or(0), 1);
+    });
+    Shape shape{conv.batch};
+    for (int axis = 0; axis < conv.rank(); ++axis) {
+      shape.push_back(conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1) +
+                      conv.before[axis] + 1);
+    }
+    shape.push_back(conv.channels * conv.groups);
+    const auto element = [&](Indices at) {
+      if (planar_) std::rotate(at.begin() + 1, at.begin() + 2, at.end());
+      for (int axis = 0; axis < conv.rank(); ++axis)
+        at[axis + 1] = at[axis + 1] - conv.before[axis];
+      const Expr value = read_padded(draft, conv, at);
+      return cast(sum_type(value.dtype()), value);
+    };
+    tensor = te::compute(stored(shape), element, "padded");
+  }
+
+  Expr operator()(Indices at) const {
+    for (int axis = 0; axis < conv_.rank(); ++axis)
+      at[axis + 1] = at[axis + 1] + conv_.before[axis];
+    return tensor(stored(at));
+  }
+
+  Tensor tensor;
+
+ private:
+  Exprs stored(Exprs list) const {
+    if (planar_) std::rotate(list.begin() + 1, list.end() - 1, list.end());
+    return list;
+  }
+
+  const Convolution& conv_;
+  bool planar_ = false;
+};
+
+ScheduledKernel direct(Draft& draft, const Convolution& conv) {
+  Shape pixels = conv.output;
+  pixels.insert(pixels.begin(), conv.batch);
+  const bool padded = reads_padding(conv);
+  const bool pointwise = is_constant(simplify(product(conv.window)), 1) && !padded;
+  const Expr sample = draft.read(conv.data, te::axes_of(draft.graph()[conv.data].shape));
+  const bool costly = !is_plain_load(sample) || is_half(sample.dtype());
+  const bool few_channels = typical(conv.channels) < min_channels_to_guard;
+  std::optional<PaddedCopy> copy;
+  if (!pointwise && (costly || (padded && few_channels))) copy.emplace(draft, conv);
+
+  Product p{.implementation = conv.groups > 1 ? "grouped"
+                              : pointwise     ? "pointwise"
+                              : copy          ? "padded"
+                                              : "direct",
+            .batches = conv.groups,
+            .rows = simplify(product(pixels)),
+            .columns = conv.filters,
+            .depth = pointwise ? Shape{} : conv.window,
+            .shares_rows = conv.groups > 1,
+            .scattered = !pointwise || !same(conv.input, conv.output),
+            .stages_left = pointwise && costly,
+            .row_elements = conv.channels * conv.groups *
+                            (pointwise ? Expr(1) : product(to_shape(conv.strides)))};
+  p.depth.push_back(conv.channels);
+  if (copy) p.preparations.push_back(copy->tensor);
+  p.left = [&](const Expr& group, const Expr& row, const Indices& k) {
+    Indices at = unflatten_index(row, pixels);
+    for (int axis = 0; axis < conv.rank(); ++axis) {
+      at[axis + 1] = conv.source(axis, at[axis + 1], pointwise ? Expr(0) : k[axis]);
+    }
+    at.push_back(group * conv.channels + k.back());
+    return copy ? (*copy)(at) : padded ? read_padded(draft, conv, at) : draft.read(conv.data, at);
+  };
+  p.weight_at = [&](const Expr& group, const Indices& k, const Expr& column) {
+    Indices at{group * conv.filters + column, k.back()};
+    for (int axis = 0; axis < conv.rank(); ++axis) at.push_back(pointwise ? Expr(0) : k[axis]);
+    return at;
+  };
+  p.result_at = [&](const Expr& group, const Expr& row, const Expr& column) {
+    Indices at = unflatten_index(row, pixels);
+    at.push_back(group * conv.filters + column);
+    return at;
+  };
+  return tiled_product(draft, p);
+}
+
+}  // namespace
+
+Convolution::Convolution(const Draft& draft)
+    : data(draft.anchor().inputs[0]),
+      weights(draft.anchor().inputs[1]),
+      result(draft.anchor().outputs[0]) {
+  const Attrs& attrs = draft.anchor().attrs;
+  const Shape& from = draft.graph()[data].shape;
+  const Shape& kernel = draft.graph()[weights].shape;
+  const Shape& to = draft.graph()[result].shape;
+  groups = attrs.integer("groups");
+  batch = from[0];
+  channels = kernel[1];
+  filters = simplify(kernel[0] / groups);
+  input.assign(from.begin() + 1, from.end() - 1);
+  window.assign(kernel.begin() + 2, kernel.end());
+  output.assign(to.begin() + 1, to.end() - 1);
+  strides = attrs.integers("strides");
+  dilations = attrs.integers("dilations");
+  before = attrs.exprs("pads_before");
+  strides.resize(rank(), 1);
+  dilations.resize(rank(), 1);
+  before.resize(rank(), 0);
+  flops = 2 * product(to) * product(window) * channels;
+}
+
+ScheduledKernel convolution(Draft& draft) {
+  const Convolution conv(draft);
+  if (conv.groups > 1 && is_constant(conv.channels, 1) && as_integers(conv.window))
+    return depthwise(draft, conv);
+  if (const int tile = best_winograd_tile(draft, conv)) return winograd(draft, conv, tile);
+  return direct(draft, conv);
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,46 @@
+// The ways to compute a contraction with its epilogue. Each is tensor expressions and a schedule.
+#pragma once
+
+#include "strategy/draft.h"
+
+namespace tw::cpu {
+
+ScheduledKernel matmul(Draft& draft);
+
+/// Two matrix products with a softmax between them, a block of queries at a time.
+ScheduledKernel attention(Draft& draft);
+
+/// Chooses among direct convolution and the two below.
+ScheduledKernel convolution(Draft& draft);
+
+/// A convolution over channel-last data. Its lists have an entry for each spatial axis.
+struct Convolution {
+  explicit Convolution(const Draft& draft);
+
+  ValueId data, weights, result;
+  Expr batch, channels, filters;  ///< The last two count one group's inputs and outputs.
+  std::int64_t groups;
+  Shape input, window, output;
+  Ints strides, dilations;
+  Exprs before;
+  Expr flops;
+
+  int rank() const { return static_cast<int>(input.size()); }
+
+  /// The coordinate in the input that a tap of the window reads. It may lie in the padding.
+  Expr source(int axis, const Expr& position, const Expr& tap) const {
+    return position * strides[axis] + tap * dilations[axis] - before[axis];
+  }
+  Expr is_inside(int axis, const Expr& source) const {
+    return (source >= 0) & (source < input[axis]);
+  }
+};
+
+/// For one channel in each group.
+ScheduledKernel depthwise(Draft& draft, const Convolution& conv);
+
+/// The side of the output tile with which Winograd's algorithm is fastest, or 0 if it does not win.
+int best_winograd_tile(const Draft& draft, const Convolution& conv);
+ScheduledKernel winograd(Draft& draft, const Convolution& conv, int tile);
+
+}  // namespace tw::cpu

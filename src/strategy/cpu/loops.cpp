@@ -1,0 +1,245 @@
+#include "strategy/cpu/loops.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "ir/polynomial.h"
+#include "ir/simplify.h"
+#include "lower/lower.h"
+#include "schedule/state.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+/// Vector operations in a task: about a microsecond's worth, which is what a hand-off takes.
+constexpr double task_operations = 2048;
+
+/// Independent totals that hide the latency of an addition.
+constexpr std::int64_t chains = 4;
+
+/// How a stage steps through memory.
+class Accesses {
+ public:
+  Accesses(const Schedule& s, const Tensor& stage)
+      : definition_(*s.state().stages[s.state().find(stage)].definition),
+        axes_(all_axes(definition_)) {
+    if (definition_.body) return;
+    int widest = size_of(stage.dtype());
+    const auto note = [&](const Expr& node) {
+      if (node->kind != Kind::Load) return node;
+      offsets_.push_back(simplify(element_offset(node->tensor, node->args)));
+      if (node.dtype() != DType::Int64) widest = std::max(widest, size_of(node.dtype()));
+      return variable("element", node.dtype());
+    };
+    const Definition rest =
+        map_exprs(definition_, [&](const Expr& e) { return transform(simplify(e), note); });
+    formula_ = free_names(te::as_statement(rest)).variables;
+    stored_at_ = simplify(element_offset(stage, definition_.axes));
+    element_bytes_ = is_half(stage.dtype()) ? std::max(widest, 4) : widest;
+  }
+
+  const Definition& definition() const { return definition_; }
+  int rank() const { return static_cast<int>(definition_.axes.size()); }
+  int count() const { return static_cast<int>(axes_.size()); }
+  const Expr& extent(int axis) const { return axes_[axis]->extent; }
+  std::int64_t lanes(const Target& target) const { return target.vector_bytes() / element_bytes_; }
+
+  /// The last of the axes in [begin, end) that has more than one point, or `none`.
+  int last_axis(int begin, int end) const {
+    while (end > begin && is_constant(extent(end - 1), 1)) --end;
+    return end > begin ? end - 1 : none;
+  }
+
+  /// The first axis, from `begin` on, that runs through memory together with all up to `last`.
+  int first_merged(int begin, int last) const {
+    int first = last;
+    for (int next = last_axis(begin, first); next != none && merges(next, first);
+         next = last_axis(begin, first)) {
+      first = next;
+    }
+    return first;
+  }
+
+  /// Whether lanes are better spent on the reduction than on neighbouring results.
+  bool reduces_along_memory() const {
+    const int inner = last_axis(rank(), count());
+    if (inner == none || !is_contiguous(inner)) return false;
+    const int outer = last_axis(0, rank());
+    const std::int64_t run = typical(points(first_merged(rank(), inner), inner));
+    return outer == none || (!is_contiguous(outer) && run >= 8) || (run >= 16 && is_rowwise(outer));
+  }
+
+  Expr points(int first, int last) const {
+    Expr total = 1;
+    for (int axis = first; axis <= last; ++axis) total = total * extent(axis);
+    return simplify(total);
+  }
+
+  double operations(const Target& target) const {
+    return count_points(definition_) *
+           static_cast<double>(count_operations(definition_.value) + 1) /
+           static_cast<double>(lanes(target));
+  }
+
+ private:
+  /// Whether some load steps along the axis one element at a time.
+  bool is_contiguous(int axis) const {
+    return std::ranges::any_of(offsets_, [&](const Expr& offset) {
+      return is_constant(linear_stride(offset, axes_[axis]).value_or(0), 1);
+    });
+  }
+
+  /// Whether some load takes larger steps along the axis.
+  bool is_rowwise(int axis) const {
+    return std::ranges::any_of(offsets_, [&](const Expr& offset) {
+      return as_integer(linear_stride(offset, axes_[axis]).value_or(0)).value_or(2) > 1;
+    });
+  }
+
+  bool merges(int outer, int inner) const {
+    const auto is_either = [&](const Expr& v) {
+      return same(v, axes_[outer]) || same(v, axes_[inner]);
+    };
+    const auto continues = [&](const Expr& offset) {
+      const auto large = linear_stride(offset, axes_[outer]);
+      const auto small = linear_stride(offset, axes_[inner]);
+      return large && small && is_constant(simplify(*large - *small * extent(inner)), 0);
+    };
+    return std::ranges::none_of(formula_, is_either) && continues(stored_at_) &&
+           std::ranges::all_of(offsets_, continues);
+  }
+
+  Definition definition_;
+  Indices axes_;
+  std::vector<Expr> offsets_;
+  Expr stored_at_;
+  std::vector<Expr> formula_;  ///< The variables that appear outside of indices.
+  int element_bytes_ = 4;
+};
+
+Loop fuse_range(Schedule& s, const std::vector<Loop>& loops, int first, int last) {
+  return s.fuse({loops.begin() + first, loops.begin() + last + 1});
+}
+
+/// Gives the loop over vectors. The loop over lanes goes inside all the stage's others.
+Loop split_lanes(Schedule& s, const Tensor& stage, Loop loop, std::int64_t lanes) {
+  const auto [vector, lane] = s.split(loop, std::min(lanes, max_lanes));
+  std::vector<Loop> order = own_loops(s, stage);
+  std::erase_if(order, [id = lane.id](Loop other) { return other.id == id; });
+  order.push_back(lane);
+  s.reorder(order);
+  s.vectorize(lane);
+  return vector;
+}
+
+/// How many iterations make up a task, if each takes so many operations.
+std::int64_t per_task(double operations) {
+  return static_cast<std::int64_t>(std::ceil(task_operations / std::max(operations, 1.0)));
+}
+
+/// The loops of a host, as those that tasks are made of and those that follow.
+struct Arrangement {
+  std::vector<Loop> outer, inner;
+  double operations = 0;  ///< In one iteration of all the outer loops.
+};
+
+Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double operations,
+                    const Target& target) {
+  const std::vector<Loop> loops = own_loops(s, nest.host);
+  const auto is_shared = [&](int axis) { return std::ranges::count(nest.shared_axes, axis) > 0; };
+  const bool by_rows = std::ranges::any_of(nest.tenants, [&](const Tensor& tenant) {
+    return Accesses(s, tenant).reduces_along_memory();
+  });
+  int last = host.last_axis(0, host.rank());
+  if (by_rows && is_shared(last)) last = none;
+  const int first = last != none && nest.tenants.empty() ? host.first_merged(0, last) : last;
+
+  Arrangement result{.operations = operations};
+  for (int axis = 0; axis < host.rank(); ++axis) {
+    if (!is_shared(axis) || (axis >= first && axis <= last)) continue;
+    result.outer.push_back(loops[axis]);
+    result.operations /= static_cast<double>(typical(host.extent(axis)));
+  }
+  if (last == none) return result;
+  const bool wide = !nest.tenants.empty() && is_shared(last);
+  const std::int64_t lanes = std::min(host.lanes(target) * (wide ? chains : 1), max_lanes);
+  const Loop vector = split_lanes(s, nest.host, fuse_range(s, loops, first, last), lanes);
+  if (!is_shared(last)) return result;
+
+  const Expr vectors = simplify(ceil_div(host.points(first, last), lanes));
+  const double each = result.operations / static_cast<double>(typical(vectors));
+  if (as_integer(vectors) && result.operations <= 2 * task_operations) {
+    result.inner = {vector};
+    return result;
+  }
+  const auto [block, in_block] = s.split(vector, per_task(each));
+  result.outer.push_back(block);
+  result.inner = {in_block};
+  result.operations = std::min(result.operations, task_operations);
+  return result;
+}
+
+}  // namespace
+
+bool repays_threads(double operations) { return operations > 4 * task_operations; }
+
+std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage) {
+  const std::vector<Loop> loops = s.get_loops(stage);
+  return {loops.end() - std::ssize(s.state().stages[s.state().find(stage)].loops), loops.end()};
+}
+
+Nest nest_of(const Schedule& s, const Tensor& host) {
+  Nest nest{host};
+  const Indices& axes = s.state().stages[s.state().find(host)].definition->axes;
+  for (int axis = 0; axis < std::ssize(axes); ++axis) {
+    if (!is_constant(axes[axis]->extent, 1)) nest.shared_axes.push_back(axis);
+  }
+  return nest;
+}
+
+void vectorize_stage(Schedule& s, const Tensor& stage, const Target& target) {
+  const Accesses accesses(s, stage);
+  const std::vector<Loop> loops = own_loops(s, stage);
+  const std::int64_t lanes = accesses.lanes(target);
+  if (accesses.reduces_along_memory()) {
+    const int last = accesses.last_axis(accesses.rank(), accesses.count());
+    const int first = accesses.first_merged(accesses.rank(), last);
+    const bool is_long = typical(accesses.points(first, last)) >= 2 * chains * lanes;
+    split_lanes(s, stage, fuse_range(s, loops, first, last), lanes * (is_long ? chains : 1));
+  } else if (const int last = accesses.last_axis(0, accesses.rank()); last != none) {
+    split_lanes(s, stage, loops[last], lanes * (accesses.definition().reduction ? chains : 1));
+  }
+}
+
+void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
+  const Accesses host(s, nest.host);
+  if (host.definition().body) {
+    if (!nest.shared_axes.empty()) s.parallel(s.fuse(own_loops(s, nest.host)));
+    return;
+  }
+  double operations = host.operations(target);
+  for (const Tensor& tenant : nest.tenants) operations += Accesses(s, tenant).operations(target);
+  const bool parallel = repays_threads(operations) || !as_integers(nest.host.shape());
+  auto [outer, inner, each] = arrange(s, nest, host, operations, target);
+
+  std::vector<Loop> order = outer;
+  order.insert(order.end(), inner.begin(), inner.end());
+  std::vector<Loop> rest = own_loops(s, nest.host);
+  std::erase_if(rest, [&](Loop loop) { return std::ranges::count(order, loop.id, &Loop::id) > 0; });
+  std::optional<Loop> home = order.empty() ? std::nullopt : std::optional(order.back());
+  order.insert(order.end(), rest.begin(), rest.end());
+  s.reorder(order);
+  if (parallel && !outer.empty()) {
+    const auto [task, in_task] = s.split(s.fuse(outer), per_task(each));
+    s.parallel(task);
+    if (inner.empty()) home = in_task;
+  }
+  for (const Tensor& tenant : nest.tenants) {
+    if (home) s.compute_at(tenant, *home);
+    vectorize_stage(s, tenant, target);
+  }
+}
+
+}  // namespace tw::cpu

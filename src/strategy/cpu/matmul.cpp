@@ -1,0 +1,57 @@
+#include "ir/simplify.h"
+#include "ops/family.h"
+#include "strategy/cpu/implementations.h"
+#include "strategy/cpu/product.h"
+#include "te/definition.h"
+
+namespace tw::cpu {
+namespace {
+
+/// `at`, with 0 along each axis that `shape` broadcasts.
+Indices broadcast(Indices at, const Shape& shape) {
+  for (std::size_t axis = 0; axis < at.size(); ++axis) {
+    if (is_constant(shape[axis], 1)) at[axis] = 0;
+  }
+  return at;
+}
+
+}  // namespace
+
+ScheduledKernel matmul(Draft& draft) {
+  const ValueId a = draft.anchor().inputs[0];
+  const Shape& left = draft.graph()[a].shape;
+  const Shape& right = draft.graph()[draft.anchor().inputs[1]].shape;
+  const Shape& result = draft.graph()[draft.anchor().outputs[0]].shape;
+  const int rank = static_cast<int>(result.size());
+
+  // Axes along which the weights repeat count as further rows.
+  int batch_rank = std::ssize(right) - 2;
+  while (batch_rank > 0 && is_constant(right[batch_rank - 1], 1)) --batch_rank;
+  const Shape batches(result.begin(), result.begin() + batch_rank);
+  const Shape rows(result.begin() + batch_rank, result.end() - 1);
+  const auto result_at = [&](const Expr& batch, const Expr& row, const Expr& column) {
+    Indices at = unflatten_index(batch, batches);
+    for (const Expr& index : unflatten_index(row, rows)) at.push_back(index);
+    at.push_back(column);
+    return at;
+  };
+  Product p{.batches = simplify(product(batches)),
+            .rows = simplify(product(rows)),
+            .columns = result.back(),
+            .depth = {left.back()},
+            .row_elements = left.back(),
+            .result_at = result_at};
+  p.implementation = is_constant(p.rows, 1) ? "matrix-vector" : "matmul";
+  p.left = [&](const Expr& batch, const Expr& row, const Indices& k) {
+    return draft.read(a, broadcast(result_at(batch, row, k[0]), left));
+  };
+  p.weight_at = [&](const Expr& batch, const Indices& k, const Expr& column) {
+    if (right.size() == 2) return Indices{k[0], column};
+    return broadcast(replaced(result_at(batch, 0, column), rank - 2, k[0]), right);
+  };
+  const Expr sample = draft.read(a, te::axes_of(left));
+  p.stages_left = !is_plain_load(sample) || is_half(sample.dtype());
+  return tiled_product(draft, p);
+}
+
+}  // namespace tw::cpu

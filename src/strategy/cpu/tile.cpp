@@ -1,0 +1,136 @@
+#include "strategy/cpu/tile.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "strategy/cpu/loops.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+// Cores with wide vectors start two multiply-adds and two loads a cycle.
+constexpr double issue_width = 2;
+constexpr double multiply_add_latency = 4;
+
+/// x86 has 15 general registers, and loops need the rest.
+constexpr std::int64_t max_scattered_rows = 8;
+constexpr std::int64_t max_rows = 12;
+constexpr std::int64_t max_vectors = 8;
+
+/// A symbolic number of rows makes a copy of the tile for each smaller number.
+constexpr std::int64_t max_symbolic_rows = 6;
+
+double step_cycles(std::int64_t rows, std::int64_t vectors) {
+  const auto sums = static_cast<double>(rows * vectors);
+  // Weights come from the second-level cache, and so count double.
+  const auto loads = static_cast<double>(rows + 2 * vectors);
+  // Loads are never quite free, which also breaks ties.
+  return std::max({sums / issue_width, loads / issue_width, multiply_add_latency}) + loads / 16;
+}
+
+/// Enough steps to hide the cost of the loop, and none left over.
+std::int64_t unroll_factor(const Expr& depth) {
+  const std::int64_t steps = as_integer(depth).value_or(1);
+  if (steps <= 4) return std::max<std::int64_t>(steps, 1);
+  return steps % 4 == 0 ? 4 : steps % 2 == 0 ? 2 : 1;
+}
+
+}  // namespace
+
+Expr Tile::padded(const Expr& columns) const {
+  // A narrower last panel needs code of its own, for each width that it might have.
+  const std::int64_t unit = as_integer(columns) ? lanes : width();
+  return simplify(ceil_div(columns, unit) * unit);
+}
+
+double Tile::cycles(std::int64_t all_rows, std::int64_t columns) const {
+  const std::int64_t tiles = ceil_div(all_rows, rows);
+  const std::int64_t all_vectors = ceil_div(columns, lanes);
+  const auto panel = [&](std::int64_t count) {
+    if (count == 0) return 0.0;
+    const std::int64_t taller = all_rows % tiles;
+    return static_cast<double>(taller) * step_cycles(all_rows / tiles + 1, count) +
+           static_cast<double>(tiles - taller) * step_cycles(all_rows / tiles, count);
+  };
+  const std::int64_t full_panels = all_vectors / vectors;
+  return static_cast<double>(full_panels) * panel(vectors) + panel(all_vectors % vectors);
+}
+
+Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
+               bool scattered) {
+  const std::int64_t height = typical(rows);
+  const std::int64_t width = typical(columns);
+  const auto lanes = std::min<std::int64_t>(target.vector_bytes() / size_of(type),
+                                            std::bit_ceil<std::uint64_t>(width));
+  const std::int64_t limit = !as_integer(rows) ? max_symbolic_rows
+                             : scattered       ? max_scattered_rows
+                                               : max_rows;
+  // Without a fused multiply-add, the product needs a register as well.
+  const std::int64_t spare = is_float(type) && (target.is_arm() || target.has("fma")) ? 1 : 2;
+  Tile best{1, 1, lanes};
+  for (std::int64_t vectors = 1; vectors <= std::min(max_vectors, ceil_div(width, lanes));
+       ++vectors) {
+    // The sums, the weights and one row's number must all stay in registers.
+    const std::int64_t fit = (target.vector_registers() - vectors - spare) / vectors;
+    const Tile tile{std::min({fit, limit, height}), vectors, lanes};
+    if (fit > 0 && tile.cycles(height, width) < best.cycles(height, width)) best = tile;
+  }
+  return best;
+}
+
+Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
+                   const Weight& weight) {
+  Shape shape = outer;
+  shape.push_back(ceil_div(columns, tile.width()));
+  shape.insert(shape.end(), depth.begin(), depth.end());
+  shape.emplace_back(tile.width());
+  const auto element = [&](const Indices& i) {
+    const auto panel = i.begin() + std::ssize(outer);
+    const Expr column = *panel * tile.width() + i.back();
+    const Expr value = weight({i.begin(), panel}, {panel + 1, i.end() - 1}, column);
+    return select(column < columns, cast(sum_type(value.dtype()), value), 0);
+  };
+  return te::compute(shape, element, "panels");
+}
+
+Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, const Expr& column) {
+  const Expr& width = panels.shape().back();
+  outer.push_back(column / width);
+  outer.insert(outer.end(), depth.begin(), depth.end());
+  outer.push_back(column % width);
+  return panels(outer);
+}
+
+void unroll_tile(Schedule& s, Loop row, Loop column, const Tile& tile) {
+  const auto [vector, lane] = s.split(column, tile.lanes);
+  s.unroll(row);
+  s.unroll(vector);
+  s.vectorize(lane);
+}
+
+Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
+  s.compute_at(sums, at);
+  const std::vector<Loop> loops = own_loops(s, sums);
+  const Loop row = loops[sums.rank() - 2];
+  const Loop column = loops[sums.rank() - 1];
+  const Expr& depth = sums->definition->reduction->axes.back()->extent;
+  const auto [steps, step] = s.split(loops.back(), unroll_factor(depth));
+  std::vector<Loop> order(loops.begin() + sums.rank(), loops.end() - 1);
+  order.insert(order.end(), {steps, step, row, column});
+  s.reorder(order);
+  s.unroll(step);
+  unroll_tile(s, row, column, tile);
+  return steps;
+}
+
+bool is_worth_prefetching(const Tensor& weights) {
+  return te::is_input(weights) &&
+         typical(product(weights.shape())) * size_of(weights.dtype()) > 32 * 1024L;
+}
+
+bool is_plain_load(const Expr& element) { return count_operations(element) <= 1; }
+
+}  // namespace tw::cpu

@@ -1,0 +1,52 @@
+// The register tile that every product of matrices is made of.
+#pragma once
+
+#include <functional>
+
+#include "strategy/draft.h"
+
+namespace tw::cpu {
+
+/// A block of sums that stays in registers. Each step of the reduction loads `vectors` of weights,
+/// and multiplies them by one number for each row.
+struct Tile {
+  std::int64_t rows, vectors, lanes;
+
+  /// The columns of a panel.
+  std::int64_t width() const { return vectors * lanes; }
+
+  /// The columns that are computed, where `columns` are wanted: only whole vectors.
+  Expr padded(const Expr& columns) const;
+
+  /// The cycles that one step of the reduction takes over a whole matrix.
+  double cycles(std::int64_t all_rows, std::int64_t columns) const;
+};
+
+/// `scattered` rows are not evenly spaced in memory, so each needs a register for its address.
+Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
+               bool scattered = false);
+
+using Weight = std::function<Expr(const Indices& outer, const Indices& depth, const Expr& column)>;
+
+/// Weights as `[outer..., panel, depth..., column in the panel]`, with zeros past the last column.
+Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
+                   const Weight& weight);
+Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, const Expr& column);
+
+/// Unrolls and vectorizes the loops of a stage over the rows and columns of one tile.
+void unroll_tile(Schedule& s, Loop row, Loop column, const Tile& tile);
+
+/// Computes `sums`, whose last axes are rows and columns, in registers in each iteration of `at`.
+/// Gives the innermost loop that is left.
+Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile);
+
+/// Whether weights of this size are unlikely to be in the first-level cache when they are needed.
+bool is_worth_prefetching(const Tensor& weights);
+
+/// Arithmetic on 16-bit floats is done in `Float32`.
+inline DType sum_type(DType type) { return is_half(type) ? DType::Float32 : type; }
+
+/// Whether an element takes no more than a load, so that a tile can afford to repeat it.
+bool is_plain_load(const Expr& element);
+
+}  // namespace tw::cpu

@@ -1,0 +1,256 @@
+// Winograd's F(m, 3): m outputs of a 3-tap filter from m + 2 products, on both axes of an image.
+// Data and weights become the values of polynomials at m + 2 points, where they simply multiply.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "strategy/cpu/implementations.h"
+#include "strategy/cpu/loops.h"
+#include "strategy/cpu/tile.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+using Sample = std::function<Expr(int)>;
+
+/// What a core gets from main memory, where a network's weights are when their turn comes.
+constexpr double memory_bytes_per_cycle = 6;
+
+/// With fewer blocks of tiles than this, threads share the panels too.
+constexpr std::int64_t min_blocks = 8;
+
+/// `options[index]`. Unrolling the loop over `index` leaves only the one that is chosen.
+Expr choose(const Expr& index, const Exprs& options) {
+  Expr chosen = options.back();
+  for (int i = std::ssize(options) - 2; i >= 0; --i)
+    chosen = select(index == i, options[i], chosen);
+  return chosen;
+}
+
+/// The three transforms along one axis. The points are 0, pairs of opposite sign, and infinity.
+/// The two rows of a pair share their even and odd parts.
+struct Transforms {
+  int outputs;
+
+  int points() const { return outputs + 2; }
+
+  Expr data(const Expr& point, const Sample& d) const {
+    if (outputs == 2) return choose(point, {d(2) - d(0), d(2) + d(1), d(2) - d(1), d(3) - d(1)});
+    Exprs rows{d(2) * -2.5 + d(0) + d(4)};
+    for (const double p : pairs()) {
+      const Expr even = d(2) * (-1 / (p * p)) + d(4);
+      const Expr odd = d(1) * (-1 / (p * p)) + d(3);
+      rows.insert(rows.end(), {odd * p + even, odd * -p + even});
+    }
+    rows.push_back(d(3) * -2.5 + d(1) + d(5));
+    return choose(point, rows);
+  }
+
+  Expr weights(const Expr& point, const Sample& g) const {
+    Exprs rows{outputs == 2 ? -g(0) : g(0)};
+    for (const double p : pairs()) {
+      const double scale = outputs == 2 ? 0.5 : 1 / (2 * (p * p * p * p - 1));
+      for (const double x : {p, -p}) rows.push_back((g(0) + g(1) * x + g(2) * (x * x)) * scale);
+    }
+    rows.push_back(g(2));
+    return choose(point, rows);
+  }
+
+  Expr result(const Expr& index, const Sample& m) const {
+    Exprs rows;
+    for (int power = 0; power < outputs; ++power) {
+      Expr sum = power == 0 ? m(0) : power == outputs - 1 ? m(points() - 1) : Expr();
+      int at = 1;
+      for (const double p : pairs()) {
+        const Expr term =
+            (power % 2 == 0 ? m(at) + m(at + 1) : m(at) - m(at + 1)) * std::pow(p, power);
+        sum = sum.defined() ? term + sum : term;
+        at += 2;
+      }
+      rows.push_back(sum);
+    }
+    return choose(index, rows);
+  }
+
+  /// Reciprocal points keep the rounding error of F(4, 3) as low as that of direct convolution.
+  Reals pairs() const {
+    return outputs == 2 ? Reals{1} : Reals{1 / std::numbers::sqrt2, std::numbers::sqrt2};
+  }
+};
+
+Shape tile_grid(const Convolution& conv, int side) {
+  return simplify(
+      Shape{conv.batch, ceil_div(conv.output[0], side), ceil_div(conv.output[1], side)});
+}
+
+/// Each transform is two stages, first down the columns of a tile and then along its rows.
+struct Stages {
+  Tensor staged, data_columns, data, weights, sums, products, result_columns, output;
+};
+
+Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f, const Tile& tile) {
+  const Shape grid = tile_grid(conv, f.outputs);
+  const Expr tiles = product(grid);
+  const int n = f.points();
+  const Expr filters = tile.padded(conv.filters);
+  const auto pixel = [&](const Expr& t, const Expr& y, const Expr& x, const Expr& channel) {
+    const Indices at = unflatten_index(t, grid);
+    return Indices{at[0], at[1] * f.outputs + y, at[2] * f.outputs + x, channel};
+  };
+  Stages s;
+  const Shape& shape = draft.graph()[conv.data].shape;
+  if (!is_plain_load(draft.read(conv.data, te::axes_of(shape)))) {
+    s.staged =
+        te::compute(shape, [&](const Indices& i) { return draft.read(conv.data, i); }, "staged");
+  }
+  s.data_columns = te::compute(
+      {tiles, n, n, conv.channels},
+      [&](const Indices& i) {
+        return f.data(i[1], [&](int y) {
+          const Indices at = pixel(i[0], y - conv.before[0], i[2] - conv.before[1], i[3]);
+          return select(conv.is_inside(0, at[1]) & conv.is_inside(1, at[2]),
+                        s.staged.defined() ? s.staged(at) : draft.read(conv.data, at), 0);
+        });
+      },
+      "data_columns");
+  s.data = te::compute(
+      {n, n, tiles, conv.channels},
+      [&](const Indices& i) {
+        return f.data(i[1], [&](int x) { return s.data_columns(i[2], i[0], x, i[3]); });
+      },
+      "data");
+  s.weights = draft.packed(conv.weights, [&](const Tensor& g) {
+    return make_panels(tile, {}, {n, n, conv.channels}, conv.filters,
+                       [&](const Indices&, const Indices& k, const Expr& filter) {
+                         return f.weights(k[0], [&](int y) {
+                           return f.weights(k[1], [&](int x) { return g(filter, k[2], y, x); });
+                         });
+                       });
+  });
+  s.sums = te::compute(
+      {n, n, tiles, filters},
+      [&](const Indices& i) {
+        const Expr c = te::reduce_axis(conv.channels, "c");
+        return te::sum(
+            s.data(i[0], i[1], i[2], c) * read_panels(s.weights, {}, {i[0], i[1], c}, i[3]), {c});
+      },
+      "sums");
+  s.products = te::compute(
+      {tiles, n, n, filters}, [&](const Indices& i) { return s.sums(i[1], i[2], i[0], i[3]); },
+      "products");
+  s.result_columns = te::compute(
+      {tiles, f.outputs, n, filters},
+      [&](const Indices& i) {
+        return f.result(i[1], [&](int y) { return s.products(i[0], y, i[2], i[3]); });
+      },
+      "result_columns");
+
+  const Indices i = te::axes_of({tiles, f.outputs, f.outputs, filters});
+  const Element element{pixel(i[0], i[1], i[2], i[3]), f.result(i[2], [&](int x) {
+                          return s.result_columns(i[0], i[1], x, i[3]);
+                        })};
+  const ValueId to = draft.last().outputs[0];
+  s.output = draft.output(
+      to, i, draft.forward(conv.result, element, to),
+      (element.at[1] < conv.output[0]) & (element.at[2] < conv.output[1]) & (i[3] < conv.filters));
+  return s;
+}
+
+/// One pass of a transform: for each `line` and vector of channels, all the points `along` it.
+void schedule_pass(Schedule& s, Loop line, Loop along, Loop channel, std::int64_t lanes) {
+  const auto [vector, lane] = s.split(channel, lanes);
+  s.reorder({line, vector, along, lane});
+  s.unroll(along);
+  s.vectorize(lane);
+}
+
+/// The tiles in a block, whose transformed data and products must stay in the cache together.
+std::int64_t block_size(const Convolution& conv, const Transforms& f, const Tile& tile,
+                        const Target& target) {
+  const Expr all = simplify(product(tile_grid(conv, f.outputs)));
+  const std::int64_t bytes = 4L * f.points() * f.points() * (typical(conv.channels) + tile.width());
+  const std::int64_t weights = 4L * f.points() * f.points() * typical(conv.channels * conv.filters);
+  // Weights that do not stay in the cache are read again for each block, so those are made long.
+  const bool streams = weights > target.private_cache();
+  const std::int64_t rows =
+      std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows;
+  const std::int64_t most = streams ? std::max<std::int64_t>(rows, 50) : rows;
+  return as_integer(all) ? ceil_div(typical(all), ceil_div(typical(all), most)) : most;
+}
+
+double estimate_cycles(const Convolution& conv, int side, const Target& target) {
+  const Expr rows = simplify(product(tile_grid(conv, std::max(side, 1))));
+  const Tile tile = best_tile(target, DType::Float32, rows, conv.filters);
+  const double products = side == 0 ? 9 : (side + 2) * (side + 2);
+  const auto channels = static_cast<double>(typical(conv.channels));
+  const auto filters = static_cast<double>(typical(conv.filters));
+  const double arithmetic = products * channels * tile.cycles(typical(rows), typical(conv.filters));
+  const double memory = products * channels * filters * 4 / memory_bytes_per_cycle;
+  // A vector passes through the cache twice in each transform, at about two cycles a pass.
+  const double vectors = static_cast<double>(typical(rows)) * products * (channels + filters) /
+                         (target.vector_bytes() / 4.0);
+  return std::max(arithmetic, memory) + std::min(arithmetic, memory) / 4 +
+         (side == 0 ? 0 : 4 * vectors);
+}
+
+}  // namespace
+
+int best_winograd_tile(const Draft& draft, const Convolution& conv) {
+  const bool applies = as_integers(conv.window) == Ints{3, 3} && conv.strides == Ints{1, 1} &&
+                       conv.dilations == Ints{1, 1} && conv.groups == 1 &&
+                       typical(conv.channels) >= 8 &&
+                       draft.graph()[conv.result].dtype == DType::Float32;
+  if (!applies || draft.optimize() != Optimize::Speed || !draft.is_foldable(conv.weights)) return 0;
+  return std::ranges::min({0, 2, 4}, {},
+                          [&](int side) { return estimate_cycles(conv, side, draft.target()); });
+}
+
+ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
+  const Target& target = draft.target();
+  const Transforms f{side};
+  const Expr tiles = simplify(product(tile_grid(conv, side)));
+  const Tile tile = best_tile(target, DType::Float32, tiles, conv.filters);
+  const Stages stages = define_stages(draft, conv, f, tile);
+  const std::int64_t size = block_size(conv, f, tile, target);
+  const bool by_block = typical(tiles) >= min_blocks * size;
+
+  Schedule s = draft.begin({stages.output});
+  std::vector<Loop> loops = own_loops(s, stages.output);
+  const auto [block, in_block] = s.split(loops[0], size, Tail::Balance);
+  auto [panel, filter] = s.split(loops[3], tile.width());
+  s.reorder({block, panel, in_block, loops[1], loops[2], filter});
+  if (!by_block) panel = s.fuse({block, panel});
+  s.parallel(by_block ? block : panel);
+  schedule_pass(s, loops[1], loops[2], filter, tile.lanes);
+
+  s.compute_at(stages.result_columns, in_block);
+  loops = own_loops(s, stages.result_columns);
+  schedule_pass(s, loops[2], loops[1], loops[3], tile.lanes);
+
+  s.compute_at(stages.products, panel);
+  loops = own_loops(s, stages.products);
+  const auto [rows, row] = s.split(loops[0], tile.rows, Tail::Balance);
+  s.reorder({loops[1], loops[2], rows, row});
+  unroll_tile(s, row, loops[3], tile);
+  const Loop steps = accumulate_at(s, stages.sums, rows, tile);
+  if (is_worth_prefetching(stages.weights)) s.prefetch(stages.weights, loops[2], steps);
+
+  if (by_block) s.compute_at(stages.data, block);
+  loops = own_loops(s, stages.data);
+  s.reorder({loops[2], loops[0], loops[1]});
+  if (!by_block) s.parallel(loops[2]);
+  const std::int64_t lanes = target.vector_bytes() / 4;
+  schedule_pass(s, loops[0], loops[1], loops[3], lanes);
+  s.compute_at(stages.data_columns, loops[2]);
+  loops = own_loops(s, stages.data_columns);
+  schedule_pass(s, loops[2], loops[1], loops[3], lanes);
+
+  if (stages.staged.defined()) schedule_nest(s, nest_of(s, stages.staged), target);
+  const Expr flops = 2 * tiles * (f.points() * f.points()) * conv.channels * conv.filters;
+  return draft.finish(std::move(s), side == 4 ? "winograd F(4,3)" : "winograd F(2,3)", flops);
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,100 @@
+// What an implementation is given, and what it gives back.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "target/target.h"
+#include "tilewright/options.h"
+#include "tilewright/schedule.h"
+
+namespace tw {
+
+/// Nodes that become one kernel.
+struct Group {
+  std::vector<NodeId> nodes;    ///< In order. The last one's outputs are the kernel's.
+  std::vector<NodeId> anchors;  ///< Those that are not injective: none, one, or attention's three.
+};
+
+/// What holds for all the kernels of one graph.
+struct Setting {
+  const Graph& graph;
+  const Target& target;
+  Optimize optimize = Optimize::Speed;
+  std::vector<bool> foldable;        ///< By value: whether it is known before the model runs.
+  std::map<ValueId, Exprs> strides;  ///< Of the values that lie inside a larger one.
+};
+
+struct KernelInput {
+  ValueId value;
+  std::optional<Schedule> packing;  ///< If given, the kernel reads what this makes of the value.
+};
+
+struct ScheduledKernel {
+  Schedule schedule;
+  std::vector<KernelInput> operands;  ///< For the inputs of the schedule.
+  std::string implementation;
+  Expr flops;
+};
+
+/// One element of a value, with where it is in that value.
+struct Element {
+  Indices at;
+  Expr value;
+};
+
+/// The tensor expressions of one group, while an implementation is putting them together.
+class Draft {
+ public:
+  Draft(const Setting& setting, const Group& group) : setting_(setting), group_(group) {}
+
+  const Graph& graph() const { return setting_.graph; }
+  const Target& target() const { return setting_.target; }
+  Optimize optimize() const { return setting_.optimize; }
+  const Node& anchor(int i = 0) const { return graph().nodes()[group_.anchors[i]]; }
+  const Node& last() const { return graph().nodes()[group_.nodes.back()]; }
+  bool is_foldable(ValueId value) const { return setting_.foldable[value]; }
+
+  /// A value as its operators define it, in terms of the kernel's inputs.
+  Tensor tensor(ValueId value);
+
+  /// An element as one expression. No anchor may lie between the value and the kernel's inputs.
+  Expr read(ValueId value, Indices at);
+
+  /// The weights in the form that `pack` gives them. If they are foldable this is a new input, and
+  /// otherwise a stage that the caller has to schedule.
+  Tensor packed(ValueId value, const std::function<Tensor(const Tensor&)>& pack);
+
+  /// Carries an element of `from` through the nodes that lead on to `to`, each of which keeps
+  /// elements apart. This applies an epilogue.
+  Element forward(ValueId from, Element element, ValueId to);
+
+  /// The stage that runs over `axes` and stores each element of `value` for which `where` holds.
+  Tensor output(ValueId value, Indices axes, const Element& element,
+                const Expr& where = true) const;
+
+  /// Plain loops for `outputs`, over the inputs that they turn out to need.
+  Schedule begin(const std::vector<Tensor>& outputs);
+  ScheduledKernel finish(Schedule schedule, std::string implementation, const Expr& flops) const;
+
+ private:
+  struct Input {
+    Tensor tensor;
+    KernelInput operand;
+  };
+
+  bool computes(ValueId value) const;
+  Tensor input(ValueId value, const Shape& shape);
+  Expr offset(ValueId value, const Indices& at) const;
+  Element apply(const Node& node, const std::map<ValueId, Element>& elements);
+
+  const Setting& setting_;
+  const Group& group_;
+  std::map<ValueId, Tensor> tensors_;
+  std::vector<Input> inputs_;
+};
+
+}  // namespace tw

@@ -1,0 +1,44 @@
+#include "strategy/estimate.h"
+
+#include <algorithm>
+
+#include "ir/facts.h"
+#include "schedule/state.h"
+
+namespace tw {
+namespace {
+
+constexpr std::int64_t typical_symbol = 128;
+
+/// What a division or a function such as `exp` costs, in additions.
+constexpr std::int64_t slow_operation = 12;
+
+std::int64_t count_operations(const Expr& value, ExprMap<bool>& seen) {
+  if (value->args.empty() || !value->reads_memory || !seen.emplace(value, true).second) return 0;
+  std::int64_t count = value->kind == Kind::Math || value->kind == Kind::Div ? slow_operation : 1;
+  for (const Expr& arg : value->args) count += count_operations(arg, seen);
+  return count;
+}
+
+}  // namespace
+
+std::int64_t typical(const Expr& size) {
+  const Expr value = transform(size, [](const Expr& node) {
+    return node->kind == Kind::Var ? integer(node.dtype(), typical_symbol) : node;
+  });
+  return std::clamp<std::int64_t>(as_integer(value).value_or(typical_symbol), 1, 1L << 40);
+}
+
+std::int64_t count_operations(const Expr& value) {
+  ExprMap<bool> seen;
+  return count_operations(value, seen);
+}
+
+double count_points(const Definition& definition) {
+  double points = 1;
+  for (const Expr& axis : all_axes(definition))
+    points *= static_cast<double>(typical(axis->extent));
+  return points;
+}
+
+}  // namespace tw

@@ -1,0 +1,17 @@
+// Rough amounts, for choices that affect speed and never results.
+#pragma once
+
+#include "te/definition.h"
+
+namespace tw {
+
+/// A size, with every symbol taken to have a middling value.
+std::int64_t typical(const Expr& size);
+
+/// The loads and arithmetic that an element takes, apart from those of its indices.
+std::int64_t count_operations(const Expr& value);
+
+/// How often a definition's value is computed.
+double count_points(const Definition& definition);
+
+}  // namespace tw

@@ -1,0 +1,78 @@
+#include "strategy/implement.h"
+
+#include "strategy/auto_schedule.h"
+#include "strategy/cpu/implementations.h"
+#include "te/definition.h"
+
+namespace tw {
+namespace {
+
+/// Counts each operation on floats once, whatever it costs.
+Expr count_flops(const std::vector<Tensor>& outputs) {
+  Expr total = 0;
+  for (const Tensor& stage : te::stages_of(outputs)) {
+    const Definition& definition = *stage->definition;
+    if (definition.body) continue;
+    Expr points = product(stage.shape());
+    std::int64_t operations = 0;
+    visit(definition.value, [&](const Expr& node) {
+      const bool arithmetic =
+          (node->kind >= Kind::Add && node->kind <= Kind::Max) || node->kind == Kind::Math;
+      if (arithmetic && is_float(node.dtype())) ++operations;
+    });
+    if (definition.reduction) {
+      if (is_float(stage.dtype())) ++operations;
+      for (const Expr& axis : definition.reduction->axes) points = points * axis->extent;
+    }
+    total = total + points * operations;
+  }
+  return total;
+}
+
+/// The operators' own tensor expressions, under the schedule that any tensor expression gets.
+ScheduledKernel as_defined(Draft& draft) {
+  std::vector<Tensor> outputs;
+  for (const ValueId value : draft.last().outputs) {
+    const Tensor result = draft.tensor(value);
+    const Indices axes = te::axes_of(result.shape());
+    const bool stores_itself = result->definition->body != nullptr;
+    outputs.push_back(stores_itself ? result : draft.output(value, axes, {axes, result(axes)}));
+  }
+  Schedule schedule = draft.begin(outputs);
+  auto_schedule(schedule, draft.target());
+  return draft.finish(std::move(schedule), "loops", count_flops(outputs));
+}
+
+}  // namespace
+
+bool is_contraction(const Node& node) {
+  if (node.is("matmul")) return true;
+  if (!node.is("conv1d") && !node.is("conv2d") && !node.is("conv3d")) return false;
+  const std::string& layout = node.attrs.text("data_layout");
+  const std::string letters = std::string("DHW").substr(5 - layout.size());
+  return layout == "N" + letters + "C" && node.attrs.text("kernel_layout") == "OI" + letters;
+}
+
+ScheduledKernel implement(const Setting& setting, const Group& group) {
+  Draft draft(setting, group);
+  if (group.anchors.size() == 3) return cpu::attention(draft);
+  if (setting.optimize == Optimize::None || group.anchors.empty() ||
+      !is_contraction(draft.anchor())) {
+    return as_defined(draft);
+  }
+  return draft.anchor().is("matmul") ? cpu::matmul(draft) : cpu::convolution(draft);
+}
+
+ScheduledKernel implement_copy(const Setting& setting, ValueId source, const Exprs& strides) {
+  const Group nothing;
+  Draft from(setting, nothing);
+  Setting destination{setting.graph, setting.target};
+  if (!strides.empty()) destination.strides[source] = strides;
+  const Indices axes = te::axes_of(setting.graph[source].shape);
+  Schedule schedule = from.begin(
+      {Draft(destination, nothing).output(source, axes, {axes, from.read(source, axes)})});
+  auto_schedule(schedule, setting.target);
+  return from.finish(std::move(schedule), "loops", 0);
+}
+
+}  // namespace tw
