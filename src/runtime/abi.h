@@ -41,7 +41,7 @@ struct Context {
   void* (*output)(Context*, std::int64_t index, const std::int64_t* shape);
 
   /// Records why the run fails, as an error of class `InvalidInput`. The message is `text` with
-  /// each byte 0x01 replaced by the next of `values`.
+  /// each byte 0x01 replaced by the next of `values`, and 0x02 by `fault`.
   void (*fail)(Context*, const char* text, const std::int64_t* values, std::int64_t count);
 
   /// Null unless profiling. Called before and after each kernel, which is an index into

@@ -110,8 +110,13 @@ struct Run : abi::Context {
     std::string message;
     std::int64_t used = 0;
     for (const char letter : std::string_view(text)) {
-      message += letter == '\x01' && used < count ? std::to_string(values[used++])
-                                                  : std::string(1, letter);
+      if (letter == '\x01' && used < count) {
+        message += std::to_string(values[used++]);
+      } else if (letter == '\x02' && fault != nullptr) {
+        message += fault;
+      } else {
+        message += letter;
+      }
     }
     error = std::make_exception_ptr(InvalidInput(message));
   }

@@ -1,0 +1,177 @@
+#include "driver/build_library.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cctype>
+#include <future>
+#include <unordered_map>
+
+#include "codegen/codegen.h"
+#include "codegen/link.h"
+#include "driver/entry.h"
+#include "lower/lower.h"
+#include "runtime/cpu.h"
+#include "runtime/thread_count.h"
+#include "support/check.h"
+#include "support/suggest.h"
+
+namespace tw {
+namespace {
+
+/// More threads would gain little, and each holds a module of LLVM's.
+constexpr int max_compile_threads = 8;
+
+/// Rethrows the first error of the first job that has one, so that the message is repeatable.
+void run_jobs(std::size_t count, const std::function<void(std::size_t)>& job) {
+  std::atomic<std::size_t> next{0};
+  std::vector<std::exception_ptr> errors(count);
+  const auto work = [&] {
+    for (std::size_t i = next++; i < count; i = next++) {
+      try {
+        job(i);
+      } catch (...) {
+        errors[i] = std::current_exception();
+      }
+    }
+  };
+  const std::size_t threads =
+      std::min<std::size_t>(count, std::min(runtime::thread_count(0), max_compile_threads));
+  std::vector<std::future<void>> helpers;
+  for (std::size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  helpers.clear();
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+/// The first few operators that do more than move data. Users' names may hold any character.
+std::string kernel_name(const KernelInfo& info, std::size_t index) {
+  std::vector<std::string> ops = info.ops;
+  std::erase_if(ops, [](const std::string& op) {
+    return op == "reshape" || op == "transpose" || op == "slice";
+  });
+  if (ops.empty()) ops = info.ops;
+  ops.resize(std::min<std::size_t>(ops.size(), 4));
+  std::string name = fmt::format("{}_{}", fmt::join(ops, "_"), index);
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return letter > 127 || std::isalnum(letter) == 0; }, '_');
+  return name;
+}
+
+TensorInfo describe(const std::string& name, const TensorType& type) {
+  TensorInfo info{name, type.dtype};
+  for (const Expr& size : type.shape) {
+    const auto value = as_integer(size);
+    info.shape.push_back(value ? Dim(*value)
+                               : Dim(size->kind == Kind::Var ? size->name : to_string(size)));
+  }
+  return info;
+}
+
+Exprs input_symbols(const Program& program) {
+  std::vector<Stmt> sizes;
+  for (const Port& input : program.body.inputs) {
+    for (const Expr& size : input.type.shape) sizes.push_back(evaluate(size));
+  }
+  return free_names(block(sizes)).variables;
+}
+
+Metadata describe(const Program& program, const Names& names, const Target& target) {
+  Metadata metadata{to_string(target)};
+  for (const std::string_view feature : detectable_features()) {
+    if (target.has(std::string(feature))) metadata.features.emplace_back(feature);
+  }
+  for (const Expr& symbol : input_symbols(program)) {
+    if (std::ranges::count(metadata.symbols, symbol->name) > 0) {
+      throw InvalidModel(fmt::format("two different sizes are both called {:?}", symbol->name));
+    }
+    metadata.symbols.push_back(symbol->name);
+  }
+  for (std::size_t i = 0; i < names.inputs.size(); ++i) {
+    metadata.inputs.push_back(describe(names.inputs[i], program.body.inputs[i].type));
+  }
+  for (std::size_t i = 0; i < names.outputs.size(); ++i) {
+    metadata.outputs.push_back(describe(names.outputs[i], program.body.outputs[i].type));
+  }
+  return metadata;
+}
+
+/// One function, which serves every action whose schedule has the same structure.
+struct Distinct {
+  const Action* first;
+  std::string name;
+  Kernel kernel;
+  bool may_fault = false;
+};
+
+Callee call_of(const Distinct& distinct, const Action& action, std::int64_t index) {
+  const Exprs symbols = symbols_of(action.kernel->schedule.state());
+  return {index, distinct.kernel.function.name, symbols,
+          substitute(distinct.kernel.scratch_bytes, distinct.kernel.function.scalars, symbols),
+          distinct.may_fault};
+}
+
+std::string print(const std::vector<Function>& functions, const Target& target,
+                  std::string_view kind) {
+  if (kind != "loops" && kind != "llvm" && kind != "asm") {
+    const std::vector<std::string> known{"graph", "dot", "loops", "llvm", "asm"};
+    throw InvalidInput(fmt::format("this model has no source of the kind {:?}{}", kind,
+                                   did_you_mean(std::string(kind), known)));
+  }
+  std::vector<std::string> texts(functions.size());
+  run_jobs(functions.size(), [&](std::size_t i) {
+    texts[i] = kind == "loops"
+                   ? to_string(functions[i])
+                   : generate_code(functions[i], target,
+                                   kind == "llvm" ? CodeForm::Llvm : CodeForm::Assembly);
+  });
+  return fmt::format("{}", fmt::join(texts, "\n"));
+}
+
+}  // namespace
+
+Compiled build_library(const Program& program, const Names& names, const Target& target) {
+  Metadata metadata = describe(program, names, target);
+  std::vector<Distinct> distinct;
+  std::unordered_map<std::string, std::size_t> by_structure;
+  std::vector<std::pair<const Action*, std::size_t>> calls;
+  for_each_action(program.body, [&](const Action& action) {
+    if (!action.kernel) return;
+    KernelInfo& info = metadata.kernels.emplace_back(action.kernel->info);
+    info.name = kernel_name(info, calls.size());
+    const auto [known, is_new] =
+        by_structure.try_emplace(structural_key(action.kernel->schedule.state()), distinct.size());
+    if (is_new) distinct.push_back({&action, "tw_" + info.name});
+    calls.emplace_back(&action, known->second);
+  });
+
+  std::vector<std::string> objects(distinct.size());
+  run_jobs(distinct.size(), [&](std::size_t i) {
+    Distinct& job = distinct[i];
+    with_context([&] { return describe_nodes(job.first->node.sources); },
+                 [&] {
+                   job.kernel = lower(job.first->kernel->schedule.state(), job.name);
+                   objects[i] = generate_code(job.kernel.function, target, CodeForm::Object);
+                 });
+    visit_exprs(job.kernel.function.body,
+                [&](const Expr& e) { job.may_fault = job.may_fault || e->kind == Kind::Require; });
+  });
+
+  std::map<const Action*, Callee> callees;
+  for (const auto& [action, which] : calls)
+    callees[action] = call_of(distinct[which], *action, std::ssize(callees));
+  const MemoryPlan memory = plan_memory(program);
+  std::vector<Function> functions;
+  for (const Distinct& job : distinct) functions.push_back(job.kernel.function);
+  functions.push_back(make_entry(program, memory, callees, input_symbols(program)));
+  objects.push_back(generate_code(functions.back(), target, CodeForm::Object));
+
+  std::vector<Array> pieces = link_library(objects, serialize(metadata), memory.weights, target);
+  return {std::move(metadata), std::move(pieces),
+          [functions, target](std::string_view kind) { return print(functions, target, kind); }};
+}
+
+}  // namespace tw

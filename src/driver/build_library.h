@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "driver/compile.h"
+#include "driver/program.h"
+
+namespace tw {
+
+struct Names {
+  std::vector<std::string> inputs, outputs;
+};
+
+/// Lowers and compiles each distinct kernel, several at a time, and links them with the entry
+/// function and the weights. The program's set-up must have run. Each size of an input is a
+/// constant or a symbol. The result's `source` knows "loops", "llvm" and "asm".
+Compiled build_library(const Program& program, const Names& names, const Target& target);
+
+}  // namespace tw

@@ -1,0 +1,295 @@
+// Addresses and late sizes live in tables, so the function nests no deeper than the regions do.
+#include "driver/entry.h"
+
+#include <algorithm>
+
+#include "runtime/abi.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+constexpr DType address_type = DType::UInt64;
+
+Expr service(const std::string& name, Exprs operands = {}) {
+  return call(address_type, "context." + name, std::move(operands));
+}
+
+/// The size of a tensor, or -1 if it is too large for the arithmetic to be trusted.
+Expr checked_bytes(const TensorType& type) {
+  const Expr bytes = product(type.shape) * size_of(type.dtype);
+  if (as_integer(bytes)) return bytes;
+  Expr elements = constant(DType::Float64, 1.0);
+  for (const Expr& size : type.shape) elements = elements * cast(DType::Float64, size);
+  return select(elements <= static_cast<double>(max_size), bytes, -1);
+}
+
+Expr bytes_of(const Port& port) { return product(port.type.shape) * size_of(port.type.dtype); }
+
+class EntryWriter {
+ public:
+  EntryWriter(const Program& program, const MemoryPlan& memory,
+              const std::map<const Action*, Callee>& callees, const Exprs& symbols)
+      : program_(program),
+        memory_(memory),
+        callees_(callees),
+        inputs_(make_tensor("inputs", address_type, {program.body.inputs.size()})),
+        given_(make_tensor("symbols", DType::Int64, {symbols.size()})),
+        slots_(make_tensor("slots", address_type, {memory.slots + 1})),
+        outputs_(make_tensor("outputs", address_type, {program.body.outputs.size()})),
+        reserved_(program.buffers.size()) {
+    for (std::size_t i = 0; i < symbols.size(); ++i) values_[symbols[i]] = given_(i);
+  }
+
+  Function write() {
+    write_actions(program_.body);
+    for (std::int64_t i = 0; i < std::ssize(program_.body.outputs); ++i) {
+      const Port& port = program_.body.outputs[i];
+      const Home& home = memory_.homes[port.buffer];
+      if (home.kind == Home::Kind::Output && home.index == i) continue;
+      ask_for_output(i);
+      copy(outputs_(i), port);
+    }
+    Stmt body = substitute(block(statements_), values_);
+    for (const Tensor& table :
+         {resized(sizes_, cells_), resized(list_, longest_list_), slots_, outputs_}) {
+      body = allocate(table, body);
+    }
+    return {abi::entry_symbol, {inputs_, given_}, {}, body};
+  }
+
+ private:
+  /// The same table, now that its length is known.
+  static Tensor resized(const Tensor& table, std::int64_t length) {
+    TensorNode node = *table.operator->();
+    node.shape = to_shape(Ints{length});
+    return Tensor(std::make_shared<const TensorNode>(std::move(node)));
+  }
+
+  void emit(Stmt stmt) { statements_.push_back(std::move(stmt)); }
+
+  Stmt nested(const std::function<void()>& write) {
+    std::vector<Stmt> outer = std::exchange(statements_, {});
+    write();
+    return block(std::exchange(statements_, std::move(outer)));
+  }
+
+  void bind(const Expr& symbol, const Expr& value) {
+    if (!values_.contains(symbol)) values_[symbol] = sizes_(cells_++);
+    emit(store(sizes_, values_.at(symbol)->args, value));
+  }
+
+  /// A new symbol that keeps what `value` is now.
+  Expr remember(const Expr& value) {
+    const Expr symbol = variable("value");
+    bind(symbol, cast(DType::Int64, value));
+    return symbol;
+  }
+
+  Expr list(const Exprs& values) {
+    for (std::size_t i = 0; i < values.size(); ++i)
+      emit(store(list_, {i}, cast(DType::Int64, values[i])));
+    longest_list_ = std::max<std::int64_t>(longest_list_, std::ssize(values));
+    return address_of(list_, {0});
+  }
+
+  void fail_if(const Expr& condition, const Action& action, const std::string& message,
+               const Exprs& values = {}) {
+    emit(if_then(condition, nested([&] {
+                   const Expr words = text(describe_nodes(action.node.sources) + ": " + message);
+                   emit(evaluate(service("fail", {words, list(values), values.size()})));
+                   emit(return_status(1));
+                 })));
+  }
+
+  Expr address(const Port& port) const {
+    const Home& home = memory_.homes[port.buffer];
+    Expr base = slots_(home.index);
+    if (home.kind == Home::Kind::Input) base = inputs_(home.index);
+    if (home.kind == Home::Kind::Output) base = outputs_(home.index);
+    if (home.kind == Home::Kind::Weights) base = call(address_type, "weights", {}) + home.index;
+    return base + cast(address_type, port.offset * size_of(port.type.dtype));
+  }
+
+  void copy(const Expr& destination, const Port& source) {
+    if (is_constant(bytes_of(source), 0)) return;
+    emit(evaluate(call(DType::Int32, "copy", {destination, address(source), bytes_of(source)})));
+  }
+
+  void ask_for_output(std::int64_t index) {
+    emit(store(outputs_, {index},
+               service("output", {index, list(program_.body.outputs[index].type.shape)})));
+    emit(if_then(outputs_(index) == 0, return_status(1)));
+  }
+
+  void reserve_slot(const Action& action, std::int64_t slot, const TensorType& type,
+                    const Expr& keep = 0) {
+    emit(store(slots_, {slot}, service("reserve", {slot, checked_bytes(type), keep})));
+    const std::string sizes = join(std::vector<std::string>(type.shape.size(), "\x01"));
+    fail_if(slots_(slot) == 0, action,
+            "cannot allocate " + std::string(dtype_name(type.dtype)) + "[" + sizes + "]",
+            type.shape);
+  }
+
+  void reserve(const Action& action, BufferId buffer) {
+    const Home& home = memory_.homes[buffer];
+    if (home.kind == Home::Kind::Slot)
+      reserve_slot(action, home.index, program_.buffers[buffer].type);
+    if (home.kind != Home::Kind::Output) return;
+    const TensorType& type = program_.body.outputs[home.index].type;
+    if (!as_integers(type.shape))
+      fail_if(checked_bytes(type) < 0, action, "cannot allocate the output, which is too large");
+    ask_for_output(home.index);
+  }
+
+  void write_actions(const Body& body) {
+    for (const Action& action : body.actions) {
+      if (action.kernel) {
+        write_kernel(action);
+      } else if (action.node.is("check")) {
+        write_check(action);
+      } else if (action.node.is("read_sizes")) {
+        write_read_sizes(action);
+      } else if (action.node.is("if")) {
+        write_if(action);
+      } else {
+        write_loop(action);
+      }
+    }
+  }
+
+  void write_kernel(const Action& action) {
+    const Callee& callee = callees_.at(&action);
+    Exprs operands;
+    Expr bytes = 0;
+    for (const Port& port : action.outputs) {
+      if (!reserved_[port.buffer]) reserve(action, port.buffer);
+      reserved_[port.buffer] = true;
+    }
+    for (const auto* ports : {&action.inputs, &action.outputs}) {
+      for (const Port& port : *ports) {
+        operands.push_back(address(port));
+        if (bytes->depth < max_expr_depth / 2) bytes = bytes + bytes_of(port);
+      }
+    }
+    const bool has_scratch = !is_constant(callee.scratch_bytes, 0);
+    if (has_scratch) reserve_slot(action, memory_.slots, {DType::UInt8, {callee.scratch_bytes}});
+    operands.push_back(has_scratch ? slots_(memory_.slots) : integer(address_type, 0));
+    operands.insert(operands.end(), callee.symbols.begin(), callee.symbols.end());
+
+    const Expr profiling = service("begin_kernel") != 0;
+    emit(if_then(profiling, evaluate(service("begin_kernel", {callee.index}))));
+    emit(evaluate(call(DType::Int32, callee.function, operands)));
+    emit(if_then(profiling,
+                 evaluate(service("end_kernel", {callee.index, action.kernel->flops, bytes}))));
+    if (callee.may_fault) fail_if(service("fault") != 0, action, "\x02");
+  }
+
+  void write_check(const Action& action) {
+    std::string message = action.node.attrs.text("message");
+    for (std::size_t at = 0; (at = message.find("{}", at)) != std::string::npos;)
+      message.replace(at, 2, "\x01");
+    fail_if(!action.node.attrs.exprs("condition")[0], action, message,
+            action.node.attrs.exprs("values"));
+  }
+
+  void write_read_sizes(const Action& action) {
+    const Exprs& symbols = action.node.attrs.exprs("symbols");
+    const Tensor source = make_tensor("source", DType::Int64, {symbols.size()});
+    emit(allocate(source, nested([&] {
+                    for (std::size_t i = 0; i < symbols.size(); ++i)
+                      bind(symbols[i], clamp(source(i), -max_size, max_size));
+                  }),
+                  address(action.inputs[0])));
+  }
+
+  /// Copies values into the action's first outputs, whose own symbols take on the values' sizes.
+  void hand_over(const Action& action, std::span<const Port> values) {
+    const Exprs& symbols = action.node.attrs.exprs("symbols");
+    std::vector<Port> sources(values.begin(), values.end());
+    for (Port& source : sources) {
+      for (Expr& size : source.type.shape) size = as_integer(size) ? size : remember(size);
+    }
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      const Shape& shape = action.outputs[i].type.shape;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        const auto is_it = [&](const Expr& symbol) { return same(symbol, shape[axis]); };
+        if (std::ranges::any_of(symbols, is_it)) bind(shape[axis], sources[i].type.shape[axis]);
+      }
+    }
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      reserve(action, action.outputs[i].buffer);
+      copy(address(action.outputs[i]), sources[i]);
+    }
+  }
+
+  void write_if(const Action& action) {
+    const auto branch = [&](const Body& region) {
+      return nested([&] {
+        write_actions(region);
+        hand_over(action, region.outputs);
+      });
+    };
+    const Stmt if_true = branch(action.regions[0]);
+    emit(if_then(action.node.attrs.exprs("condition")[0], if_true, branch(action.regions[1])));
+  }
+
+  /// Makes room for `count` rows of a stacked output, and keeps the first `kept`.
+  void reserve_rows(const Action& action, const Port& stack, const Expr& count, const Expr& kept) {
+    Port part = stack;
+    part.type.shape[0] = kept;
+    const Expr keep = bytes_of(part);
+    part.type.shape[0] = count;
+    reserve_slot(action, memory_.homes[stack.buffer].index, part.type, keep);
+  }
+
+  void write_loop(const Action& action) {
+    const auto attr = [&](const char* name) { return action.node.attrs.exprs(name)[0]; };
+    const std::size_t carried = action.node.attrs.integer("carried");
+    const Body& body = action.regions[0];
+    const Expr iteration = attr("iteration");
+    const Expr count = remember(attr("count"));
+    const Expr going = remember(1);
+    bind(iteration, 0);
+    hand_over(action, std::span(action.inputs).first(carried));
+    for (std::size_t i = carried; i < action.outputs.size(); ++i)
+      reserve_rows(action, action.outputs[i], 0, 0);
+    emit(while_loop((going != 0) & (iteration < count), nested([&] {
+                      write_actions(body);
+                      bind(going, cast(DType::Int64, attr("proceed")));
+                      for (std::size_t i = carried; i < action.outputs.size(); ++i) {
+                        reserve_rows(action, action.outputs[i], iteration + 1, iteration);
+                        copy(address(action.outputs[i]) +
+                                 cast(address_type, iteration * bytes_of(body.outputs[i])),
+                             body.outputs[i]);
+                      }
+                      hand_over(action, std::span(body.outputs).first(carried));
+                      bind(iteration, iteration + 1);
+                    })));
+    const auto is_total = [&](const Expr& symbol) { return same(symbol, attr("iterations")); };
+    if (std::ranges::any_of(action.node.attrs.exprs("symbols"), is_total))
+      bind(attr("iterations"), iteration);
+  }
+
+  const Program& program_;
+  const MemoryPlan& memory_;
+  const std::map<const Action*, Callee>& callees_;
+  Tensor inputs_, given_;
+  Tensor slots_;  ///< The last is the scratch memory of all kernels.
+  Tensor outputs_;
+  Tensor sizes_ = make_tensor("sizes", DType::Int64, {0});
+  Tensor list_ = make_tensor("list", DType::Int64, {0});  ///< For passing numbers to a service.
+  std::int64_t cells_ = 0, longest_list_ = 0;
+  ExprMap<Expr> values_;  ///< Where each symbol is kept.
+  std::vector<bool> reserved_;
+  std::vector<Stmt> statements_;
+};
+
+}  // namespace
+
+Function make_entry(const Program& program, const MemoryPlan& memory,
+                    const std::map<const Action*, Callee>& callees, const Exprs& symbols) {
+  return EntryWriter(program, memory, callees, symbols).write();
+}
+
+}  // namespace tw

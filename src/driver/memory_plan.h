@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "driver/program.h"
+
+namespace tw {
+
+/// Where a buffer is while the model runs.
+struct Home {
+  enum class Kind : std::uint8_t { Unused, Input, Weights, Output, Slot };
+
+  Kind kind = Kind::Unused;
+  std::int64_t index = 0;  ///< Of the input, output or slot, or the offset in the weights.
+};
+
+struct MemoryPlan {
+  std::vector<Home> homes;  ///< By buffer.
+  std::int64_t slots = 0;
+  std::vector<Array> weights;  ///< With their padding, in the order in which they are used.
+};
+
+/// Buffers that are never live together share a slot, which the session grows to fit them all. One
+/// that is an output is written straight into the caller's memory.
+MemoryPlan plan_memory(const Program& program);
+
+}  // namespace tw

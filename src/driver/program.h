@@ -1,0 +1,79 @@
+// A model as kernels and the memory between them: what the graph becomes before there is any code.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "target/target.h"
+#include "tilewright/options.h"
+#include "tilewright/schedule.h"
+#include "tilewright/signature.h"
+
+namespace tw {
+
+using BufferId = int;
+
+struct Buffer {
+  TensorType type;
+  std::optional<Array> constant;
+};
+
+/// A tensor in a buffer.
+struct Port {
+  TensorType type;
+  BufferId buffer = -1;
+  Expr offset = 0;  ///< In elements.
+};
+
+struct KernelCall {
+  Schedule schedule;
+  KernelInfo info;
+  Expr flops = 0;
+};
+
+struct Action;
+
+struct Body {
+  std::vector<Port> inputs, outputs;
+  std::vector<Action> actions;
+};
+
+/// A kernel, or else a structural node. A region reads the action's inputs directly, and a loop's
+/// carried values live in the action's outputs.
+struct Action {
+  std::optional<KernelCall> kernel;
+  Node node;  ///< Its operator, attributes and sources.
+  std::vector<Port> inputs, outputs;
+  std::vector<Body> regions;
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  Body body;
+  std::vector<Action>
+      setup;  ///< Kernels that need only constants, such as those that pack weights.
+
+  Port add_buffer(const TensorType& type, std::optional<Array> constant = {}) {
+    buffers.push_back({type, std::move(constant)});
+    return {type, static_cast<BufferId>(buffers.size()) - 1};
+  }
+};
+
+/// Fuses the graph's nodes, and implements and schedules each group.
+Program plan_program(const Graph& graph, const Target& target, Optimize optimize);
+
+/// Compiles and runs the set-up on this machine, and makes constants of its results.
+void run_setup(Program& program);
+
+/// Calls `function` on each action, with those of a region after the action that holds it.
+void for_each_action(const Body& body, const std::function<void(const Action&)>& function);
+
+/// The buffers that a body reads or writes, in order of first use.
+std::vector<BufferId> buffers_of(const Body& body);
+
+/// Such as `node "conv1"`, to begin a message with.
+std::string describe_nodes(const std::vector<std::string>& names);
+
+}  // namespace tw

@@ -1,0 +1,50 @@
+#include <algorithm>
+#include <cmath>
+
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace tw {
+namespace {
+
+/// Whether a value is a constant with one finite number for each channel of an NC... tensor.
+bool is_per_channel(const Value& value, const Expr& channels) {
+  if (!value.constant || value.dtype != DType::Float32 || value.rank() < 2) return false;
+  const std::span numbers(value.constant->data<float>(), value.constant->size());
+  return same(value.shape[1], channels) && as_integer(channels) == value.constant->size() &&
+         std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); });
+}
+
+std::optional<ValueId> fold_scale(Rewriter& r, const Node& node) {
+  if (!node.is("multiply")) return std::nullopt;
+  const Graph& graph = r.old;
+  const int side = graph[node.inputs[0]].constant ? 0 : 1;
+  const ValueId scale = node.inputs[side];
+  ValueId operand = node.inputs[1 - side];
+  const Node* bias = has_one_use(graph, operand) ? made_by(graph, operand, "add") : nullptr;
+  if (bias != nullptr) operand = bias->inputs[0];
+  const Node* conv = graph.producer(operand);
+  if (conv == nullptr || !is_convolution(*conv) || !has_one_use(graph, operand) ||
+      !conv->attrs.text("data_layout").starts_with("NC") ||
+      !conv->attrs.text("kernel_layout").starts_with("O")) {
+    return std::nullopt;
+  }
+  const Value& weights = graph[conv->inputs[1]];
+  if (!weights.constant || !is_per_channel(graph[scale], weights.shape[0]) ||
+      (bias != nullptr && !is_per_channel(graph[bias->inputs[1]], weights.shape[0]))) {
+    return std::nullopt;
+  }
+  Shape shape(weights.rank(), 1);
+  shape[0] = weights.shape[0];
+  r.also_stand_for(*conv);
+  const ValueId scaled = r.add("multiply", {r[conv->inputs[1]], r.reshape(r[scale], shape)});
+  const ValueId result = r.add(conv->op, {r[conv->inputs[0]], scaled}, conv->attrs)[0];
+  if (bias == nullptr) return result;
+  return r.add("add", {result, r.add("multiply", {r[bias->inputs[1]], r[scale]})});
+}
+
+}  // namespace
+
+Graph fold_scales(const Graph& graph) { return rewrite(graph, fold_scale); }
+
+}  // namespace tw

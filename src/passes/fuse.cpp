@@ -1,0 +1,224 @@
+#include "passes/fuse.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/structure.h"
+#include "ir/simplify.h"
+#include "strategy/estimate.h"
+#include "strategy/implement.h"
+
+namespace tw {
+namespace {
+
+/// Keeps a kernel's expressions shallow, and its compile time in proportion.
+constexpr std::size_t max_group_nodes = 48;
+
+/// What an epilogue may do besides arithmetic.
+enum class Moves : std::uint8_t { None, Rows, Any };
+
+class Fuser {
+ public:
+  explicit Fuser(const Setting& setting)
+      : graph_(setting.graph),
+        foldable_(setting.foldable),
+        fuses_(setting.optimize != Optimize::None),
+        late_symbols_(bound_symbols(graph_)),
+        homes_(graph_.nodes().size()),
+        is_output_(graph_.value_count()) {
+    result_.roles.resize(graph_.nodes().size(), Role::Inside);
+    for (const GraphOutput& output : graph_.outputs()) is_output_[output.value] = true;
+  }
+
+  Fusion run() {
+    const auto count = static_cast<NodeId>(graph_.nodes().size());
+    for (NodeId id = 0; id < count && fuses_; ++id) try_attention(id);
+    // Where two anchors meet in one sum, the later takes it, when its other operand is ready.
+    for (NodeId id = count - 1; id >= 0 && fuses_; --id) {
+      if (node(id).pattern != Pattern::Complex || !homes_[id].empty()) continue;
+      Group group{{id}, {id}};
+      if (node(id).outputs.size() == 1)
+        grow(group, is_contraction(node(id)) ? Moves::Any : Moves::None);
+      open(std::move(group));
+    }
+    for (NodeId id = count - 1; id >= 0; --id) {
+      if (homes_[id].empty()) settle(id);
+    }
+    for (auto& [last, group] : result_.groups) std::ranges::sort(group.nodes);
+    return std::move(result_);
+  }
+
+ private:
+  const Node& node(NodeId id) const { return graph_.nodes()[id]; }
+  ValueId end_of(const Group& group) const { return node(group.nodes.back()).outputs[0]; }
+
+  void open(Group group) {
+    const NodeId last = group.nodes.back();
+    for (const NodeId id : group.nodes) homes_[id] = {last};
+    result_.roles[last] = Role::Kernel;
+    result_.groups[last] = std::move(group);
+  }
+
+  /// A move must leave a vector of results a vector in memory.
+  bool is_allowed_move(const Node& move, Moves moves) const {
+    const Shape& from = graph_[move.inputs[0]].shape;
+    const Shape& to = graph_[move.outputs[0]].shape;
+    if (moves == Moves::None || from.empty() || to.empty()) return false;
+    if (move.is("transpose"))
+      return moves == Moves::Any && move.attrs.integers("perm").back() == std::ssize(to) - 1;
+    return move.is("reshape") && (same(from.back(), to.back()) ||
+                                  (moves == Moves::Any && can_prove(to.back() % from.back() == 0)));
+  }
+
+  /// Adds the longest epilogue out of which only one value is needed.
+  void grow(Group& group, Moves moves) const {
+    ValueId value = end_of(group);
+    std::multiset<NodeId> uses;
+    std::set<ValueId> inside;
+    std::vector<NodeId> nodes = group.nodes;
+    while (!is_output_[value] && nodes.size() < max_group_nodes) {
+      inside.insert(value);
+      uses.insert(graph_[value].users.begin(), graph_[value].users.end());
+      if (uses.empty()) return;
+      const NodeId id = *uses.begin();
+      const Node& next = node(id);
+      if (!homes_[id].empty() || next.outputs.size() != 1 ||
+          foldable_[next.outputs[0]] != foldable_[value])
+        return;
+      const auto keeps_shape = [&](ValueId input) {
+        return !inside.contains(input) || same(graph_[input].shape, graph_[next.outputs[0]].shape);
+      };
+      const bool is_move =
+          uses.size() == 1 && next.pattern == Pattern::View && is_allowed_move(next, moves);
+      const bool is_formula =
+          next.pattern == Pattern::Elementwise && std::ranges::all_of(next.inputs, keeps_shape);
+      if (!is_move && !is_formula) return;
+      uses.erase(id);
+      nodes.push_back(id);
+      value = next.outputs[0];
+      if (uses.empty()) group.nodes = nodes;
+    }
+  }
+
+  /// Adds the only user of the group's result as an anchor, if that applies `op` to it.
+  bool extend(Group& group, std::string_view op) const {
+    const ValueId value = end_of(group);
+    if (is_output_[value] || graph_[value].users.size() != 1) return false;
+    const NodeId id = graph_[value].users[0];
+    if (!node(id).is(op) || node(id).inputs[0] != value || graph_[value].dtype != DType::Float32)
+      return false;
+    group.nodes.push_back(id);
+    group.anchors.push_back(id);
+    return true;
+  }
+
+  void try_attention(NodeId id) {
+    if (!node(id).is("matmul") || !homes_[id].empty()) return;
+    const Value& scores = graph_[node(id).outputs[0]];
+    if (scores.dtype != DType::Float32 || foldable_[node(id).inputs[1]]) return;
+    Group group{{id}, {id}};
+    grow(group, Moves::Rows);
+    if (!extend(group, "softmax")) return;
+    if (node(group.nodes.back()).attrs.integer("axis") != graph_[end_of(group)].rank() - 1) return;
+    grow(group, Moves::Rows);
+    if (!same(graph_[end_of(group)].shape, scores.shape) || !extend(group, "matmul")) return;
+    const Shape& result = graph_[end_of(group)].shape;
+    if (!same(std::span(result).first(result.size() - 1),
+              std::span(scores.shape).first(result.size() - 1)))
+      return;
+    grow(group, Moves::Any);
+    open(std::move(group));
+  }
+
+  /// The groups that would compute a value for themselves; none if it has to be in memory.
+  std::set<NodeId> readers(ValueId value) const {
+    std::set<NodeId> groups;
+    if (is_output_[value] || !fuses_) return groups;
+    for (const NodeId user : graph_[value].users) {
+      if (homes_[user].empty() || (foldable_[value] && !foldable_[node(user).outputs[0]]))
+        return {};
+      // Foldable weights are packed by a kernel of their own.
+      if (foldable_[value] && is_contraction(node(user))) return {};
+      groups.insert(homes_[user].begin(), homes_[user].end());
+    }
+    const auto is_full = [&](NodeId last) {
+      return result_.groups.at(last).nodes.size() >= max_group_nodes;
+    };
+    return std::ranges::any_of(groups, is_full) ? std::set<NodeId>{} : groups;
+  }
+
+  /// Whether the users of a value read each of its elements about once.
+  bool is_read_once(ValueId value) const {
+    const std::vector<NodeId>& users = graph_[value].users;
+    return std::ranges::all_of(users, [&](NodeId user) {
+      const Node& reader = node(user);
+      if (reader.pattern == Pattern::Complex) return users.size() == 1;
+      const bool repeats = typical(product(graph_[reader.outputs[0]].shape)) >=
+                           2 * typical(product(graph_[value].shape));
+      return reader.is("concat") || !repeats;
+    });
+  }
+
+  /// The result is allocated before its first part is made, so its sizes must be known by then.
+  bool can_concatenate_in_place(const Node& concat) const {
+    const Shape& shape = graph_[concat.outputs[0]].shape;
+    const Expr elements = product(shape);
+    if (std::ranges::any_of(late_symbols_,
+                            [&](const Expr& symbol) { return uses(elements, symbol); }))
+      return false;
+    return fuses_ && !foldable_[concat.outputs[0]] &&
+           std::ranges::all_of(concat.inputs, [&](ValueId part) {
+             Shape sizes = graph_[part].shape;
+             sizes[concat.attrs.integer("axis")] = shape[concat.attrs.integer("axis")];
+             return same(sizes, shape);
+           });
+  }
+
+  bool has_part_in_memory(const Node& concat) const {
+    return std::ranges::any_of(concat.inputs, [&](ValueId part) {
+      const NodeId maker = graph_[part].producer;
+      return maker != no_node && (!homes_[maker].empty() || node(maker).is("concat"));
+    });
+  }
+
+  /// Decides about a node that is in no epilogue. All its users have been decided.
+  void settle(NodeId id) {
+    const Node& current = node(id);
+    Role& role = result_.roles[id];
+    if (current.pattern == Pattern::Structural) {
+      role = Role::Structural;
+      return;
+    }
+    std::set<NodeId> groups =
+        current.pattern == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
+    if (current.pattern != Pattern::View && !current.is("reshape") &&
+        (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
+      groups.clear();
+    }
+    if (current.is("concat") && can_concatenate_in_place(current) && has_part_in_memory(current)) {
+      role = Role::Concat;
+    } else if (!groups.empty()) {
+      homes_[id].assign(groups.begin(), groups.end());
+      for (const NodeId last : groups) result_.groups.at(last).nodes.push_back(id);
+    } else if (current.is("reshape")) {
+      role = Role::Alias;
+    } else {
+      open({{id}, current.pattern == Pattern::Complex ? std::vector{id} : std::vector<NodeId>{}});
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& foldable_;
+  bool fuses_;
+  Exprs late_symbols_;
+  std::vector<std::vector<NodeId>>
+      homes_;  ///< By node: the last nodes of the groups that it is in.
+  std::vector<bool> is_output_;
+  Fusion result_;
+};
+
+}  // namespace
+
+Fusion fuse(const Setting& setting) { return Fuser(setting).run(); }
+
+}  // namespace tw

@@ -1,0 +1,34 @@
+// The graph passes. Each gives a graph with the same inputs and outputs, and leaves regions alone.
+// driver/compile.cpp has their order.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace tw {
+
+/// Drops what no output needs. Checks stay.
+Graph remove_dead_code(const Graph& graph);
+
+/// Computes equal nodes once.
+Graph share_common_nodes(const Graph& graph);
+
+/// Removes operators that change nothing, and folds zero padding into convolutions.
+Graph simplify_algebra(const Graph& graph);
+
+/// Finds layer norm, RMS norm, softmax and GELU where exporters have spelled them out.
+Graph recognize_composites(const Graph& graph);
+
+/// Folds a constant scale for each output channel, as a batch norm leaves, into the weights.
+Graph fold_scales(const Graph& graph);
+
+/// Joins products of one operand with several weights, such as attention's three projections.
+Graph merge_sibling_matmuls(const Graph& graph);
+
+/// Makes convolutions channel-last, and moves transposes only as far as they have to go.
+Graph choose_layouts(const Graph& graph);
+
+/// By value: whether it follows from constants, and is small enough to store. `inputs` says so for
+/// the graph's first inputs.
+std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs = {});
+
+}  // namespace tw

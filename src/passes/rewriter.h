@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "graph/graph.h"
+
+namespace tw {
+
+/// Builds a new graph from an old one, node by node.
+class Rewriter {
+ public:
+  explicit Rewriter(const Graph& old);
+
+  const Graph& old;
+  Graph graph;
+
+  /// What a value of the old graph has become.
+  ValueId operator[](ValueId value);
+  std::vector<ValueId> operands(const Node& node);
+  void set(ValueId value, ValueId replacement);
+
+  /// New nodes stand for the same source nodes as this old one.
+  void work_on(const Node& node) { sources_ = node.sources; }
+  void also_stand_for(const Node& node);
+
+  ValueId add(std::string_view op, std::vector<ValueId> inputs, Attrs attrs = {});
+  std::vector<ValueId> add(const OpRef& op, std::vector<ValueId> inputs, Attrs attrs);
+  ValueId reshape(ValueId value, const Shape& shape);
+
+  /// Appends an old node as it is, on operands of the new graph.
+  void copy(const Node& node, std::vector<ValueId> inputs);
+
+  Graph finish();
+
+ private:
+  std::vector<ValueId> map_;
+  std::vector<std::string> sources_;
+};
+
+/// Gives the new value for the only output of an old node, or nothing to keep the node.
+using Rule = std::function<std::optional<ValueId>(Rewriter&, const Node&)>;
+
+Graph rewrite(const Graph& graph, const Rule& rule);
+
+/// The node that makes `value`, if it applies `op`.
+const Node* made_by(const Graph& graph, ValueId value, std::string_view op);
+
+/// The value of a constant with one element.
+std::optional<double> scalar_value(const Graph& graph, ValueId value);
+
+/// Whether exactly one operand of one node is all that needs the value.
+bool has_one_use(const Graph& graph, ValueId value);
+
+bool is_convolution(const Node& node);
+
+}  // namespace tw
