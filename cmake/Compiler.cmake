@@ -24,17 +24,12 @@ target_link_libraries(tilewright PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LI
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
 
 # Only these files see LLVM's headers, which are slow to compile.
-if(llvm_sources)
-  add_library(tilewright_llvm OBJECT ${llvm_sources})
-  target_include_directories(tilewright_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-  target_precompile_headers(tilewright_llvm PRIVATE ${standard_headers} <fmt/format.h>
-    <llvm/IR/IRBuilder.h> <llvm/IR/Module.h>)
-  target_link_libraries(tilewright PRIVATE tilewright_llvm ${LLD_ELF} ${LLD_COMMON} LLVM z zstd)
-endif()
-target_link_options(tilewright INTERFACE LINKER:--allow-shlib-undefined)
+add_library(tilewright_llvm OBJECT ${llvm_sources})
+target_include_directories(tilewright_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_precompile_headers(tilewright_llvm PRIVATE ${standard_headers} <fmt/format.h>
+  <llvm/IR/IRBuilder.h> <llvm/IR/Module.h>)
+target_link_libraries(tilewright PRIVATE tilewright_llvm ${LLD_ELF} ${LLD_COMMON} LLVM z zstd)
 
-if("src/driver/compile.cpp" IN_LIST compiler_sources)
-  glob_sources(command_sources src/cli)
-  add_command(tilewright_command tilewright ${command_sources})
-  target_link_libraries(tilewright_command PRIVATE tilewright_runner tilewright fmt::fmt)
-endif()
+glob_sources(command_sources src/cli)
+add_command(tilewright_command tilewright ${command_sources})
+target_link_libraries(tilewright_command PRIVATE tilewright_runner tilewright fmt::fmt)

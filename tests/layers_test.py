@@ -1,6 +1,7 @@
 """The folders of src/ form layers, and the costly dependencies stay where they belong."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -8,14 +9,18 @@ LAYERS = [
     *("support", "runtime", "target", "ir", "te", "schedule", "records", "lower", "codegen"),
     *("graph", "ops", "import", "strategy", "offload", "passes", "driver", "runner", "tune", "cli"),
 ]
+TYPE_DEFINITION = re.compile(r"(?:struct|class|enum class) ([\w:]+)(?: final)? [{:]")
+
+
+def sources(folder):
+    return [path for path in sorted((ROOT / folder).rglob("*")) if path.suffix in (".h", ".cpp")]
 
 
 def includes(folder):
     """Each (file, header) under a folder of the repository."""
     found = [
         (str(path.relative_to(ROOT)), header)
-        for path in sorted((ROOT / folder).rglob("*"))
-        if path.suffix in (".h", ".cpp")
+        for path in sources(folder)
         for header in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', path.read_text(), re.MULTILINE)
     ]
     assert found, f"{folder} includes nothing"
@@ -53,3 +58,23 @@ def test_only_code_generation_sees_llvm():
 
 def test_public_headers_include_no_private_one():
     assert [pair for pair in includes("include") if layer_of(pair[1])] == []
+
+
+def linked_types(path):
+    """The full names of the types that a file defines outside any anonymous namespace."""
+    scopes = []
+    for line in path.read_text().splitlines():
+        if opened := re.fullmatch(r"namespace ?(\S*) \{", line):
+            scopes.append(opened[1])
+        elif line.startswith("}  // namespace"):
+            scopes.pop()
+        elif all(scopes) and (defined := TYPE_DEFINITION.match(line)):
+            yield "::".join([*scopes, defined[1]])
+
+
+def test_no_two_types_share_a_name():
+    """The linker would silently merge their inline functions."""
+    paths = [path for folder in ("include", "src", "python") for path in sources(folder)]
+    counts = Counter(name for path in paths for name in linked_types(path))
+    assert "tw::Array" in counts
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -1,0 +1,94 @@
+"""What users do with an installed Tilewright, away from the checkout."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from programs import BUILD, ROOT, call
+from samples import X, dense, dense_of, save
+
+EXAMPLES = ROOT / "examples/deploy"
+
+WITH_HEADER = """
+#include <stdio.h>
+#include "dense.h"
+
+int main(void) {
+  const float x[] = {1, 2, 3, -4, 5, -6};
+  float y[4];
+  tw_model* model;
+  tw_session* session;
+  if (tw_model_open("dense.so", &model) || tw_session_create(model, 1, &session)) return 1;
+  if (dense_run(session, 2, x, y)) return 1;
+  printf("%g %g %g %g", y[0], y[1], y[2], y[3]);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    call("cmake", "--install", BUILD, "--prefix", folder)
+    return folder
+
+
+def test_the_examples_build_against_the_cmake_package(prefix, workdir):
+    call("cmake", "-GNinja", "-S", EXAMPLES, "-B", ".", f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("ninja")
+    model = dense()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    assert call("./compile_and_time", save(model), "model.so").startswith("median ")
+    for row in X:
+        row.tofile("row.raw")
+        with open("row.raw") as values:
+            assert int(call("./classify", "model.so", stdin=values)) == dense_of(row).argmax()
+
+
+def test_a_c_program_uses_the_generated_header_and_pkg_config(prefix, workdir):
+    call(prefix / "bin/tilewright", "compile", save(dense()), "-odense.so", "--header", "dense.h")
+    Path("main.c").write_text(WITH_HEADER)
+    (package,) = prefix.rglob("tilewright.pc")
+    flags = shlex.split(call("pkg-config", "--cflags", "--libs", package))
+    call("cc", "-Wall", "-Werror", "main.c", *flags, f"-Wl,-rpath,{package.parents[1]}")
+    assert list(map(float, call("./a.out").split())) == dense_of(X).ravel().tolist()
+
+
+def test_the_runtime_exports_the_c_names_and_needs_only_system_libraries(prefix):
+    (library,) = prefix.rglob("libtilewright_runtime.so")
+    exported = call("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
+    assert "tw_session_run" in exported
+    assert [name for name in exported if not name.startswith("tw_")] == []
+    lines = call("objdump", "--private-headers", library).splitlines()
+    needed = {line.split()[1].split(".")[0] for line in lines if "NEEDED" in line}
+    allowed = {"libc", "libm", "libstdc++", "libgcc_s", "ld-linux-x86-64", "ld-linux-aarch64"}
+    assert "libc" in needed
+    assert needed <= allowed
+
+
+@pytest.mark.slow
+def test_the_runtime_builds_alone(workdir):
+    without_llvm = ("-DTILEWRIGHT_RUNTIME_ONLY=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_LLVM=ON")
+    call("cmake", "-GNinja", "-S", ROOT, "-B", "build", *without_llvm)
+    call("cmake", "--build", "build")
+    call("cmake", "--install", "build", "--strip", "--prefix", "prefix")
+    np.savez("in.npz", x=X[0], i=0)
+    output = call("prefix/bin/tilewright-run", "run", BUILD / "tests/format1.so", "--inputs=in.npz")
+    assert "  2  4  6\n" in output
+    assert next(Path("prefix").rglob("libtilewright_runtime.so")).stat().st_size < 500_000
+
+
+@pytest.mark.slow
+def test_pip_installs_the_last_commit_from_its_url(workdir, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    call(sys.executable, "-m", "venv", "env")
+    call("env/bin/python", "-m", "pip", "install", f"git+{ROOT.as_uri()}")
+    call("env/bin/tilewright", "compile", save(dense()), "-o", "model.so")
+    np.save("x.npy", X)
+    call("env/bin/tilewright-run", "run", "model.so", "--input", "x=x.npy", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), dense_of(X))
+    script = "import numpy as np, tilewright as tw; model = tw.compile('model.onnx'); "
+    script += "print(model.run({'x': np.load('x.npy')})[0].tolist())"
+    assert call("env/bin/python", "-c", script).strip() == str(dense_of(X).tolist())
