@@ -31,6 +31,9 @@ class Builder {
 
   // Each of these opens a block, which `end` closes. `begin_else` follows the `end` of an if.
   Expr begin_for(Expr extent);
+  /// Its iterations, like those of `independent`, may run at the same time. If a schedule binds the
+  /// stage to a GPU's blocks and not to their threads, the threads share this loop.
+  Expr begin_independent_for(Expr extent);
   void begin_while(Expr condition);
   void begin_if(Expr condition);
   void begin_else();

@@ -26,6 +26,9 @@ enum class Tail : std::uint8_t {
   Balance,  ///< As many pieces, which differ by one at most: 13 by 6 gives 5, 4, 4.
 };
 
+/// An axis of a GPU's grid of blocks, or of the threads in a block.
+enum class GpuAxis : std::uint8_t { BlockX, BlockY, BlockZ, ThreadX, ThreadY, ThreadZ };
+
 /// A step that is illegal throws `ScheduleError` and leaves the schedule as it was. A stage is
 /// named by its tensor.
 class Schedule {
@@ -59,6 +62,11 @@ class Schedule {
   void vectorize(Loop loop);
   void unroll(Loop loop);
   void parallel(Loop loop);
+
+  /// Spreads a loop over a GPU's blocks or threads. A reduction loop can be bound to threads if it
+  /// is innermost. A stage that is computed in a block lives in shared memory, or in registers if
+  /// no two threads touch one element; barriers are placed where they are needed.
+  void bind(Loop loop, GpuAxis axis);
 
   /// While an iteration of `ahead` reads a block of the input `tensor`, fetches the equally large
   /// block after it, evenly spread over the loops from there down to `within`.

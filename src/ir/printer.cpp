@@ -122,7 +122,6 @@ std::string Printer::node(const Expr& expr) {
 }
 
 std::string Printer::print(const Stmt& stmt, int indent) {
-  static constexpr std::array loop_words{"for", "unrolled for", "vectorized for", "parallel for"};
   const std::string margin(2L * indent, ' ');
   std::string subject;
   if (stmt->variable.defined()) subject = print(stmt->variable);
@@ -137,7 +136,7 @@ std::string Printer::print(const Stmt& stmt, int indent) {
   };
   switch (stmt->kind) {
     case StmtKind::For: {
-      const char* word = loop_words[static_cast<int>(stmt->loop)];
+      const std::string word = loop_words(stmt->loop);
       return nest(fmt::format("{} {} in range({})", word, subject, value), 0);
     }
     case StmtKind::While: return nest("while " + value, 0);
@@ -163,6 +162,13 @@ std::string Printer::print(const Stmt& stmt, int indent) {
 
 std::string to_string(const Expr& expr) { return Printer().print(expr); }
 std::string to_string(std::span<const Expr> shape) { return "[" + Printer().print(shape) + "]"; }
+std::string loop_kind_name(LoopKind kind) {
+  static constexpr std::array names{
+      "",           "unrolled",   "vectorized",  "parallel",    "independent", "blockIdx.x",
+      "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"};
+  return names[static_cast<int>(kind)];
+}
+
 std::string to_string(const Stmt& stmt) { return Printer().print(stmt); }
 
 std::string to_string(const Function& function) {

@@ -15,8 +15,9 @@ Stmt simplify_loop(const Stmt& loop, Simplifier& simplifier, const LoopRule& rul
   if (simplifier.facts().range(extent).max <= 0) return block();
   const Stmt body =
       simplify_in(loop->body[0], simplifier.inside_loop(loop->variable, extent), rule);
-  // In a loop of one iteration the variable's range has already made it zero.
-  if (is_empty(body) || is_constant(extent, 1)) return body;
+  // In a loop of one iteration the variable's range has already made it zero. A bound loop
+  // stays, since it says where its body runs.
+  if (is_empty(body) || (is_constant(extent, 1) && !is_bound(loop->loop))) return body;
   return for_loop(loop->variable, extent, body, loop->loop);
 }
 

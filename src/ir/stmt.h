@@ -9,7 +9,25 @@
 
 namespace tw {
 
-enum class LoopKind : std::uint8_t { Serial, Unrolled, Vectorized, Parallel };
+// clang-format off
+enum class LoopKind : std::uint8_t {
+  Serial, Unrolled, Vectorized, Parallel,
+  Independent,  ///< See `te::Builder::begin_independent_for`. A CPU runs it in order.
+  BlockX, BlockY, BlockZ, ThreadX, ThreadY, ThreadZ,
+};
+// clang-format on
+
+constexpr bool is_bound(LoopKind kind) { return kind >= LoopKind::BlockX; }
+constexpr bool is_thread(LoopKind kind) { return kind >= LoopKind::ThreadX; }
+constexpr bool is_block(LoopKind kind) { return is_bound(kind) && !is_thread(kind); }
+
+/// Such as "unrolled" or "threadIdx.x"; empty for a serial loop.
+std::string loop_kind_name(LoopKind kind);
+
+/// The words that begin a loop when it is printed.
+inline std::string loop_words(LoopKind kind) {
+  return kind == LoopKind::Serial ? "for" : loop_kind_name(kind) + " for";
+}
 
 enum class StmtKind : std::uint8_t {
   Block,     ///< `body` in order.

@@ -124,7 +124,9 @@ class LoopBuilder {
     while (nest.first_reduction < nest.count() && !reduces(nest.first_reduction))
       ++nest.first_reduction;
     nest.first_of_lane_fold = nest.count();
-    if (nest.count() > 0 && state_.iters[stage.loops.back()].kind == LoopKind::Vectorized) {
+    const LoopKind last =
+        nest.count() > 0 ? state_.iters[stage.loops.back()].kind : LoopKind::Serial;
+    if (last == LoopKind::Vectorized || is_thread(last)) {
       while (nest.first_of_lane_fold > 0 && reduces(nest.first_of_lane_fold - 1))
         --nest.first_of_lane_fold;
     }
@@ -235,20 +237,19 @@ class LoopBuilder {
   Stmt lane_fold(Nest& nest, int position) {
     const Reduction& reduction = *nest.definition.reduction;
     const auto most = facts_.upper_bound(nest.iteration.extent(nest.count() - 1));
-    const std::int64_t width = most && most <= max_lanes
+    const LoopKind kind = state_.iters[nest.stage.loops.back()].kind;
+    const std::int64_t width = most && (most <= max_lanes || is_thread(kind))
                                    ? std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(*most, 1))
                                    : strip_lanes;
     nest.lanes =
         make_tensor(nest.stage.tensor.name() + "_lanes", nest.stage.tensor.dtype(), {width});
     const Expr lane = size_variable("lane");
     std::vector<Stmt> statements{
-        for_loop(lane, width, assign(nest.lanes(lane), with_storage(reduction.identity)),
-                 LoopKind::Vectorized),
+        for_loop(lane, width, assign(nest.lanes(lane), with_storage(reduction.identity)), kind),
         main_loop(nest, position)};
     for (std::int64_t half = width / 2; half > 0; half /= 2) {
-      statements.push_back(for_loop(lane, half,
-                                    fold(reduction, nest.lanes(lane), nest.lanes(lane + half)),
-                                    LoopKind::Vectorized));
+      statements.push_back(
+          for_loop(lane, half, fold(reduction, nest.lanes(lane), nest.lanes(lane + half)), kind));
     }
     statements.push_back(fold(reduction, element(nest), nest.lanes(0)));
     return allocate(nest.lanes, block(statements));

@@ -11,14 +11,13 @@ namespace tw {
 namespace {
 
 void outline_stages(const ScheduleState& state, IterId at, int depth, std::string& text) {
-  static constexpr std::array words{"for", "unrolled for", "vectorized for", "parallel for"};
   for (const TensorId id : state.order) {
     const Stage& stage = state.stages[id];
     if (stage.compute_at != at) continue;
     int level = depth;
     for (const IterId loop : stage.loops) {
       const Iter& iter = state.iters[loop];
-      text += fmt::format("{:{}}{} {}.{}{}:\n", "", 2 * level++, words[static_cast<int>(iter.kind)],
+      text += fmt::format("{:{}}{} {}.{}{}:\n", "", 2 * level++, loop_words(iter.kind),
                           stage.tensor.name(), iter.name, iter.reduces ? " (reduction)" : "");
       outline_stages(state, loop, level, text);
     }
@@ -90,6 +89,7 @@ std::string structural_key(const ScheduleState& state) {
                        fmt::join(step.tensors, " "), fmt::join(step.loops, " "),
                        step.factor.defined() ? printer.print(step.factor) : "",
                        static_cast<int>(step.tail));
+    if (step.kind == StepKind::Bind) key += loop_kind_name(bound_kind(step.axis));
   }
   return key;
 }

@@ -39,6 +39,25 @@ void check_placement(const ScheduleState& state, TensorId id) {
   }
 }
 
+void check_binding(const ScheduleState& state, const Stage& stage, IterId loop) {
+  const Iter& iter = state.iters[loop];
+  const auto refuse = [&](std::string_view why) {
+    throw ScheduleError(fmt::format("the loop {} cannot be bound to {}: {}", loop_name(state, loop),
+                                    loop_kind_name(iter.kind), why));
+  };
+  if (is_block(iter.kind) && iter.reduces) refuse("it is a reduction; use rfactor first");
+  if (is_block(iter.kind) && stage.compute_at != none) refuse("its stage is inside another");
+  if (iter.reduces && loop != stage.loops.back()) refuse("it is a reduction, and is not innermost");
+  for (const IterId outer : state.path_to(loop)) {
+    const LoopKind kind = state.iters[outer].kind;
+    if (outer != loop && (kind == iter.kind || kind == LoopKind::Vectorized ||
+                          (is_thread(kind) && is_block(iter.kind)))) {
+      refuse(fmt::format("it is inside the {} loop {}", loop_kind_name(kind),
+                         loop_name(state, outer)));
+    }
+  }
+}
+
 void check_loops(const ScheduleState& state, const Stage& stage) {
   bool in_vector = false;
   for (const IterId loop : stage.loops) {
@@ -49,6 +68,7 @@ void check_loops(const ScheduleState& state, const Stage& stage) {
       throw ScheduleError(fmt::format("the loop {} cannot be {}: {}", loop_name(state, loop),
                                       vector ? "vectorized" : "parallel", why));
     };
+    if (is_bound(iter.kind)) check_binding(state, stage, loop);
     if (parallel && iter.reduces) refuse("it is a reduction");
     if ((vector || parallel) && in_vector) refuse("it is inside a vectorized loop");
     if (vector && stage.definition->body) refuse("its stage has statements");

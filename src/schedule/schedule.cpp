@@ -133,6 +133,10 @@ void Schedule::parallel(Loop loop) {
   state_ = after(state_, {StepKind::Parallel, {}, {id_of(state_, loop)}});
 }
 
+void Schedule::bind(Loop loop, GpuAxis axis) {
+  state_ = after(state_, {.kind = StepKind::Bind, .loops = {id_of(state_, loop)}, .axis = axis});
+}
+
 void Schedule::prefetch(const Tensor& tensor, Loop ahead, Loop within) {
   state_ = after(
       state_,

@@ -57,7 +57,12 @@ enum class StepKind : std::uint8_t {
   Unroll,
   Parallel,
   Prefetch,
+  Bind,
 };
+
+constexpr LoopKind bound_kind(GpuAxis axis) {
+  return static_cast<LoopKind>(static_cast<int>(LoopKind::BlockX) + static_cast<int>(axis));
+}
 
 /// One primitive with its operands. Ids are handed out in order, so steps can be replayed.
 struct Step {
@@ -66,6 +71,7 @@ struct Step {
   std::vector<IterId> loops;
   Expr factor;
   Tail tail = Tail::Peel;
+  GpuAxis axis = GpuAxis::BlockX;
 };
 
 struct ScheduleState {

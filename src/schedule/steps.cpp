@@ -23,7 +23,7 @@ IterId add_iter(ScheduleState& state, IterId like, std::string name) {
 
 void demand_plain(const ScheduleState& state, IterId loop) {
   demand(state.iters[loop].kind == LoopKind::Serial,
-         "the loop {} is already vectorized, unrolled or parallel", loop_name(state, loop));
+         "the loop {} is already vectorized, unrolled, parallel or bound", loop_name(state, loop));
 }
 
 /// What was placed in `from` is now in `to`, which runs through the same iterations.
@@ -164,6 +164,7 @@ void perform(ScheduleState& state, const Step& step) {
     case StepKind::Vectorize: return annotate(state, step.loops[0], LoopKind::Vectorized);
     case StepKind::Unroll: return annotate(state, step.loops[0], LoopKind::Unrolled);
     case StepKind::Parallel: return annotate(state, step.loops[0], LoopKind::Parallel);
+    case StepKind::Bind: return annotate(state, step.loops[0], bound_kind(step.axis));
     case StepKind::Prefetch:
       return state.prefetches.push_back({step.tensors[0], step.loops[0], step.loops[1]});
   }

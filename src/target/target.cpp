@@ -89,6 +89,10 @@ std::int64_t Target::private_cache() const {
   return (has("avx512f") ? 1024 : 256) * 1024L;
 }
 
+std::string device_name(DeviceKind device) {
+  return device == DeviceKind::Cpu ? "cpu" : device == DeviceKind::Cuda ? "cuda" : "opencl";
+}
+
 std::string to_string(const Target& target) {
   const std::string text = fmt::format("llvm -mtriple={} -mcpu={}", target.triple, target.cpu);
   return target.attributes.empty() ? text : text + " -mattr=" + target.attributes;

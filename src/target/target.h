@@ -8,12 +8,19 @@
 
 namespace tw {
 
+enum class DeviceKind : std::uint8_t { Cpu, OpenCl, Cuda };
+
+/// "cpu", "opencl" or "cuda".
+std::string device_name(DeviceKind device);
+
 /// A target string, taken apart. An empty `triple` means this machine's, and so does an empty `cpu`
 /// unless the triple is given.
 struct TargetRequest {
   std::string triple;
   std::string cpu;
   std::vector<std::string> attributes;  ///< Such as "+neon" or "-avx512f".
+  DeviceKind device = DeviceKind::Cpu;
+  int cuda_arch = 0;
 };
 
 /// Throws `InvalidInput` at anything that it does not understand.
@@ -25,6 +32,13 @@ struct Target {
   std::string cpu;
   std::set<std::string> features;  ///< All that are enabled, in LLVM's names.
   std::string attributes;          ///< What turns the features of `cpu` into `features`.
+
+  /// Where the kernels run. For a GPU, the fields above describe the CPU that launches them.
+  DeviceKind device = DeviceKind::Cpu;
+  int cuda_arch = 0;  ///< 80 for sm_80.
+
+  bool is_gpu() const { return device != DeviceKind::Cpu; }
+  Target host() const { return {triple, cpu, features, attributes}; }
 
   bool is_arm() const { return !triple.starts_with("x86_64"); }
   bool has(const std::string& feature) const { return features.contains(feature); }

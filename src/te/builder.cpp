@@ -100,6 +100,12 @@ Expr Builder::begin_for(Expr extent) {
   return index;
 }
 
+Expr Builder::begin_independent_for(Expr extent) {
+  Expr index = size_variable("j");
+  state_->open(for_loop(index, std::move(extent), block(), LoopKind::Independent));
+  return index;
+}
+
 void Builder::begin_while(Expr condition) { state_->open_conditional(StmtKind::While, condition); }
 void Builder::begin_if(Expr condition) { state_->open_conditional(StmtKind::If, condition); }
 
