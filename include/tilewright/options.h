@@ -22,10 +22,19 @@ struct ImportOptions {
   std::map<std::string, Array> constants;  ///< Fixes an input, or replaces an initializer.
 };
 
+/// The layouts that operators are to use, such as {"conv2d", {"NHWC", "default"}}.
+using LayoutRequests = std::map<std::string, std::vector<std::string>>;
+
 struct CompileOptions : ImportOptions {
   std::string target = "host";
   Optimize optimize = Optimize::Speed;
   int threads = 0;  ///< How many run the model; 0 is the default. The code does not depend on it.
+  LayoutRequests layouts;
+
+  // Each library is "dnnl", "cblas", or the name or path of a plug-in. The earliest listed wins.
+  std::vector<std::string> libs;             ///< Implement single products and convolutions.
+  std::vector<std::string> offload;          ///< Take whole regions.
+  std::vector<std::string> offload_exclude;  ///< Source nodes that no library may take.
 };
 
 }  // namespace tw

@@ -27,6 +27,7 @@ struct KernelInfo {
   std::string implementation;
   std::string device;    ///< "cpu"
   std::string schedule;  ///< "default" or "user"
+  std::string reason;    ///< Why it runs where and how it does, if there was a choice.
 };
 
 }  // namespace tw

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,11 @@ struct Op {
   /// Whether permuting the axes of all inputs but scalars, and the attributes by their roles,
   /// permutes the results alike. Then it works in whichever layout its neighbours use.
   bool follows_layout = false;
+
+  /// Narrows or replaces the roles of an operator that follows layouts. Its operands, which were in
+  /// the layout `from`, are at hand in `to`: this gives the attributes for that, or refuses it.
+  std::function<std::optional<Attrs>(const Attrs&, const std::string& from, const std::string& to)>
+      layout_rule;
 };
 
 /// `given` with defaults filled in and formulas simplified. Throws `InvalidModel` at an unknown

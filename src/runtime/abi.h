@@ -48,6 +48,11 @@ struct Context {
   /// `Metadata::kernels`. A kernel inside a loop runs many times, and one in a branch maybe never.
   void (*begin_kernel)(Context*, std::int64_t kernel);
   void (*end_kernel)(Context*, std::int64_t kernel, std::int64_t flops, std::int64_t bytes);
+
+  /// Has a plug-in run one of `Metadata::regions`, as `tw_plugin::run` does. Returns 0, or 1 after
+  /// recording why it could not.
+  std::int64_t (*run_region)(Context*, std::int64_t region, void* const* tensors,
+                             const std::int64_t* sizes);
 };
 
 /// Runs the model and returns 0, or returns 1 after recording why it could not. `inputs` are dense,

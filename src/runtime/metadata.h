@@ -8,6 +8,13 @@
 
 namespace tw {
 
+/// Work that a plug-in carries out when the model runs.
+struct RegionInfo {
+  std::string plugin;       ///< Its name.
+  std::string path;         ///< Where it was at compile time; empty for one that is built in.
+  std::string description;  ///< JSON, as docs/offload.md defines it.
+};
+
 /// What a compiled library says about itself. It is read without running any of the library's code.
 struct Metadata {
   std::string target;                 ///< The full target string.
@@ -16,6 +23,7 @@ struct Metadata {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;  ///< A size may be a formula here, which is only for display.
   std::vector<KernelInfo> kernels;
+  std::vector<RegionInfo> regions;
 };
 
 /// JSON that carries `abi::format_version`.

@@ -19,6 +19,7 @@ struct TargetRequest {
   std::string triple;
   std::string cpu;
   std::vector<std::string> attributes;  ///< Such as "+neon" or "-avx512f".
+  std::vector<std::string> libs;
   DeviceKind device = DeviceKind::Cpu;
   int cuda_arch = 0;
 };
