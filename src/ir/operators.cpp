@@ -172,7 +172,9 @@ Expr math(Math function, std::vector<Expr> args) {
   if (args.size() == 2) match_types(args[0], args[1]);
   const DType type = args[0]->literal && function > Math::Round ? DType::Float32 : args[0].dtype();
   args[0] = cast(type, args[0]);
-  if (!is_float(type)) {
+  if (function > Math::Fmod) {
+    ensure(type == DType::Int32 && args.size() == 2, "a product of words needs two of them");
+  } else if (!is_float(type)) {
     if (function == Math::Abs && is_signed(type)) return max(args[0], -args[0]);
     if (function <= Math::Round) return args[0];
     throw InvalidModel(

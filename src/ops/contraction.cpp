@@ -14,9 +14,50 @@ void expect_factors(const OpCall& call) {
   if (call.inputs[0].dtype() == DType::Bool) throw InvalidModel("cannot multiply booleans");
 }
 
+/// The operands of a product. A quantized one takes the zero point of its first operand as a third:
+/// one number, or one for each row of a matrix or each image. Its sums are `Int32`.
+class Operands {
+ public:
+  Operands(OpCall& call, bool quantized) : call_(call), quantized_(quantized) {
+    if (!quantized) {
+      expect_factors(call);
+      return;
+    }
+    call.expect_inputs(3);
+    const DType data = call.inputs[0].dtype();
+    const DType weights = call.inputs[1].dtype();
+    if ((data != DType::Int8 && data != DType::UInt8) ||
+        (weights != DType::Int8 && weights != DType::Int16)) {
+      throw InvalidModel(
+          fmt::format("a quantized product takes int8 or uint8 by int8 or int16, not {} by {}",
+                      dtype_name(data), dtype_name(weights)));
+    }
+    expect_same_dtype(call.inputs[0], call.inputs[2]);
+  }
+
+  void expect_zero_points(const Expr& count) const {
+    if (!quantized_ || call_.inputs[2].rank() == 0) return;
+    expect_rank(call_.inputs[2], 1, "the zero points");
+    const Expr& given = call_.inputs[2].shape()[0];
+    call_.require(given == count, "there are {} zero points where {} are needed", {given, count});
+  }
+
+  Expr multiply(const Expr& left, const Expr& right, const Expr& position) const {
+    if (!quantized_) return widen(left) * widen(right);
+    const Expr zero = call_.inputs[2](Indices(call_.inputs[2].rank(), position));
+    return (cast(DType::Int32, left) - cast(DType::Int32, zero)) * cast(DType::Int32, right);
+  }
+
+  DType result_type() const { return quantized_ ? DType::Int32 : call_.inputs[0].dtype(); }
+
+ private:
+  OpCall& call_;
+  bool quantized_;
+};
+
 /// [..., M, K] by [..., K, N] or by [K, N].
-Tensors matmul(OpCall& call) {
-  expect_factors(call);
+Tensors matmul(OpCall& call, bool quantized) {
+  const Operands operands(call, quantized);
   const Tensor& a = call.inputs[0];
   const Tensor& b = call.inputs[1];
   const int rank = a.rank();
@@ -33,13 +74,14 @@ Tensors matmul(OpCall& call) {
   Shape shape = common_shape(call, batches);
   shape.push_back(a.shape()[rank - 2]);
   shape.push_back(b.shape().back());
+  operands.expect_zero_points(a.shape()[rank - 2]);
   const auto element = [&](const Indices& i) {
     const Expr k = te::reduce_axis(depth);
     const Expr left = read_broadcast(a, replaced(i, rank - 1, k));
     const Expr right = b.rank() == 2 ? b(k, i.back()) : read_broadcast(b, replaced(i, rank - 2, k));
-    return te::sum(widen(left) * widen(right), {k});
+    return te::sum(operands.multiply(left, right, i[rank - 2]), {k});
   };
-  return {converted(te::compute(shape, element, "matmul"), a.dtype())};
+  return {converted(te::compute(shape, element, "matmul"), operands.result_type())};
 }
 
 /// Where each axis of a standard order, such as NCHW, is in a tensor.
@@ -115,9 +157,9 @@ std::vector<AttrSpec> convolution_attrs(const std::string& letters, const std::s
           {"kernel_layout", channels + letters}};
 }
 
-Op convolution(const std::string& letters) {
-  const auto define = [letters](OpCall& call) -> Tensors {
-    expect_factors(call);
+Op convolution(const std::string& letters, bool quantized = false) {
+  const auto define = [=](OpCall& call) -> Tensors {
+    const Operands operands(call, quantized);
     const Tensor& x = call.inputs[0];
     const Tensor& weights = call.inputs[1];
     const int rank = static_cast<int>(letters.size()) + 2;
@@ -126,6 +168,7 @@ Op convolution(const std::string& letters) {
     const AxisOrder data(call, "data_layout", "NC" + letters);
     const AxisOrder kernel(call, "kernel_layout", "OI" + letters);
     const Convolution conv(call, data.to_standard(x.shape()), kernel.to_standard(weights.shape()));
+    operands.expect_zero_points(conv.input[0]);
 
     const auto element = [&](const Indices& stored) {
       const Indices out = data.to_standard(stored);
@@ -140,12 +183,15 @@ Op convolution(const std::string& letters) {
                      conv.before[axis - 2]);
         inside = inside & (at[axis] >= 0) & (at[axis] < conv.input[axis]);
       }
-      return te::sum(widen(x(data.to_stored(at))) * widen(weights(kernel.to_stored(tap))),
-                     {tap.begin() + 1, tap.end()}, inside);
+      return te::sum(
+          operands.multiply(x(data.to_stored(at)), weights(kernel.to_stored(tap)), out[0]),
+          {tap.begin() + 1, tap.end()}, inside);
     };
-    return {converted(te::compute(data.to_stored(conv.output), element, "conv"), x.dtype())};
+    return {converted(te::compute(data.to_stored(conv.output), element, "conv"),
+                      operands.result_type())};
   };
-  return {fmt::format("conv{}d", letters.size()), convolution_attrs(letters, "OI"), define};
+  return {fmt::format("{}conv{}d", quantized ? "quantized_" : "", letters.size()),
+          convolution_attrs(letters, "OI"), define};
 }
 
 /// The gradient of a convolution with respect to its input. The weights' I axis has the channels of
@@ -211,7 +257,9 @@ Op transposed_convolution(const std::string& letters) {
 }  // namespace
 
 std::vector<Op> contraction_ops() {
-  return {{"matmul", {}, matmul},
+  return {{"matmul", {}, [](OpCall& call) { return matmul(call, false); }},
+          {"quantized_matmul", {}, [](OpCall& call) { return matmul(call, true); }},
+          convolution("HW", true),
           convolution("W"),
           convolution("HW"),
           convolution("DHW"),

@@ -154,6 +154,21 @@ Expr dequantize(const Expr& x, const Expr& scale, const Expr& zero) {
   return cast(scale.dtype(), cast(compute_type(scale.dtype()), level) * widen(scale));
 }
 
+/// `x * multiplier / 2^31 / 2^shift + zero_point`, kept within [low, high], all in integers as
+/// TFLite does it: the first division rounds ties up, and the second away from zero. The multiplier
+/// is not negative, and the shift lies in [0, 30].
+Expr requantize(const Exprs& x, const Attrs& attrs) {
+  const std::int64_t zero = attrs.integer("zero_point");
+  const Expr half = (integer(DType::Int32, 1) << x[2]) >> 1;
+  Expr scaled = math(Math::ScaleByFraction, {x[0], x[1]});
+  // Behind a ReLU it does not matter which way a negative number is rounded.
+  if (attrs.integer("low") < zero) scaled = scaled + ((scaled >> 31) & -min(x[2], 1));
+  Expr level = ((scaled + half) >> x[2]) + zero;
+  if (attrs.integer("low") > INT32_MIN) level = max(level, attrs.integer("low"));
+  if (attrs.integer("high") < INT32_MAX) level = min(level, attrs.integer("high"));
+  return cast(attrs.dtype("dtype"), level);
+}
+
 }  // namespace
 
 std::vector<Op> elementwise_ops() {
@@ -188,6 +203,9 @@ std::vector<Op> elementwise_ops() {
           [](const Exprs& x, const Attrs&) { return select(x[0], x[1], x[2]); }, {}, 1),
       quantization("quantize", quantize),
       quantization("dequantize", dequantize),
+      elementwise(
+          "requantize", 3, {"int32", [](DType type) { return type == DType::Int32; }}, requantize,
+          {{"dtype", DType::Int32}, {"zero_point", 0}, {"low", INT32_MIN}, {"high", INT32_MAX}}),
       elementwise("cast", 1, anything, convert, {{"dtype", DType::Float32}}),
       elementwise("bitcast", 1, anything, reinterpret, {{"dtype", DType::Float32}}),
   };
