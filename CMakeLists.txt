@@ -1,6 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
 file(STRINGS src/support/version.h version REGEX "version = ")
 string(REGEX MATCH "[0-9]+[.0-9]+" version "${version}")
+
+# Clang 19 is the compiler that every change is tested with, so it is the default where it exists.
+find_program(CLANG clang++-19)
+if(CLANG AND NOT CMAKE_CXX_COMPILER AND NOT CMAKE_TOOLCHAIN_FILE AND NOT DEFINED ENV{CXX})
+  set(ENV{CXX} ${CLANG})
+endif()
 project(tilewright VERSION ${version} LANGUAGES C CXX)
 
 option(TILEWRIGHT_RUNTIME_ONLY "Build only the runtime and tilewright-run, without LLVM" OFF)
