@@ -107,7 +107,10 @@ void Graph::require(Requirement requirement, std::vector<std::string> sources) {
   }
 }
 
-void Graph::set_name(ValueId value, std::string name) { values_[value].name = std::move(name); }
+void Graph::set_name(ValueId value, std::string name) {
+  Value& named = values_[value];
+  (named.name.empty() ? named.name : named.aliases.emplace_back()) = std::move(name);
+}
 
 const Node* Graph::producer(ValueId value) const {
   const NodeId node = values_[value].producer;

@@ -30,10 +30,11 @@ struct TensorType {
 };
 
 struct Value : TensorType {
-  std::string name;               ///< In the source model, or empty.
-  NodeId producer = no_node;      ///< None for an input or a constant.
-  std::vector<NodeId> users;      ///< Once for each operand that it is.
-  std::optional<Array> constant;  ///< Aligned to its element size.
+  std::string name;                  ///< In the source model, or empty.
+  NodeId producer = no_node;         ///< None for an input or a constant.
+  std::vector<NodeId> users;         ///< Once for each operand that it is.
+  std::optional<Array> constant;     ///< Aligned to its element size.
+  std::vector<std::string> aliases;  ///< Further names, such as an Identity gives.
 };
 
 /// What a node's tensor expression looks like, which decides how it fuses.
@@ -85,6 +86,7 @@ class Graph {
   /// `InvalidModel` if it certainly fails.
   void require(Requirement requirement, std::vector<std::string> sources);
 
+  /// A value that has a name keeps it, and gains an alias.
   void set_name(ValueId value, std::string name);
 
   const Value& operator[](ValueId value) const { return values_[value]; }

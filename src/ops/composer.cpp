@@ -108,7 +108,8 @@ Term Composer::decide(const Term& term) {
 }
 
 void Composer::name(const Term& term, std::string_view name) {
-  if (term.value().name.empty()) term.region_->graph.set_name(term.id_, std::string(name));
+  if (term.region_ == &current() && term.value().name != name)
+    current().graph.set_name(term.id_, std::string(name));
 }
 
 void Composer::require(const Expr& condition, std::string message, Exprs values) {

@@ -85,7 +85,7 @@ class Composer {
   Terms apply(const OpRef& op, const Terms& inputs, Attrs attrs = {});
   Term apply(std::string_view op, const Terms& inputs, Attrs attrs = {});
 
-  /// Names a term that has no name yet.
+  /// Does nothing to a term of an enclosing region.
   void name(const Term& term, std::string_view name);
 
   /// Throws `InvalidModel` now if `condition` is certainly false; else the run checks it.
