@@ -16,6 +16,9 @@ constexpr const char* weights_section = ".tilewright.weights";
 /// The exported function of type `Entry`.
 constexpr const char* entry_symbol = "tw_entry";
 
+/// Every allocation on a GPU is aligned to this many bytes, the most that one access moves.
+constexpr int device_alignment = 16;
+
 /// Runs iterations [begin, end) of a parallel loop. No two tasks that run at once in one
 /// `parallel_for` have the same `thread`, which is under `Context::threads`.
 using Task = void (*)(void* closure, std::int64_t begin, std::int64_t end, std::int64_t thread);
@@ -53,6 +56,15 @@ struct Context {
   /// recording why it could not.
   std::int64_t (*run_region)(Context*, std::int64_t region, void* const* tensors,
                              const std::int64_t* sizes);
+
+  // The rest serve a library with `Metadata::device`. Its inputs, outputs and slots are addresses
+  // on the device. Each function returns 1, or 0 after recording why it could not.
+  std::uint64_t device_weights;
+
+  /// `values` are the blocks along x, y and z, then the tensors, then the scalars. Sets `fault`.
+  std::int64_t (*launch)(Context*, const char* name, const std::int64_t* values);
+  std::int64_t (*device_copy)(Context*, std::uint64_t to, std::uint64_t from, std::int64_t bytes);
+  std::int64_t (*download)(Context*, void* to, std::uint64_t from, std::int64_t bytes);
 };
 
 /// Runs the model and returns 0, or returns 1 after recording why it could not. `inputs` are dense,

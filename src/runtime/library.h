@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 
@@ -13,6 +14,8 @@ class Descriptor;
 }
 
 namespace tw::runtime {
+
+struct DeviceProgram;
 
 /// A compiled library, validated and loaded. It is immutable, and any number of sessions share it.
 /// Its constructors throw `InvalidModel` for a bad file, and `Unsupported` for one that is made for
@@ -30,6 +33,9 @@ class Library {
   /// The whole file, mapped.
   const Array& bytes() const { return bytes_; }
 
+  /// Null for a CPU. The first call opens the device, or throws `Unsupported`.
+  const DeviceProgram* device_program() const;
+
  private:
   void validate();
   void open(const Descriptor& file);
@@ -38,6 +44,8 @@ class Library {
   Metadata metadata_;
   std::shared_ptr<void> handle_;
   abi::Entry entry_ = nullptr;
+  mutable std::mutex device_mutex_;
+  mutable std::shared_ptr<const DeviceProgram> device_program_;
 };
 
 /// Validates a library for any target, and loads nothing.

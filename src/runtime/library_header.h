@@ -10,6 +10,7 @@ namespace tw::runtime {
 struct LibraryHeader {
   std::string_view architecture;  ///< As `host_architecture` spells it.
   Metadata metadata;
+  std::string_view weights;  ///< The whole section.
 };
 
 /// Whether the bytes start as a library does, rather than as a model.

@@ -15,6 +15,27 @@ struct RegionInfo {
   std::string description;  ///< JSON, as docs/offload.md defines it.
 };
 
+/// One function of a GPU's code.
+struct LaunchInfo {
+  std::string name;
+  std::int64_t threads = 1;  ///< In a block.
+  std::int64_t shared_bytes = 0;
+  std::int64_t tensors = 0, scalars = 0;
+
+  /// If there are any, a further tensor of one `Int32` receives the number of one, from 1.
+  std::vector<std::string> faults;
+};
+
+/// The code of a library that runs on a GPU.
+struct DeviceCode {
+  std::string kind;  ///< "opencl" or "cuda"; empty for a CPU.
+
+  /// The weights section ends in images of these sizes: OpenCL C, or else a cubin and then PTX.
+  std::vector<std::int64_t> image_bytes;
+  bool uses_doubles = false;
+  std::vector<LaunchInfo> launches;
+};
+
 /// What a compiled library says about itself. It is read without running any of the library's code.
 struct Metadata {
   std::string target;                 ///< The full target string.
@@ -24,6 +45,7 @@ struct Metadata {
   std::vector<TensorInfo> outputs;  ///< A size may be a formula here, which is only for display.
   std::vector<KernelInfo> kernels;
   std::vector<RegionInfo> regions;
+  DeviceCode device;
 };
 
 /// JSON that carries `abi::format_version`.

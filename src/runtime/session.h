@@ -11,6 +11,7 @@
 
 namespace tw::runtime {
 
+class DeviceSession;
 class ThreadPool;
 
 using Clock = std::chrono::steady_clock;
@@ -35,7 +36,7 @@ class Session {
 
   /// Runs on inputs in the model's order, and returns new arrays, or `out` if it is not empty.
   /// `out` may overlap the inputs. Appends to `events`, if given. Throws `InvalidInput`, after
-  /// which the session is still usable.
+  /// which the session is still usable. For a CUDA model, an array may view the device's memory.
   std::vector<Array> run(std::span<const Array> inputs, std::span<const Array> out = {},
                          std::vector<KernelEvent>* events = nullptr);
 
@@ -43,6 +44,7 @@ class Session {
   std::shared_ptr<const Library> library_;
   std::shared_ptr<ThreadPool> pool_;
   std::vector<Array> slots_;
+  std::shared_ptr<DeviceSession> device_;  ///< Null for a CPU.
 };
 
 /// Loads the library that the pieces make, and runs it once on inputs in the model's order.

@@ -77,6 +77,10 @@ Tensor Draft::tensor(ValueId value) {
   return tensors_[value];
 }
 
+void Draft::provide(const std::vector<Tensor>& results) {
+  for (std::size_t i = 0; i < results.size(); ++i) tensors_[anchor().outputs[i]] = results[i];
+}
+
 Expr Draft::read(ValueId value, Indices at) { return inlined(tensor(value)(std::move(at))); }
 
 Tensor Draft::packed(ValueId value, const std::function<Tensor(const Tensor&)>& pack) {
@@ -89,7 +93,7 @@ Tensor Draft::packed(ValueId value, const std::function<Tensor(const Tensor&)>& 
   const Tensor weights = te::placeholder(graph()[value].shape, graph()[value].dtype, "weights");
   const Tensor stage = pack(weights);
   const Tensor result = te::placeholder(stage.shape(), stage.dtype(), stage.name());
-  inputs_.push_back({result, {value, auto_schedule({weights}, {stage}, target())}});
+  inputs_.push_back({result, {value, auto_schedule({weights}, {stage}, target().host())}});
   return result;
 }
 

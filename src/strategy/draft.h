@@ -61,6 +61,9 @@ class Draft {
   /// A value as its operators define it, in terms of the kernel's inputs.
   Tensor tensor(ValueId value);
 
+  /// Has `results` stand for those of the anchor, in place of what its operator defines.
+  void provide(const std::vector<Tensor>& results);
+
   /// An element as one expression. No anchor may lie between the value and the kernel's inputs.
   Expr read(ValueId value, Indices at);
 
