@@ -15,6 +15,8 @@ class Descriptor;
 
 namespace tw::runtime {
 
+class Regions;
+
 struct DeviceProgram;
 
 /// A compiled library, validated and loaded. It is immutable, and any number of sessions share it.
@@ -30,6 +32,9 @@ class Library {
   const Metadata& metadata() const { return metadata_; }
   abi::Entry entry() const { return entry_; }
 
+  /// Null if it hands nothing to plug-ins.
+  const Regions* regions() const { return regions_.get(); }
+
   /// The whole file, mapped.
   const Array& bytes() const { return bytes_; }
 
@@ -44,6 +49,7 @@ class Library {
   Metadata metadata_;
   std::shared_ptr<void> handle_;
   abi::Entry entry_ = nullptr;
+  std::shared_ptr<const Regions> regions_;
   mutable std::mutex device_mutex_;
   mutable std::shared_ptr<const DeviceProgram> device_program_;
 };
