@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,11 +17,19 @@ enum class Optimize : std::uint8_t {
   None,  ///< The plain build, with no graph rewrites.
 };
 
+struct Op;
+using OpRef = std::shared_ptr<const Op>;
+
+/// Operators from `define_op`, by a node's type: "domain.Type", or "Type" for any domain. They take
+/// the node's inputs and attributes as they are, and come before the built-in ones.
+using CustomOperators = std::map<std::string, OpRef, std::less<>>;
+
 /// What to fix in a model as it is read.
 struct ImportOptions {
   std::map<std::string, std::vector<std::int64_t>> shapes;  ///< By input name.
   std::map<std::string, std::int64_t> dims;                 ///< By symbol name.
   std::map<std::string, Array> constants;  ///< Fixes an input, or replaces an initializer.
+  CustomOperators operators;
 };
 
 /// The layouts that operators are to use, such as {"conv2d", {"NHWC", "default"}}.

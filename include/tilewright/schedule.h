@@ -2,9 +2,12 @@
 // the order in which a reduction combines its values.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -36,11 +39,22 @@ class Schedule {
   /// Plain loops: each stage is computed whole, one after another.
   Schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs);
 
+  /// The one stage or input of this name.
+  Tensor stage(std::string_view name) const;
+
   /// The loops around a stage, then its own, from the outside in.
   std::vector<Loop> get_loops(const Tensor& stage) const;
 
   /// Gives an outer loop, and an inner one of at most `factor` iterations.
   std::pair<Loop, Loop> split(Loop loop, Expr factor, Tail tail = Tail::Peel);
+
+  /// Gives a loop of at most that many iterations for each factor. One may be left out, and takes
+  /// what remains; otherwise they must cover the loop.
+  std::vector<Loop> split(Loop loop, const std::vector<std::optional<Expr>>& factors,
+                          Tail tail = Tail::Peel);
+
+  /// Splits two loops, and gives the outer halves of both, followed by the inner ones.
+  std::array<Loop, 4> tile(Loop y, Loop x, Expr y_factor, Expr x_factor);
 
   /// Joins adjacent loops, given from the outside in.
   Loop fuse(const std::vector<Loop>& loops);
@@ -52,11 +66,26 @@ class Schedule {
   void compute_at(const Tensor& stage, Loop loop);
   void compute_root(const Tensor& stage);
 
+  /// Keeps the elements of `stage` for a whole iteration of `loop`, or for the whole run. Where it
+  /// is computed further inside, a window that slides along an axis computes only what is new.
+  void store_at(const Tensor& stage, Loop loop);
+  void store_root(const Tensor& stage);
+
   /// Replaces each read of `stage` by its formula.
   void compute_inline(const Tensor& stage);
 
-  /// Moves the computation to a new stage, which `stage` then copies.
+  /// Makes `readers`, or else all, read a new stage that copies `tensor`. Axis i of the copy is
+  /// axis `order[i]` of the tensor. Given a `panel`, the last axis is then cut into panels of that
+  /// many elements, padded with zeros, and a new first axis counts them.
+  Tensor cache_read(const Tensor& tensor, const std::vector<Tensor>& readers = {},
+                    std::vector<int> order = {}, Expr panel = {});
+
+  /// Moves the computation, with its reduction loops, to a new stage, which `stage` then copies.
   Tensor cache_write(const Tensor& stage);
+
+  /// Gives a new stage, with plain loops, that has a partial result for each iteration of the
+  /// reduction loop along a new `axis`. The loop's stage combines them in one new loop.
+  Tensor rfactor(Loop loop, int axis = 0);
 
   /// A reduction loop can be vectorized if it is innermost; each lane then keeps a partial result.
   void vectorize(Loop loop);
@@ -72,7 +101,12 @@ class Schedule {
   /// block after it, evenly spread over the loops from there down to `within`.
   void prefetch(const Tensor& tensor, Loop ahead, Loop within);
 
+  /// The steps so far, as versioned JSON, which `replay` repeats on a schedule with no steps yet.
+  std::string trace() const;
+  void replay(std::string_view trace);
+
   /// For the compiler's own use.
+  explicit Schedule(ScheduleState state);
   const ScheduleState& state() const { return *state_; }
 
  private:

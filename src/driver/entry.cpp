@@ -39,6 +39,9 @@ class EntryWriter {
         outputs_(make_tensor("outputs", address_type, {program.body.outputs.size()})),
         reserved_(program.buffers.size()) {
     for (std::size_t i = 0; i < symbols.size(); ++i) values_[symbols[i]] = given_(i);
+    for (const auto& [symbol, formula] : program.derived_sizes) {
+      values_[symbol] = substitute(formula, values_);
+    }
   }
 
   Function write() {

@@ -55,6 +55,9 @@ struct Program {
   std::vector<Action>
       setup;  ///< Kernels that need only constants, such as those that pack weights.
 
+  /// Symbols that are no input's size, as formulas of those that are.
+  ExprMap<Expr> derived_sizes;
+
   Port add_buffer(const TensorType& type, std::optional<Array> constant = {}) {
     buffers.push_back({type, std::move(constant)});
     return {type, static_cast<BufferId>(buffers.size()) - 1};

@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "ir/expr.h"
-#include "support/check.h"
+#include "tilewright/error.h"
 
 namespace tw {
 namespace {
@@ -15,7 +15,9 @@ template <class T>
 const T& get(const Attrs& attrs, const std::string& name) {
   const auto found = attrs.find(name);
   const T* value = found == attrs.end() ? nullptr : std::get_if<T>(&found->second);
-  if (value == nullptr) internal_error("there is no attribute " + name + " of the expected kind");
+  if (value == nullptr) {
+    throw InvalidModel(fmt::format("there is no attribute {:?} of the expected kind", name));
+  }
   return *value;
 }
 

@@ -63,6 +63,7 @@ void OpCall::expect_inputs(int count) const {
 Attrs complete_attrs(const Op& op, Attrs given) {
   for (auto& [name, value] : given) {
     const auto spec = std::ranges::find(op.attrs, name, &AttrSpec::name);
+    if (spec == op.attrs.end() && op.takes_any_attrs) continue;
     if (spec == op.attrs.end()) {
       throw InvalidModel(fmt::format("{} has no attribute \"{}\"", op.name, name));
     }

@@ -67,6 +67,8 @@ struct Op {
   /// the layout `from`, are at hand in `to`: this gives the attributes for that, or refuses it.
   std::function<std::optional<Attrs>(const Attrs&, const std::string& from, const std::string& to)>
       layout_rule;
+
+  bool takes_any_attrs = false;  ///< Also those that `attrs` does not list.
 };
 
 /// `given` with defaults filled in and formulas simplified. Throws `InvalidModel` at an unknown

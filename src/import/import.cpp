@@ -11,29 +11,26 @@ namespace {
 
 bool is_tflite(std::string_view bytes) { return bytes.size() >= 8 && bytes.substr(4, 4) == "TFL3"; }
 
-Graph import_model(const ModelSource& source, const ImportOptions& options,
-                   const CustomOperators& custom) {
+Graph import_model(const ModelSource& source, const ImportOptions& options) {
   const std::string name = source.path.empty() ? "the model" : printable(source.path);
   if (is_tflite(source.bytes)) throw Unsupported(name + " is a TFLite model; convert it to ONNX");
   if (const std::string impostor = describe_impostor(source.bytes); !impostor.empty()) {
     throw InvalidModel(name + " " + impostor);
   }
-  const auto read = [&] { return onnx::import_model(source, options, custom); };
+  const auto read = [&] { return onnx::import_model(source, options); };
   return source.path.empty() ? read() : with_context([&] { return name; }, read);
 }
 
 }  // namespace
 
-Graph import_file(const std::string& path, const ImportOptions& options,
-                  const CustomOperators& custom) {
+Graph import_file(const std::string& path, const ImportOptions& options) {
   const auto file = std::make_shared<const Array>(map_file(path));
-  return import_model({bytes_text(*file), file, path}, options, custom);
+  return import_model({bytes_text(*file), file, path}, options);
 }
 
-Graph import_bytes(std::span<const std::byte> model, const ImportOptions& options,
-                   const CustomOperators& custom) {
+Graph import_bytes(std::span<const std::byte> model, const ImportOptions& options) {
   const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
-  return import_model({bytes, nullptr, {}}, options, custom);
+  return import_model({bytes, nullptr, {}}, options);
 }
 
 }  // namespace tw

@@ -9,18 +9,13 @@
 #include "lower/prefetch.h"
 #include "lower/regions.h"
 #include "lower/specialize.h"
+#include "lower/storage.h"
 
 namespace tw {
 namespace {
 
 /// A vectorized loop that may pass `max_lanes` runs in pieces of this many.
 constexpr std::int64_t strip_lanes = 32;
-
-/// Where the elements of a stage are: `origin` is the index of the first.
-struct Storage {
-  Tensor tensor;
-  Indices origin;
-};
 
 /// One stage while its loops are being built.
 struct Nest {
@@ -61,50 +56,55 @@ class LoopBuilder {
  private:
   using Body = std::function<Stmt()>;
 
-  /// The stages that are computed at a loop, each within its allocation, and then `rest`.
+  /// The stages that are computed at a loop and then `rest`, within what is stored there.
   Stmt with_stages(IterId loop, const std::map<TensorId, Box>& boxes, const Body& rest) {
-    std::vector<Tensor> buffers;
+    std::vector<TensorId> residents;
     std::vector<Stmt> statements;
     for (const TensorId id : state_.order) {
-      if (state_.stages[id].compute_at != loop) continue;
-      const Definition& definition = regions_.definition(id);
-      const Tensor& tensor = state_.stages[id].tensor;
-      for (const Tensor& result : definition.body ? definition.outputs : std::vector{tensor}) {
-        const auto is_it = [&](const Tensor& output) { return same(output, result); };
-        if (std::ranges::any_of(state_.outputs, is_it)) continue;
-        buffers.push_back(loop == none ? result : make_storage(result, boxes.at(id)));
+      const Stage& stage = state_.stages[id];
+      if (stage.store_at.value_or(stage.compute_at) == loop) {
+        residents.push_back(id);
+        homes_[id] = {boxes.at(id), open_loops_.size()};
       }
-      statements.push_back(build_stage(id, boxes.at(id)));
+      if (stage.compute_at == loop) statements.push_back(compute(id, boxes.at(id)));
     }
     statements.push_back(rest());
     Stmt result = block(statements);
-    for (const Tensor& buffer : buffers | std::views::reverse) result = allocate(buffer, result);
+    for (const TensorId id : residents | std::views::reverse) result = with_memory(id, result);
     return result;
   }
 
-  Tensor make_storage(const Tensor& tensor, const Box& box) {
-    Shape shape = tensor.shape();
-    Indices origin;
-    for (int axis = 0; axis < tensor.rank(); ++axis) {
-      origin.push_back(box[axis].min);
-      const auto most = facts_.upper_bound(simplify(box[axis].max - box[axis].min + 1));
-      const auto all = as_integer(shape[axis]);
-      if (most && (!all || most < all)) shape[axis] = std::max<std::int64_t>(*most, 0);
+  Stmt compute(TensorId id, const Box& box) {
+    const Stage& stage = state_.stages[id];
+    if (stage.compute_at == none) return build_stage(id, box);
+    const auto& [kept, depth] = homes_.at(id);
+    Indices between;
+    for (const OpenLoop& loop : open_loops_ | std::views::drop(depth)) {
+      between.push_back(loop.variable);
     }
-    return (storage_[tensor->id] = {make_tensor(tensor.name(), tensor.dtype(), shape), origin})
-        .tensor;
+    const Storage& storage =
+        storage_.try_emplace(stage.tensor->id, stage.tensor, kept, box, between, facts_)
+            .first->second;
+    return storage.compute([&](const Box& part) { return build_stage(id, part); });
+  }
+
+  Stmt with_memory(TensorId id, Stmt body) const {
+    const Tensor& tensor = state_.stages[id].tensor;
+    if (const auto found = storage_.find(tensor->id); found != storage_.end()) {
+      return found->second.around(body);
+    }
+    const Definition& definition = regions_.definition(id);
+    for (const Tensor& result : definition.body ? definition.outputs : std::vector{tensor}) {
+      const auto is_it = [&](const Tensor& output) { return same(output, result); };
+      if (std::ranges::none_of(state_.outputs, is_it)) body = allocate(result, body);
+    }
+    return body;
   }
 
   /// A load, redirected to where its tensor is stored.
   Expr stored(const Expr& load) const {
     const auto found = storage_.find(load->tensor->id);
-    if (found == storage_.end()) return load;
-    ExprNode node = *load.operator->();
-    node.tensor = found->second.tensor;
-    for (std::size_t axis = 0; axis < node.args.size(); ++axis) {
-      node.args[axis] = node.args[axis] - found->second.origin[axis];
-    }
-    return make_expr(std::move(node));
+    return found == storage_.end() ? load : found->second.redirect(load);
   }
 
   Expr with_storage(const Expr& expr) const {
@@ -209,8 +209,9 @@ class LoopBuilder {
     const IterId loop = nest.stage.loops[position];
     return make_loop(nest, position, [&] {
       const bool has_tenants =
-          std::ranges::any_of(state_.stages,
-                              [&](const Stage& s) { return s.compute_at == loop; }) ||
+          std::ranges::any_of(
+              state_.stages,
+              [&](const Stage& s) { return s.compute_at == loop || s.store_at == loop; }) ||
           std::ranges::any_of(state_.prefetches,
                               [&](const PrefetchHint& h) { return h.ahead == loop; });
       std::map<TensorId, Box> boxes;
@@ -288,7 +289,11 @@ class LoopBuilder {
   const ScheduleState& state_;
   Regions regions_;
   std::map<std::uint64_t, Storage> storage_;
+
+  // Each is a box, and how many loops were open where it was found.
+  std::map<TensorId, std::pair<Box, std::size_t>> homes_;
   std::map<const PrefetchHint*, std::pair<Box, std::size_t>> blocks_;
+
   KnownSizes known_sizes_;
 
   // Of the point where the next statement goes.

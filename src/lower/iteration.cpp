@@ -50,14 +50,16 @@ struct Span {
 
 IterationSpace::IterationSpace(const ScheduleState& state, const Stage& stage, Box box,
                                KnownSizes& known)
-    : state_(state), stage_(stage), box_(std::move(box)) {
+    : state_(state), stage_(stage), relations_(stage.relations), box_(std::move(box)) {
   for (std::size_t axis = 0; axis < box_.size(); ++axis) {
     extents_[stage.roots[axis]] = simplify(box_[axis].max - box_[axis].min + 1);
   }
-  for (const Relation& relation : stage.relations) find_extents(relation, known);
+  for (Relation& relation : relations_) {
+    if (!relation.fuses) relation.factor = split_factor(relation, extents_[relation.whole]);
+    find_extents(relation, known);
+  }
   for (const IterId loop : stage.loops) values_[loop] = size_variable(state.iters[loop].name);
-  for (const Relation& relation : stage.relations | std::views::reverse)
-    find_values(relation, known);
+  for (const Relation& relation : relations_ | std::views::reverse) find_values(relation, known);
   for (std::size_t axis = 0; axis < box_.size(); ++axis) {
     point_.push_back(box_[axis].min + values_[stage.roots[axis]]);
   }
@@ -66,7 +68,7 @@ IterationSpace::IterationSpace(const ScheduleState& state, const Stage& stage, B
 /// The positions of the loops that an iterator has become part of.
 std::vector<int> IterationSpace::positions_below(IterId iter) const {
   std::set<IterId> below{iter};
-  for (const Relation& relation : stage_.relations) {
+  for (const Relation& relation : relations_) {
     if (relation.fuses && (below.contains(relation.outer) || below.contains(relation.inner))) {
       below.insert(relation.whole);
     } else if (!relation.fuses && below.contains(relation.whole)) {
@@ -187,7 +189,7 @@ Box IterationSpace::box_inside(int position) const {
     const IterId loop = stage_.loops[at];
     spans[loop] = at <= position ? Span{{variable(at), variable(at)}} : all_of(loop);
   }
-  for (const Relation& relation : stage_.relations | std::views::reverse) {
+  for (const Relation& relation : relations_ | std::views::reverse) {
     if (relation.fuses) {
       const Span whole = spans[relation.whole];
       const Expr& period = extents_.at(relation.inner);

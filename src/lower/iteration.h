@@ -61,6 +61,7 @@ class IterationSpace {
 
   const ScheduleState& state_;
   const Stage& stage_;
+  std::vector<Relation> relations_;  ///< With the factors that suit the box.
   Box box_;
   std::map<IterId, Expr> extents_, values_;
   std::set<IterId> uneven_;  ///< The inner loops of splits whose pieces differ.

@@ -90,6 +90,7 @@ std::string structural_key(const ScheduleState& state) {
                        step.factor.defined() ? printer.print(step.factor) : "",
                        static_cast<int>(step.tail));
     if (step.kind == StepKind::Bind) key += loop_kind_name(bound_kind(step.axis));
+    for (const int axis : step.axes) key += fmt::format(" {}", axis);
   }
   return key;
 }

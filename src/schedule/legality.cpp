@@ -39,6 +39,25 @@ void check_placement(const ScheduleState& state, TensorId id) {
   }
 }
 
+void check_storage(const ScheduleState& state, TensorId id, IterId home) {
+  const auto refuse = [&](const std::string& why) {
+    throw ScheduleError(
+        fmt::format("{:?} cannot be stored {}: {}", state.stages[id].tensor.name(),
+                    home == none ? "at the root" : "in the loop " + loop_name(state, home), why));
+  };
+  const std::vector<IterId> around = state.loops_around(id);
+  if (home != none && !contains(around, home)) refuse("it is computed outside that loop");
+  if (state.stages[id].compute_at == home) return;
+  for (auto loop = around.rbegin(); loop != around.rend() && *loop != home; ++loop) {
+    if (state.iters[*loop].kind != LoopKind::Parallel) continue;
+    refuse(fmt::format("the iterations of the parallel loop {} would share it",
+                       loop_name(state, *loop)));
+  }
+  if (std::ranges::any_of(state.iters, is_bound, &Iter::kind)) {
+    refuse("on a GPU a stage is stored where it is computed");
+  }
+}
+
 void check_binding(const ScheduleState& state, const Stage& stage, IterId loop) {
   const Iter& iter = state.iters[loop];
   const auto refuse = [&](std::string_view why) {
@@ -85,10 +104,12 @@ void check_legality(const ScheduleState& state) {
   for (const TensorId id : state.order) {
     const Stage& stage = state.stages[id];
     if (stage.compute_at != none) check_alive(state, stage.compute_at, stage.tensor.name());
+    if (stage.store_at > none) check_alive(state, *stage.store_at, stage.tensor.name());
   }
   for (const TensorId id : state.order) {
     check_loops(state, state.stages[id]);
     if (state.stages[id].compute_at != none) check_placement(state, id);
+    if (const auto home = state.stages[id].store_at) check_storage(state, id, *home);
   }
   for (const PrefetchHint& hint : state.prefetches) {
     for (const IterId loop : {hint.ahead, hint.within}) check_alive(state, loop, "a prefetch");

@@ -5,7 +5,11 @@
 
 #include <algorithm>
 
+#include "ir/simplify.h"
 #include "schedule/steps.h"
+#include "schedule/trace.h"
+#include "support/check.h"
+#include "support/suggest.h"
 
 namespace tw {
 namespace {
@@ -39,35 +43,58 @@ Loop newest_loop(const State& state, int back = 0) {
   return {static_cast<int>(state->iters.size()) - 1 - back, state->identity};
 }
 
+std::pair<Loop, Loop> split_once(State& state, StepKind kind, Loop loop, Expr factor, Tail tail) {
+  if (!factor.defined()) refuse(*state, "a factor is undefined");
+  state = after(state, {kind, {}, {id_of(state, loop)}, std::move(factor), tail});
+  return {newest_loop(state, 1), newest_loop(state)};
+}
+
+/// The product of factors, in which constants stop short of overflow.
+Expr capacity(std::span<const Expr> factors) {
+  Expr total = 1;
+  for (const Expr& factor : factors) {
+    const double estimate = as_number(total).value_or(1) * as_number(factor).value_or(1);
+    total = estimate < 0x1p47 ? total * factor : std::int64_t{1} << 47;
+  }
+  return total;
+}
+
+/// Where a stage is placed in a loop, its part may be smaller than any that can be told now.
+void expect_cover(const State& state, IterId loop, std::span<const Expr> factors) {
+  const Stage& stage = state->stages[state->iters[loop].stage];
+  const Expr extent = full_extents(stage).at(loop);
+  if (stage.compute_at != none || can_prove(extent <= capacity(factors))) return;
+  refuse(*state, fmt::format("the factors {} do not cover the {} iterations of the loop {}; leave "
+                             "one of them out",
+                             to_string(factors), to_string(extent), loop_name(*state, loop)));
+}
+
 }  // namespace
 
-Schedule::Schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
-  ScheduleState state{variable("schedule")->id, std::move(inputs), std::move(outputs)};
-  for (const Tensor& input : state.inputs) {
-    if (!te::is_input(input) || state.find(input) != none) {
-      throw InvalidModel(
-          fmt::format("the input {:?} is computed, or is listed twice", input.name()));
-    }
-    state.stages.push_back({input});
-  }
-  for (const Tensor& output : state.outputs) {
-    const auto is_it = [&](const Tensor& other) { return same(output, other); };
-    if (te::is_input(output) || std::ranges::count_if(state.outputs, is_it) > 1) {
-      throw InvalidModel(
-          fmt::format("the output {:?} is a placeholder, or is listed twice", output.name()));
-    }
-  }
-  for (const Tensor& tensor : te::stages_of(state.outputs)) {
-    state.order.push_back(static_cast<TensorId>(state.stages.size()));
-    state.stages.push_back({tensor});
-    state.define(state.order.back(), *tensor->definition);
-    for (const Tensor& read : state.stages.back().reads) {
-      if (state.find(read) != none) continue;
-      throw InvalidModel(fmt::format("{:?} reads {:?}, which is not among the inputs",
-                                     tensor.name(), read.name()));
+Schedule::Schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs)
+    : Schedule(plain_state(std::move(inputs), std::move(outputs))) {}
+
+Schedule::Schedule(ScheduleState state)
+    : state_(std::make_shared<const ScheduleState>(std::move(state))) {}
+
+Tensor Schedule::stage(std::string_view name) const {
+  std::vector<Tensor> found;
+  std::vector<std::string> names;
+  for (const Stage& stage : state_->stages) {
+    const bool imperative = stage.definition && stage.definition->body;
+    for (const Tensor& tensor :
+         imperative ? stage.definition->outputs : std::vector{stage.tensor}) {
+      names.push_back(tensor.name());
+      if (tensor.name() == name) found.push_back(tensor);
     }
   }
-  state_ = std::make_shared<const ScheduleState>(std::move(state));
+  if (found.empty()) {
+    refuse(*state_, fmt::format("there is no stage {:?}{}", name, did_you_mean(name, names)));
+  }
+  if (found.size() > 1) {
+    refuse(*state_, fmt::format("{} stages are called {:?}; give the tensor", found.size(), name));
+  }
+  return found[0];
 }
 
 std::vector<Loop> Schedule::get_loops(const Tensor& stage) const {
@@ -82,8 +109,55 @@ std::vector<Loop> Schedule::get_loops(const Tensor& stage) const {
 }
 
 std::pair<Loop, Loop> Schedule::split(Loop loop, Expr factor, Tail tail) {
-  state_ = after(state_, {StepKind::Split, {}, {id_of(state_, loop)}, std::move(factor), tail});
-  return {newest_loop(state_, 1), newest_loop(state_)};
+  return split_once(state_, StepKind::Split, loop, std::move(factor), tail);
+}
+
+std::vector<Loop> Schedule::split(Loop loop, const std::vector<std::optional<Expr>>& factors,
+                                  Tail tail) {
+  const auto is_open = [](const std::optional<Expr>& factor) { return !factor.has_value(); };
+  if (factors.size() < 2 || std::ranges::count_if(factors, is_open) > 1) {
+    refuse(*state_, "a split takes two factors or more, of which one at most is left out");
+  }
+  std::vector<Expr> sizes;
+  for (const std::optional<Expr>& factor : factors) {
+    // A trial checks the loop and the factor, and gives that as an index.
+    State trial = state_;
+    split_once(trial, StepKind::Split, loop, factor.value_or(1), tail);
+    sizes.push_back(trial->trace.back().factor);
+  }
+  std::size_t open = std::ranges::find_if(factors, is_open) - factors.begin();
+  if (open == factors.size()) {
+    expect_cover(state_, loop.id, sizes);
+    open = 0;
+  }
+  State state = state_;
+  std::vector<Loop> loops(sizes.size());
+  loops[open] = loop;
+  for (std::size_t i = open; i + 1 < sizes.size(); ++i) {
+    const Expr inner = capacity(std::span(sizes).subspan(i + 1));
+    std::tie(loops[i], loops[i + 1]) = split_once(state, StepKind::Split, loops[i], inner, tail);
+  }
+  for (std::size_t i = 0; i < open; ++i) {
+    std::tie(loops[i], loops[open]) =
+        split_once(state, StepKind::SplitInto, loops[open], sizes[i], tail);
+  }
+  state_ = state;
+  return loops;
+}
+
+std::array<Loop, 4> Schedule::tile(Loop y, Loop x, Expr y_factor, Expr x_factor) {
+  try {
+    Schedule trial = *this;
+    const auto [y_outer, y_inner] = trial.split(y, std::move(y_factor));
+    const auto [x_outer, x_inner] = trial.split(x, std::move(x_factor));
+    trial.reorder({y_outer, x_outer, y_inner, x_inner});
+    *this = trial;
+    return {y_outer, x_outer, y_inner, x_inner};
+  } catch (const ScheduleError& error) {
+    // The loop nest to show is the one that is left.
+    const std::string_view message = error.what();
+    refuse(*state_, message.substr(0, message.find("\n\n")));
+  }
 }
 
 Loop Schedule::fuse(const std::vector<Loop>& loops) {
@@ -112,12 +186,37 @@ void Schedule::compute_root(const Tensor& stage) {
   state_ = after(state_, {StepKind::ComputeRoot, {id_of(state_, stage)}});
 }
 
+void Schedule::store_at(const Tensor& stage, Loop loop) {
+  state_ = after(state_, {StepKind::StoreAt, {id_of(state_, stage)}, {id_of(state_, loop)}});
+}
+
+void Schedule::store_root(const Tensor& stage) {
+  state_ = after(state_, {StepKind::StoreRoot, {id_of(state_, stage)}});
+}
+
 void Schedule::compute_inline(const Tensor& stage) {
   state_ = after(state_, {StepKind::ComputeInline, {id_of(state_, stage)}});
 }
 
 Tensor Schedule::cache_write(const Tensor& stage) {
   state_ = after(state_, {StepKind::CacheWrite, {id_of(state_, stage)}});
+  return state_->stages.back().tensor;
+}
+
+Tensor Schedule::cache_read(const Tensor& tensor, const std::vector<Tensor>& readers,
+                            std::vector<int> order, Expr panel) {
+  Step step{.kind = StepKind::CacheRead,
+            .tensors = {id_of(state_, tensor)},
+            .factor = std::move(panel),
+            .axes = std::move(order)};
+  for (const Tensor& reader : readers) step.tensors.push_back(id_of(state_, reader));
+  state_ = after(state_, step);
+  return state_->stages.back().tensor;
+}
+
+Tensor Schedule::rfactor(Loop loop, int axis) {
+  state_ =
+      after(state_, {.kind = StepKind::Rfactor, .loops = {id_of(state_, loop)}, .axes = {axis}});
   return state_->stages.back().tensor;
 }
 
@@ -141,6 +240,19 @@ void Schedule::prefetch(const Tensor& tensor, Loop ahead, Loop within) {
   state_ = after(
       state_,
       {StepKind::Prefetch, {id_of(state_, tensor)}, {id_of(state_, ahead), id_of(state_, within)}});
+}
+
+std::string Schedule::trace() const { return write_trace(*state_); }
+
+void Schedule::replay(std::string_view trace) {
+  if (!state_->trace.empty())
+    refuse(*state_, "a trace is replayed on a schedule with no steps yet");
+  State state = state_;
+  for (const Step& step : read_trace(*state_, trace)) {
+    const auto place = [&] { return fmt::format("step {} of the trace", state->trace.size() + 1); };
+    state = with_context(place, [&] { return after(state, step); });
+  }
+  state_ = state;
 }
 
 }  // namespace tw

@@ -1,8 +1,19 @@
 #include "schedule/state.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "ir/simplify.h"
+#include "tilewright/error.h"
+
 namespace tw {
+namespace {
+
+/// A larger factor is cut to the extent, so that products of factors cannot overflow.
+constexpr std::int64_t max_plain_factor = 1 << 14;
+
+}  // namespace
 
 TensorId ScheduleState::find(const Tensor& tensor) const {
   const auto is_it = [&](const Tensor& other) { return same(tensor, other); };
@@ -51,7 +62,6 @@ std::vector<IterId> ScheduleState::path_to(IterId loop) const {
 
 void ScheduleState::define(TensorId id, Definition definition) {
   Stage& stage = stages[id];
-  stage.reads = te::producers(definition);
   stage.roots.clear();
   stage.relations.clear();
   for (const Expr& axis : all_axes(definition)) {
@@ -60,30 +70,66 @@ void ScheduleState::define(TensorId id, Definition definition) {
     iters.push_back({id, axis->name, reduces});
   }
   stage.loops = stage.roots;
-  stage.definition = std::make_shared<const Definition>(std::move(definition));
+  redefine(id, std::move(definition));
 }
 
-Indices all_axes(const Definition& definition) {
-  Indices axes = definition.axes;
-  if (const auto& reduction = definition.reduction) {
-    axes.insert(axes.end(), reduction->axes.begin(), reduction->axes.end());
-  }
-  return axes;
+void ScheduleState::redefine(TensorId id, Definition definition) {
+  stages[id].reads = te::producers(definition);
+  stages[id].definition = std::make_shared<const Definition>(std::move(definition));
 }
 
-Definition map_exprs(Definition definition, const ExprFunction& function) {
-  if (definition.body) {
-    definition.body = map_exprs(definition.body, function);
-    return definition;
+ScheduleState plain_state(std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
+  ScheduleState state{variable("schedule")->id, std::move(inputs), std::move(outputs)};
+  for (const Tensor& input : state.inputs) {
+    if (!te::is_input(input) || state.find(input) != none) {
+      throw InvalidModel(
+          fmt::format("the input {:?} is computed, or is listed twice", input.name()));
+    }
+    state.stages.push_back({input});
   }
-  definition.value = function(definition.value);
-  definition.where = function(definition.where);
-  if (auto& reduction = definition.reduction) {
-    for (Expr* part : {&reduction->where, &reduction->identity, &reduction->combine}) {
-      *part = function(*part);
+  for (const Tensor& output : state.outputs) {
+    const auto is_it = [&](const Tensor& other) { return same(output, other); };
+    if (te::is_input(output) || std::ranges::count_if(state.outputs, is_it) > 1) {
+      throw InvalidModel(
+          fmt::format("the output {:?} is a placeholder, or is listed twice", output.name()));
     }
   }
-  return definition;
+  for (const Tensor& tensor : te::stages_of(state.outputs)) {
+    state.order.push_back(static_cast<TensorId>(state.stages.size()));
+    state.stages.push_back({tensor});
+    state.define(state.order.back(), *tensor->definition);
+    for (const Tensor& read : state.stages.back().reads) {
+      if (state.find(read) != none) continue;
+      throw InvalidModel(fmt::format("{:?} reads {:?}, which is not among the inputs",
+                                     tensor.name(), read.name()));
+    }
+  }
+  return state;
+}
+
+Expr split_factor(const Relation& split, const Expr& extent) {
+  if (split.counts_pieces) return simplify(max(ceil_div(extent, split.factor), 1));
+  if (as_integer(split.factor) && as_integer(split.factor) <= max_plain_factor) return split.factor;
+  return simplify(max(min(extent, split.factor), 1));
+}
+
+std::map<IterId, Expr> full_extents(const Stage& stage) {
+  const Indices axes = all_axes(*stage.definition);
+  std::map<IterId, Expr> extents;
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    extents[stage.roots[axis]] = simplify(max(axes[axis]->extent, 0));
+  }
+  for (const Relation& relation : stage.relations) {
+    if (relation.fuses) {
+      extents[relation.whole] = simplify(extents[relation.outer] * extents[relation.inner]);
+      continue;
+    }
+    const Expr& whole = extents[relation.whole];
+    const Expr factor = split_factor(relation, whole);
+    extents[relation.outer] = simplify(ceil_div(whole, factor));
+    extents[relation.inner] = as_integer(whole) > 0 ? simplify(min(factor, whole)) : factor;
+  }
+  return extents;
 }
 
 }  // namespace tw

@@ -1,6 +1,8 @@
 // A schedule as data. The steps of steps.h change it, and lower/ turns it into loops.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,8 +27,9 @@ struct Iter {
 struct Relation {
   bool fuses = false;  ///< Whether `whole` is the new one.
   IterId whole = none, outer = none, inner = none;
-  Expr factor;  ///< Of a split.
+  Expr factor;  ///< Of a split; see `split_factor`.
   Tail tail = Tail::Peel;
+  bool counts_pieces = false;  ///< Whether `factor` is the outer extent, and not the inner.
 };
 
 /// An input has no definition and no loops.
@@ -38,6 +41,7 @@ struct Stage {
   std::vector<Relation> relations;
   std::vector<IterId> loops;  ///< From the outside in.
   IterId compute_at = none;
+  std::optional<IterId> store_at;  ///< If it was given.
 };
 
 struct PrefetchHint {
@@ -58,6 +62,11 @@ enum class StepKind : std::uint8_t {
   Parallel,
   Prefetch,
   Bind,
+  SplitInto,  ///< The factor counts the pieces.
+  StoreAt,
+  StoreRoot,
+  CacheRead,
+  Rfactor,
 };
 
 constexpr LoopKind bound_kind(GpuAxis axis) {
@@ -72,6 +81,7 @@ struct Step {
   Expr factor;
   Tail tail = Tail::Peel;
   GpuAxis axis = GpuAxis::BlockX;
+  std::vector<int> axes;  ///< The order of a `CacheRead`, or the new axis of an `Rfactor`.
 };
 
 struct ScheduleState {
@@ -82,6 +92,7 @@ struct ScheduleState {
   std::vector<Iter> iters;
   std::vector<PrefetchHint> prefetches;
   std::vector<Step> trace;
+  bool is_default = false;  ///< Whether `auto_schedule` took the last step.
 
   /// The stage that writes `tensor`, or the input that it is. Gives `none` for a stranger.
   TensorId find(const Tensor& tensor) const;
@@ -97,13 +108,19 @@ struct ScheduleState {
 
   /// Gives a stage a definition, with plain loops.
   void define(TensorId stage, Definition definition);
+
+  /// Changes the expressions of a stage, and keeps its loops.
+  void redefine(TensorId stage, Definition definition);
 };
 
-/// The axes of a definition, then those of its reduction.
-Indices all_axes(const Definition& definition);
+/// The state of a schedule that has had no steps.
+ScheduleState plain_state(std::vector<Tensor> inputs, std::vector<Tensor> outputs);
 
-/// The same definition with `function` applied to each of its expressions.
-Definition map_exprs(Definition definition, const ExprFunction& function);
+/// The most iterations of each iterator of a stage, when that is computed whole.
+std::map<IterId, Expr> full_extents(const Stage& stage);
+
+/// The most iterations of the inner loop of a split, if the whole has `extent`.
+Expr split_factor(const Relation& split, const Expr& extent);
 
 /// The symbolic sizes that the stages depend on, in an order that structure alone decides.
 std::vector<Expr> symbols_of(const ScheduleState& state);

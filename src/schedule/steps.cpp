@@ -1,18 +1,14 @@
 #include "schedule/steps.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "schedule/staging.h"
 
 namespace tw {
 namespace {
 
-template <class... Args>
-void demand(bool condition, fmt::format_string<Args...> message, Args&&... args) {
-  if (!condition) throw ScheduleError(fmt::format(message, std::forward<Args>(args)...));
-}
+constexpr std::int64_t max_factor = std::int64_t{1} << 47;
 
 IterId add_iter(ScheduleState& state, IterId like, std::string name) {
   Iter iter = state.iters[like];
@@ -29,24 +25,42 @@ void demand_plain(const ScheduleState& state, IterId loop) {
 /// What was placed in `from` is now in `to`, which runs through the same iterations.
 void move_contents(ScheduleState& state, IterId from, IterId to) {
   const auto move = [&](IterId& loop) { loop = loop == from ? to : loop; };
-  for (Stage& stage : state.stages) move(stage.compute_at);
+  for (Stage& stage : state.stages) {
+    move(stage.compute_at);
+    if (stage.store_at) move(*stage.store_at);
+  }
   for (PrefetchHint& hint : state.prefetches) {
     move(hint.ahead);
     move(hint.within);
   }
 }
 
+/// A factor is a formula of the schedule's sizes, whatever type of integer it came as.
+Expr checked_factor(const ScheduleState& state, const Expr& given) {
+  demand(is_integer(given.dtype()), "the factor {} is not an integer", to_string(given));
+  if (const auto number = as_number(given)) {
+    demand(number >= 1, "the factor {} is under 1", to_string(given));
+    return integer(DType::Int64, number < max_factor ? given->value.integer : max_factor);
+  }
+  const std::vector<Expr> sizes = symbols_of(plain_state(state.inputs, state.outputs));
+  visit(given, [&](const Expr& node) {
+    const auto is_it = [&](const Expr& size) { return same(size, node); };
+    const bool is_arithmetic = node->kind >= Kind::Add && node->kind <= Kind::Max;
+    demand(is_arithmetic || node->kind == Kind::Const || std::ranges::any_of(sizes, is_it),
+           "the factor {} is not a formula of this schedule's sizes", to_string(given));
+  });
+  demand(!can_prove(given < 1), "the factor {} is under 1", to_string(given));
+  return given;
+}
+
 void split(ScheduleState& state, const Step& step) {
   const IterId whole = step.loops[0];
   demand_plain(state, whole);
-  demand(is_integer(step.factor.dtype()) && !step.factor->reads_memory,
-         "the factor {} is not a size", to_string(step.factor));
-  const Expr factor = simplify(cast(DType::Int64, step.factor));
-  demand(!can_prove(factor < 1), "the factor {} is under 1", to_string(factor));
   const IterId outer = add_iter(state, whole, state.iters[whole].name + "o");
   const IterId inner = add_iter(state, whole, state.iters[whole].name + "i");
   Stage& stage = state.stages[state.iters[whole].stage];
-  stage.relations.push_back({false, whole, outer, inner, simplify(max(factor, 1)), step.tail});
+  stage.relations.push_back({false, whole, outer, inner, simplify(max(step.factor, 1)), step.tail,
+                             step.kind == StepKind::SplitInto});
   const int position = state.position(whole);
   stage.loops[position] = inner;
   stage.loops.insert(stage.loops.begin() + position, outer);
@@ -95,39 +109,15 @@ void compute_at(ScheduleState& state, TensorId id, IterId loop) {
   state.stages[id].compute_at = loop;
 }
 
-void compute_inline(ScheduleState& state, TensorId id) {
-  const Tensor tensor = state.stages[id].tensor;
-  const Definition& definition = *state.stages[id].definition;
-  demand(!definition.body && !definition.reduction,
-         "{:?} has a reduction or statements, so it cannot be inlined", tensor.name());
-  demand(!state.is_output(id), "{:?} is an output, so it cannot be inlined", tensor.name());
-  const ExprFunction replace = [&](const Expr& node) {
-    if (node->kind != Kind::Load || !same(node->tensor, tensor)) return node;
-    return substitute(definition.value, definition.axes, node->args);
-  };
-  for (const TensorId reader : state.consumers(id)) {
-    Stage& consumer = state.stages[reader];
-    consumer.definition = std::make_shared<const Definition>(
-        map_exprs(*consumer.definition, [&](const Expr& e) { return transform(e, replace); }));
-    consumer.reads = te::producers(*consumer.definition);
-  }
-  state.stages[id] = {tensor};
-  std::erase(state.order, id);
+/// A stage that is not yet computed inside the loop moves there.
+void store_at(ScheduleState& state, TensorId id, IterId loop) {
+  if (std::ranges::count(state.loops_around(id), loop) == 0) compute_at(state, id, loop);
+  state.stages[id].store_at = loop;
 }
 
-void cache_write(ScheduleState& state, TensorId id) {
-  const Tensor tensor = state.stages[id].tensor;
-  const Definition definition = *state.stages[id].definition;
-  demand(!definition.body, "{:?} has statements, so it cannot be cached", tensor.name());
-  const Tensor local = make_tensor(tensor.name() + "_local", tensor.dtype(), tensor.shape());
-  const auto local_id = static_cast<TensorId>(state.stages.size());
-  state.stages.push_back({.tensor = local, .compute_at = state.stages[id].compute_at});
-  state.order.insert(std::ranges::find(state.order, id), local_id);
-  state.define(local_id, definition);
-  const Indices axes = te::axes_of(tensor.shape());
-  state.define(id, {.axes = axes,
-                    .value = local(axes),
-                    .where = substitute(definition.where, definition.axes, axes)});
+void compute_root(Stage& stage) {
+  stage.compute_at = none;
+  stage.store_at.reset();
 }
 
 void annotate(ScheduleState& state, IterId loop, LoopKind kind) {
@@ -141,12 +131,14 @@ void check_operands(const ScheduleState& state, const Step& step) {
     demand(state.position(loop) != none, "the loop {} is stale: an earlier step replaced it",
            loop_name(state, loop));
   }
-  for (const TensorId id : step.tensors) {
+  for (std::size_t i = 0; i < step.tensors.size(); ++i) {
+    const TensorId id = step.tensors[i];
     demand(id >= 0 && id < std::ssize(state.stages), "there is no stage {}", id);
     const std::string& name = state.stages[id].tensor.name();
+    const bool is_input = id < std::ssize(state.inputs);
     if (step.kind == StepKind::Prefetch) {
-      demand(id < std::ssize(state.inputs), "{:?} is not an input", name);
-    } else {
+      demand(is_input, "{:?} is not an input", name);
+    } else if (!is_input || step.kind != StepKind::CacheRead || i > 0) {
       demand(state.stages[id].definition != nullptr, "{:?} is an input or has been inlined", name);
     }
   }
@@ -154,13 +146,18 @@ void check_operands(const ScheduleState& state, const Step& step) {
 
 void perform(ScheduleState& state, const Step& step) {
   switch (step.kind) {
-    case StepKind::Split: return split(state, step);
+    case StepKind::Split:
+    case StepKind::SplitInto: return split(state, step);
     case StepKind::Fuse: return fuse(state, step.loops[0], step.loops[1]);
     case StepKind::Reorder: return reorder(state, step.loops);
     case StepKind::ComputeAt: return compute_at(state, step.tensors[0], step.loops[0]);
-    case StepKind::ComputeRoot: state.stages[step.tensors[0]].compute_at = none; return;
+    case StepKind::ComputeRoot: return compute_root(state.stages[step.tensors[0]]);
+    case StepKind::StoreAt: return store_at(state, step.tensors[0], step.loops[0]);
+    case StepKind::StoreRoot: state.stages[step.tensors[0]].store_at = none; return;
     case StepKind::ComputeInline: return compute_inline(state, step.tensors[0]);
+    case StepKind::CacheRead: return cache_read(state, step);
     case StepKind::CacheWrite: return cache_write(state, step.tensors[0]);
+    case StepKind::Rfactor: return rfactor(state, step.loops[0], step.axes[0]);
     case StepKind::Vectorize: return annotate(state, step.loops[0], LoopKind::Vectorized);
     case StepKind::Unroll: return annotate(state, step.loops[0], LoopKind::Unrolled);
     case StepKind::Parallel: return annotate(state, step.loops[0], LoopKind::Parallel);
@@ -177,11 +174,13 @@ std::string loop_name(const ScheduleState& state, IterId loop) {
   return fmt::format("{:?}", state.stages[iter.stage].tensor.name() + "." + iter.name);
 }
 
-ScheduleState apply_step(ScheduleState state, const Step& step) {
+ScheduleState apply_step(ScheduleState state, Step step) {
   check_operands(state, step);
+  if (step.factor.defined()) step.factor = checked_factor(state, step.factor);
   perform(state, step);
   check_legality(state);
-  state.trace.push_back(step);
+  state.trace.push_back(std::move(step));
+  state.is_default = false;
   return state;
 }
 

@@ -34,6 +34,27 @@ std::int64_t count_operations(const Expr& value) {
   return count_operations(value, seen);
 }
 
+Expr count_flops(const std::vector<Tensor>& outputs) {
+  Expr total = 0;
+  for (const Tensor& stage : te::stages_of(outputs)) {
+    const Definition& definition = *stage->definition;
+    if (definition.body) continue;
+    Expr points = product(stage.shape());
+    std::int64_t operations = 0;
+    visit(definition.value, [&](const Expr& node) {
+      const bool arithmetic =
+          (node->kind >= Kind::Add && node->kind <= Kind::Max) || node->kind == Kind::Math;
+      if (arithmetic && is_float(node.dtype())) ++operations;
+    });
+    if (definition.reduction) {
+      if (is_float(stage.dtype())) ++operations;
+      for (const Expr& axis : definition.reduction->axes) points = points * axis->extent;
+    }
+    if (total->depth < max_expr_depth / 2) total = total + points * operations;
+  }
+  return total;
+}
+
 double count_points(const Definition& definition) {
   double points = 1;
   for (const Expr& axis : all_axes(definition))

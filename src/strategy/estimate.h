@@ -11,6 +11,9 @@ std::int64_t typical(const Expr& size);
 /// The loads and arithmetic that an element takes, apart from those of its indices.
 std::int64_t count_operations(const Expr& value);
 
+/// Counts each operation on floats once, whatever it costs.
+Expr count_flops(const std::vector<Tensor>& outputs);
+
 /// How often a definition's value is computed.
 double count_points(const Definition& definition);
 

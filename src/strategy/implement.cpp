@@ -2,32 +2,11 @@
 
 #include "strategy/auto_schedule.h"
 #include "strategy/cpu/implementations.h"
+#include "strategy/estimate.h"
 #include "te/definition.h"
 
 namespace tw {
 namespace {
-
-/// Counts each operation on floats once, whatever it costs.
-Expr count_flops(const std::vector<Tensor>& outputs) {
-  Expr total = 0;
-  for (const Tensor& stage : te::stages_of(outputs)) {
-    const Definition& definition = *stage->definition;
-    if (definition.body) continue;
-    Expr points = product(stage.shape());
-    std::int64_t operations = 0;
-    visit(definition.value, [&](const Expr& node) {
-      const bool arithmetic =
-          (node->kind >= Kind::Add && node->kind <= Kind::Max) || node->kind == Kind::Math;
-      if (arithmetic && is_float(node.dtype())) ++operations;
-    });
-    if (definition.reduction) {
-      if (is_float(stage.dtype())) ++operations;
-      for (const Expr& axis : definition.reduction->axes) points = points * axis->extent;
-    }
-    total = total + points * operations;
-  }
-  return total;
-}
 
 /// The operators' own tensor expressions, under the schedule that any tensor expression gets.
 ScheduledKernel as_defined(Draft& draft) {

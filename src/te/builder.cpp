@@ -5,6 +5,7 @@
 
 #include "ir/simplify.h"
 #include "support/check.h"
+#include "support/text.h"
 #include "te/definition.h"
 
 namespace tw::te {
@@ -29,8 +30,28 @@ struct Builder::State {
   Definition definition;
   std::vector<Scope> scopes{1};
   std::set<std::uint64_t> writable;
+  std::set<std::uint64_t> ended;  ///< The variables and locals whose blocks are closed.
+  bool is_finished = false;
+
+  void check(const Stmt& stmt) const {
+    if (is_finished) throw InvalidModel("the builder has finished");
+    const auto expect_open = [&](std::uint64_t id, const std::string& name) {
+      if (ended.contains(id))
+        throw InvalidModel(quote(name) + " is used after the end of its block");
+    };
+    const auto check_node = [&](const Expr& node) {
+      if (node->kind == Kind::Reduce)
+        throw InvalidModel("write a reduction in a builder as a loop");
+      if (node->kind == Kind::Var) expect_open(node->id, node->name);
+      if (node->tensor.defined()) expect_open(node->tensor->id, node->tensor.name());
+    };
+    if (stmt->value.defined()) visit(stmt->value, check_node);
+    for (const Expr& index : stmt->indices) visit(index, check_node);
+    if (stmt->tensor.defined()) expect_open(stmt->tensor->id, stmt->tensor.name());
+  }
 
   void open(const Stmt& header) {
+    check(header);
     if (scopes.size() > max_open_scopes) {
       throw Unsupported("more than " + std::to_string(max_open_scopes) +
                         " blocks, locals and lets are open at once");
@@ -47,6 +68,8 @@ struct Builder::State {
   void close() {
     Scope scope = std::move(scopes.back());
     scopes.pop_back();
+    if (scope.header.variable.defined()) ended.insert(scope.header.variable->id);
+    if (scope.header.kind == StmtKind::Allocate) ended.insert(scope.header.tensor->id);
     scope.header.body.push_back(block(scope.statements));
     if (scope.header.kind == StmtKind::If) scope.header.body.resize(2, block());
     scopes.back().statements.push_back(make_stmt(std::move(scope.header)));
@@ -90,17 +113,20 @@ void Builder::store(const Tensor& tensor, Indices indices, Expr value) {
     throw InvalidModel("cannot store into \"" + tensor.name() +
                        "\", which is neither an output nor a local of this builder");
   }
-  state_->scopes.back().statements.push_back(
-      tw::store(tensor, std::move(indices), std::move(value)));
+  const Stmt stmt = tw::store(tensor, std::move(indices), std::move(value));
+  state_->check(stmt);
+  state_->scopes.back().statements.push_back(stmt);
 }
 
 Expr Builder::begin_for(Expr extent) {
+  if (!is_integer(extent.dtype())) throw InvalidModel("the extent of a loop must be an integer");
   Expr index = size_variable("j");
   state_->open(for_loop(index, std::move(extent), block()));
   return index;
 }
 
 Expr Builder::begin_independent_for(Expr extent) {
+  if (!is_integer(extent.dtype())) throw InvalidModel("the extent of a loop must be an integer");
   Expr index = size_variable("j");
   state_->open(for_loop(index, std::move(extent), block(), LoopKind::Independent));
   return index;
@@ -149,19 +175,23 @@ void Builder::when(Expr condition, const std::function<void()>& then,
 }
 
 std::vector<Tensor> Builder::finish() {
+  state_->check(block());
   state_->close_bindings();
   if (state_->scopes.size() != 1) throw InvalidModel("a block is still open");
   if (state_->definition.outputs.empty()) throw InvalidModel("the builder has declared no output");
   state_->definition.body = block(state_->scopes[0].statements);
-  visit_exprs(state_->definition.body, [](const Expr& node) {
-    if (node->kind == Kind::Reduce) throw InvalidModel("write a reduction in a builder as a loop");
-  });
+  state_->is_finished = true;
+  return define_statements(state_->definition);
+}
+
+std::vector<Tensor> define_statements(Definition definition) {
+  definition.depth = checked_depth(definition);
   // The body writes copies without a definition, so that no tensor owns itself.
-  const auto definition = std::make_shared<const Definition>(state_->definition);
+  const auto shared = std::make_shared<const Definition>(std::move(definition));
   std::vector<Tensor> results;
-  for (const Tensor& output : definition->outputs) {
+  for (const Tensor& output : shared->outputs) {
     TensorNode node = *output.operator->();
-    node.definition = definition;
+    node.definition = shared;
     results.emplace_back(std::make_shared<const TensorNode>(std::move(node)));
   }
   return results;

@@ -1,7 +1,11 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 
+#include "ir/interval.h"
 #include "ir/simplify.h"
 #include "support/check.h"
+#include "support/text.h"
 #include "te/definition.h"
 
 namespace tw::te {
@@ -22,9 +26,9 @@ Definition reduction_definition(const Expr& node, Indices axes) {
                                  .where = args[Where]}};
 }
 
-/// `first & second`, where `second` may read memory only if `first` holds.
-Expr conjoin(const Expr& first, const Expr& second) {
-  return second->reads_memory ? select(first, second, false) : first & second;
+/// The same reduction over a new axis in place of one that is in use around it.
+Expr rebound(const Expr& reduction, const Expr& axis) {
+  return substitute(reduction, {{axis, axis_variable(axis->name, axis->extent)}});
 }
 
 /// Gives each reduction within an element a stage of its own.
@@ -34,7 +38,13 @@ class ReductionHoister {
       : scope_(std::move(axes)), name_(std::move(name) + "_reduce") {}
 
   /// The reduction itself stays; only those inside it become stages.
-  Expr inside(const Expr& reduction, const Expr& guard) {
+  Expr inside(Expr reduction, const Expr& guard) {
+    for (const Expr& axis : scope_) {
+      const auto is_it = [&](const Expr& other) { return same(axis, other); };
+      if (std::any_of(reduction->args.begin() + FirstAxis, reduction->args.end(), is_it)) {
+        reduction = rebound(reduction, axis);
+      }
+    }
     const std::size_t outer = scope_.size();
     scope_.insert(scope_.end(), reduction->args.begin() + FirstAxis, reduction->args.end());
     ExprMap<Expr> done;
@@ -80,63 +90,53 @@ class ReductionHoister {
     for (const Expr& axis : scope_) {
       if (!uses(guarded, axis)) continue;
       used.push_back(axis);
-      axes.push_back(axis_variable(axis->name, axis->extent));
+      Indices& known = axes_by_extent_[axis->extent];
+      if (known.size() <= axes.size()) known.resize(axes.size() + 1);
+      Expr& own = known[axes.size()];
+      if (!own.defined()) own = axis_variable(axis->name, axis->extent);
+      axes.push_back(own);
     }
-    return define(reduction_definition(substitute(guarded, used, axes), axes), name_)(used);
+    const Expr general = substitute(guarded, used, axes);
+    Tensor& stage = stages_[general];
+    if (!stage.defined()) stage = define(reduction_definition(general, axes), name_);
+    return stage(used);
   }
+
+  // A reduction that appears twice, under different axes, is one stage.
+  ExprMap<Indices> axes_by_extent_;
+  ExprMap<Tensor> stages_;
 
   Indices scope_;
   std::string name_;
   ExprMap<bool> has_reduction_;
 };
 
-Expr fold_with(Kind kind, Expr value, Indices axes, Expr identity, Expr where) {
-  const auto combine = [kind](Expr a, Expr b) { return binary(kind, std::move(a), std::move(b)); };
-  return reduce(std::move(value), std::move(axes), combine, std::move(identity), std::move(where));
-}
-
-}  // namespace
-
-Expr var(std::string name) { return size_variable(std::move(name)); }
-
-Tensor placeholder(Shape shape, DType dtype, std::string name) {
-  return make_tensor(std::move(name), dtype, std::move(shape));
-}
-
-Indices axes_of(const Shape& shape) {
-  Indices axes;
-  for (const Expr& extent : shape) {
-    axes.push_back(axis_variable("i" + std::to_string(axes.size()), simplify(extent)));
+/// The largest value of `extent`, whatever the axes in it are.
+Expr largest(const Expr& extent) {
+  ExprMap<Interval> axes;
+  visit(extent, [&](const Expr& node) {
+    if (node->extent.defined()) axes[node] = {0, largest(node->extent) - 1};
+  });
+  const Expr bound = bounds_of(extent, axes).max;
+  if (!bound.defined()) {
+    throw Unsupported("the extent " + to_string(extent) +
+                      " of a reduction has no bound; give it a fixed one, and a `where`");
   }
-  return axes;
+  return axes.empty() && !extent->reads_memory ? extent : simplify(max(bound, 0));
 }
 
-Tensor define(Definition definition, std::string name) {
-  Shape shape;
-  for (const Expr& axis : definition.axes) shape.push_back(axis->extent);
-  definition.value = cast(definition.value.dtype(), definition.value);
-  TensorNode node = *make_tensor(std::move(name), definition.value.dtype(), shape).operator->();
-  node.definition = std::make_shared<const Definition>(std::move(definition));
-  return Tensor(std::make_shared<const TensorNode>(std::move(node)));
+/// An axis whose extent varies runs over its largest, and skips the rest.
+void widen_axis(std::vector<Expr>& args, std::size_t position) {
+  const Expr axis = args[position];
+  const Expr bound = largest(axis->extent);
+  if (same(bound, axis->extent)) return;
+  const Expr wide = axis_variable(axis->name, bound);
+  args[Where] = conjoin(axis < axis->extent, args[Where]);
+  for (Expr& arg : args) arg = substitute(arg, {{axis, wide}});
 }
 
-Tensor compute(Shape shape, const std::function<Expr(const Indices&)>& element, std::string name) {
-  const Indices axes = axes_of(shape);
-  const Expr value = element(axes);
-  ReductionHoister hoister(axes, name);
-  if (value->kind == Kind::Reduce) {
-    return define(reduction_definition(hoister.inside(value, true), axes), std::move(name));
-  }
-  ExprMap<Expr> done;
-  return define({.axes = axes, .value = hoister.hoist(value, true, done)}, std::move(name));
-}
-
-Expr reduce_axis(Expr extent, std::string name) {
-  return axis_variable(std::move(name), simplify(extent));
-}
-
-Expr reduce(Expr value, Indices axes, const std::function<Expr(Expr, Expr)>& combine, Expr identity,
-            Expr where) {
+Expr make_reduction(Expr value, const Indices& axes, const std::function<Expr(Expr, Expr)>& combine,
+                    const Expr& identity, Expr where) {
   const DType type = value.dtype();
   const Expr left = variable("left", type);
   const Expr right = variable("right", type);
@@ -153,7 +153,115 @@ Expr reduce(Expr value, Indices axes, const std::function<Expr(Expr, Expr)>& com
     }
     args.push_back(axis);
   }
+  for (std::size_t i = args.size(); i-- > FirstAxis;) widen_axis(args, i);
   return make_expr({.kind = Kind::Reduce, .dtype = type, .args = std::move(args)});
+}
+
+/// Schedules regroup a reduction freely. This catches, on a few small numbers, the usual ways in
+/// which that would change its result.
+void check_laws(const Expr& reduction) {
+  const std::vector<Expr>& args = reduction->args;
+  const auto fold = [&](const Expr& left, const Expr& right) {
+    return substitute(args[Combine], {{args[Left], left}, {args[Right], right}});
+  };
+  const auto expect = [&](const Expr& a, const Expr& b, const std::string& law) {
+    const auto x = as_number(a);
+    const auto y = as_number(b);
+    if (!x || !y) return;
+    const double slack = is_float(a.dtype()) ? 0.05 * std::abs(*y) : 0;
+    if (std::abs(*x - *y) > slack) throw InvalidModel("the `combine` of a reduction " + law);
+  };
+  const auto [a, b, c] = std::array{integer(reduction.dtype(), 1), integer(reduction.dtype(), 2),
+                                    integer(reduction.dtype(), 5)};
+  for (const Expr& x : {a, c}) {
+    expect(fold(args[Identity], x), x, "must leave a value as it is when that meets `identity`");
+  }
+  expect(fold(a, c), fold(c, a), "must be commutative");
+  expect(fold(fold(a, b), c), fold(a, fold(b, c)), "must be associative");
+}
+
+Expr fold_with(Kind kind, Expr value, Indices axes, Expr identity, Expr where) {
+  const auto combine = [kind](Expr a, Expr b) { return binary(kind, std::move(a), std::move(b)); };
+  return make_reduction(std::move(value), axes, combine, identity, std::move(where));
+}
+
+Expr position_of(Expr (*extreme)(Expr, Indices, Expr), Expr value, const Indices& axes,
+                 const Expr& where) {
+  // A float that was computed twice might be rounded in two ways, so it gets a stage of its own.
+  if (is_float(value.dtype()) && value->kind != Kind::Load) value = extreme(value, {}, where);
+  const Expr best = extreme(value, axes, where);
+  Shape extents;
+  for (const Expr& axis : axes) extents.push_back(largest(axis->extent));
+  const Expr count = product(extents);
+  const Expr wins = is_float(value.dtype()) ? (value == best) | (value != value) : value == best;
+  return fold_with(Kind::Min, select(wins, flatten_index(axes, extents), count), axes, count,
+                   where);
+}
+
+}  // namespace
+
+Expr var(std::string name) { return size_variable(std::move(name)); }
+
+Tensor placeholder(Shape shape, DType dtype, std::string name) {
+  return make_tensor(std::move(name), dtype, std::move(shape));
+}
+
+Expr math_function(std::string_view name, std::vector<Expr> operands) {
+  for (int code = 0; code <= static_cast<int>(Math::Fmod); ++code) {
+    const auto function = static_cast<Math>(code);
+    if (math_name(function) != name) continue;
+    if (operands.size() == (function >= Math::Pow ? 2 : 1))
+      return math(function, std::move(operands));
+    throw InvalidModel(std::string(name) + " is given the wrong number of operands");
+  }
+  throw InvalidModel("there is no math function " + quote(name));
+}
+
+Expr conjoin(const Expr& first, const Expr& second) {
+  return second->reads_memory ? select(first, second, false) : first & second;
+}
+
+Indices axes_of(const Shape& shape) {
+  Indices axes;
+  for (const Expr& extent : shape) {
+    axes.push_back(axis_variable("i" + std::to_string(axes.size()), simplify(extent)));
+  }
+  return axes;
+}
+
+Tensor define(Definition definition, std::string name) {
+  Shape shape;
+  for (const Expr& axis : definition.axes) shape.push_back(axis->extent);
+  definition.value = cast(definition.value.dtype(), definition.value);
+  definition.depth = checked_depth(definition);
+  TensorNode node = *make_tensor(std::move(name), definition.value.dtype(), shape).operator->();
+  node.definition = std::make_shared<const Definition>(std::move(definition));
+  return Tensor(std::make_shared<const TensorNode>(std::move(node)));
+}
+
+Tensor compute(Shape shape, const std::function<Expr(const Indices&)>& element, std::string name) {
+  const Indices axes = axes_of(shape);
+  return compute_over(axes, element(axes), std::move(name));
+}
+
+Tensor compute_over(const Indices& axes, const Expr& value, std::string name) {
+  ReductionHoister hoister(axes, name);
+  if (value->kind == Kind::Reduce) {
+    return define(reduction_definition(hoister.inside(value, true), axes), std::move(name));
+  }
+  ExprMap<Expr> done;
+  return define({.axes = axes, .value = hoister.hoist(value, true, done)}, std::move(name));
+}
+
+Expr reduce_axis(Expr extent, std::string name) {
+  return axis_variable(std::move(name), simplify(extent));
+}
+
+Expr reduce(Expr value, Indices axes, const std::function<Expr(Expr, Expr)>& combine, Expr identity,
+            Expr where) {
+  Expr result = make_reduction(std::move(value), axes, combine, identity, std::move(where));
+  check_laws(result);
+  return result;
 }
 
 Expr sum(Expr value, Indices axes, Expr where) {
@@ -172,6 +280,14 @@ Expr reduce_min(Expr value, Indices axes, Expr where) {
 Expr reduce_max(Expr value, Indices axes, Expr where) {
   const DType type = value.dtype();
   return fold_with(Kind::Max, std::move(value), std::move(axes), lowest(type), std::move(where));
+}
+
+Expr argmin(Expr value, Indices axes, Expr where) {
+  return position_of(reduce_min, std::move(value), axes, where);
+}
+
+Expr argmax(Expr value, Indices axes, Expr where) {
+  return position_of(reduce_max, std::move(value), axes, where);
 }
 
 }  // namespace tw::te

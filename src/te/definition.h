@@ -28,12 +28,33 @@ struct Definition {
 
   Stmt body;                    ///< An imperative stage runs this at each point of `axes`.
   std::vector<Tensor> outputs;  ///< What `body` writes. Each is the `same` as one result.
+
+  int depth = 0;  ///< See `te::checked_depth`.
 };
+
+/// The axes of a definition, then those of its reduction.
+Indices all_axes(const Definition& definition);
+
+/// The same definition with `function` applied to each of its expressions.
+Definition map_exprs(Definition definition, const ExprFunction& function);
 
 namespace te {
 
 /// A tensor with a new identity, of the shape of the definition's axes.
 Tensor define(Definition definition, std::string name);
+
+/// The results of an imperative definition.
+std::vector<Tensor> define_statements(Definition definition);
+
+/// `te::compute` for an element that has been written in terms of `axes` already.
+Tensor compute_over(const Indices& axes, const Expr& value, std::string name);
+
+/// The levels of expressions from a definition back to the inputs. Freeing a tensor recurses that
+/// deep, so too many throw `Unsupported`.
+int checked_depth(const Definition& definition);
+
+/// `first & second`, where `second` may read memory only if `first` holds.
+Expr conjoin(const Expr& first, const Expr& second);
 
 /// Fresh axis variables for a shape.
 Indices axes_of(const Shape& shape);

@@ -3,9 +3,12 @@
 #include <set>
 
 #include "te/definition.h"
+#include "tilewright/error.h"
 
 namespace tw::te {
 namespace {
+
+constexpr int max_chain_depth = 10'000;
 
 class Inliner {
  public:
@@ -33,6 +36,22 @@ class Inliner {
 
 bool is_injective(const Tensor& tensor) {
   return !is_input(tensor) && tensor->definition->value.defined() && !tensor->definition->reduction;
+}
+
+int checked_depth(const Definition& definition) {
+  int own = 0;
+  int inherited = 0;
+  visit_exprs(as_statement(definition), [&](const Expr& node) {
+    own = std::max(own, node->depth);
+    if (node->tensor.defined() && !is_input(node->tensor)) {
+      inherited = std::max(inherited, node->tensor->definition->depth);
+    }
+  });
+  if (own + inherited > max_chain_depth) {
+    throw Unsupported("a chain of stages is more than " + std::to_string(max_chain_depth) +
+                      " operations long");
+  }
+  return own + inherited;
 }
 
 std::vector<Tensor> producers(const Definition& definition) {
@@ -88,3 +107,30 @@ Expr inline_reads(const Expr& expr, const std::function<bool(const Tensor&)>& ch
 }
 
 }  // namespace tw::te
+
+namespace tw {
+
+Indices all_axes(const Definition& definition) {
+  Indices axes = definition.axes;
+  if (const auto& reduction = definition.reduction) {
+    axes.insert(axes.end(), reduction->axes.begin(), reduction->axes.end());
+  }
+  return axes;
+}
+
+Definition map_exprs(Definition definition, const ExprFunction& function) {
+  if (definition.body) {
+    definition.body = map_exprs(definition.body, function);
+    return definition;
+  }
+  definition.value = function(definition.value);
+  definition.where = function(definition.where);
+  if (auto& reduction = definition.reduction) {
+    for (Expr* part : {&reduction->where, &reduction->identity, &reduction->combine}) {
+      *part = function(*part);
+    }
+  }
+  return definition;
+}
+
+}  // namespace tw

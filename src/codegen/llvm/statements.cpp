@@ -143,7 +143,16 @@ void Emitter::while_loop(const Stmt& loop) {
   scopes_.enter_loop(b_.CreateBr(test), scopes_.facts());
   scopes_.note_writes(loop);
   b_.SetInsertPoint(test);
-  b_.CreateCondBr(value(loop->value), body, after);
+  Value* proceed = value(loop->value);
+  bool may_fault = false;
+  visit_exprs(loop, [&](const Expr& e) { may_fault = may_fault || e->kind == Kind::Require; });
+  if (may_fault) {
+    // After a fault the loop works on zeros, and might never end.
+    llvm::LoadInst* fault = b_.CreateLoad(b_.getPtrTy(), context_field("fault"));
+    fault->setAtomic(llvm::AtomicOrdering::Monotonic);
+    proceed = b_.CreateAnd(proceed, b_.CreateIsNull(fault));
+  }
+  b_.CreateCondBr(proceed, body, after);
   b_.SetInsertPoint(body);
   statement(loop->body[0]);
   b_.CreateBr(test);

@@ -311,10 +311,9 @@ class Importer {
 
 }  // namespace
 
-Graph import_model(const ModelSource& source, const ImportOptions& options,
-                   const CustomOperators& custom) {
+Graph import_model(const ModelSource& source, const ImportOptions& options) {
   const ModelProto model = parse_model(source);
-  return Importer(model, custom).run(options);
+  return Importer(model, options.operators).run(options);
 }
 
 }  // namespace tw::onnx

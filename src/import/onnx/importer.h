@@ -5,7 +5,6 @@
 
 namespace tw::onnx {
 
-Graph import_model(const ModelSource& source, const ImportOptions& options,
-                   const CustomOperators& custom);
+Graph import_model(const ModelSource& source, const ImportOptions& options);
 
 }  // namespace tw::onnx

@@ -1,0 +1,178 @@
+// A user's schedule as a model of one kernel.
+#include "driver/build.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "codegen/codegen.h"
+#include "driver/build_library.h"
+#include "driver/model.h"
+#include "ir/polynomial.h"
+#include "ir/simplify.h"
+#include "lower/lower.h"
+#include "runtime/thread_count.h"
+#include "schedule/steps.h"
+#include "strategy/auto_schedule.h"
+#include "strategy/estimate.h"
+#include "support/text.h"
+#include "te/guard.h"
+#include "tilewright/build.h"
+
+namespace tw {
+namespace {
+
+using Preconditions = std::vector<te::Precondition>;
+
+/// The checks go in before the steps, so that no step can hide a bad index.
+ScheduleState with_guards(const ScheduleState& given, Preconditions& preconditions) {
+  ScheduleState state = plain_state(given.inputs, given.outputs);
+  for (const TensorId id : state.order) {
+    state.redefine(id, te::guard_indices(state.stages[id].tensor, preconditions));
+  }
+  for (const Step& step : given.trace) state = apply_step(std::move(state), step);
+  return state;
+}
+
+/// The caller gives the sizes of the inputs. One that is a formula, such as `n + 2`, is given as a
+/// symbol of its own, from which `n` follows.
+class InputSizes {
+ public:
+  explicit InputSizes(const std::vector<Tensor>& inputs) {
+    for (const Tensor& input : inputs) {
+      for (const Expr& size : simplify(input.shape())) note(size);
+    }
+    for (std::size_t round = 0; round < formulas_.size(); ++round) {
+      for (const Expr& formula : formulas_) solve(formula);
+    }
+  }
+
+  ExprMap<Expr> derived;
+
+  Shape given(const Shape& shape) const {
+    Shape result = simplify(shape);
+    for (Expr& size : result) size = as_integer(size) ? size : symbols_.at(size);
+    return result;
+  }
+
+  bool is_known(const Expr& symbol) const {
+    return symbols_.contains(symbol) || derived.contains(symbol);
+  }
+
+  Preconditions preconditions() const {
+    Preconditions result;
+    for (const Expr& formula : formulas_) {
+      const Expr& size = symbols_.at(formula);
+      Expr holds = substitute(formula, derived) == size;
+      for (const Expr& symbol : free_names(evaluate(formula)).variables) {
+        holds = holds & (substitute(symbol, derived) >= 0);
+      }
+      result.push_back(
+          {holds, fmt::format("an input's size is {{}}, which cannot be {}", size->name), {size}});
+    }
+    return result;
+  }
+
+ private:
+  void note(const Expr& size) {
+    if (as_integer(size) || symbols_.contains(size)) return;
+    if (size->reads_memory) throw InvalidModel("the size of an input depends on data");
+    symbols_[size] = size->kind == Kind::Var ? size : size_variable(to_string(size));
+    if (size->kind != Kind::Var) formulas_.push_back(size);
+  }
+
+  void solve(const Expr& formula) {
+    Exprs unknown = free_names(evaluate(formula)).variables;
+    std::erase_if(unknown, [&](const Expr& symbol) { return is_known(symbol); });
+    if (unknown.size() != 1) return;
+    const auto stride = linear_stride(formula, unknown[0]);
+    if (!stride || !as_integer(*stride)) return;
+    const Expr rest = substitute(substitute(formula, {{unknown[0], 0}}), derived);
+    derived[unknown[0]] = (symbols_.at(formula) - rest) / *stride;
+  }
+
+  ExprMap<Expr> symbols_;
+  Exprs formulas_;
+};
+
+/// Tensors that were not given names of their own are numbered.
+std::vector<std::string> distinct_names(const std::vector<Tensor>& tensors, bool are_inputs) {
+  std::vector<std::string> names;
+  std::set<std::string> taken;
+  for (const Tensor& tensor : tensors) {
+    std::string name = tensor.name();
+    if (are_inputs && name != "input" && taken.contains(name)) {
+      throw InvalidModel(fmt::format("two inputs are called {}", quote(name)));
+    }
+    for (int i = 1; !taken.insert(name).second; ++i) name = fmt::format("{}_{}", tensor.name(), i);
+    names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace
+
+Program plan_kernel(const Schedule& schedule, const Target& target) {
+  const ScheduleState& given = schedule.state();
+  if (given.outputs.empty()) throw InvalidModel("a kernel needs an output");
+  const InputSizes sizes(given.inputs);
+  Preconditions preconditions = sizes.preconditions();
+  const Schedule guarded(with_guards(given, preconditions));
+  for (const Expr& symbol : symbols_of(plain_state(given.inputs, given.outputs))) {
+    if (sizes.is_known(symbol)) continue;
+    throw InvalidModel(fmt::format("the size {} does not follow from the shapes of the inputs",
+                                   quote(symbol->name)));
+  }
+
+  Program program{.derived_sizes = sizes.derived};
+  Graph checks;
+  for (const Tensor& input : given.inputs) {
+    const ValueId checked =
+        checks.add_input(input.name(), {input.dtype(), sizes.given(input.shape())});
+    program.body.inputs.push_back(program.add_buffer(checks[checked]));
+  }
+  for (const te::Precondition& precondition : preconditions) {
+    checks.require({precondition.condition, precondition.message, precondition.values}, {});
+  }
+  for (const Node& check : checks.nodes()) program.body.actions.push_back({.node = check});
+
+  KernelInfo info{.ops = {"kernel"},
+                  .implementation = "loops",
+                  .device = device_name(target.device),
+                  .schedule = given.is_default ? "default" : "user"};
+  for (const Tensor& output : given.outputs) {
+    program.body.outputs.push_back(program.add_buffer({output.dtype(), simplify(output.shape())}));
+    info.nodes.push_back(output.name());
+  }
+  program.body.actions.push_back({.kernel = KernelCall{guarded, info, count_flops(given.outputs)},
+                                  .node = {.sources = info.nodes},
+                                  .inputs = program.body.inputs,
+                                  .outputs = program.body.outputs});
+  return program;
+}
+
+Compiled compile_kernel(const Schedule& schedule, const Target& target) {
+  const Names names{distinct_names(schedule.state().inputs, true),
+                    distinct_names(schedule.state().outputs, false)};
+  return build_library(plan_kernel(schedule, target), names, target);
+}
+
+Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
+                       std::string_view target) {
+  ScheduleState state =
+      auto_schedule(std::move(inputs), std::move(outputs), resolve_target(target)).state();
+  state.is_default = true;
+  return Schedule(std::move(state));
+}
+
+std::string to_string(const Schedule& schedule) {
+  return to_string(build_loops(schedule.state()).body);
+}
+
+Model build(const Schedule& schedule, std::string_view target, int threads) {
+  const int count = runtime::thread_count(threads);
+  return make_model(compile_kernel(schedule, resolve_target(target)), count);
+}
+
+}  // namespace tw

@@ -1,0 +1,159 @@
+#include "tilewright/network.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "driver/model.h"
+#include "graph/graph.h"
+#include "import/import.h"
+#include "import/pin_inputs.h"
+#include "ops/composer.h"
+#include "ops/family.h"
+#include "ops/ops.h"
+#include "runtime/thread_count.h"
+#include "support/check.h"
+#include "support/strided.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+ValueId id_of(const Graph& graph, Network::Edge edge) {
+  if (edge.graph != &graph) throw InvalidModel("a tensor belongs to another graph");
+  return edge.id;
+}
+
+bool is_elementwise(const Op& op) {
+  static const std::vector<Op> family = elementwise_ops();
+  return std::ranges::count(family, op.name, &Op::name) > 0;
+}
+
+/// Puts axes of size 1 in front of the operands that have fewer than the others.
+void match_ranks(Graph& graph, std::vector<ValueId>& operands) {
+  int rank = 0;
+  for (const ValueId operand : operands) rank = std::max(rank, graph[operand].rank());
+  for (ValueId& operand : operands) {
+    Shape shape = graph[operand].shape;
+    if (shape.empty() || std::ssize(shape) == rank) continue;
+    shape.insert(shape.begin(), rank - shape.size(), 1);
+    operand = graph.add(find_op("reshape"), {operand}, {{"shape", shape}})[0];
+  }
+}
+
+/// Lets a name stand for an element type, and a number for a list of one.
+Attr as_written(Attr value, const Attr& model) {
+  const bool is_list = std::holds_alternative<Ints>(model) ||
+                       std::holds_alternative<Reals>(model) || std::holds_alternative<Exprs>(model);
+  if (const auto* name = std::get_if<std::string>(&value)) {
+    return std::holds_alternative<DType>(model) ? Attr(parse_dtype(*name)) : value;
+  }
+  if (is_list && std::holds_alternative<std::int64_t>(value))
+    return Ints{std::get<std::int64_t>(value)};
+  if (is_list && std::holds_alternative<double>(value)) value = Reals{std::get<double>(value)};
+  if (std::holds_alternative<Reals>(value) && std::holds_alternative<Exprs>(model)) {
+    Exprs numbers;
+    for (const double real : std::get<Reals>(value))
+      numbers.push_back(constant(DType::Float64, real));
+    return numbers;
+  }
+  return value;
+}
+
+void count_axes_from_start(Attr& value, int rank) {
+  if (auto* axis = std::get_if<std::int64_t>(&value)) *axis = resolve_axis(*axis, rank);
+  if (auto* axes = std::get_if<Ints>(&value)) {
+    for (std::int64_t& axis : *axes) axis = resolve_axis(axis, rank);
+  }
+}
+
+Expr input_size(const Graph& graph, const Shape& earlier, const Expr& size) {
+  if (as_integer(size)) return cast(DType::Int64, size);
+  if (size->kind != Kind::Var || !size->nonnegative || size->extent.defined()) {
+    throw InvalidModel("the size " + to_string(size) +
+                       " of an input is neither a number nor a name");
+  }
+  Shape known = earlier;
+  for (const ValueId input : graph.inputs()) {
+    known.insert(known.end(), graph[input].shape.begin(), graph[input].shape.end());
+  }
+  const auto found = std::ranges::find_if(known, [&](const Expr& other) {
+    return other->kind == Kind::Var && other->name == size->name;
+  });
+  return found == known.end() ? size : *found;
+}
+
+}  // namespace
+
+Network::Network() : Network(Graph()) {}
+Network::Network(Graph graph) : graph_(std::make_shared<Graph>(std::move(graph))) {}
+
+Network::Edge Network::input(std::string name, Shape shape, DType dtype) {
+  if (std::ranges::any_of(graph_->inputs(), [&](ValueId id) { return graph()[id].name == name; })) {
+    throw InvalidModel("there are two inputs named " + quote(name));
+  }
+  TensorType type{dtype};
+  for (const Expr& size : shape) type.shape.push_back(input_size(*graph_, type.shape, size));
+  return {graph_->add_input(std::move(name), std::move(type)), graph_.get()};
+}
+
+Network::Edge Network::constant(const Array& array) {
+  return {graph_->add_constant(clone(array)), graph_.get()};
+}
+
+void Network::output(std::string name, Edge edge) {
+  if (std::ranges::count(graph_->outputs(), name, &GraphOutput::name) > 0) {
+    throw InvalidModel("there are two outputs named " + quote(name));
+  }
+  graph_->add_output(std::move(name), id_of(*graph_, edge));
+}
+
+std::vector<Network::Edge> Network::apply(std::string_view op, const std::vector<Edge>& inputs,
+                                          Attrs attrs) {
+  return apply(find_op(op), inputs, std::move(attrs));
+}
+
+std::vector<Network::Edge> Network::apply(const OpRef& op, const std::vector<Edge>& inputs,
+                                          Attrs attrs) {
+  const auto add = [&] {
+    std::vector<ValueId> operands;
+    for (const Edge input : inputs) operands.push_back(id_of(*graph_, input));
+    for (const AttrSpec& spec : op->attrs) {
+      const auto given = attrs.find(spec.name);
+      if (given == attrs.end()) continue;
+      given->second = as_written(given->second, spec.fallback);
+      if ((spec.role == AxisRole::Axis || spec.name == "axis") && !operands.empty()) {
+        count_axes_from_start(given->second, graph()[operands[0]].rank());
+      }
+    }
+    if (is_elementwise(*op)) match_ranks(*graph_, operands);
+    const std::string name = fmt::format("{}_{}", op->name, graph_->nodes().size());
+    return graph_->add(op, std::move(operands), std::move(attrs), {name});
+  };
+  std::vector<Edge> results;
+  for (const ValueId id : with_context([&] { return printable(op->name); }, add)) {
+    results.push_back({id, graph_.get()});
+  }
+  return results;
+}
+
+DType Network::dtype(Edge edge) const { return graph()[id_of(graph(), edge)].dtype; }
+const Shape& Network::shape(Edge edge) const { return graph()[id_of(graph(), edge)].shape; }
+
+std::string to_string(const Network& network) { return to_string(network.graph()); }
+
+Network import_model(const std::string& path, const ImportOptions& options) {
+  return Network(import_file(path, options));
+}
+
+Network import_model(std::span<const std::byte> model, const ImportOptions& options) {
+  return Network(import_bytes(model, options));
+}
+
+Model compile(const Network& network, const CompileOptions& options) {
+  const int threads = runtime::thread_count(options.threads);
+  if (network.graph().outputs().empty()) throw InvalidModel("the graph has no outputs");
+  return make_model(compile_graph(pin_inputs(network.graph(), options), options), threads);
+}
+
+}  // namespace tw

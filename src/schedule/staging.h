@@ -1,0 +1,13 @@
+// The steps that add or remove a stage. Their operands have been checked to exist.
+#pragma once
+
+#include "schedule/state.h"
+
+namespace tw {
+
+void compute_inline(ScheduleState& state, TensorId id);
+void cache_read(ScheduleState& state, const Step& step);
+void cache_write(ScheduleState& state, TensorId id);
+void rfactor(ScheduleState& state, IterId loop, int axis);
+
+}  // namespace tw

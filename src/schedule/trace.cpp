@@ -1,0 +1,176 @@
+#include "schedule/trace.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "schedule/steps.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int trace_version = 1;
+constexpr std::size_t max_steps = 10'000;
+constexpr int max_nesting = 100;
+constexpr int any_number = -1;
+
+/// A kind of step, with how many of each operand it takes.
+struct Form {
+  StepKind kind;
+  std::string_view name;
+  int stages, loops;
+};
+
+constexpr auto forms = std::to_array<Form>({
+    {StepKind::Split, "split", 0, 1},
+    {StepKind::SplitInto, "split_into", 0, 1},
+    {StepKind::Fuse, "fuse", 0, 2},
+    {StepKind::Reorder, "reorder", 0, any_number},
+    {StepKind::ComputeAt, "compute_at", 1, 1},
+    {StepKind::ComputeRoot, "compute_root", 1, 0},
+    {StepKind::StoreAt, "store_at", 1, 1},
+    {StepKind::StoreRoot, "store_root", 1, 0},
+    {StepKind::ComputeInline, "compute_inline", 1, 0},
+    {StepKind::CacheRead, "cache_read", any_number, 0},
+    {StepKind::CacheWrite, "cache_write", 1, 0},
+    {StepKind::Rfactor, "rfactor", 0, 1},
+    {StepKind::Vectorize, "vectorize", 0, 1},
+    {StepKind::Unroll, "unroll", 0, 1},
+    {StepKind::Parallel, "parallel", 0, 1},
+    {StepKind::Bind, "bind", 0, 1},
+    {StepKind::Prefetch, "prefetch", 1, 2},
+});
+
+/// In the order of `Kind`, from `Add` on.
+constexpr std::array<std::string_view, 7> operators{"+", "-", "*", "/", "%", "min", "max"};
+
+bool is_split(StepKind kind) { return kind == StepKind::Split || kind == StepKind::SplitInto; }
+
+/// The numbers of spatial and of reduction axes of each stage, which give loops their ids.
+Json signature(const ScheduleState& plain) {
+  Json stages = Json::array();
+  for (const Stage& stage : plain.stages) {
+    const std::size_t spatial = stage.definition ? stage.definition->axes.size() : 0;
+    stages.push_back(Json::array({spatial, stage.roots.size() - spatial}));
+  }
+  return stages;
+}
+
+Json write_factor(const Expr& factor, const std::vector<Expr>& sizes) {
+  if (const auto number = as_integer(factor)) return *number;
+  if (factor->kind == Kind::Var) {
+    const auto is_it = [&](const Expr& size) { return same(size, factor); };
+    return Json::array({"size", std::ranges::find_if(sizes, is_it) - sizes.begin()});
+  }
+  return Json::array({operators.at(static_cast<int>(factor->kind) - static_cast<int>(Kind::Add)),
+                      write_factor(factor->args[0], sizes), write_factor(factor->args[1], sizes)});
+}
+
+Json write_step(const Step& step, const std::vector<Expr>& sizes) {
+  Json result{{"step", std::ranges::find(forms, step.kind, &Form::kind)->name}};
+  if (!step.tensors.empty()) result["stages"] = step.tensors;
+  if (!step.loops.empty()) result["loops"] = step.loops;
+  if (!step.axes.empty()) result["axes"] = step.axes;
+  if (step.factor.defined()) result["factor"] = write_factor(step.factor, sizes);
+  if (step.tail == Tail::Balance) result["tail"] = "balance";
+  if (step.kind == StepKind::Bind) result["to"] = loop_kind_name(bound_kind(step.axis));
+  return result;
+}
+
+template <class Integer>
+Integer read_integer(const Json& value) {
+  const bool fits =
+      value.is_number_unsigned()
+          ? std::in_range<Integer>(value.get<std::uint64_t>())
+          : value.is_number_integer() && std::in_range<Integer>(value.get<std::int64_t>());
+  demand(fits, "a number in the trace is not an integer, or is too large");
+  return value.get<Integer>();
+}
+
+std::vector<int> read_ids(const Json& step, const char* key, int count) {
+  std::vector<int> ids;
+  if (step.contains(key)) {
+    for (const Json& id : step.at(key).get_ref<const Json::array_t&>()) {
+      ids.push_back(read_integer<int>(id));
+    }
+  }
+  demand(count == any_number || std::ssize(ids) == count,
+         "a step of the trace has {} {} in place of {}", ids.size(), key, count);
+  return ids;
+}
+
+Expr read_factor(const Json& factor, const std::vector<Expr>& sizes) {
+  if (!factor.is_array()) return integer(DType::Int64, read_integer<std::int64_t>(factor));
+  const auto name = factor.at(0).get<std::string>();
+  if (name == "size") {
+    const int index = read_integer<int>(factor.at(1));
+    demand(index >= 0 && index < std::ssize(sizes), "the trace needs a symbolic size {}", index);
+    return sizes[index];
+  }
+  const auto* found = std::ranges::find(operators, name);
+  demand(found != operators.end() && factor.size() == 3, "a factor in the trace is malformed");
+  return binary(static_cast<Kind>(static_cast<int>(Kind::Add) + (found - operators.begin())),
+                read_factor(factor[1], sizes), read_factor(factor[2], sizes));
+}
+
+GpuAxis read_gpu_axis(const std::string& name) {
+  for (int code = 0; code <= static_cast<int>(GpuAxis::ThreadZ); ++code) {
+    const auto axis = static_cast<GpuAxis>(code);
+    if (loop_kind_name(bound_kind(axis)) == name) return axis;
+  }
+  throw ScheduleError("the trace binds a loop to the unknown axis " + quote(name));
+}
+
+Step read_step(const Json& json, const std::vector<Expr>& sizes) {
+  const auto name = json.at("step").get<std::string>();
+  const auto* form = std::ranges::find(forms, name, &Form::name);
+  demand(form != forms.end(), "the trace has the unknown step {}", quote(name));
+  const bool caches = form->kind == StepKind::CacheRead;
+  Step step{form->kind, read_ids(json, "stages", form->stages),
+            read_ids(json, "loops", form->loops)};
+  demand(!caches || !step.tensors.empty(), "a cache_read in the trace has no stage");
+  step.axes = read_ids(json, "axes", caches ? any_number : step.kind == StepKind::Rfactor ? 1 : 0);
+  if (is_split(step.kind) || (caches && json.contains("factor"))) {
+    step.factor = read_factor(json.at("factor"), sizes);
+  }
+  const std::string tail = json.value("tail", "peel");
+  demand(tail == "peel" || tail == "balance", "the trace has the unknown tail {}", quote(tail));
+  step.tail = tail == "peel" ? Tail::Peel : Tail::Balance;
+  if (step.kind == StepKind::Bind) step.axis = read_gpu_axis(json.at("to").get<std::string>());
+  return step;
+}
+
+}  // namespace
+
+std::string write_trace(const ScheduleState& state) {
+  const ScheduleState plain = plain_state(state.inputs, state.outputs);
+  const std::vector<Expr> sizes = symbols_of(plain);
+  Json steps = Json::array();
+  for (const Step& step : state.trace) steps.push_back(write_step(step, sizes));
+  return Json{{"version", trace_version}, {"ranks", signature(plain)}, {"steps", steps}}.dump();
+}
+
+std::vector<Step> read_trace(const ScheduleState& plain, std::string_view text) try {
+  const Json trace = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+    demand(depth <= max_nesting, "the trace is nested more than {} deep", max_nesting);
+    return true;
+  });
+  const auto version = read_integer<std::int64_t>(trace.at("version"));
+  demand(version == trace_version, "the trace has version {}, but this Tilewright reads version {}",
+         version, trace_version);
+  demand(trace.at("ranks") == signature(plain), "the trace is for other tensor expressions");
+  const auto& listed = trace.at("steps").get_ref<const Json::array_t&>();
+  demand(listed.size() <= max_steps, "the trace has more than {} steps", max_steps);
+  const std::vector<Expr> sizes = symbols_of(plain);
+  std::vector<Step> steps;
+  for (const Json& step : listed) steps.push_back(read_step(step, sizes));
+  return steps;
+} catch (const Json::exception&) {
+  throw ScheduleError("the trace is not JSON with the expected fields");
+}
+
+}  // namespace tw
