@@ -12,6 +12,9 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/thread_count.h"
+#include "runtime/topology.h"
+
 namespace tw::runtime {
 namespace {
 
@@ -20,8 +23,16 @@ using namespace std::chrono_literals;
 // A loop is cut into at most this many units a thread, which bounds the imbalance at its end.
 constexpr std::int64_t units_per_thread = 64;
 
+// A thread takes no more than this part of a share at once.
+constexpr std::int64_t chunks_per_share = 8;
+
 // Waking a sleeper costs tens of microseconds, so workers outlast the serial kernels of a model.
 constexpr auto idle_time_before_sleep = 1ms;
+
+// A caller that waits longer than this for the last chunks gives up its core, since the worker that
+// holds them may have lost its own.
+constexpr auto wait_before_sleep = 200us;
+constexpr std::uint32_t caller_sleeps = 1U << 31;
 
 constexpr std::size_t worker_stack_bytes = std::size_t{8} << 20;
 
@@ -74,13 +85,14 @@ Range unpack(std::uint64_t bits) {
   return {static_cast<std::int64_t>(bits >> 32), static_cast<std::int64_t>(bits & 0xFFFFFFFF)};
 }
 
-/// Takes a third of what is left of a share, so that chunks shrink as the loop nears its end.
-Range take(std::atomic<std::uint64_t>& share, bool from_front) {
+/// Takes a third of what is left of a share, so that chunks shrink as the loop nears its end, and
+/// at most `limit` units, so that a slow thread holds little.
+Range take(std::atomic<std::uint64_t>& share, bool from_front, std::int64_t limit) {
   std::uint64_t bits = share.load(std::memory_order_relaxed);
   while (true) {
     const Range left = unpack(bits);
     if (left.begin == left.end) return left;
-    const std::int64_t size = (left.end - left.begin + 2) / 3;
+    const std::int64_t size = std::min((left.end - left.begin + 2) / 3, limit);
     const std::int64_t cut = from_front ? left.begin + size : left.end - size;
     const Range front{left.begin, cut};
     const Range back{cut, left.end};
@@ -89,6 +101,14 @@ Range take(std::atomic<std::uint64_t>& share, bool from_front) {
       return from_front ? front : back;
     }
   }
+}
+
+/// Best effort: a CPU may have gone offline, or been taken from the process.
+void keep_to(int cpu) {
+  std::vector<cpu_set_t> mask(cpu / CPU_SETSIZE + 1);
+  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  CPU_SET_S(cpu, bytes, mask.data());
+  sched_setaffinity(0, bytes, mask.data());
 }
 
 /// Where part `index` starts when `count` things are cut into `parts` even parts.
@@ -102,11 +122,14 @@ std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
   const std::scoped_lock lock(registry().mutex);
   std::weak_ptr<ThreadPool>& entry = registry().pools[threads];
   std::shared_ptr<ThreadPool> pool = entry.lock();
-  if (!pool || pool->orphaned()) entry = pool = std::make_shared<ThreadPool>(threads);
+  if (pool && !pool->orphaned()) return pool;
+  entry = pool = std::make_shared<ThreadPool>(
+      threads, pinning_requested() ? best_first(allowed_cpus()) : std::vector<int>());
   return pool;
 }
 
-ThreadPool::ThreadPool(int threads) : threads_(threads), forks_at_start_(registry().forks) {
+ThreadPool::ThreadPool(int threads, std::vector<int> pins)
+    : threads_(threads), pins_(std::move(pins)), forks_at_start_(registry().forks) {
   for (Loop& loop : loops_) loop.shares = std::vector<Share>(threads);
   workers_.reserve(threads - 1);
   start_workers();
@@ -149,6 +172,7 @@ void ThreadPool::start_workers() {
 }
 
 void ThreadPool::serve(int thread) {
+  if (!pins_.empty()) keep_to(pins_[thread % pins_.size()]);
   for (std::uint32_t seen = await_signal(0); !stopping_; seen = await_signal(seen)) {
     for (Loop& loop : loops_) {
       if (loop.in_use.load(std::memory_order_relaxed)) work_on(loop, thread);
@@ -173,17 +197,35 @@ void ThreadPool::signal_workers() {
 }
 
 void ThreadPool::work_on(Loop& loop, int thread) const {
-  std::int64_t done = 0;
+  std::uint32_t done = 0;
+  std::int64_t limit = 1;  // The loop's size cannot be read before some of it is held.
   for (int step = 0; step < threads_; ++step) {
     std::atomic<std::uint64_t>& share = loop.shares[(thread + step) % threads_].range;
-    for (Range units = take(share, step == 0); units.begin < units.end;
-         units = take(share, step == 0)) {
+    for (Range units = take(share, step == 0, limit); units.begin < units.end;
+         units = take(share, step == 0, limit)) {
+      limit = (loop.units - 1) / (chunks_per_share * threads_) + 1;
       loop.task(loop.closure, part_start(units.begin, loop.units, loop.count),
                 part_start(units.end, loop.units, loop.count), thread);
       done += units.end - units.begin;
     }
   }
-  if (done > 0) loop.unfinished.fetch_sub(done, std::memory_order_release);
+  if (done > 0 &&
+      loop.unfinished.fetch_sub(done, std::memory_order_release) == caller_sleeps + done) {
+    futex(loop.unfinished, FUTEX_WAKE_PRIVATE, 1);
+  }
+}
+
+void ThreadPool::await_end(Loop& loop) {
+  const auto ended = [&] { return loop.unfinished.load(std::memory_order_acquire) == 0; };
+  if (ended()) return;
+  const auto deadline = std::chrono::steady_clock::now() + wait_before_sleep;
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (poll(ended)) return;
+  }
+  for (std::uint32_t left = loop.unfinished |= caller_sleeps; left != caller_sleeps;
+       left = loop.unfinished) {
+    futex(loop.unfinished, FUTEX_WAIT_PRIVATE, left);
+  }
 }
 
 void ThreadPool::parallel_for(abi::Task task, void* closure, std::int64_t count) {
@@ -210,8 +252,7 @@ void ThreadPool::parallel_for(abi::Task task, void* closure, std::int64_t count)
   signal_workers();
 
   work_on(*loop, 0);
-  while (!poll([&] { return loop->unfinished.load(std::memory_order_acquire) == 0; })) {
-  }
+  await_end(*loop);
   loop->in_use.store(false, std::memory_order_release);
 }
 

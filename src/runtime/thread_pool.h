@@ -16,13 +16,15 @@ namespace tw::runtime {
 ///
 /// Each thread starts on its own contiguous share of a loop, so that from kernel to kernel it meets
 /// data in its own cache, and then steals from the far ends of the others' shares. The caller waits
-/// for iterations and never for workers, so a worker that is asleep or descheduled delays nobody.
+/// for iterations and never for workers, so a slow or descheduled one delays only the few it holds.
 class ThreadPool {
  public:
   /// The process's pool of that size. Models share it, so that their workers do not compete.
   static std::shared_ptr<ThreadPool> shared(int threads);
 
-  explicit ThreadPool(int threads);
+  /// If there are `pins`, thread `i` keeps to CPU `pins[i]`, counted in a circle. The caller's
+  /// thread is its own affair, so the first CPU is merely left free for it.
+  explicit ThreadPool(int threads, std::vector<int> pins = {});
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -52,7 +54,7 @@ class ThreadPool {
     std::int64_t count = 0;
     std::int64_t units = 0;
     std::vector<Share> shares;
-    alignas(apart) std::atomic<std::int64_t> unfinished{0};
+    alignas(apart) std::atomic<std::uint32_t> unfinished{0};  ///< Units, plus `caller_sleeps`.
   };
 
   void start_workers();
@@ -60,8 +62,10 @@ class ThreadPool {
   std::uint32_t await_signal(std::uint32_t seen);
   void signal_workers();
   void work_on(Loop& loop, int thread) const;
+  static void await_end(Loop& loop);
 
   int threads_;
+  std::vector<int> pins_;
   std::uint64_t forks_at_start_;
   std::vector<pthread_t> workers_;
   std::atomic<int> started_{0};

@@ -1,20 +1,20 @@
-#include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
-#include "common/scratch.h"
 #include "common/throws.h"
 #include "runtime/thread_count.h"
 #include "runtime/thread_pool.h"
+#include "runtime/topology.h"
 
 namespace tw::testing {
 namespace {
 
 using runtime::ThreadPool;
-using runtime::usable_cores;
 
 template <class Body>
 void parallel_for(ThreadPool& pool, std::int64_t count, Body body) {
@@ -70,7 +70,70 @@ TEST(ThreadPool, OthersTakeOverTheShareOfAStalledThread) {
     done += end - begin;
   });
   EXPECT_EQ(done, count);
-  EXPECT_LT(held, count / 4);
+  EXPECT_LE(held, count / 10);
+}
+
+TEST(ThreadPool, ACallerThatSleepsIsWokenByTheLastWorker) {
+  ThreadPool pool(2);
+  std::atomic<int> started = 0;
+  std::atomic<int> finished = 0;
+  parallel_for(pool, 2, [&](std::int64_t, std::int64_t, std::int64_t thread) {
+    for (++started; started < 2;) std::this_thread::yield();
+    if (thread != 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    ++finished;
+  });
+  EXPECT_EQ(finished, 2);
+  EXPECT_TRUE(covers_exactly(pool, 100));
+}
+
+/// The state of each of the process's threads, such as 'R' for running and 'S' for sleeping.
+std::string thread_states() {
+  std::string states;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string line;
+    std::getline(std::ifstream(task.path() / "stat"), line);
+    if (!line.empty()) states += line[line.rfind(')') + 2];
+  }
+  return states;
+}
+
+TEST(ThreadPool, APoolOfOneStartsNoThread) {
+  const std::size_t before = thread_states().size();
+  ThreadPool pool(1);
+  EXPECT_TRUE(covers_exactly(pool, 100));
+  EXPECT_LE(thread_states().size(), before);
+}
+
+TEST(ThreadPool, IdleWorkersFallAsleep) {
+  ThreadPool pool(4);
+  ASSERT_TRUE(covers_exactly(pool, 100));
+  const auto running = [] { return std::ranges::count(thread_states(), 'R'); };
+  for (int tries = 0; tries < 6000 && running() > 1; ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_EQ(running(), 1);
+}
+
+/// The affinity masks of the caller and the worker of the shared pool of two.
+std::array<std::vector<int>, 2> masks_in_a_loop() {
+  std::array<std::vector<int>, 2> masks;
+  std::atomic<int> started = 0;
+  parallel_for(*ThreadPool::shared(2), 2, [&](std::int64_t, std::int64_t, std::int64_t thread) {
+    masks.at(thread) = runtime::allowed_cpus();
+    for (++started; started < 2;) std::this_thread::yield();
+  });
+  return masks;
+}
+
+TEST(ThreadPool, OnlyWorkersArePinnedAndOnlyOnRequest) {
+  const std::vector<int> all = runtime::allowed_cpus();
+  EXPECT_THAT(masks_in_a_loop(), ::testing::ElementsAre(all, all));
+  setenv("TILEWRIGHT_PIN_THREADS", "1", 1);
+  const std::vector<int> second{runtime::best_first(all)[1 % all.size()]};
+  EXPECT_THAT(masks_in_a_loop(), ::testing::ElementsAre(all, second));
+  setenv("TILEWRIGHT_PIN_THREADS", "yes", 1);
+  EXPECT_ERROR(ThreadPool::shared(2), InvalidInput, R"(TILEWRIGHT_PIN_THREADS is "yes")");
+  unsetenv("TILEWRIGHT_PIN_THREADS");
 }
 
 TEST(ThreadPool, AForkedChildCanRunAndDestroyIt) {
@@ -85,37 +148,6 @@ TEST(ThreadPool, AForkedChildCanRunAndDestroyIt) {
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
-}
-
-constexpr std::array eight_cpus{0, 1, 2, 3, 4, 5, 6, 7};
-
-TEST(UsableCores, SiblingThreadsCountOnce) {
-  const Scratch root;
-  for (const int cpu : eight_cpus) {
-    root.write(fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu),
-               fmt::format("{},{}\n", cpu % 4, cpu % 4 + 4));
-  }
-  EXPECT_EQ(usable_cores(eight_cpus, root.root()), 4);
-  EXPECT_EQ(usable_cores(std::array{0, 4, 5}, root.root()), 2);
-}
-
-TEST(UsableCores, TheTightestQuotaOfAnyAncestorHolds) {
-  const Scratch root;
-  root.write("proc/self/cgroup", "0::/pod/container\n");
-  root.write("sys/fs/cgroup/pod/container/cpu.max", "max 100000\n");
-  EXPECT_EQ(usable_cores(eight_cpus, root.root()), 8);
-  root.write("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
-  EXPECT_EQ(usable_cores(eight_cpus, root.root()), 3);
-}
-
-TEST(UsableCores, QuotasOfVersionOneAreRead) {
-  const Scratch root;
-  root.write("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/job\n");
-  root.write("sys/fs/cgroup/cpu/job/cpu.cfs_period_us", "100000\n");
-  root.write("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(usable_cores(eight_cpus, root.root()), 8);
-  root.write("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", "50000\n");
-  EXPECT_EQ(usable_cores(eight_cpus, root.root()), 1);
 }
 
 TEST(ThreadCount, TheEnvironmentSetsOnlyTheDefault) {

@@ -38,7 +38,7 @@ std::string generate(const Target& target, bool optimize, CodeForm form,
   llvm::LLVMContext context;
   context.setDiscardValueNames(form != CodeForm::Llvm);
   llvm::Module module("tilewright", context);
-  module.setTargetTriple(target.triple);
+  module.setTargetTriple(machine->getTargetTriple().str());
   module.setDataLayout(machine->createDataLayout());
   fill(module);
 

@@ -122,10 +122,12 @@ Target resolve_target(std::string_view text) {
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, bool optimize) {
+  // Without a vendor, LLVM would miss "android", and use the register that Android reserves.
+  const std::string triple = llvm::Triple::normalize(target.triple);
   return std::unique_ptr<llvm::TargetMachine>(
       back_end(target.triple)
           .createTargetMachine(
-              target.triple, target.cpu, target.attributes, {}, llvm::Reloc::PIC_, std::nullopt,
+              triple, target.cpu, target.attributes, {}, llvm::Reloc::PIC_, std::nullopt,
               optimize ? llvm::CodeGenOptLevel::Default : llvm::CodeGenOptLevel::None));
 }
 
