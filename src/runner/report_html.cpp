@@ -30,8 +30,9 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .25em .55em; border-bottom: 1px solid var(--faint); text-align: right;
   white-space: nowrap; vertical-align: top }
 :is(th, td):nth-child(n+8) { text-align: left }
-td:nth-child(8), td:last-child { white-space: normal; overflow-wrap: anywhere; min-width: 12em }
-td:last-child { color: var(--quiet); font-size: .9em }
+td:nth-child(8) { max-width: 24em; overflow: hidden; text-overflow: ellipsis }
+td:last-child { color: var(--quiet); font-size: .9em; white-space: normal; overflow-wrap: anywhere;
+  min-width: 12em }
 tr:target { background: #fc04 }
 )";
 
