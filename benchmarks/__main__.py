@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import footprint, networks, scaling, symbolic
+from benchmarks import endurance, footprint, networks, pool, scaling, symbolic
 from benchmarks.peers import PEERS
 from benchmarks.settings import Settings
 
@@ -16,6 +16,8 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "symbolic": symbolic.run,
     "footprint": footprint.run,
     "scaling": scaling.run,
+    "pool": pool.run,
+    "endurance": endurance.run,
 }
 
 
