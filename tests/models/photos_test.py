@@ -3,27 +3,16 @@
 import numpy as np
 import onnxruntime
 import pytest
-from PIL import Image
 
+from photos import assert_finds_the_astronaut, astronaut, read_photo
 from programs import ROOT, call, tilewright
 
 
-def read_photo(path, size):
-    """As float32 [1, 3, height, width], from 0 to 255."""
-    image = Image.open(path).convert("RGB").resize(size, Image.Resampling.BILINEAR)
-    return np.asarray(image, np.float32).transpose(2, 0, 1)[None]
-
-
 def test_ultraface_finds_the_astronaut(models, workdir):
-    np.save("photo.npy", (read_photo(models / "astronaut.png", (320, 240)) - 127) / 128)
+    np.save("photo.npy", astronaut(models))
     tilewright("compile", models / "ultraface_rfb_320.onnx", "-o", "face.so")
     tilewright("run", "face.so", "--input", "input=photo.npy", "--output", "found.npz")
-    found = np.load("found.npz")
-    scores = found["scores"][0, :, 1]
-    assert scores.max() > 0.99
-    np.testing.assert_allclose(
-        512 * found["boxes"][0, scores.argmax()], [180, 61, 269, 174], atol=4
-    )
+    assert_finds_the_astronaut(np.load("found.npz"))
 
 
 @pytest.mark.slow

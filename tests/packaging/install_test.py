@@ -66,25 +66,14 @@ def test_the_runtime_exports_the_c_names_and_needs_only_system_libraries(prefix)
     allowed = {"libc", "libm", "libstdc++", "libgcc_s", "ld-linux-x86-64", "ld-linux-aarch64"}
     assert "libc" in needed
     assert needed <= allowed
+    call("strip", "-o", prefix / "stripped.so", library)
+    assert (prefix / "stripped.so").stat().st_size < 500_000
 
 
-@pytest.mark.slow
-def test_the_runtime_builds_alone(workdir):
-    without_llvm = ("-DTILEWRIGHT_RUNTIME_ONLY=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_LLVM=ON")
-    call("cmake", "-GNinja", "-S", ROOT, "-B", "build", *without_llvm)
-    call("cmake", "--build", "build")
-    call("cmake", "--install", "build", "--strip", "--prefix", "prefix")
-    np.savez("in.npz", x=X[0], i=0)
-    output = call("prefix/bin/tilewright-run", "run", BUILD / "tests/format1.so", "--inputs=in.npz")
-    assert "  2  4  6\n" in output
-    assert next(Path("prefix").rglob("libtilewright_runtime.so")).stat().st_size < 500_000
-
-
-@pytest.mark.slow
-def test_pip_installs_the_last_commit_from_its_url(workdir, monkeypatch):
+def assert_installs_and_runs(package, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     call(sys.executable, "-m", "venv", "env")
-    call("env/bin/python", "-m", "pip", "install", f"git+{ROOT.as_uri()}")
+    call("env/bin/python", "-m", "pip", "install", package)
     call("env/bin/tilewright", "compile", save(dense()), "-o", "model.so")
     np.save("x.npy", X)
     call("env/bin/tilewright-run", "run", "model.so", "--input", "x=x.npy", "-o", "y.npy")
@@ -92,3 +81,19 @@ def test_pip_installs_the_last_commit_from_its_url(workdir, monkeypatch):
     script = "import numpy as np, tilewright as tw; model = tw.compile('model.onnx'); "
     script += "print(model.run({'x': np.load('x.npy')})[0].tolist())"
     assert call("env/bin/python", "-c", script).strip() == str(dense_of(X).tolist())
+
+
+@pytest.mark.slow
+def test_pip_installs_the_last_commit_from_its_url(workdir, monkeypatch):
+    assert_installs_and_runs(f"git+{ROOT.as_uri()}", monkeypatch)
+
+
+@pytest.mark.slow
+def test_the_wheel_of_the_source_package_carries_llvm(workdir, monkeypatch):
+    call(ROOT / "dev", "wheel", workdir / "dist")
+    (wheel,) = Path("dist").glob("*manylinux*.whl")
+    assert_installs_and_runs(wheel, monkeypatch)
+    script = "import tilewright; print(open('/proc/self/maps').read())"
+    mapped = [row for row in call("env/bin/python", "-c", script).splitlines() if "LLVM" in row]
+    assert mapped
+    assert all(str(workdir) in row for row in mapped)

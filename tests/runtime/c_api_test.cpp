@@ -1,6 +1,9 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <array>
+#include <thread>
+#include <vector>
 
 #include "tilewright/runtime.h"
 
@@ -92,6 +95,29 @@ TEST_F(CApi, AFailedRunSaysWhyAndLeavesTheSessionUsable) {
   index = 2;
   ASSERT_EQ(run(), TW_OK);
   EXPECT_EQ(picked, 3);
+}
+
+TEST_F(CApi, SeveralModelsAndManyCallersShareAProcess) {
+  const auto serve = [&](int caller) {
+    tw_model* own = nullptr;
+    if (caller % 2 == 0) ASSERT_EQ(tw_model_open(FORMAT1_LIBRARY, &own), TW_OK);
+    tw_session* mine = nullptr;
+    ASSERT_EQ(tw_session_create(own ? own : model, 1 + caller % 3, &mine), TW_OK);
+    tw_model_close(own);
+    for (std::int64_t size = 2; size < 1000; size += 13) {
+      std::vector<float> values(size, caller);
+      std::array<DLTensor, 2> given{{{values.data(), host, 1, float32, &size}, inputs[1]}};
+      DLTensor result{};
+      ASSERT_EQ(tw_session_run(mine, given.data(), 2, nullptr, 0), TW_OK);
+      ASSERT_EQ(tw_session_output(mine, 0, &result), TW_OK);
+      EXPECT_EQ(std::count(static_cast<float*>(result.data),
+                           static_cast<float*>(result.data) + size, 2.0F * caller),
+                size);
+    }
+    tw_session_destroy(mine);
+  };
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 12; ++caller) callers.emplace_back(serve, caller);
 }
 
 TEST_F(CApi, WrongTensorsAreRefused) {

@@ -1,0 +1,102 @@
+"""Libraries for other CPUs, run under QEMU, which shows their results but not their speed."""
+
+import platform
+import re
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import tilewright as tw
+from examples.mobilenet_v2 import IMAGE, mobilenet_v2
+from photos import assert_finds_the_astronaut, astronaut
+from programs import BUILD, ROOT, call
+from samples import X, dense, dense_of
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.deploy,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="cross-compiles from x86-64"),
+    pytest.mark.usefixtures("workdir"),
+]
+
+ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu="
+
+# The target, and the CPU that QEMU imitates. It has no Cortex-A77, but the A76 has its features.
+MACHINES = {
+    "cortex-a72": (ARM + "cortex-a72", "cortex-a72"),
+    "cortex-a77": (ARM + "cortex-a77", "cortex-a76"),
+    "x86-64": ("llvm -mcpu=x86-64", "Opteron_G1"),
+    "x86-64-v2": ("llvm -mcpu=x86-64-v2", "Nehalem"),
+}
+
+
+@pytest.fixture(scope="module")
+def arm_prefix():
+    folder = BUILD / "aarch64"
+    compilers = ("-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc",)
+    compilers += ("-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++",)
+    options = ("-DCMAKE_SYSTEM_NAME=Linux", "-DTILEWRIGHT_RUNTIME_ONLY=ON", *compilers)
+    call("cmake", "-GNinja", "-S", ROOT, "-B", folder, *options)
+    call("cmake", "--build", folder)
+    call("cmake", "--install", folder, "--strip", "--prefix", folder / "prefix")
+    return folder / "prefix"
+
+
+class Machine:
+    def __init__(self, name, arm_prefix):
+        self.target, cpu = MACHINES[name]
+        if self.target.startswith(ARM):
+            self.command = ("qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu")
+            self.command += (arm_prefix / "bin/tilewright-run",)
+        else:
+            self.command = ("qemu-x86_64", "-cpu", cpu, BUILD / "bin/tilewright-run")
+
+    def run(self, model, feeds, status=0):
+        """Gives the outputs by name, or the message of an expected failure."""
+        model.save("model.so")
+        np.savez("in.npz", **feeds)
+        arguments = ("run", "model.so", "--inputs=in.npz", "--output=out.npz", "--threads=2")
+        message = call(*self.command, *arguments, status=status, timeout=900)
+        return message if status else dict(np.load("out.npz"))
+
+
+@pytest.fixture(params=MACHINES)
+def machine(request, arm_prefix):
+    return Machine(request.param, arm_prefix)
+
+
+def test_the_stripped_runtime_is_under_500_kb(arm_prefix):
+    assert next(arm_prefix.rglob("libtilewright_runtime.so")).stat().st_size < 500_000
+
+
+def test_the_target_that_doctor_prints_runs_there(machine):
+    (target,) = re.findall(r"^target +(.*)", call(*machine.command, "doctor"), re.MULTILINE)
+    outputs = machine.run(tw.compile(dense(), target=target), {"x": X})
+    np.testing.assert_array_equal(outputs["y"], dense_of(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "message"),
+    [
+        ("cortex-a72", ARM + "cortex-a77", "lacks .*dotprod"),
+        ("cortex-a72", "host", "holds x86_64 code, but this machine is aarch64"),
+        ("x86-64-v2", "llvm -mcpu=haswell", "lacks .*avx2"),
+    ],
+)
+def test_a_library_for_another_cpu_is_refused(arm_prefix, name, target, message):
+    model = tw.compile(dense(), target=target)
+    assert re.search(message, Machine(name, arm_prefix).run(model, {"x": X}, status=1))
+
+
+def test_mobilenet_agrees_with_onnxruntime(machine):
+    source = mobilenet_v2().SerializeToString()
+    feeds = {"image": np.random.default_rng(1).standard_normal(IMAGE, np.float32)}
+    (logits,) = machine.run(tw.compile(source, target=machine.target), feeds).values()
+    (expected,) = onnxruntime.InferenceSession(source).run(None, feeds)
+    np.testing.assert_allclose(logits, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_ultraface_finds_the_astronaut(machine, models):
+    model = tw.compile(models / "ultraface_rfb_320.onnx", target=machine.target)
+    assert_finds_the_astronaut(machine.run(model, {"input": astronaut(models)}))
