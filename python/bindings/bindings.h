@@ -10,5 +10,9 @@ namespace nb = nanobind;
 void bind_errors(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_expressions(nb::module_& module);
+void bind_te(nb::module_& module);
+void bind_schedule(nb::module_& module);
+void bind_graph(nb::module_& module);
 
 }  // namespace tw::python

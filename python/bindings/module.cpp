@@ -8,6 +8,13 @@ NB_MODULE(_core, module) {
   tw::python::bind_errors(module);
   tw::python::bind_options(module);
   tw::python::bind_model(module);
+  nb::module_ te = module.def_submodule("te");
+  tw::python::bind_expressions(te);
+  tw::python::bind_te(te);
+  tw::python::bind_schedule(module);
+  tw::python::bind_graph(module);
+  // An operator holds its Python function, whose globals may hold the operator until the end.
+  nb::set_leak_warnings(false);
 
   module.def("measure_peak", [](int threads) {
     const tw::runner::Peak peak = tw::runner::measure_peak(threads);

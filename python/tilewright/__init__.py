@@ -1,33 +1,55 @@
 """Tilewright compiles deep-learning models to fast native libraries."""
 
-from tilewright._compile import compile
+from tilewright import ops, te
+from tilewright._compile import compile, import_model
 from tilewright._core import (
     Error,
+    Graph,
     InvalidInput,
     InvalidModel,
     KernelInfo,
     KernelProfile,
+    Loop,
     Model,
+    Node,
+    Schedule,
     ScheduleError,
     TensorInfo,
     Timing,
+    Trace,
     Unsupported,
+    Value,
     __version__,
+    auto_schedule,
+    build,
     load,
 )
+from tilewright._operators import register_op
 
 __all__ = [
     "Error",
+    "Graph",
     "InvalidInput",
     "InvalidModel",
     "KernelInfo",
     "KernelProfile",
+    "Loop",
     "Model",
+    "Node",
+    "Schedule",
     "ScheduleError",
     "TensorInfo",
     "Timing",
+    "Trace",
     "Unsupported",
+    "Value",
     "__version__",
+    "auto_schedule",
+    "build",
     "compile",
+    "import_model",
     "load",
+    "ops",
+    "register_op",
+    "te",
 ]

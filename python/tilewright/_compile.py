@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tilewright import _core
+from tilewright._operators import offer_registered
 
 
 @runtime_checkable
@@ -14,8 +15,11 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+
+
 def compile(
-    source: str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto,
+    source: Source | _core.Graph,
     *,
     target: str = "host",
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -24,7 +28,7 @@ def compile(
     optimize: Literal["speed", "size", "none"] = "speed",
     threads: int | None = None,
 ) -> _core.Model:
-    """Compiles a model from its path, its bytes or an `onnx.ModelProto`.
+    """Compiles a model from its path, its bytes, an `onnx.ModelProto` or a `Graph`.
 
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
@@ -37,12 +41,34 @@ def compile(
         optimize=optimize,
         threads=threads,
     )
+    offer_registered(options)
+    if isinstance(source, _core.Graph):
+        return _core.compile_graph(source, options)
     if isinstance(source, str | os.PathLike):
         return _core.compile_file(source, options)
+    return _core.compile_bytes(bytes_of(source), options)
+
+
+def import_model(
+    source: Source,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> _core.Graph:
+    """Reads a model as `compile` does, and stops at its graph."""
+    options = _core.Options(shapes=shapes, dims=dims, constants=constants)
+    offer_registered(options)
+    if isinstance(source, str | os.PathLike):
+        return _core.import_file(source, options)
+    return _core.import_bytes(bytes_of(source), options)
+
+
+def bytes_of(source: object) -> bytes:
     if isinstance(source, bytes | bytearray | memoryview):
-        return _core.compile_bytes(bytes(source), options)
+        return bytes(source)
     if isinstance(source, ModelProto):
-        return _core.compile_bytes(source.SerializeToString(), options)
+        return source.SerializeToString()
     raise _core.InvalidInput(
         f"the source must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
     )

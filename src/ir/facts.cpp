@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::int64_t unbounded = Range::unbounded;
 constexpr int search_budget = 48;  // Eliminations for one question.
+constexpr std::int64_t max_stride = std::int64_t{1} << 47;
 
 bool is_finite(std::int64_t x) { return x > -unbounded && x < unbounded; }
 
@@ -103,6 +104,9 @@ Range Facts::range(const Polynomial& p) const {
   for (const Polynomial::Term& term : p.terms()) {
     Range part{std::max(term.coefficient, -unbounded), std::max(term.coefficient, -unbounded)};
     for (const Expr& atom : term.atoms) part = part * atom_range(atom);
+    // Such a factor belongs to a hash, whose product wraps.
+    const bool is_huge = term.coefficient > max_stride || term.coefficient < -max_stride;
+    if (is_huge && !term.atoms.empty() && !(is_finite(part.min) && is_finite(part.max))) return {};
     total = {sum_or(total.min, part.min, -unbounded), sum_or(total.max, part.max, unbounded)};
   }
   return total;

@@ -35,7 +35,9 @@ TensorId id_of(const State& state, const Tensor& tensor) {
 }
 
 IterId id_of(const State& state, Loop loop) {
-  if (loop.schedule != state->identity) refuse(*state, "the loop belongs to another schedule");
+  if (loop.schedule != state->identity || loop.id < 0 || loop.id >= std::ssize(state->iters)) {
+    refuse(*state, "the loop belongs to another schedule");
+  }
   return loop.id;
 }
 
@@ -47,6 +49,18 @@ std::pair<Loop, Loop> split_once(State& state, StepKind kind, Loop loop, Expr fa
   if (!factor.defined()) refuse(*state, "a factor is undefined");
   state = after(state, {kind, {}, {id_of(state, loop)}, std::move(factor), tail});
   return {newest_loop(state, 1), newest_loop(state)};
+}
+
+/// Takes several steps on a copy. A refusal shows the loops as they remain.
+template <class Steps>
+auto all_or_nothing(Schedule& schedule, const Steps& steps) try {
+  Schedule trial = schedule;
+  auto result = steps(trial);
+  schedule = trial;
+  return result;
+} catch (const ScheduleError& error) {
+  const std::string_view message = error.what();
+  refuse(schedule.state(), message.substr(0, message.find("\n\n")));
 }
 
 /// The product of factors, in which constants stop short of overflow.
@@ -146,30 +160,26 @@ std::vector<Loop> Schedule::split(Loop loop, const std::vector<std::optional<Exp
 }
 
 std::array<Loop, 4> Schedule::tile(Loop y, Loop x, Expr y_factor, Expr x_factor) {
-  try {
-    Schedule trial = *this;
-    const auto [y_outer, y_inner] = trial.split(y, std::move(y_factor));
-    const auto [x_outer, x_inner] = trial.split(x, std::move(x_factor));
+  return all_or_nothing(*this, [&](Schedule& trial) {
+    const auto [y_outer, y_inner] = trial.split(y, y_factor);
+    const auto [x_outer, x_inner] = trial.split(x, x_factor);
     trial.reorder({y_outer, x_outer, y_inner, x_inner});
-    *this = trial;
-    return {y_outer, x_outer, y_inner, x_inner};
-  } catch (const ScheduleError& error) {
-    // The loop nest to show is the one that is left.
-    const std::string_view message = error.what();
-    refuse(*state_, message.substr(0, message.find("\n\n")));
-  }
+    return std::array{y_outer, x_outer, y_inner, x_inner};
+  });
 }
 
 Loop Schedule::fuse(const std::vector<Loop>& loops) {
   if (loops.empty()) refuse(*state_, "there are no loops to fuse");
-  State state = state_;
-  Loop whole = loops[0];
-  for (std::size_t i = 1; i < loops.size(); ++i) {
-    state = after(state, {StepKind::Fuse, {}, {id_of(state, whole), id_of(state, loops[i])}});
-    whole = newest_loop(state);
-  }
-  state_ = state;
-  return whole;
+  return all_or_nothing(*this, [&](Schedule& trial) {
+    State& state = trial.state_;
+    Loop whole = loops[0];
+    if (state->position(id_of(state, whole)) == none) refuse(*state, "the first loop is stale");
+    for (std::size_t i = 1; i < loops.size(); ++i) {
+      state = after(state, {StepKind::Fuse, {}, {whole.id, id_of(state, loops[i])}});
+      whole = newest_loop(state);
+    }
+    return whole;
+  });
 }
 
 void Schedule::reorder(const std::vector<Loop>& loops) {

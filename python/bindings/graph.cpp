@@ -1,0 +1,230 @@
+#include "graph/graph.h"
+
+#include "arrays.h"
+#include "attributes.h"
+#include "expressions.h"
+#include "ops/ops.h"
+#include "support/text.h"
+#include "tilewright/network.h"
+#include "values.h"
+
+namespace tw::python {
+namespace {
+
+using nb::arg;
+using nb::handle;
+
+struct ValueHandle {
+  Network network;
+  ValueId id;
+
+  const Value& value() const { return network.graph()[id]; }
+  Network::Edge edge() const { return {id, &network.graph()}; }
+};
+
+struct NodeHandle {
+  Network network;
+  NodeId id;
+
+  const Node& node() const { return network.graph().nodes()[id]; }
+};
+
+struct OpHandle {
+  OpRef op;
+};
+
+nb::list to_values(const Network& network, const std::vector<ValueId>& ids) {
+  nb::list list;
+  for (const ValueId id : ids) list.append(ValueHandle{network, id});
+  return list;
+}
+
+Network::Edge to_edge(handle value) {
+  if (!nb::isinstance<ValueHandle>(value)) reject_type(value, "a graph's tensor", "a Value");
+  return nb::cast<const ValueHandle&>(value).edge();
+}
+
+/// A Python function that any thread may call or drop.
+class Callback {
+ public:
+  explicit Callback(handle function) : function_(function.inc_ref().ptr(), release) {}
+
+  /// `use` is given the function. What that raises becomes an error about the model.
+  template <class Use>
+  auto operator()(const Use& use) const {
+    const nb::gil_scoped_acquire acquired;
+    try {
+      return use(handle(function_.get()));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      throw InvalidModel(std::string("its Python function raised ") +
+                         nb::type_name(error.type()).c_str() + ": " +
+                         to_text(nb::str(error.value()), "a message"));
+    }
+  }
+
+ private:
+  static void release(PyObject* function) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire acquired;
+    Py_DECREF(function);
+  }
+
+  std::shared_ptr<PyObject> function_;
+};
+
+OpHandle make_op(handle name, handle compute, handle layout) {
+  const auto definition = [call = Callback(compute)](const std::vector<Tensor>& inputs,
+                                                     const Attrs& attrs) {
+    return call([&](handle function) {
+      nb::list tensors;
+      for (const Tensor& input : inputs) tensors.append(Tensor(input));
+      return to_tensors(function(*tensors, **to_dict(attrs)), "an operator's result");
+    });
+  };
+  const auto rule = [call = Callback(layout)](const Attrs& attrs, const std::string& from,
+                                              const std::string& to) {
+    return call([&](handle function) {
+      const nb::object result = function(to_dict(attrs), to_python(from), to_python(to));
+      return result.is_none() ? std::nullopt : std::optional(to_attrs(result));
+    });
+  };
+  return {define_op(to_text(name, "`name`"), definition, layout.is_none() ? LayoutRule() : rule)};
+}
+
+ValueHandle add_input(Network& network, handle name, handle shape, handle dtype) {
+  Shape sizes;
+  for (const nb::object& size : to_items(shape)) {
+    sizes.push_back(nb::isinstance<nb::str>(size) ? te::var(to_text(size, "a size"))
+                                                  : to_expr(size, "a size"));
+  }
+  return {network, network.input(to_text(name, "`name`"), sizes, to_dtype(dtype)).id};
+}
+
+nb::list apply(const OpHandle& op, Network& network, const nb::list& operands, handle attrs) {
+  std::vector<Network::Edge> inputs;
+  for (const handle operand : operands) inputs.push_back(to_edge(operand));
+  std::vector<ValueId> results;
+  for (const Network::Edge edge : network.apply(op.op, inputs, to_attrs(attrs)))
+    results.push_back(edge.id);
+  return to_values(network, results);
+}
+
+void bind_value(nb::module_& module) {
+  nb::class_<ValueHandle> value(module, "Value", "A tensor of a graph.");
+  value.def_prop_ro("graph", [](const ValueHandle& self) { return self.network; })
+      .def_prop_ro("name", [](const ValueHandle& self) { return to_python(self.value().name); })
+      .def_prop_ro("dtype", [](const ValueHandle& self) { return to_numpy(self.value().dtype); })
+      .def_prop_ro("shape", [](const ValueHandle& self) { return to_tuple(self.value().shape); })
+      .def(
+          "__eq__",
+          [](const ValueHandle& a, const ValueHandle& b) {
+            return a.id == b.id && a.edge().graph == b.edge().graph;
+          },
+          nb::is_operator())
+      .def("__hash__", [](const ValueHandle& self) { return self.id; })
+      .def("__repr__", [](const ValueHandle& self) {
+        return to_python("Value(" + quote(self.value().name) + ", " + to_string(self.value()) +
+                         ")");
+      });
+}
+
+void bind_node(nb::module_& module) {
+  nb::class_<NodeHandle>(module, "Node", "One use of an operator in a graph.")
+      .def_prop_ro("op", [](const NodeHandle& self) { return to_python(self.node().op->name); })
+      .def_prop_ro(
+          "name",
+          [](const NodeHandle& self) {
+            return to_python(self.node().sources.empty() ? "" : self.node().sources[0]);
+          },
+          "That of the source model's node that it stands for.")
+      .def_prop_ro("attrs", [](const NodeHandle& self) { return to_dict(self.node().attrs); })
+      .def_prop_ro(
+          "inputs",
+          [](const NodeHandle& self) { return to_values(self.network, self.node().inputs); })
+      .def_prop_ro(
+          "outputs",
+          [](const NodeHandle& self) { return to_values(self.network, self.node().outputs); })
+      .def("__repr__", [](handle self) {
+        return nb::str("Node(op={0.op!r}, name={0.name!r}, attrs={0.attrs})").format(self);
+      });
+}
+
+void bind_network(nb::module_& module) {
+  nb::class_<Network>(module, "Graph", "A model as operators, before it is compiled.")
+      .def(nb::init<>())
+      .def("input", add_input, arg("name"), arg("shape"), arg("dtype") = "float32",
+           "Each size is an integer, or the name of one that is known only when the model runs.")
+      .def(
+          "constant",
+          [](Network& self, handle array) {
+            return ValueHandle{self, self.constant(to_dense(to_view(array))).id};
+          },
+          arg("array"), "Takes a copy of the array.")
+      .def(
+          "output",
+          [](Network& self, handle name, handle value) {
+            self.output(to_text(name, "`name`"), to_edge(value));
+          },
+          arg("name"), arg("value"))
+      .def_prop_ro("inputs",
+                   [](const Network& self) { return to_values(self, self.graph().inputs()); })
+      .def_prop_ro("outputs",
+                   [](const Network& self) {
+                     nb::dict outputs;
+                     for (const GraphOutput& output : self.graph().outputs()) {
+                       outputs[to_python(output.name)] = ValueHandle{self, output.value};
+                     }
+                     return outputs;
+                   })
+      .def_prop_ro("nodes",
+                   [](const Network& self) {
+                     nb::list nodes;
+                     for (NodeId id = 0; id < std::ssize(self.graph().nodes()); ++id)
+                       nodes.append(NodeHandle{self, id});
+                     return nodes;
+                   })
+      .def("__str__", [](const Network& self) { return to_python(to_string(self)); });
+}
+
+void bind_operators(nb::module_& module) {
+  nb::class_<OpHandle>(module, "Op")
+      .def(nb::new_(&make_op), arg("name"), arg("compute"), arg("layout").none())
+      .def("apply", apply)
+      .def("defaults", [](const OpHandle& self) { return to_dict(complete_attrs(*self.op, {})); })
+      .def("offer_as", [](const OpHandle& self, handle name, CompileOptions& options) {
+        options.operators[to_text(name, "`name`")] = self.op;
+      });
+  module.def("built_in_ops", [] {
+    nb::dict ops;
+    for (const OpRef& op : all_ops()) ops[to_python(op->name)] = OpHandle{op};
+    return ops;
+  });
+}
+
+}  // namespace
+
+void bind_graph(nb::module_& module) {
+  bind_value(module);
+  bind_node(module);
+  bind_network(module);
+  bind_operators(module);
+  module.def("import_file", [](handle path, const CompileOptions& options) {
+    const std::string name = to_path(path);
+    const nb::gil_scoped_release released;
+    return import_model(name, options);
+  });
+  module.def("import_bytes", [](const nb::bytes& model, const CompileOptions& options) {
+    const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
+    const nb::gil_scoped_release released;
+    return import_model(bytes, options);
+  });
+  module.def("compile_graph", [](const Network& network, const CompileOptions& options) {
+    // Another thread may go on adding to the graph.
+    const Network copy(network.graph());
+    const nb::gil_scoped_release released;
+    return compile(copy, options);
+  });
+}
+
+}  // namespace tw::python

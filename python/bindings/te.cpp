@@ -1,0 +1,139 @@
+// What tilewright/te.py is made of.
+#include "tilewright/te.h"
+
+#include "expressions.h"
+#include "ir/simplify.h"
+#include "support/text.h"
+#include "te/definition.h"
+#include "tilewright/builder.h"
+#include "tilewright/error.h"
+#include "values.h"
+
+namespace tw::python {
+namespace {
+
+struct ReduceAxis : Expr {};
+
+/// An argument that is converted as the call is made, with our errors.
+using Any = nb::object;
+
+Expr operand(nb::handle value) { return to_expr(value, "an operand"); }
+std::string name_of(nb::handle name) { return to_text(name, "`name`"); }
+
+Shape to_sizes(nb::handle shape) {
+  Shape sizes = simplify(to_exprs(shape, "a size"));
+  for (const Expr& size : sizes) {
+    if (is_integer(size.dtype()) && as_integer(size).value_or(0) >= 0) continue;
+    throw InvalidModel("the shape " + to_string(sizes) +
+                       " has a size that is negative or no integer");
+  }
+  return sizes;
+}
+
+Indices to_reduce_axes(nb::handle axes) {
+  for (const nb::object& axis : to_items(axes)) {
+    if (!nb::isinstance<ReduceAxis>(axis)) {
+      throw InvalidModel(std::string("a reduction runs over axes from te.reduce_axis, not over ") +
+                         nb::repr(axis).c_str());
+    }
+  }
+  return to_exprs(axes, "an axis");
+}
+
+Tensor compute(const Any& shape, const Any& element, const nb::list& axis_names, const Any& name) {
+  Indices axes;
+  for (const Expr& size : to_sizes(shape)) {
+    axes.push_back(axis_variable(name_of(axis_names[axes.size()]), size));
+  }
+  const Expr value = to_expr(element(*to_tuple(axes)), "the element of a te.compute");
+  return te::compute_over(axes, value, name_of(name));
+}
+
+Expr reduce(const Any& value, const Any& axes, const Any& combine, const Any& identity,
+            const Any& where) {
+  const auto fold = [&](Expr left, Expr right) {
+    return to_expr(combine(std::move(left), std::move(right)), "the result of `combine`");
+  };
+  return te::reduce(operand(value), to_reduce_axes(axes), fold, operand(identity), operand(where));
+}
+
+void bind_functions(nb::module_& module) {
+  module.def("var", [](const Any& name) { return te::var(name_of(name)); });
+  module.def("placeholder", [](const Any& shape, const Any& dtype, const Any& name) {
+    return te::placeholder(to_sizes(shape), to_dtype(dtype), name_of(name));
+  });
+  module.def("compute", compute);
+  module.def("reduce_axis", [](const Any& extent, const Any& name) {
+    return ReduceAxis{te::reduce_axis(to_sizes(nb::make_tuple(extent))[0], name_of(name))};
+  });
+  module.def("reduce", reduce);
+  using Reducer = Expr (*)(Expr, Indices, Expr);
+  for (const auto& [name, reducer] :
+       std::initializer_list<std::pair<const char*, Reducer>>{{"sum", te::sum},
+                                                              {"prod", te::prod},
+                                                              {"reduce_min", te::reduce_min},
+                                                              {"reduce_max", te::reduce_max},
+                                                              {"argmin", te::argmin},
+                                                              {"argmax", te::argmax}}) {
+    module.def(name, [reducer = reducer](const Any& value, const Any& axes, const Any& where) {
+      return reducer(operand(value), to_reduce_axes(axes), operand(where));
+    });
+  }
+  module.def("math", [](const Any& name, const nb::tuple& operands) {
+    return te::math_function(name_of(name), to_exprs(operands, "an operand"));
+  });
+  module.def("minimum", [](const Any& a, const Any& b) { return min(operand(a), operand(b)); });
+  module.def("maximum", [](const Any& a, const Any& b) { return max(operand(a), operand(b)); });
+  module.def("select", [](const Any& condition, const Any& if_true, const Any& if_false) {
+    return select(operand(condition), operand(if_true), operand(if_false));
+  });
+  module.def("cast",
+             [](const Any& x, const Any& type) { return cast(to_dtype(type), operand(x)); });
+  module.def("bitcast",
+             [](const Any& x, const Any& type) { return bitcast(to_dtype(type), operand(x)); });
+}
+
+void bind_builder(nb::module_& module) {
+  using te::Builder;
+  nb::class_<Builder>(module, "Builder")
+      .def("__init__", [](Builder* self, const Any& shape) { new (self) Builder(to_sizes(shape)); })
+      .def("axes", [](const Builder& b) { return to_tuple(b.axes()); })
+      .def("output",
+           [](Builder& b, const Any& shape, const Any& dtype, const Any& name) {
+             return b.output(to_sizes(shape), to_dtype(dtype), name_of(name));
+           })
+      .def("local",
+           [](Builder& b, const Any& shape, const Any& dtype, const Any& name) {
+             return b.local(to_sizes(shape), to_dtype(dtype), name_of(name));
+           })
+      .def("let", [](Builder& b, const Any& value) { return b.let(operand(value)); })
+      .def("store",
+           [](Builder& b, const Tensor& tensor, const Any& at, const Any& value) {
+             b.store(tensor, to_exprs(at, "an index"), operand(value));
+           })
+      .def("begin_for",
+           [](Builder& b, const Any& extent, bool is_independent) {
+             return is_independent ? b.begin_independent_for(operand(extent))
+                                   : b.begin_for(operand(extent));
+           })
+      .def("begin_while",
+           [](Builder& b, const Any& condition) { b.begin_while(operand(condition)); })
+      .def("begin_if", [](Builder& b, const Any& condition) { b.begin_if(operand(condition)); })
+      .def("begin_else", &Builder::begin_else)
+      .def("end", &Builder::end)
+      .def("finish", [](Builder& b) {
+        nb::list results;
+        for (Tensor& result : b.finish()) results.append(std::move(result));
+        return results;
+      });
+}
+
+}  // namespace
+
+void bind_te(nb::module_& module) {
+  nb::class_<ReduceAxis, Expr>(module, "ReduceAxis", "An index for a reduction to run over.");
+  bind_functions(module);
+  bind_builder(module);
+}
+
+}  // namespace tw::python
