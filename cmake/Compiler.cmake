@@ -8,6 +8,7 @@ if(NOT LLVM_FOUND OR NOT LLD_ELF OR NOT LLD_COMMON)
     "LLVM 19 or lld is missing. Run `./dev setup`, or install llvm-19-dev and liblld-19-dev.")
 endif()
 find_package(fmt REQUIRED)
+require_header(flatbuffers/flexbuffers.h libflatbuffers-dev)
 require_header(protozero/pbf_reader.hpp libprotozero-dev)
 
 glob_sources(compiler_sources src)

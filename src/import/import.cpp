@@ -2,6 +2,7 @@
 
 #include "import/onnx/importer.h"
 #include "import/source.h"
+#include "import/tflite/importer.h"
 #include "support/check.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -13,11 +14,13 @@ bool is_tflite(std::string_view bytes) { return bytes.size() >= 8 && bytes.subst
 
 Graph import_model(const ModelSource& source, const ImportOptions& options) {
   const std::string name = source.path.empty() ? "the model" : printable(source.path);
-  if (is_tflite(source.bytes)) throw Unsupported(name + " is a TFLite model; convert it to ONNX");
   if (const std::string impostor = describe_impostor(source.bytes); !impostor.empty()) {
     throw InvalidModel(name + " " + impostor);
   }
-  const auto read = [&] { return onnx::import_model(source, options); };
+  const auto read = [&] {
+    return is_tflite(source.bytes) ? tflite::import_model(source, options)
+                                   : onnx::import_model(source, options);
+  };
   return source.path.empty() ? read() : with_context([&] { return name; }, read);
 }
 

@@ -191,7 +191,7 @@ class Fuser {
     }
     std::set<NodeId> groups =
         current.pattern == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
-    if (current.pattern != Pattern::View && !current.is("reshape") &&
+    if (!groups.empty() && current.pattern != Pattern::View && !current.is("reshape") &&
         (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
       groups.clear();
     }

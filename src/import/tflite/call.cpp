@@ -1,0 +1,105 @@
+#include "import/tflite/call.h"
+
+#include <fmt/format.h>
+
+#include "import/tflite/quantized.h"
+#include "ir/simplify.h"
+#include "tilewright/error.h"
+
+namespace tw::tflite {
+namespace {
+
+/// Models compute sizes in 32 bits. The same formula in 64 bits can be compared with other sizes.
+Expr without_narrowing(const Expr& formula) {
+  return simplify(transform(formula, [](const Expr& node) {
+    if (node.dtype() != DType::Int32) return node;
+    return cast(DType::Int64, node->kind == Kind::Cast ? node->args[0] : node);
+  }));
+}
+
+}  // namespace
+
+Activation activation_at(const Table& options, int field) {
+  const int code = options.byte(field);
+  if (code > static_cast<int>(Activation::Tanh)) {
+    throw Unsupported(fmt::format("the fused activation {} is not supported", code));
+  }
+  return static_cast<Activation>(code);
+}
+
+Term activate(const Term& x, Activation activation) {
+  switch (activation) {
+    case Activation::Relu: return relu(x);
+    case Activation::ReluMinus1To1: return clip(x, -1, 1);
+    case Activation::Relu6: return clip(x, 0, 6);
+    case Activation::Tanh: return tanh(x);
+    default: return x;
+  }
+}
+
+bool Call::has_input(int position) const {
+  return position < std::ssize(inputs_) && inputs_[position].defined();
+}
+
+const Term& Call::input(int position) const {
+  if (!has_input(position)) throw InvalidModel(fmt::format("input {} is missing", position));
+  return inputs_[position];
+}
+
+const TensorDef& Call::input_tensor(int position) const {
+  input(position);
+  return graph_.tensors[op.inputs[position]];
+}
+
+const TensorDef& Call::output_tensor(int position) const {
+  if (position >= std::ssize(op.outputs)) {
+    throw InvalidModel(fmt::format("output {} is missing", position));
+  }
+  return graph_.tensors[op.outputs[position]];
+}
+
+Term Call::real(int position) const {
+  const TensorDef& tensor = input_tensor(position);
+  return tensor.is_quantized() ? dequantize(input(position), tensor.quantization) : input(position);
+}
+
+Term Call::from_real(const Term& x) const {
+  return output_tensor().is_quantized() && is_float(x.dtype()) ? quantize(x, output_tensor()) : x;
+}
+
+Exprs Call::sizes(int position) const {
+  Exprs list = composer.read(input(position));
+  for (Expr& size : list) size = without_narrowing(size);
+  return list;
+}
+
+Exprs Call::sizes(int position, std::int64_t count) const {
+  Exprs list = sizes(position);
+  if (std::ssize(list) != count) {
+    throw InvalidModel(
+        fmt::format("input {} has {} entries but needs {}", position, list.size(), count));
+  }
+  return list;
+}
+
+Ints Call::integers(int position, std::string_view what) const {
+  Ints list;
+  for (const Expr& size : sizes(position)) list.push_back(composer.fixed(what, size));
+  return list;
+}
+
+std::int64_t Call::integer(int position, std::string_view what) const {
+  return composer.fixed(what, sizes(position, 1)[0]);
+}
+
+Table Call::options(Options kind, int count) const {
+  if (op.options_type == 0) return {};
+  if (op.options_type != static_cast<int>(kind)) {
+    throw InvalidModel("it has the options of another operator");
+  }
+  if (op.options.has_fields_from(count))
+    throw Unsupported("it has an option that is not supported");
+  return op.options;
+}
+
+}  // namespace tw::tflite

@@ -1,0 +1,71 @@
+// What the importer needs of a TFLite file. Every index in it is in range.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/attrs.h"
+#include "import/source.h"
+#include "import/tflite/table.h"
+#include "tilewright/array.h"
+
+namespace tw::tflite {
+
+/// The integer `q` stands for `scale * (q - zero_point)`.
+struct Quantization {
+  Reals scales;  ///< None, one, or one for each position along `axis`. Finite, and not negative.
+  Ints zero_points;
+  std::int64_t axis = 0;
+
+  /// Both throw `InvalidModel` unless there is one scale for the whole tensor.
+  double scale() const;
+  std::int64_t zero_point() const;
+};
+
+struct TensorDef {
+  std::string name;
+  int type_code = 0;
+  Ints shape;
+  Ints signature;  ///< The shape, with -1 for sizes that may change.
+  Quantization quantization;
+  std::optional<Array> data;
+  bool is_variable = false;
+
+  /// A complex number is carried as the `UInt64` with the same bits, and 4 bits as an `Int8`.
+  /// Throws `Unsupported` for strings and the like.
+  DType dtype() const;
+  bool is_complex() const;
+
+  /// Whether it has a scale and at most 16 bits.
+  bool is_quantized() const;
+};
+
+constexpr std::int64_t omitted = -1;
+
+struct OperatorDef {
+  std::string type;  ///< Such as "CONV_2D", or the name of a custom operator.
+  bool is_custom = false;
+  Ints inputs;  ///< Only these may be `omitted`.
+  Ints outputs;
+  int options_type = 0;
+  Table options;
+  std::string_view custom_options;
+};
+
+struct Subgraph {
+  std::vector<TensorDef> tensors;
+  Ints inputs, outputs;
+  std::vector<OperatorDef> operators;
+};
+
+/// The first is the model itself. They point into the source, which must have an owner.
+std::vector<Subgraph> parse_model(const ModelSource& source);
+
+/// The name of a builtin operator.
+std::string builtin_name(std::int64_t code);
+
+/// A sparse tensor with its zeros filled in. `dense` holds zeros, and has the shape.
+void densify(const Table& sparsity, std::string_view values, Array& dense);
+
+}  // namespace tw::tflite

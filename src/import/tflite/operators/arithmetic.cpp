@@ -1,0 +1,204 @@
+// Elementwise operators. Those with no integer form of their own work on the real numbers.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "import/tflite/operators.h"
+#include "import/tflite/quantized.h"
+#include "tilewright/error.h"
+
+namespace tw::tflite {
+namespace {
+
+using X = const Term&;
+
+Operator unary(std::string_view name, const std::function<Term(X)>& formula) {
+  return {name, [=](const Call& call) { return call.from_real(formula(call.real(0))); }};
+}
+
+Operator unary(std::string_view name, std::string_view op) {
+  return unary(name, [=](X x) { return elementwise(op, {x}); });
+}
+
+Operator binary(std::string_view name, const std::function<Term(X, X)>& formula) {
+  return {name,
+          [=](const Call& call) { return call.from_real(formula(call.real(0), call.real(1))); }};
+}
+
+Operator binary(std::string_view name, std::string_view op) {
+  return binary(name, [=](X a, X b) { return elementwise(op, {a, b}); });
+}
+
+double scale_of(const Call& call, int position) {
+  return call.input_tensor(position).quantization.scale();
+}
+
+double output_scale(const Call& call) { return call.output_tensor().quantization.scale(); }
+
+Term steps_of(const Call& call, int position) {
+  return centered(call.input(position), call.input_tensor(position).quantization);
+}
+
+/// Some kernels work out their factor in single precision.
+double narrowed(double value) { return static_cast<float>(std::min<double>(value, 1e30)); }
+
+/// Both operands are brought to one scale, with 20 bits to spare.
+Term add(const Call& call, Options kind) {
+  const Activation activation = activation_at(call.options(kind, 2), 0);
+  const auto combine = [&](X a, X b) { return kind == Options::Add ? a + b : a - b; };
+  if (!is_in_bytes(call, 2)) {
+    return call.from_real(activate(combine(call.real(0), call.real(1)), activation));
+  }
+  constexpr int unit = 1 << 20;
+  const double common = 2 * std::max(scale_of(call, 0), scale_of(call, 1));
+  const auto aligned = [&](int i) {
+    const double factor = scale_of(call, i) / common;
+    return factor == 0.5 ? steps_of(call, i) * (unit / 2)
+                         : requantize(steps_of(call, i) * unit, Reals{factor}, {});
+  };
+  const Term first = aligned(0);
+  return requantize(combine(first, aligned(1)), Reals{common / (unit * output_scale(call))},
+                    levels_of(call.output_tensor(), activation));
+}
+
+Term multiply(const Call& call) {
+  const Activation activation = activation_at(call.options(Options::Mul, 1), 0);
+  if (!is_in_bytes(call, 2))
+    return call.from_real(activate(call.real(0) * call.real(1), activation));
+  const double factor =
+      narrowed(narrowed(scale_of(call, 0) * scale_of(call, 1)) / output_scale(call));
+  return requantize(steps_of(call, 0) * steps_of(call, 1), Reals{factor},
+                    levels_of(call.output_tensor(), activation));
+}
+
+Term divide(const Call& call) {
+  const Activation activation = activation_at(call.options(Options::Div, 1), 0);
+  return call.from_real(activate(call.real(0) / call.real(1), activation));
+}
+
+Term add_all(const Call& call) {
+  Term sum = call.real(0);
+  for (int i = 1; i < std::ssize(call.inputs()); ++i) sum = sum + call.real(i);
+  return call.from_real(sum);
+}
+
+Operator rectifier(std::string_view name, Activation activation) {
+  return {name, [=](const Call& call) {
+            if (!is_in_bytes(call)) return call.from_real(activate(call.real(0), activation));
+            return requantize(steps_of(call, 0),
+                              Reals{narrowed(scale_of(call, 0) / output_scale(call))},
+                              levels_of(call.output_tensor(), activation));
+          }};
+}
+
+Term leaky_relu(const Call& call) {
+  const double alpha = call.options(Options::LeakyRelu, 1).real(0);
+  if (!is_in_bytes(call) || !(alpha >= 0)) {
+    const Term x = call.real(0);
+    return call.from_real(where(x > 0, x, x * alpha));
+  }
+  const Term x = steps_of(call, 0);
+  const auto scaled = [&](double slope) {
+    return requantize(x, Reals{narrowed(narrowed(scale_of(call, 0) * slope) / output_scale(call))},
+                      levels_of(call.output_tensor()));
+  };
+  return where(x >= 0, scaled(1), scaled(alpha));
+}
+
+Term gelu(const Call& call) {
+  const Term x = call.real(0);
+  const Term step = call.options(Options::Gelu, 1).flag(0)
+                        ? tanh((x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
+                        : elementwise("erf", {x * (1 / std::numbers::sqrt2)});
+  return call.from_real(x * 0.5 * (step + 1));
+}
+
+Term change_quantization(const Call& call) {
+  if (!call.input_tensor(0).is_quantized()) return quantize(call.input(0), call.output_tensor());
+  const Levels levels = levels_of(call.output_tensor());
+  const double factor = scale_of(call, 0) / output_scale(call);
+  if (factor != 1) return requantize(steps_of(call, 0), Reals{factor}, levels);
+  return cast(levels.dtype, clip(steps_of(call, 0) + levels.zero_point, levels.low, levels.high));
+}
+
+/// The condition of SELECT may be a vector that picks whole rows.
+Term choose(const Call& call, bool by_rows) {
+  const Term& condition = call.input(0);
+  if (condition.dtype() != DType::Bool) throw InvalidModel("the condition must be boolean");
+  const bool picks_rows = by_rows && condition.rank() == 1;
+  return where(picks_rows ? along_axis(condition, 0, call.input(1).rank()) : condition,
+               call.input(1), call.input(2));
+}
+
+Term floor_divide(X a, X b) { return is_float(a.dtype()) ? floor(a / b) : (a - a % b) / b; }
+
+Term sign(X x) { return cast(x.dtype(), x > 0) - cast(x.dtype(), x < 0); }
+
+Term atan2(X y, X x) {
+  const Term turn = where((y < 0) | (1 / y < 0), y.composer().scalar(y.dtype(), -std::numbers::pi),
+                          std::numbers::pi);
+  const Term angle = where(equal(y, 0), y, elementwise("atan", {y / x}));
+  return where((x < 0) | (1 / x < 0), angle + turn, angle);
+}
+
+}  // namespace
+
+Operators arithmetic_operators() {
+  using C = const Call&;
+  return {
+      {"ADD", [](C call) { return add(call, Options::Add); }},
+      {"ADD_N", add_all},
+      {"CAST", [](C call) { return cast(call.output_tensor().dtype(), call.input(0)); }},
+      {"DEQUANTIZE", [](C call) { return cast(DType::Float32, call.real(0)); }},
+      {"DIV", divide},
+      {"GELU", gelu},
+      {"LEAKY_RELU", leaky_relu},
+      {"MAXIMUM", [](C call) { return maximum(call.input(0), call.input(1)); }},
+      {"MINIMUM", [](C call) { return minimum(call.input(0), call.input(1)); }},
+      {"MUL", multiply},
+      {"QUANTIZE", change_quantization},
+      {"SELECT", [](C call) { return choose(call, true); }},
+      {"SELECT_V2", [](C call) { return choose(call, false); }},
+      {"SUB", [](C call) { return add(call, Options::Sub); }},
+      rectifier("RELU", Activation::Relu),
+      rectifier("RELU6", Activation::Relu6),
+      rectifier("RELU_N1_TO_1", Activation::ReluMinus1To1),
+      unary("ABS", "abs"),
+      unary("CEIL", "ceil"),
+      unary("COS", "cos"),
+      unary("ELU", [](X x) { return where(x > 0, x, exp(x) - 1); }),
+      unary("EXP", "exp"),
+      unary("FLOOR", "floor"),
+      unary("HARD_SWISH", [](X x) { return x * clip(x + 3, 0, 6) * (1.0 / 6); }),
+      unary("LOG", "log"),
+      unary("LOGICAL_NOT", "bitwise_not"),
+      unary("LOGISTIC", "sigmoid"),
+      unary("NEG", "negative"),
+      unary("RELU_0_TO_1", [](X x) { return clip(x, 0, 1); }),
+      unary("ROUND", "round"),
+      unary("RSQRT", [](X x) { return 1 / sqrt(x); }),
+      unary("SIGN", sign),
+      unary("SIN", "sin"),
+      unary("SQRT", "sqrt"),
+      unary("SQUARE", [](X x) { return x * x; }),
+      unary("TANH", "tanh"),
+      binary("ATAN2", atan2),
+      binary("BITWISE_XOR", "bitwise_xor"),
+      binary("EQUAL", "equal"),
+      binary("FLOOR_DIV", floor_divide),
+      binary("FLOOR_MOD", "modulo"),
+      binary("GREATER", [](X a, X b) { return a > b; }),
+      binary("GREATER_EQUAL", [](X a, X b) { return a >= b; }),
+      binary("LESS", "less"),
+      binary("LESS_EQUAL", "less_equal"),
+      binary("LOGICAL_AND", "bitwise_and"),
+      binary("LOGICAL_OR", "bitwise_or"),
+      binary("NOT_EQUAL", "not_equal"),
+      binary("POW", "power"),
+      binary("PRELU", [](X x, X slope) { return where(x >= 0, x, x * slope); }),
+      binary("RIGHT_SHIFT", "shift_right"),
+      binary("SQUARED_DIFFERENCE", [](X a, X b) { return (a - b) * (a - b); }),
+  };
+}
+
+}  // namespace tw::tflite

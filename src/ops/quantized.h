@@ -1,0 +1,16 @@
+// Products of quantized tensors, for importers.
+#pragma once
+
+#include "ops/terms.h"
+
+namespace tw {
+
+/// Bytes less their zero points, which broadcast against them. The result is `Int8` where that is
+/// sure to hold it, and otherwise `Int16`.
+Term centered_weights(const Term& weights, const Term& zero);
+
+/// `(a - zero) * b` in `Int32`, with numpy's broadcasting. `b` is centered, and `zero` is one
+/// number or one for each row.
+Term quantized_matmul(const Term& a, const Term& b, const Term& zero);
+
+}  // namespace tw
