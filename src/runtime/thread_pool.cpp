@@ -55,7 +55,7 @@ Registry& registry() {
   return *instance;
 }
 
-/// Polls for a few microseconds, then offers the core to any thread that shares it.
+/// Polls for a few microseconds.
 template <class Condition>
 bool poll(const Condition& ready) {
   for (int i = 0; i < 128; ++i) {
@@ -66,7 +66,6 @@ bool poll(const Condition& ready) {
     asm volatile("isb");
 #endif
   }
-  sched_yield();
   return ready();
 }
 
@@ -101,14 +100,6 @@ Range take(std::atomic<std::uint64_t>& share, bool from_front, std::int64_t limi
       return from_front ? front : back;
     }
   }
-}
-
-/// Best effort: a CPU may have gone offline, or been taken from the process.
-void keep_to(int cpu) {
-  std::vector<cpu_set_t> mask(cpu / CPU_SETSIZE + 1);
-  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
-  CPU_SET_S(cpu, bytes, mask.data());
-  sched_setaffinity(0, bytes, mask.data());
 }
 
 /// Where part `index` starts when `count` things are cut into `parts` even parts.
@@ -172,17 +163,20 @@ void ThreadPool::start_workers() {
 }
 
 void ThreadPool::serve(int thread) {
-  if (!pins_.empty()) keep_to(pins_[thread % pins_.size()]);
-  for (std::uint32_t seen = await_signal(0); !stopping_; seen = await_signal(seen)) {
+  if (!pins_.empty()) allow_cpus({&pins_[thread % pins_.size()], 1});
+  CoreSharing sharing;
+  for (std::uint32_t seen = await_signal(0, sharing); !stopping_;
+       seen = await_signal(seen, sharing)) {
     for (Loop& loop : loops_) {
       if (loop.in_use.load(std::memory_order_relaxed)) work_on(loop, thread);
     }
   }
 }
 
-std::uint32_t ThreadPool::await_signal(std::uint32_t seen) {
+std::uint32_t ThreadPool::await_signal(std::uint32_t seen, CoreSharing& sharing) {
   const auto deadline = std::chrono::steady_clock::now() + idle_time_before_sleep;
   while (!poll([&] { return signal_ != seen; })) {
+    sharing.while_idle(caller_cpu_.load(std::memory_order_relaxed));
     if (std::chrono::steady_clock::now() < deadline) continue;
     ++sleepers_;
     futex(signal_, FUTEX_WAIT_PRIVATE, seen);
@@ -249,6 +243,7 @@ void ThreadPool::parallel_for(abi::Task task, void* closure, std::int64_t count)
     const Range share{part_start(thread, threads_, units), part_start(thread + 1, threads_, units)};
     loop->shares[thread].range.store(pack(share), std::memory_order_release);
   }
+  caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
   signal_workers();
 
   work_on(*loop, 0);

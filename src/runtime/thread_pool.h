@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/abi.h"
+#include "runtime/core_sharing.h"
 
 namespace tw::runtime {
 
@@ -59,7 +60,7 @@ class ThreadPool {
 
   void start_workers();
   void serve(int thread);
-  std::uint32_t await_signal(std::uint32_t seen);
+  std::uint32_t await_signal(std::uint32_t seen, CoreSharing& sharing);
   void signal_workers();
   void work_on(Loop& loop, int thread) const;
   static void await_end(Loop& loop);
@@ -76,6 +77,7 @@ class ThreadPool {
 
   alignas(apart) std::atomic<std::uint32_t> signal_{0};
   std::atomic<int> sleepers_{0};
+  std::atomic<int> caller_cpu_{-1};  ///< Where the latest loop was started.
 };
 
 }  // namespace tw::runtime

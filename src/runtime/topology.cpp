@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <cstdlib>
 #include <fstream>
@@ -11,6 +12,9 @@
 
 namespace tw::runtime {
 namespace {
+
+/// One `cpu_set_t` ends at 1,024 CPUs.
+using Mask = std::array<cpu_set_t, 16>;
 
 std::string first_line(const std::string& path) {
   std::string line;
@@ -104,14 +108,20 @@ int cgroup_quota(const std::string& root) {
 }  // namespace
 
 std::vector<int> allowed_cpus() {
-  std::vector<cpu_set_t> mask(16);
-  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  Mask mask{};
   std::vector<int> cpus;
-  if (sched_getaffinity(0, bytes, mask.data()) != 0) return cpus;
-  for (int cpu = 0; cpu < bytes * 8; ++cpu) {
-    if (CPU_ISSET_S(cpu, bytes, mask.data())) cpus.push_back(cpu);
+  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return cpus;
+  const int count = CPU_COUNT_S(sizeof mask, mask.data());
+  for (int cpu = 0; cpus.size() < count; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
   }
   return cpus;
+}
+
+void allow_cpus(std::span<const int> cpus) {
+  Mask mask{};
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());
+  sched_setaffinity(0, sizeof mask, mask.data());
 }
 
 int usable_cores(std::span<const int> cpus, const std::string& root) {

@@ -10,6 +10,9 @@ namespace tw::runtime {
 /// The calling thread's affinity mask.
 std::vector<int> allowed_cpus();
 
+/// Sets that mask if the system allows it.
+void allow_cpus(std::span<const int> cpus);
+
 /// How many threads are worth running on `cpus`: the least of their physical cores and the
 /// process's cgroup quota. Where there are big and little cores, only the big ones count.
 int usable_cores(std::span<const int> cpus, const std::string& root = "");
