@@ -5,6 +5,7 @@ require_header(dlpack/dlpack.h libdlpack-dev)
 require_header(nlohmann/json.hpp nlohmann-json3-dev)
 require_header(fmt/format.h libfmt-dev)
 require_header(CLI/CLI.hpp libcli11-dev)
+require_header(CL/cl.h opencl-c-headers)
 require_header(zlib.h zlib1g-dev)
 find_package(Threads REQUIRED)
 

@@ -67,7 +67,7 @@ StridedView view_other_numpy_type(nb::handle tensor, Access access) {
   return view;
 }
 
-StridedView view_dlpack(nb::handle tensor, Access access) {
+StridedView view_dlpack(nb::handle tensor, Access access, bool accepts_cuda) {
   const auto array = std::make_shared<nb::ndarray<nb::ro>>();
   nb::ndarray<> writable;
   if (access == Access::Write && nb::try_cast(tensor, writable, false)) {
@@ -78,28 +78,29 @@ StridedView view_dlpack(nb::handle tensor, Access access) {
     reject_read_only();
   }
   const nb::dlpack::dtype type = array->dtype();
-  StridedView view = runtime::from_dlpack({
+  const DLTensor described{
       .data = const_cast<void*>(array->data()),
       .device = {static_cast<DLDeviceType>(array->device_type()), array->device_id()},
       .ndim = static_cast<int>(array->ndim()),
       .dtype = {type.code, type.bits, type.lanes},
       .shape = const_cast<std::int64_t*>(array->shape_ptr()),
       .strides = const_cast<std::int64_t*>(array->stride_ptr()),
-  });
+  };
+  StridedView view = runtime::from_dlpack(described, accepts_cuda);
   view.owner = array;
   return view;
 }
 
 }  // namespace
 
-StridedView to_view(nb::handle tensor, Access access) {
+StridedView to_view(nb::handle tensor, Access access, bool accepts_cuda) {
   if (std::optional<StridedView> view = view_buffer(tensor, access)) return *std::move(view);
   const nb::module_ numpy = nb::module_::import_("numpy");
   if (nb::isinstance(tensor, numpy.attr("ndarray"))) return view_other_numpy_type(tensor, access);
   if (access == Access::Read && nb::isinstance(tensor, numpy.attr("generic"))) {
     return view_other_numpy_type(numpy.attr("asarray")(tensor), access);
   }
-  return view_dlpack(tensor, access);
+  return view_dlpack(tensor, access, accepts_cuda);
 }
 
 nb::object to_numpy(const Array& array) {

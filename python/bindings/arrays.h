@@ -10,7 +10,7 @@ enum class Access : bool { Read, Write };
 
 /// Views a numpy array or scalar, or any tensor with DLPack or the buffer protocol, and keeps it
 /// alive. Throws `InvalidInput` if it is none of these, or of a type that no model has.
-StridedView to_view(nb::handle tensor, Access access = Access::Read);
+StridedView to_view(nb::handle tensor, Access access = Access::Read, bool accepts_cuda = false);
 
 /// A numpy array that shares the elements.
 nb::object to_numpy(const Array& array);

@@ -22,11 +22,15 @@ nb::list to_list(const std::vector<Item>& items) {
   return list;
 }
 
-Feeds to_feeds(nb::handle mapping) {
+bool is_for_cuda(const Model& model) { return model.target().starts_with("cuda"); }
+
+Feeds to_feeds(const Model& model, nb::handle mapping) {
   Feeds feeds;
   for_each_item(mapping, "`feeds`", [&](const std::string& name, nb::handle tensor) {
-    feeds.emplace(name, with_context([&] { return "input " + quote(name); },
-                                     [&] { return to_dense(to_view(tensor)); }));
+    feeds.emplace(
+        name,
+        with_context([&] { return "input " + quote(name); },
+                     [&] { return to_dense(to_view(tensor, Access::Read, is_for_cuda(model))); }));
   });
   return feeds;
 }
@@ -41,8 +45,9 @@ nb::list run_into(const Model& model, const Feeds& feeds, nb::handle out) {
   std::vector<StridedView> views;
   std::vector<Array> arrays;
   for (const nb::handle tensor : tensors) {
-    views.push_back(with_context([&] { return "out[" + std::to_string(views.size()) + "]"; },
-                                 [&] { return to_view(tensor, Access::Write); }));
+    views.push_back(
+        with_context([&] { return "out[" + std::to_string(views.size()) + "]"; },
+                     [&] { return to_view(tensor, Access::Write, is_for_cuda(model)); }));
     arrays.push_back(to_dense(views.back()));
   }
   without_gil([&] {
@@ -53,7 +58,7 @@ nb::list run_into(const Model& model, const Feeds& feeds, nb::handle out) {
 }
 
 nb::list run(const Model& model, nb::handle mapping, nb::handle out) {
-  const Feeds feeds = to_feeds(mapping);
+  const Feeds feeds = to_feeds(model, mapping);
   if (!out.is_none()) return run_into(model, feeds, out);
   nb::list results;
   for (const Array& array : without_gil([&] { return model.run(feeds); })) {
@@ -63,12 +68,12 @@ nb::list run(const Model& model, nb::handle mapping, nb::handle out) {
 }
 
 Timing benchmark(const Model& model, nb::handle mapping) {
-  const Feeds feeds = to_feeds(mapping);
+  const Feeds feeds = to_feeds(model, mapping);
   return without_gil([&] { return model.benchmark(feeds); });
 }
 
 nb::list profile(const Model& model, nb::handle mapping) {
-  const Feeds feeds = to_feeds(mapping);
+  const Feeds feeds = to_feeds(model, mapping);
   return to_list(without_gil([&] { return model.profile(feeds); }));
 }
 

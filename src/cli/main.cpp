@@ -2,6 +2,7 @@
 
 #include "cli/c_header.h"
 #include "cli/compile_flags.h"
+#include "codegen/gpu/nvrtc.h"
 #include "runner/commands.h"
 #include "runner/reports.h"
 #include "support/check.h"
@@ -73,17 +74,23 @@ std::vector<Command> commands(Arguments& arguments) {
                                {"-o,--output", "FILE.so", "Write the library", &arguments.output},
                                {"--header", "FILE.h", "Write a C header for it", &arguments.header},
                                {"--emit",
-                                "graph|dot|loops|llvm|asm",
+                                "graph|dot|loops|llvm|asm|device",
                                 "Print the model at one stage of compilation",
                                 &arguments.emit,
-                                {"graph", "dot", "loops", "llvm", "asm"}},
+                                {"graph", "dot", "loops", "llvm", "asm", "device"}},
                            }),
                            [&] { compile(arguments); }});
   all.push_back({"inspect", "List a model's target, inputs, outputs and kernels",
                  arguments.with_flags({{"MODEL", "", any_model, &arguments.model},
                                        {"--json", "", "Print JSON", &arguments.json}}),
                  [&] { inspect(arguments); }});
-  all.push_back(runner::doctor_command());
+  all.push_back(runner::doctor_command([]() -> std::vector<runner::Row> {
+    try {
+      return {{"nvrtc", gpu::nvrtc_version()}};
+    } catch (const Error& error) {
+      return {{"nvrtc", std::string("missing: ") + error.what()}};
+    }
+  }));
   return all;
 }
 

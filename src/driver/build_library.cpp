@@ -10,6 +10,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/link.h"
+#include "driver/device_code.h"
 #include "driver/entry.h"
 #include "lower/lower.h"
 #include "runtime/cpu.h"
@@ -105,7 +106,13 @@ struct Distinct {
   std::string name;
   Kernel kernel;
   bool may_fault = false;
+  DeviceKernel device;
 };
+
+std::string structure_of(const Action& action, const Target& target) {
+  const std::string key = structural_key(action.kernel->schedule.state());
+  return target.is_gpu() ? fmt::format("{}\n{}", key, fmt::join(aligned_ports(action), "")) : key;
+}
 
 Callee call_of(const Distinct& distinct, const Action& action, std::int64_t index) {
   const Exprs symbols = symbols_of(action.kernel->schedule.state());
@@ -117,7 +124,7 @@ Callee call_of(const Distinct& distinct, const Action& action, std::int64_t inde
 std::string print(const std::vector<Function>& functions, const Target& target,
                   std::string_view kind) {
   if (kind != "loops" && kind != "llvm" && kind != "asm") {
-    const std::vector<std::string> known{"graph", "dot", "loops", "llvm", "asm"};
+    const std::vector<std::string> known{"graph", "dot", "loops", "llvm", "asm", "device"};
     throw InvalidInput(fmt::format("this model has no source of the kind {:?}{}", kind,
                                    did_you_mean(std::string(kind), known)));
   }
@@ -143,7 +150,7 @@ Compiled build_library(const Program& program, const Names& names, const Target&
     KernelInfo& info = metadata.kernels.emplace_back(action.kernel->info);
     info.name = kernel_name(info, calls.size());
     const auto [known, is_new] =
-        by_structure.try_emplace(structural_key(action.kernel->schedule.state()), distinct.size());
+        by_structure.try_emplace(structure_of(action, target), distinct.size());
     if (is_new) distinct.push_back({&action, "tw_" + info.name});
     calls.emplace_back(&action, known->second);
   });
@@ -153,9 +160,12 @@ Compiled build_library(const Program& program, const Names& names, const Target&
     Distinct& job = distinct[i];
     with_context([&] { return describe_nodes(job.first->node.sources); },
                  [&] {
-                   job.kernel = lower(job.first->kernel->schedule.state(), job.name);
+                   job.kernel = target.is_gpu()
+                                    ? job.device.lower(*job.first, job.name, target)
+                                    : lower(job.first->kernel->schedule.state(), job.name);
                    objects[i] = generate_code(job.kernel.function, target, CodeForm::Object);
                  });
+    job.may_fault = job.device.may_fault();
     visit_exprs(job.kernel.function.body,
                 [&](const Expr& e) { job.may_fault = job.may_fault || e->kind == Kind::Require; });
   });
@@ -163,7 +173,13 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   std::map<const Action*, Callee> callees;
   for (const auto& [action, which] : calls)
     callees[action] = call_of(distinct[which], *action, std::ssize(callees));
-  const MemoryPlan memory = plan_memory(program);
+  MemoryPlan memory = plan_memory(program);
+  DeviceSource device;
+  if (target.is_gpu()) {
+    std::vector<DeviceKernel> kernels;
+    for (Distinct& job : distinct) kernels.push_back(std::move(job.device));
+    device = add_device_code(kernels, target, metadata, memory);
+  }
   std::vector<Function> functions;
   for (const Distinct& job : distinct) functions.push_back(job.kernel.function);
   functions.push_back(make_entry(program, memory, callees, input_symbols(program)));
@@ -171,7 +187,10 @@ Compiled build_library(const Program& program, const Names& names, const Target&
 
   std::vector<Array> pieces = link_library(objects, serialize(metadata), memory.weights, target);
   return {std::move(metadata), std::move(pieces),
-          [functions, target](std::string_view kind) { return print(functions, target, kind); }};
+          [functions, target, device](std::string_view kind) {
+            if (kind == "device") return device.code();
+            return (kind == "loops" ? device.loops() : "") + print(functions, target, kind);
+          }};
 }
 
 }  // namespace tw

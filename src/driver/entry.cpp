@@ -110,13 +110,22 @@ class EntryWriter {
     Expr base = slots_(home.index);
     if (home.kind == Home::Kind::Input) base = inputs_(home.index);
     if (home.kind == Home::Kind::Output) base = outputs_(home.index);
-    if (home.kind == Home::Kind::Weights) base = call(address_type, "weights", {}) + home.index;
+    if (home.kind == Home::Kind::Weights) {
+      base = call(address_type, memory_.on_device ? "context.device_weights" : "weights", {}) +
+             home.index;
+    }
     return base + cast(address_type, port.offset * size_of(port.type.dtype));
   }
 
   void copy(const Expr& destination, const Port& source) {
     if (is_constant(bytes_of(source), 0)) return;
-    emit(evaluate(call(DType::Int32, "copy", {destination, address(source), bytes_of(source)})));
+    const Exprs operands{destination, address(source), bytes_of(source)};
+    if (memory_.on_device) return ask_device("device_copy", operands);
+    emit(evaluate(call(DType::Int32, "copy", operands)));
+  }
+
+  void ask_device(const std::string& name, const Exprs& operands) {
+    emit(if_then(service(name, operands) == 0, return_status(1)));
   }
 
   void ask_for_output(std::int64_t index) {
@@ -130,7 +139,8 @@ class EntryWriter {
     emit(store(slots_, {slot}, service("reserve", {slot, checked_bytes(type), keep})));
     const std::string sizes = join(std::vector<std::string>(type.shape.size(), "\x01"));
     fail_if(slots_(slot) == 0, action,
-            "cannot allocate " + std::string(dtype_name(type.dtype)) + "[" + sizes + "]",
+            "cannot allocate " + std::string(dtype_name(type.dtype)) + "[" + sizes + "]" +
+                (memory_.on_device ? " in the device's memory" : ""),
             type.shape);
   }
 
@@ -182,7 +192,8 @@ class EntryWriter {
 
     const Expr profiling = service("begin_kernel") != 0;
     emit(if_then(profiling, evaluate(service("begin_kernel", {callee.index}))));
-    emit(evaluate(call(DType::Int32, callee.function, operands)));
+    const Expr status = call(DType::Int32, callee.function, operands);
+    emit(memory_.on_device ? if_then(status != 0, return_status(1)) : evaluate(status));
     emit(if_then(profiling,
                  evaluate(service("end_kernel", {callee.index, action.kernel->flops, bytes}))));
     if (callee.may_fault) fail_if(service("fault") != 0, action, "\x02");
@@ -199,11 +210,15 @@ class EntryWriter {
   void write_read_sizes(const Action& action) {
     const Exprs& symbols = action.node.attrs.exprs("symbols");
     const Tensor source = make_tensor("source", DType::Int64, {symbols.size()});
+    const Expr from = address(action.inputs[0]);
     emit(allocate(source, nested([&] {
+                    if (memory_.on_device) {
+                      ask_device("download", {address_of(source, {0}), from, 8 * symbols.size()});
+                    }
                     for (std::size_t i = 0; i < symbols.size(); ++i)
                       bind(symbols[i], clamp(source(i), -max_size, max_size));
                   }),
-                  address(action.inputs[0])));
+                  memory_.on_device ? Expr() : from));
   }
 
   /// Copies values into the action's first outputs, whose own symbols take on the values' sizes.

@@ -19,6 +19,7 @@ struct MemoryPlan {
   std::vector<Home> homes;  ///< By buffer.
   std::int64_t slots = 0;
   std::vector<Array> weights;  ///< With their padding, in the order in which they are used.
+  bool on_device = false;      ///< Whether all of it is a GPU's memory.
 };
 
 /// Buffers that are never live together share a slot, which the session grows to fit them all. One

@@ -130,7 +130,7 @@ class Planner {
                                               : port(operand.value));
     }
     info.implementation = std::move(kernel.implementation);
-    info.device = "cpu";
+    info.device = device_name(setting_.target.device);
     info.schedule = "default";
     action.node.sources = info.nodes;
     action.kernel = {std::move(kernel.schedule), std::move(info), kernel.flops};

@@ -142,7 +142,10 @@ Tensors scatter(OpCall& call, const Shape& shape,
   }
   te::Builder builder({});
   const Tensor result = builder.output(x.shape(), x.dtype(), "scatter");
-  for_each_index(builder, x.shape(), [&](const Indices& i) { builder.store(result, i, x(i)); });
+  const Indices each =
+      unflatten_index(builder.begin_independent_for(product(x.shape())), x.shape());
+  builder.store(result, each, x(each));
+  builder.end();
   for_each_index(builder, shape, [&](const Indices& i) {
     Indices at = locate(i);
     for (Expr& index : at) index = builder.let(index);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ops/family.h"
+#include "ops/ranking.h"
 #include "support/suggest.h"
 
 namespace tw {
@@ -14,6 +15,7 @@ const std::vector<OpRef>& all_ops() {
     std::vector<OpRef> all;
     for (const auto family : {
              contraction_ops,
+             detection_ops,
              elementwise_ops,
              indexing_ops,
              movement_ops,

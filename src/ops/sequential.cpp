@@ -1,5 +1,6 @@
 // Operators whose steps follow one another along an axis.
 #include "ops/family.h"
+#include "ops/ranking.h"
 #include "tilewright/builder.h"
 
 namespace tw {
@@ -35,14 +36,12 @@ Tensors true_positions(OpCall& call) {
   te::Builder builder({});
   const Tensor positions = builder.output(mask.shape(), DType::Int64, "positions");
   const Tensor count = builder.output({}, DType::Int64, "count");
-  builder.store(count, {}, 0);
-  builder.loop(mask.shape()[0], [&](const Expr& i) {
-    builder.store(positions, {i}, 0);
-    builder.when(mask(i), [&] {
-      builder.store(positions, {count()}, i);
-      builder.store(count, {}, count() + 1);
-    });
-  });
+  const Expr found = compact(
+      builder, mask.shape()[0], [&](const Expr& i) { return mask(i); },
+      [&](const Expr& i, const Expr& place) { builder.store(positions, {place}, i); });
+  builder.store(count, {}, found);
+  independent_loop(builder, mask.shape()[0] - found,
+                   [&](const Expr& i) { builder.store(positions, {found + i}, 0); });
   return builder.finish();
 }
 

@@ -5,9 +5,11 @@
 #include "runner/commands.h"
 #include "runner/inflate.h"
 #include "runtime/cpu.h"
+#include "runtime/device/device.h"
 #include "runtime/thread_count.h"
 #include "support/text.h"
 #include "support/version.h"
+#include "tilewright/error.h"
 
 namespace tw::runner {
 namespace {
@@ -35,6 +37,12 @@ std::string portable_target() {
                      features.empty() ? "" : " -mattr=+" + join(features, ",+"));
 }
 
+std::string device_status(std::string_view kind) try {
+  return printable(runtime::open_device(kind)->name());
+} catch (const Error& error) {
+  return std::string("missing: ") + error.what();
+}
+
 }  // namespace
 
 Command doctor_command(std::function<std::vector<Row>()> more) {
@@ -44,6 +52,8 @@ Command doctor_command(std::function<std::vector<Row>()> more) {
         {"cpu", cpu_name()},
         {"target", portable_target()},
         {"threads", std::to_string(runtime::thread_count(0))},
+        {"opencl", device_status("opencl")},
+        {"cuda", device_status("cuda")},
         {"zlib", has_zlib() ? "found" : "missing; install zlib1g to read compressed .npz files"}};
     if (more) std::ranges::move(more(), std::back_inserter(rows));
     print(format_table(rows, "<<"));

@@ -78,13 +78,15 @@ struct Tensors {
   std::vector<Array> dense;
 };
 
-Tensors take_tensors(const DLTensor* tensors, std::size_t count, const char* name) {
+Tensors take_tensors(const DLTensor* tensors, std::size_t count, const char* name, bool cuda) {
   Tensors result;
   for (std::size_t i = 0; i < count; ++i) {
     const DLTensor& tensor = (&required(tensors, name))[i];
     with_context(
         [&] { return name + ('[' + std::to_string(i) + ']'); },
-        [&] { result.dense.push_back(to_dense(result.views.emplace_back(from_dlpack(tensor)))); });
+        [&] {
+          result.dense.push_back(to_dense(result.views.emplace_back(from_dlpack(tensor, cuda))));
+        });
   }
   return result;
 }
@@ -148,8 +150,9 @@ tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t inp
                          const DLTensor* outputs, size_t output_count) {
   return guarded([&] {
     const std::vector<tw::Array> previous = std::exchange(required(session, "session").outputs, {});
-    const Tensors in = take_tensors(inputs, input_count, "inputs");
-    const Tensors out = take_tensors(outputs, output_count, "outputs");
+    const bool cuda = session->session.metadata().device.kind == "cuda";
+    const Tensors in = take_tensors(inputs, input_count, "inputs", cuda);
+    const Tensors out = take_tensors(outputs, output_count, "outputs", cuda);
     std::vector<tw::Array> results = session->session.run(in.dense, out.dense);
     for (std::size_t i = 0; i < output_count; ++i) write_back(results[i], out.views[i]);
     if (output_count == 0) session->outputs = std::move(results);

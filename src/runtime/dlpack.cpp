@@ -30,6 +30,17 @@ DType element_type(DLDataType given) {
                      ") is not supported");
 }
 
+bool is_row_major(const DLTensor& tensor) {
+  if (tensor.strides == nullptr || std::count(tensor.shape, tensor.shape + tensor.ndim, 0) > 0) {
+    return true;
+  }
+  std::uint64_t stride = 1;
+  for (int axis = tensor.ndim; axis-- > 0; stride *= tensor.shape[axis]) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 DLDataType to_dlpack(DType type) {
@@ -44,8 +55,10 @@ DLTensor to_dlpack(const Array& array) {
           .shape = const_cast<std::int64_t*>(array.shape().data())};
 }
 
-StridedView from_dlpack(const DLTensor& tensor) {
-  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
+StridedView from_dlpack(const DLTensor& tensor, bool accepts_cuda) {
+  const DLDeviceType place = tensor.device.device_type;
+  const bool on_device = accepts_cuda && (place == kDLCUDA || place == kDLCUDAManaged);
+  if (!on_device && place != kDLCPU && place != kDLCUDAHost) {
     throw InvalidInput("the tensor is not in host memory (its DLPack device type is " +
                        std::to_string(tensor.device.device_type) + ")");
   }
@@ -57,6 +70,10 @@ StridedView from_dlpack(const DLTensor& tensor) {
     view.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   } else if (std::ranges::count(view.shape, 0) == 0) {
     throw InvalidInput("the tensor's data is null");
+  }
+  if (on_device) {
+    if (!is_row_major(tensor)) throw InvalidInput("a tensor on a CUDA device must be contiguous");
+    return view;
   }
   for (int axis = 0; tensor.strides != nullptr && axis < tensor.ndim; ++axis) {
     view.strides.push_back(tensor.strides[axis] * size_of(view.dtype));

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "runtime/cpu.h"
+#include "runtime/device/device_session.h"
 #include "runtime/library_header.h"
 #include "support/check.h"
 #include "support/descriptor.h"
@@ -105,6 +106,17 @@ void Library::open(const Descriptor& file) {
   entry_ = reinterpret_cast<abi::Entry>(dlsym(handle, abi::entry_symbol));
   if (entry_ == nullptr)
     throw InvalidModel("the library has no function " + quote(abi::entry_symbol));
+}
+
+const DeviceProgram* Library::device_program() const {
+  if (metadata_.device.kind.empty()) return nullptr;
+  check_not_forked();
+  const std::scoped_lock lock(device_mutex_);
+  if (!device_program_) {
+    device_program_ = std::make_shared<DeviceProgram>(
+        metadata_.device, read_library_header(bytes_text(bytes_)).weights);
+  }
+  return device_program_.get();
 }
 
 Metadata read_metadata(const std::string& path) {

@@ -59,20 +59,26 @@ void check_segments(std::string_view file, const Elf64_Ehdr& header) {
   damaged("its dynamic segment is not loaded");
 }
 
-/// Checks every section, and returns the contents of the one that holds the metadata.
-std::string_view find_metadata(std::string_view file, const Elf64_Ehdr& header) {
+/// Checks every section, and returns the contents of the `wanted` one, or nothing.
+std::string_view find_section(std::string_view file, const Elf64_Ehdr& header,
+                              std::string_view wanted) {
   const auto sections = read_table<Elf64_Shdr>(file, header.e_shoff, header.e_shnum);
   if (header.e_shstrndx >= sections.size()) foreign();
   const Elf64_Shdr& name_table = sections[header.e_shstrndx];
   const std::string_view names = slice(file, name_table.sh_offset, name_table.sh_size);
-  std::string_view metadata;
+  std::string_view found;
   for (const Elf64_Shdr& section : sections) {
     if (section.sh_type == SHT_NOBITS || section.sh_size == 0) continue;
     const std::string_view contents = slice(file, section.sh_offset, section.sh_size);
     if (section.sh_name >= names.size()) damaged("a section has no name");
     const std::string_view name = names.substr(section.sh_name);
-    if (name.substr(0, name.find('\0')) == abi::metadata_section) metadata = contents;
+    if (name.substr(0, name.find('\0')) == wanted) found = contents;
   }
+  return found;
+}
+
+std::string_view find_metadata(std::string_view file, const Elf64_Ehdr& header) {
+  const std::string_view metadata = find_section(file, header, abi::metadata_section);
   if (metadata.empty()) foreign();
   return metadata.substr(0, metadata.find('\0'));
 }
@@ -93,7 +99,8 @@ LibraryHeader read_library_header(std::string_view bytes) {
   }
   check_segments(bytes, header);
   return {header.e_machine == EM_X86_64 ? "x86_64" : "aarch64",
-          parse_metadata(find_metadata(bytes, header))};
+          parse_metadata(find_metadata(bytes, header)),
+          find_section(bytes, header, abi::weights_section)};
 }
 
 }  // namespace tw::runtime

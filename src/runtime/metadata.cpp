@@ -88,6 +88,35 @@ KernelInfo kernel_from_json(const json& kernel) {
   return result;
 }
 
+json launch_to_json(const LaunchInfo& launch) {
+  return {{"name", launch.name},
+          {"threads", launch.threads},
+          {"shared_bytes", launch.shared_bytes},
+          {"tensors", launch.tensors},
+          {"scalars", launch.scalars},
+          {"faults", list_to_json(launch.faults, name_to_json)}};
+}
+
+LaunchInfo launch_from_json(const json& launch) {
+  return {launch.at("name"),         launch.at("threads"),
+          launch.at("shared_bytes"), launch.at("tensors"),
+          launch.at("scalars"),      list_from_json(launch.at("faults"), name_from_json)};
+}
+
+json device_to_json(const DeviceCode& code) {
+  if (code.kind.empty()) return nullptr;
+  return {{"kind", code.kind},
+          {"image_bytes", code.image_bytes},
+          {"uses_doubles", code.uses_doubles},
+          {"launches", list_to_json(code.launches, launch_to_json)}};
+}
+
+DeviceCode device_from_json(const json& code) {
+  if (code.is_null()) return {};
+  return {code.at("kind"), code.at("image_bytes"), code.at("uses_doubles"),
+          list_from_json(code.at("launches"), launch_from_json)};
+}
+
 void check_version(std::int64_t version) {
   if (version < 1) damaged("its format version is " + std::to_string(version));
   if (version > abi::format_version) {
@@ -113,6 +142,7 @@ void check_symbols(const Metadata& metadata) {
 std::string serialize(const Metadata& metadata) {
   return json{{"format_version", abi::format_version},
               {"target", name_to_json(metadata.target)},
+              {"device", device_to_json(metadata.device)},
               {"features", list_to_json(metadata.features, name_to_json)},
               {"symbols", list_to_json(metadata.symbols, name_to_json)},
               {"inputs", list_to_json(metadata.inputs, tensor_to_json)},
@@ -126,6 +156,7 @@ Metadata parse_metadata(std::string_view text) try {
   check_version(root.at("format_version").get<std::int64_t>());
   Metadata metadata;
   metadata.target = name_from_json(root.at("target"));
+  if (root.contains("device")) metadata.device = device_from_json(root.at("device"));
   metadata.features = list_from_json(root.at("features"), name_from_json);
   metadata.symbols = list_from_json(root.at("symbols"), name_from_json);
   metadata.inputs = list_from_json(root.at("inputs"), tensor_from_json);

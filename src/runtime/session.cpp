@@ -1,10 +1,12 @@
 #include "runtime/session.h"
 
 #include <algorithm>
+#include <bit>
 #include <exception>
 #include <string>
 #include <utility>
 
+#include "runtime/device/device_session.h"
 #include "runtime/inputs.h"
 #include "runtime/thread_count.h"
 #include "runtime/thread_pool.h"
@@ -61,6 +63,8 @@ void check_destinations(const Metadata& metadata, std::span<const Array> out) {
   }
 }
 
+void* as_pointer(DeviceAddress address) { return std::bit_cast<void*>(address); }
+
 /// One run, as the services of `abi::Context` see it.
 struct Run : abi::Context {
   const Metadata& metadata;
@@ -71,12 +75,14 @@ struct Run : abi::Context {
   std::vector<KernelEvent>* events;
   std::vector<Array> outputs;
   std::exception_ptr error;
+  DeviceSession* device = nullptr;
 
   void spread(abi::Task task, void* closure, std::int64_t count) {
     pool.parallel_for(task, closure, count);
   }
 
   void* grow_slot(std::int64_t index, std::int64_t bytes, std::int64_t keep) {
+    if (device != nullptr) return as_pointer(device->reserve(index, bytes, keep));
     if (index >= std::ssize(slots)) slots.resize(index + 1);
     Array& slot = slots[index];
     const std::int64_t capacity = slot.size();
@@ -98,12 +104,28 @@ struct Run : abi::Context {
       throw InvalidInput("output " + quote(info.name) + " has shape " + shape_text(shape) +
                          ", but the array given for it has " + shape_text(out[index].shape()));
     }
-    const bool in_place =
-        !out.empty() && is_aligned(out[index]) && !overlaps_any(out[index], inputs);
+    const bool apart = !out.empty() && !overlaps_any(out[index], inputs);
+    const bool in_place = !out.empty() && (device != nullptr || (apart && is_aligned(out[index])));
     outputs[index] = in_place ? out[index]
                               : with_context([&] { return "output " + quote(info.name); },
                                              [&] { return Array(info.dtype, std::move(shape)); });
+    if (device != nullptr) return as_pointer(device->output(index, outputs[index], apart));
     return outputs[index].data();
+  }
+
+  std::int64_t launch_on_device(const char* name, const std::int64_t* values) {
+    if (const char* message = device->launch(name, values)) fault = message;
+    return 1;
+  }
+
+  std::int64_t copy_on_device(DeviceAddress to, DeviceAddress from, std::int64_t bytes) {
+    if (bytes > 0) device->device().copy(to, from, bytes);
+    return 1;
+  }
+
+  std::int64_t copy_to_host(void* to, DeviceAddress from, std::int64_t bytes) {
+    if (bytes > 0) device->device().download(to, from, bytes);
+    return 1;
   }
 
   void record_failure(const char* text, const std::int64_t* values, std::int64_t count) {
@@ -122,11 +144,13 @@ struct Run : abi::Context {
   }
 
   void open_event(std::int64_t kernel) {
+    if (device != nullptr) device->device().finish();
     events->push_back({.kernel = kernel});
     events->back().begin = Clock::now();
   }
 
   void close_event(std::int64_t kernel, std::int64_t flops, std::int64_t bytes) {
+    if (device != nullptr) device->device().finish();
     const Clock::time_point end = Clock::now();
     const auto event =
         std::ranges::find(events->rbegin(), events->rend(), kernel, &KernelEvent::kernel);
@@ -152,6 +176,9 @@ abi::Context services(int threads, bool profiling) {
   context.reserve = service<&Run::grow_slot>;
   context.output = service<&Run::place_output>;
   context.fail = service<&Run::record_failure>;
+  context.launch = service<&Run::launch_on_device>;
+  context.device_copy = service<&Run::copy_on_device>;
+  context.download = service<&Run::copy_to_host>;
   if (profiling) {
     context.begin_kernel = service<&Run::open_event>;
     context.end_kernel = service<&Run::close_event>;
@@ -162,7 +189,11 @@ abi::Context services(int threads, bool profiling) {
 }  // namespace
 
 Session::Session(std::shared_ptr<const Library> library, int threads)
-    : library_(std::move(library)), pool_(ThreadPool::shared(thread_count(threads))) {}
+    : library_(std::move(library)), pool_(ThreadPool::shared(thread_count(threads))) {
+  if (const DeviceProgram* program = library_->device_program()) {
+    device_ = std::make_shared<DeviceSession>(*program);
+  }
+}
 
 int Session::threads() const { return pool_->threads(); }
 
@@ -170,11 +201,13 @@ std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const A
                                 std::vector<KernelEvent>* events) {
   const std::vector<std::int64_t> symbols = bind_symbols(metadata(), inputs);
   check_destinations(metadata(), out);
+  if (device_) check_not_forked();
   std::vector<Array> prepared(inputs.size());
   std::vector<const void*> addresses(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    prepared[i] = canonical(inputs[i]);
-    addresses[i] = prepared[i].data();
+    const bool on_device = device_ && device_->device().holds(inputs[i].data());
+    prepared[i] = on_device ? inputs[i] : canonical(inputs[i]);
+    addresses[i] = device_ ? as_pointer(device_->input(i, prepared[i])) : prepared[i].data();
   }
   if (pool_->orphaned()) pool_ = ThreadPool::shared(threads());
 
@@ -186,9 +219,12 @@ std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const A
           out,
           events,
           std::vector<Array>(metadata().outputs.size())};
+  run.device = device_.get();
+  if (device_) run.device_weights = device_->weights();
   const std::int32_t status = library_->entry()(&run, addresses.data(), symbols.data());
   if (run.error) std::rethrow_exception(run.error);
   ensure(status == 0, "the model failed without a reason");
+  if (device_) device_->deliver(run.outputs);
 
   for (std::size_t i = 0; i < out.size(); ++i) {
     if (run.outputs[i].data() == out[i].data()) continue;

@@ -9,6 +9,7 @@
 #include "schedule/state.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
+#include "strategy/gpu/implementations.h"
 
 namespace tw {
 namespace {
@@ -109,6 +110,7 @@ std::vector<cpu::Nest> form_nests(Schedule& s) {
 }  // namespace
 
 void auto_schedule(Schedule& s, const Target& target) {
+  if (target.is_gpu()) return gpu::auto_schedule(s);
   const std::vector<TensorId> order = s.state().order;
   for (const TensorId id : order | std::views::reverse) {
     if (is_worth_inlining(s.state(), id)) s.compute_inline(Tensor(s.state().stages[id].tensor));

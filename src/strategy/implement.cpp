@@ -3,6 +3,7 @@
 #include "strategy/auto_schedule.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/estimate.h"
+#include "strategy/gpu/implementations.h"
 #include "te/definition.h"
 
 namespace tw {
@@ -34,6 +35,15 @@ bool is_contraction(const Node& node) {
 
 ScheduledKernel implement(const Setting& setting, const Group& group) {
   Draft draft(setting, group);
+  if (setting.target.is_gpu()) {
+    // What is known before the model runs is computed while compiling, on this machine's CPU.
+    if (draft.is_foldable(draft.last().outputs[0])) {
+      const Target host = setting.target.host();
+      return implement({setting.graph, host, setting.optimize, setting.foldable}, group);
+    }
+    std::optional<ScheduledKernel> kernel = gpu::implement(draft, group.anchors.size());
+    return kernel ? *std::move(kernel) : as_defined(draft);
+  }
   if (group.anchors.size() == 3) return cpu::attention(draft);
   if (setting.optimize == Optimize::None || group.anchors.empty() ||
       !is_contraction(draft.anchor())) {

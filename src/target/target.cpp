@@ -12,6 +12,9 @@
 namespace tw {
 namespace {
 
+/// The oldest that current versions of NVRTC serve. Newer devices compile its PTX.
+constexpr int default_cuda_arch = 75;
+
 std::vector<std::string> split_at(const std::string& text, char separator) {
   std::vector<std::string> parts;
   std::istringstream stream(text);
@@ -26,11 +29,29 @@ std::vector<std::string> split_at(const std::string& text, char separator) {
   throw InvalidInput(fmt::format("unknown {} {:?}{}", what, name, did_you_mean(name, known)));
 }
 
+/// TVM picks schedules by this option. Here the rest of the target decides them.
+void check_device(DeviceKind kind, const std::string& name) {
+  std::vector<std::string> known{kind == DeviceKind::Cpu ? "cpu" : "gpu"};
+  if (kind == DeviceKind::Cpu) known.emplace_back("arm_cpu");
+  if (kind == DeviceKind::OpenCl) known.insert(known.end(), {"adreno", "intel_graphics", "mali"});
+  if (std::ranges::find(known, name) == known.end()) refuse("device", name, known);
+}
+
+int parse_cuda_arch(const std::string& text) {
+  const std::size_t digits = text.size() - 3;
+  if (!text.starts_with("sm_") || digits < 2 || digits > 3 || text[3] == '0' ||
+      text.find_first_not_of("0123456789", 3) != std::string::npos) {
+    throw InvalidInput(fmt::format("unknown CUDA architecture {:?}; write one like sm_80", text));
+  }
+  return std::stoi(text.substr(3));
+}
+
 void apply_option(TargetRequest& request, const std::string& option) {
   const std::size_t equals = option.find('=');
   std::string name = option.substr(0, equals);
   if (name.starts_with("--")) name.erase(0, 1);
-  const std::vector<std::string> known{"-mcpu", "-mtriple", "-mattr", "-device"};
+  std::vector<std::string> known{"-mcpu", "-mtriple", "-mattr", "-device"};
+  if (request.device == DeviceKind::Cuda) known.emplace_back("-arch");
   if (std::ranges::find(known, name) == known.end()) refuse("target option", name, known);
   const auto values = split_at(equals == std::string::npos ? "" : option.substr(equals + 1), ',');
   if (values.empty() || (values.size() > 1 && name != "-mattr")) {
@@ -38,9 +59,8 @@ void apply_option(TargetRequest& request, const std::string& option) {
   }
   if (name == "-mcpu") request.cpu = values[0];
   if (name == "-mtriple") request.triple = values[0];
-  if (name == "-device" && values[0] != "arm_cpu" && values[0] != "cpu") {
-    refuse("device", values[0], {"arm_cpu", "cpu"});
-  }
+  if (name == "-arch") request.cuda_arch = parse_cuda_arch(values[0]);
+  if (name == "-device") check_device(request.device, values[0]);
   if (name != "-mattr") return;
   for (const std::string& value : values) {
     request.attributes.push_back(value[0] == '+' || value[0] == '-' ? value : "+" + value);
@@ -54,11 +74,13 @@ TargetRequest parse_target(std::string_view text) {
   std::istringstream stream{std::string(text)};
   for (std::string word; stream >> word;) words.push_back(word);
   if (words.empty()) throw InvalidInput("the target is empty; try \"host\"");
-  if (words[0] == "cuda" || words[0] == "opencl") {
-    throw Unsupported(fmt::format("the target {:?} is not supported; only CPUs are", words[0]));
-  }
-  if (words[0] != "host" && words[0] != "llvm") refuse("target", words[0], {"host", "llvm"});
+  const std::vector<std::string> kinds{"host", "llvm", "opencl", "cuda"};
+  if (std::ranges::find(kinds, words[0]) == kinds.end()) refuse("target", words[0], kinds);
   TargetRequest request;
+  if (words[0] == "opencl") request.device = DeviceKind::OpenCl;
+  if (words[0] == "cuda") request = {.device = DeviceKind::Cuda, .cuda_arch = default_cuda_arch};
+  // Launching kernels takes no particular CPU, so the library need not demand one.
+  if (request.device != DeviceKind::Cpu) request.cpu = "generic";
   for (std::size_t i = 1; i < words.size(); ++i) apply_option(request, words[i]);
   return request;
 }
@@ -94,7 +116,9 @@ std::string device_name(DeviceKind device) {
 }
 
 std::string to_string(const Target& target) {
-  const std::string text = fmt::format("llvm -mtriple={} -mcpu={}", target.triple, target.cpu);
+  std::string kind = target.is_gpu() ? device_name(target.device) : "llvm";
+  if (target.device == DeviceKind::Cuda) kind += fmt::format(" -arch=sm_{}", target.cuda_arch);
+  const std::string text = fmt::format("{} -mtriple={} -mcpu={}", kind, target.triple, target.cpu);
   return target.attributes.empty() ? text : text + " -mattr=" + target.attributes;
 }
 

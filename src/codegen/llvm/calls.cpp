@@ -20,6 +20,10 @@ llvm::Value* Emitter::context_field(std::string_view name) {
       {"fail", offsetof(Context, fail)},
       {"begin_kernel", offsetof(Context, begin_kernel)},
       {"end_kernel", offsetof(Context, end_kernel)},
+      {"device_weights", offsetof(Context, device_weights)},
+      {"launch", offsetof(Context, launch)},
+      {"device_copy", offsetof(Context, device_copy)},
+      {"download", offsetof(Context, download)},
   });
   for (const auto& [field, offset] : fields) {
     if (field == name) return b_.CreateConstGEP1_64(b_.getInt8Ty(), context_, offset);

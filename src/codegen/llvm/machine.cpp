@@ -115,6 +115,8 @@ Target resolve_target(std::string_view text) {
   }
   target.attributes = fmt::format("{}", fmt::join(attributes, ","));
   target.features = features_of(target);
+  target.device = request.device;
+  target.cuda_arch = request.cuda_arch;
   if (target.is_arm() ? !target.has("neon") : !target.has("64bit") || !target.has("sse2")) {
     throw InvalidInput(fmt::format("the target {:?} is not a 64-bit CPU with vectors", text));
   }

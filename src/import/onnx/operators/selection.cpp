@@ -26,7 +26,7 @@ Terms coordinates(Term positions, const Shape& shape, int new_axis) {
 
 /// The indices of the first `count` rows of `keys` in sorted order.
 Term sorted_rows(const Term& keys, const Expr& count, bool largest = false) {
-  return keys.composer().apply("top_k", {keys},
+  return keys.composer().apply("order_keys", {keys},
                                {{"count", Exprs{count}}, {"largest", std::int64_t{largest}}});
 }
 
@@ -99,7 +99,7 @@ Terms non_max_suppression(Call& call) {
   const Expr limit = scalar(2).defined() ? call.read_one(scalar(2)) : Expr(0);
   const Term overlap = scalar(3).defined() ? scalar(3) : composer.scalar(boxes.dtype(), 0);
   const Term eligible = scalar(4).defined() ? scores > scalar(4) : equal(scores, scores);
-  const Term chosen = composer.apply("non_max_suppression", {boxes, scores, eligible, overlap},
+  const Term chosen = composer.apply("suppress_boxes", {boxes, scores, eligible, overlap},
                                      {{"limit", Exprs{limit}}});
   const Term positions = true_positions(chosen >= 0);
   Terms columns = coordinates(positions, chosen.shape(), 1);

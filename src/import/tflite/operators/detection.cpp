@@ -37,7 +37,7 @@ class DetectorOptions {
 Term suppress(const Term& boxes, const Term& scores, const Term& eligible, const Term& overlap,
               const Expr& limit) {
   const Term chosen = boxes.composer().apply(
-      "non_max_suppression",
+      "suppress_boxes",
       {unsqueeze(boxes, 0), unsqueeze(scores, 0), unsqueeze(eligible, 0), overlap},
       {{"limit", Exprs{limit}}});
   return pad(squeeze(chosen, 0), 1, 0, limit - chosen.size(2), -1);
@@ -49,7 +49,7 @@ Term best(const Term& scores, const Expr& count) {
   if (is_constant(count, 1)) {
     return composer.apply("arg_reduce", {scores}, {{"axis", scores.rank() - 1}});
   }
-  return composer.apply("top_k", {unsqueeze(scores, -1)}, {{"count", Exprs{count}}});
+  return composer.apply("order_keys", {unsqueeze(scores, -1)}, {{"count", Exprs{count}}});
 }
 
 /// From offsets to anchors, both as (y, x, height, width), to (top, left, bottom, right).

@@ -83,7 +83,8 @@ Term cumulative_sum(const Call& call) {
 
 Terms top_k(const Call& call) {
   const Term& x = call.input(0);
-  const Term at = call.composer.apply("top_k", {unsqueeze(x, -1)}, {{"count", call.sizes(1, 1)}});
+  const Term at =
+      call.composer.apply("order_keys", {unsqueeze(x, -1)}, {{"count", call.sizes(1, 1)}});
   return {gather_elements(x, at, -1), cast(call.output_tensor(1).dtype(), at)};
 }
 

@@ -1,0 +1,28 @@
+// The ways to compute a group on a GPU. Each is tensor expressions and a schedule.
+#pragma once
+
+#include <optional>
+
+#include "strategy/draft.h"
+
+namespace tw::gpu {
+
+/// Chooses among those below. Gives nothing if the group is best left to `auto_schedule`, in which
+/// case it may have given the draft a GPU's own definition of the anchor.
+std::optional<ScheduledKernel> implement(Draft& draft, std::size_t anchors);
+
+/// These give nothing for a result with too few rows or columns to fill a tile.
+std::optional<ScheduledKernel> matmul(Draft& draft);
+std::optional<ScheduledKernel> convolution(Draft& draft);
+
+/// Two matrix products with a softmax between them, a block of queries at a time.
+ScheduledKernel attention(Draft& draft);
+
+/// Operators that are defined anew for a GPU. Each has the name, the attributes and the results of
+/// the one that it replaces.
+const std::vector<Op>& own_ops();
+
+/// Schedules any tensor expressions, starting from plain loops.
+void auto_schedule(Schedule& s);
+
+}  // namespace tw::gpu

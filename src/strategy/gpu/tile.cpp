@@ -1,0 +1,140 @@
+#include "strategy/gpu/tile.h"
+
+#include <algorithm>
+
+#include "ir/scalar.h"
+#include "strategy/estimate.h"
+#include "strategy/gpu/loops.h"
+#include "te/definition.h"
+
+namespace tw::gpu {
+namespace {
+
+/// A slab's row of 16 floats is two whole sectors of global memory. Two such slabs of the largest
+/// tile take 19 KB of shared memory.
+constexpr std::int64_t max_slab_bytes = 64;
+constexpr std::int64_t max_side = 128;
+
+/// The sums of a thread take a quarter of its registers, and its operands as much again.
+constexpr std::int64_t max_sum_bytes = 256;
+
+/// What an element costs to bring from global memory, in multiply-adds.
+constexpr double global_load_cost = 8;
+
+/// Threads beyond `busy_threads` wait for their turn, and fewer finish no sooner.
+double estimate_time(const ProductSizes& sizes, const Tile& tile) {
+  const double step = static_cast<double>(tile.rows * tile.columns + tile.rows + tile.columns) +
+                      global_load_cost * static_cast<double>(tile.height() + tile.width()) /
+                          static_cast<double>(tile.threads());
+  double threads = static_cast<double>(typical(sizes.batches) * tile.threads());
+  threads *= static_cast<double>(ceil_div(typical(sizes.rows), tile.height()));
+  threads *= static_cast<double>(ceil_div(typical(sizes.columns), tile.width()));
+  return step * std::max(threads / busy_threads, 1.0);
+}
+
+Tensor define_slab(const Operand& operand, const Expr& batches, const Shape& sizes,
+                   const Shape& padded, DType type, std::string name) {
+  const auto element = [&](const Indices& i) {
+    const Expr value = cast(type, operand.element(i[0], i[1], i[2]));
+    if (operand.is_padded) return value;
+    return select(is_below(i[1], sizes[0]) & is_below(i[2], sizes[1]), value, 0);
+  };
+  return te::compute({batches, padded[0], padded[1]}, element, std::move(name));
+}
+
+}  // namespace
+
+Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height) {
+  std::int64_t depth = max_slab_bytes / std::max(size_of(type), 4);
+  while (depth > vector_lanes && as_integer(sizes.depth).value_or(depth) <= depth / 2) depth /= 2;
+  std::vector<Tile> tiles;
+  for (const std::int64_t thread_columns : {16, 8, 4}) {
+    for (const std::int64_t thread_rows : {8, 16, 32}) {
+      for (const std::int64_t columns : {4, 8}) {
+        for (const std::int64_t rows : {1, 2, 4, 8}) {
+          tiles.push_back({thread_rows, thread_columns, rows, columns, depth});
+        }
+      }
+    }
+  }
+  std::erase_if(tiles, [&](const Tile& tile) {
+    return tile.threads() < 2 * warp || tile.threads() > block_threads ||
+           tile.height() > max_side ||
+           tile.rows * tile.columns * std::max(size_of(type), 4) > max_sum_bytes ||
+           (height != 0 && (tile.height() != height || tile.columns > vector_lanes));
+  });
+  return std::ranges::min(tiles, {}, [&](const Tile& tile) { return estimate_time(sizes, tile); });
+}
+
+Operand operand_of(Draft& draft, ValueId value,
+                   const std::function<Indices(const Expr&, const Expr&, const Expr&)>& locate) {
+  const Shape& shape = draft.graph()[value].shape;
+  const Indices axes = te::axes_of(shape);
+  const Expr sample = draft.read(value, axes);
+  const bool by_columns = !runs_along(sample, axes.back()) && runs_along(sample, axes.end()[-2]);
+  return {[&draft, value, locate](const Expr& batch, const Expr& row, const Expr& column) {
+            return draft.read(value, locate(batch, row, column));
+          },
+          by_columns, lanes_in(shape.end()[by_columns ? -2 : -1])};
+}
+
+TiledProduct::TiledProduct(const ProductSizes& sizes, const Tile& tile, DType type, Operand left,
+                           Operand right)
+    : tile_(tile), left_(std::move(left)), right_(std::move(right)) {
+  const Expr rows = rounded_up(sizes.rows, tile.height());
+  const Expr columns = rounded_up(sizes.columns, tile.width());
+  const Expr depth = rounded_up(sizes.depth, tile.depth);
+  left_slab_ =
+      define_slab(left_, sizes.batches, {sizes.rows, sizes.depth}, {rows, depth}, type, "left");
+  right_slab_ = define_slab(right_, sizes.batches, {sizes.depth, sizes.columns}, {depth, columns},
+                            type, "right");
+  const auto sum = [&](const Indices& i) {
+    const Expr k = te::reduce_axis(depth);
+    return te::sum(left_slab_(i[0], i[1], k) * right_slab_(i[0], k, i[2]), {k});
+  };
+  sums_ = te::compute({sizes.batches, rows, columns}, sum, "sums");
+}
+
+/// Neighbouring threads have neighbouring rows, and neighbouring vectors of columns. So they store
+/// together, and read different banks of shared memory. Gives the threads' loops, then a thread's.
+std::vector<Loop> TiledProduct::spread(Schedule& s, Loop row, Loop column) const {
+  const auto [own_row, thread_row] = s.split(row, tile_.thread_rows);
+  const auto [vector, lane] = s.split(column, vector_lanes);
+  const auto [own_vector, thread_column] = s.split(vector, tile_.thread_columns);
+  const std::vector<Loop> order{thread_row, thread_column, own_row, own_vector, lane};
+  s.reorder(order);
+  s.bind(thread_row, GpuAxis::ThreadY);
+  s.bind(thread_column, GpuAxis::ThreadX);
+  s.unroll(own_row);
+  s.unroll(own_vector);
+  s.vectorize(lane);
+  return order;
+}
+
+void TiledProduct::load_together(Schedule& s, const Tensor& slab, const Operand& operand,
+                                 Loop at) const {
+  const std::vector<Loop> loops = s.get_loops(slab);
+  s.compute_at(slab, at);
+  std::vector<Loop> order{loops[1], loops[2]};
+  if (operand.by_columns) std::swap(order[0], order[1]);
+  s.reorder(order);
+  s.unroll(spread_over_threads(s, order, tile_.threads(), GpuAxis::ThreadX, operand.lanes));
+}
+
+void TiledProduct::schedule(Schedule& s, Loop at, Loop row, Loop column) const {
+  spread(s, row, column);
+  const std::vector<Loop> loops = s.get_loops(sums_);
+  s.compute_at(sums_, at);
+  // Four steps at a time, so that a thread reads the left slab by vectors too.
+  const auto [slab, in_slab] = s.split(loops[3], tile_.depth);
+  const auto [steps, step] = s.split(in_slab, vector_lanes);
+  s.reorder({slab, steps, step, loops[1], loops[2]});
+  std::vector<Loop> order = spread(s, loops[1], loops[2]);
+  order.insert(order.begin() + 2, {steps, step});
+  s.reorder(order);
+  s.unroll(step);
+  load_together(s, left_slab_, left_, slab);
+  load_together(s, right_slab_, right_, slab);
+}
+
+}  // namespace tw::gpu
