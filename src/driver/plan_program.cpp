@@ -158,8 +158,8 @@ class Planner {
     for (const ValueId value : node.inputs)
       foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
     for (const Graph& region : node.regions) {
-      Planner planner(
-          program_, {region, setting_.target, setting_.optimize, find_foldable(region, foldable)});
+      Planner planner(program_, {region, setting_.target, setting_.optimize,
+                                 find_foldable(region, foldable, true)});
       planner.detach_outputs(action.regions.emplace_back(planner.run(inputs)),
                              std::span(inputs).first(carried));
     }

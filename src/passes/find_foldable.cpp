@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "passes/passes.h"
+#include "te/definition.h"
 
 namespace tw {
 namespace {
@@ -18,9 +19,22 @@ bool has_symbols(const Attrs& attrs) {
   });
 }
 
+bool may_fail(const Graph& graph, const Node& node) {
+  std::vector<Tensor> operands;
+  for (const ValueId input : node.inputs)
+    operands.push_back(te::placeholder(graph[input].shape, graph[input].dtype));
+  bool found = false;
+  for (const Tensor& stage : te::stages_of(define(node, operands))) {
+    visit_exprs(te::as_statement(*stage->definition),
+                [&](const Expr& expr) { found = found || expr->kind == Kind::Require; });
+  }
+  return found;
+}
+
 }  // namespace
 
-std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs) {
+std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs,
+                                bool is_region) {
   std::vector<bool> foldable(graph.value_count());
   for (ValueId value = 0; value < graph.value_count(); ++value)
     foldable[value] = graph[value].constant.has_value();
@@ -36,7 +50,7 @@ std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inp
     const auto fits = [&](ValueId value) {
       return as_integers(graph[value].shape) && elements(value) <= allowance;
     };
-    if (!std::ranges::all_of(node.outputs, fits)) continue;
+    if (!std::ranges::all_of(node.outputs, fits) || (is_region && may_fail(graph, node))) continue;
     for (const ValueId output : node.outputs) foldable[output] = true;
   }
   return foldable;

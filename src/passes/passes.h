@@ -15,6 +15,9 @@ Graph share_common_nodes(const Graph& graph);
 /// Removes operators that change nothing, and folds zero padding into convolutions.
 Graph simplify_algebra(const Graph& graph);
 
+/// Turns transposed convolutions into ordinary ones, which have fast schedules.
+Graph expand_transposed_convolutions(const Graph& graph);
+
 /// Finds layer norm, RMS norm, softmax and GELU where exporters have spelled them out.
 Graph recognize_composites(const Graph& graph);
 
@@ -28,7 +31,8 @@ Graph merge_sibling_matmuls(const Graph& graph);
 Graph choose_layouts(const Graph& graph);
 
 /// By value: whether it follows from constants, and is small enough to store. `inputs` says so for
-/// the graph's first inputs.
-std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs = {});
+/// the graph's first inputs. A region may never run, so there nothing that can fail is folded.
+std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs = {},
+                                bool is_region = false);
 
 }  // namespace tw

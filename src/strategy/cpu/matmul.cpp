@@ -35,11 +35,13 @@ ScheduledKernel matmul(Draft& draft) {
     at.push_back(column);
     return at;
   };
+  // The two are equal, and weights are packed before any symbol has a value.
+  const Expr& depth = as_integer(right.end()[-2]) ? right.end()[-2] : left.back();
   Product p{.batches = simplify(product(batches)),
             .rows = simplify(product(rows)),
             .columns = result.back(),
-            .depth = {left.back()},
-            .row_elements = left.back(),
+            .depth = {depth},
+            .row_elements = depth,
             .result_at = result_at};
   p.implementation = is_constant(p.rows, 1) ? "matrix-vector" : "matmul";
   p.left = [&](const Expr& batch, const Expr& row, const Indices& k) {
