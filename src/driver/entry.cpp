@@ -51,6 +51,7 @@ class EntryWriter {
       const Home& home = memory_.homes[port.buffer];
       if (home.kind == Home::Kind::Output && home.index == i) continue;
       ask_for_output(i);
+      emit(if_then(outputs_(i) == 0, return_status(1)));
       copy(outputs_(i), port);
     }
     Stmt body = substitute(block(statements_), values_);
@@ -131,7 +132,6 @@ class EntryWriter {
   void ask_for_output(std::int64_t index) {
     emit(store(outputs_, {index},
                service("output", {index, list(program_.body.outputs[index].type.shape)})));
-    emit(if_then(outputs_(index) == 0, return_status(1)));
   }
 
   void reserve_slot(const Action& action, std::int64_t slot, const TensorType& type,
@@ -153,6 +153,7 @@ class EntryWriter {
     if (!as_integers(type.shape))
       fail_if(checked_bytes(type) < 0, action, "cannot allocate the output, which is too large");
     ask_for_output(home.index);
+    fail_if(outputs_(home.index) == 0, action, "\x02");
   }
 
   void write_actions(const Body& body) {

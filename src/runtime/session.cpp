@@ -65,6 +65,14 @@ void check_destinations(const Metadata& metadata, std::span<const Array> out) {
 
 void* as_pointer(DeviceAddress address) { return std::bit_cast<void*>(address); }
 
+std::string what(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& caught) {
+    return caught.what();
+  }
+}
+
 /// One run, as the services of `abi::Context` see it.
 struct Run : abi::Context {
   const Metadata& metadata;
@@ -136,6 +144,8 @@ struct Run : abi::Context {
         message += std::to_string(values[used++]);
       } else if (letter == '\x02' && fault != nullptr) {
         message += fault;
+      } else if (letter == '\x02' && error) {
+        message += what(error);
       } else {
         message += letter;
       }
