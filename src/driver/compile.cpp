@@ -15,6 +15,7 @@ Graph optimize(Graph graph, Optimize level) {
   graph = remove_dead_code(graph);
   if (level == Optimize::None) return graph;
   for (const auto pass : {
+           expand_transposed_convolutions,
            simplify_algebra,
            share_common_nodes,
            recognize_composites,
