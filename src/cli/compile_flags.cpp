@@ -78,7 +78,7 @@ bool CompileFlags::is_library(const std::string& path) const {
   throw UsageError(path + " is compiled already, so options for the compiler cannot apply to it");
 }
 
-Compiled CompileFlags::compile(const std::string& path) const {
+CompileOptions CompileFlags::compile_options() const {
   CompileOptions options;
   if (!target_.empty()) options.target = target_;
   if (!optimize_.empty()) options.optimize = parse_optimize(optimize_);
@@ -87,7 +87,11 @@ Compiled CompileFlags::compile(const std::string& path) const {
   for (const auto& [name, array] : runner::read_named_files(constants_, "--constant")) {
     options.constants[name] = clone(array);  // A file's elements need not be aligned.
   }
-  return compile_file(path, options);
+  return options;
+}
+
+Compiled CompileFlags::compile(const std::string& path) const {
+  return compile_file(path, compile_options());
 }
 
 }  // namespace tw::cli

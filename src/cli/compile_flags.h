@@ -18,6 +18,7 @@ class CompileFlags {
   /// throws `UsageError` if any was given.
   bool is_library(const std::string& path) const;
 
+  CompileOptions compile_options() const;
   Compiled compile(const std::string& path) const;
 
  private:

@@ -2,6 +2,7 @@
 
 #include "cli/c_header.h"
 #include "cli/compile_flags.h"
+#include "cli/verify_command.h"
 #include "codegen/gpu/nvrtc.h"
 #include "runner/commands.h"
 #include "runner/reports.h"
@@ -84,6 +85,7 @@ std::vector<Command> commands(Arguments& arguments) {
                  arguments.with_flags({{"MODEL", "", any_model, &arguments.model},
                                        {"--json", "", "Print JSON", &arguments.json}}),
                  [&] { inspect(arguments); }});
+  all.push_back(verify_command(arguments.flags));
   all.push_back(runner::doctor_command([]() -> std::vector<runner::Row> {
     try {
       return {{"nvrtc", gpu::nvrtc_version()}};

@@ -1,0 +1,145 @@
+#include "cli/verify_command.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "driver/model.h"
+#include "driver/program.h"
+#include "driver/verify.h"
+#include "import/import.h"
+#include "runner/commands.h"
+#include "runtime/measure.h"
+#include "runtime/thread_count.h"
+#include "support/check.h"
+#include "support/suggest.h"
+#include "support/text.h"
+
+namespace tw::cli {
+namespace {
+
+struct Arguments {
+  std::string model;
+  std::vector<std::string> input_files;
+  std::string input_archive;
+  std::string expected;
+  std::string tolerance;
+  int threads = 0;
+};
+
+std::optional<double> parse_tolerance(const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  double value = -1;
+  const char* last = text.data() + text.size();
+  if (std::from_chars(text.data(), last, value).ptr == last && value >= 0) return value;
+  throw runner::UsageError("--tolerance takes a number, such as 1e-4, not " + quote(text));
+}
+
+class Verifier {
+ public:
+  Verifier(const Arguments& arguments, const CompileFlags& flags)
+      : path_(arguments.model),
+        flags_(flags),
+        tolerance_(parse_tolerance(arguments.tolerance)),
+        threads_(runtime::thread_count(arguments.threads)),
+        feeds_(runner::read_named_files(arguments.input_files, "--input")) {
+    if (!arguments.input_archive.empty()) feeds_.merge(runner::read_npz(arguments.input_archive));
+    if (arguments.expected.empty()) return;
+    expected_ = runner::read_npz(arguments.expected);
+    if (expected_.empty()) throw InvalidInput(arguments.expected + " holds no arrays");
+  }
+
+  void run() {
+    const Verdict verdict = flags_.is_library(path_) ? check_library() : check_model();
+    const char* oracle = expected_.empty() ? "the plain build" : "the expected values";
+    if (!verdict.first) {
+      runner::print(fmt::format("{} {} with {}\n", verdict.compared,
+                                verdict.compared == 1 ? "tensor agrees" : "tensors agree", oracle));
+      return;
+    }
+    const auto& [tensor, nodes, description] = *verdict.first;
+    throw Error(fmt::format("{}: the first tensor to differ from {} is {}{}: {}", path_, oracle,
+                            quote(tensor), nodes.empty() ? "" : ", from " + describe_nodes(nodes),
+                            description));
+  }
+
+ private:
+  Verdict check_model() {
+    const CompileOptions options = flags_.compile_options();
+    CompileOptions plain = options;
+    plain.optimize = Optimize::None;
+    const Graph graph = import_file(path_, options);
+    if (!expected_.empty())
+      return compare_with_expected(graph, build(options), expected_, tolerance_);
+    if (options.optimize == Optimize::None) {
+      throw runner::UsageError("the plain build can only be compared with --expected FILE.npz");
+    }
+    return compare_builds(graph, build(options), build(plain), tolerance_);
+  }
+
+  Build build(const CompileOptions& options) {
+    return [this, options](Graph graph) {
+      Compiled compiled = with_context([&] { return path_; },
+                                       [&] { return compile_graph(std::move(graph), options); });
+      // Expected values belong to particular inputs, so none can be made up for them.
+      if (expected_.empty()) {
+        const std::vector<Array> inputs = runtime::sample_inputs(compiled.metadata, feeds_);
+        for (std::size_t i = 0; i < inputs.size(); ++i)
+          feeds_[compiled.metadata.inputs[i].name] = inputs[i];
+      }
+      return make_model(std::move(compiled), threads_).run(feeds_);
+    };
+  }
+
+  Verdict check_library() const {
+    if (expected_.empty()) {
+      throw runner::UsageError(
+          path_ + " is compiled already, so it can only be compared with --expected FILE.npz");
+    }
+    const Model model = load(path_, threads_);
+    std::vector<std::string> names;
+    for (const TensorInfo& output : model.outputs()) names.push_back(output.name);
+    for (const auto& [name, array] : expected_) {
+      if (std::ranges::count(names, name) != 0) continue;
+      throw InvalidInput(
+          fmt::format("{} has no output {}{}", path_, quote(name), did_you_mean(name, names)));
+    }
+    const std::vector<Array> outputs = model.run(feeds_);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (!expected_.contains(names[i])) continue;
+      if (const auto problem =
+              describe_difference(outputs[i], expected_.at(names[i]), tolerance_)) {
+        return {expected_.size(), Difference{names[i], {}, *problem}};
+      }
+    }
+    return {expected_.size()};
+  }
+
+  std::string path_;
+  const CompileFlags& flags_;
+  std::optional<double> tolerance_;
+  int threads_;
+  Feeds feeds_, expected_;
+};
+
+}  // namespace
+
+runner::Command verify_command(CompileFlags& flags) {
+  const auto arguments = std::make_shared<Arguments>();
+  std::vector<runner::Option> options = {
+      {"MODEL", "", "A model, or with --expected a library made by `compile`", &arguments->model},
+      {"--input", "NAME=FILE.npy", "One input; may be repeated", &arguments->input_files},
+      {"--inputs", "FILE.npz", "Inputs by name", &arguments->input_archive},
+      {"--expected", "FILE.npz", "Outputs or inner tensors by name; default: the plain build's",
+       &arguments->expected},
+      {"--tolerance", "X", "As a share of a tensor's largest element; default: 1e-3",
+       &arguments->tolerance},
+      {"--threads", "N", "Default: TILEWRIGHT_NUM_THREADS, else every usable core",
+       &arguments->threads}};
+  std::ranges::move(flags.options(), std::back_inserter(options));
+  return {"verify", "Name the first tensor that goes wrong", options,
+          [arguments, &flags] { Verifier(*arguments, flags).run(); }};
+}
+
+}  // namespace tw::cli
