@@ -6,13 +6,24 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import endurance, footprint, networks, pool, scaling, symbolic
+from benchmarks import (
+    endurance,
+    footprint,
+    networks,
+    operators,
+    pool,
+    pretrained,
+    scaling,
+    symbolic,
+)
 from benchmarks.peers import PEERS
 from benchmarks.settings import Settings
 
 SUITES: dict[str, Callable[[Settings], bool]] = {
     "networks": networks.run_main,
     "others": networks.run_others,
+    "pretrained": pretrained.run,
+    "operators": operators.run,
     "symbolic": symbolic.run,
     "footprint": footprint.run,
     "scaling": scaling.run,
@@ -45,7 +56,7 @@ def main() -> int:
     for given, known in ((suites, SUITES), (settings.peers, PEERS)):
         if unknown := set(given) - set(known):
             parser.error(f"{', '.join(unknown)} is not one of {', '.join(known)}")
-    if settings.rounds < (0 if set(suites) <= {"networks", "others"} else 1):
+    if settings.rounds < (0 if set(suites) <= {"networks", "others", "pretrained"} else 1):
         parser.error("--rounds is too small")
     results = [SUITES[suite](settings) for suite in suites]
     return 0 if all(results) else 1

@@ -1,19 +1,25 @@
 """Writes NAME.onnx, with seeded weights, and an input NAME.npz: export.py FOLDER NAME...
 
 A name is a decoder or encoder of `TRANSFORMERS`, or any of torchvision's classifiers. The suffix
-"_symbolic" leaves the batch open, and the length of a text. A name with a slash, such as
-"microsoft/resnet-50", is an image classifier on huggingface.co, and keeps its trained weights.
+"_symbolic" leaves the batch open, and the length of a text. A last suffix "_dynamo" uses PyTorch's
+newer exporter. A name with a slash, such as "microsoft/resnet-50", is an image classifier on
+huggingface.co, and keeps its trained weights. So do those of `PRETRAINED`, and "all_minilm_l6_v2".
 """
 
+import functools
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import torch
 import torchvision
 import transformers
+
+Feeds = dict[str, Any]
 
 IMAGE = (3, 224, 224)
 NARROW = {"hidden_size": 384, "intermediate_size": 1536}
@@ -49,6 +55,70 @@ class FirstOutput(torch.nn.Module):  # type: ignore[misc]
         return self.model(data, **masked)[0]
 
 
+class CachedDecoder(torch.nn.Module):  # type: ignore[misc]
+    """A language model whose keys and values are plain inputs and outputs."""
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__()
+        self.model = transformer
+
+    def forward(self, tokens: Any, mask: Any, positions: Any, *past: Any) -> Any:
+        cache = transformers.DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        logits = self.model(
+            tokens, attention_mask=mask, position_ids=positions, past_key_values=cache
+        ).logits
+        return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+
+def distilgpt2_cached(path: Path, dynamo: bool) -> Feeds:
+    """The sample input is a prompt, with an empty cache."""
+    name = "distilbert/distilgpt2"
+    network = CachedDecoder(transformers.AutoModelForCausalLM.from_pretrained(name))
+
+    def inputs(tokens: Any, past: int) -> Feeds:
+        batch, length = tokens.shape
+        return {
+            "input_ids": tokens,
+            "attention_mask": torch.ones(batch, past + length, dtype=torch.long),
+            "position_ids": torch.arange(past, past + length).repeat(batch, 1),
+            **{f"past_{i}": torch.zeros(batch, 12, past, 64) for i in range(12)},
+        }
+
+    text = {0: "batch", 1: "length"}
+    axes = [text, {0: "batch", 1: "total"}, text, *[{0: "batch", 2: "past"}] * 12]
+    outputs = ["logits", *(f"present_{i}" for i in range(12))]
+    write(path, network, inputs(torch.randint(999, (2, 3)), 5), dynamo, axes, outputs)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    return inputs(tokenizer("The city of Paris is known for", return_tensors="pt").input_ids, 0)
+
+
+def whisper_tiny_encoder(path: Path, dynamo: bool) -> Feeds:
+    """The sample input is a rising tone."""
+    name = "openai/whisper-tiny"
+    tone = np.sin(np.linspace(0, 300, 5 * 16000) ** 2)
+    features = transformers.AutoFeatureExtractor.from_pretrained(name)
+    inputs = dict(features(tone, sampling_rate=16000, return_tensors="pt"))
+    write(path, FirstOutput(transformers.AutoModel.from_pretrained(name).encoder), inputs, dynamo)
+    return inputs
+
+
+def all_minilm_l6_v2(path: Path, dynamo: bool) -> Feeds:
+    """Its publisher's own ONNX file, as a link into the Hugging Face cache."""
+    name = "Xenova/all-MiniLM-L6-v2"
+    path.unlink(missing_ok=True)
+    path.symlink_to(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"))
+    texts = ["A compiler turns a model into machine code. " * 6, "The cat sat on the mat."]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    return dict(tokenizer(texts, padding=True, return_token_type_ids=True, return_tensors="pt"))
+
+
+PRETRAINED = {
+    make.__name__: make for make in (all_minilm_l6_v2, distilgpt2_cached, whisper_tiny_encoder)
+}
+
+
 def create(name: str) -> tuple[Any, dict[str, Any]]:
     """The network and its inputs."""
     image = {"x": torch.randn(1, *IMAGE)}
@@ -82,27 +152,57 @@ def imitate_training(network: Any) -> None:
         network.train()(torch.randn(4, *IMAGE))
 
 
-def export(name: str, folder: Path) -> None:
-    torch.manual_seed(0)
-    symbolic = name.endswith("_symbolic")
-    network, inputs = create(name.removesuffix("_symbolic"))
-    if "/" not in name:
-        imitate_training(network)
-    stem = Path(name).name
-    axes = {0: "batch"} if "x" in inputs else {0: "batch", 1: "length"}
-    np.savez(folder / f"{stem}.npz", **{key: value.numpy() for key, value in inputs.items()})
-    draft = folder / f"{stem}.part"
+def write(
+    path: Path,
+    network: Any,
+    inputs: Feeds,
+    dynamo: bool,
+    axes: Sequence[dict[int, str]] = (),
+    outputs: Sequence[str] = ("y",),
+) -> None:
+    """`axes` names the symbolic sizes of each input."""
+    options: dict[str, Any] = {"external_data": False, "verbose": False}
+    if axes and dynamo:
+        sizes = torch.export.ShapesCollection()
+        for tensor, names in zip(inputs.values(), axes, strict=True):
+            sizes[tensor] = dict.fromkeys(names, torch.export.Dim.DYNAMIC)
+        options["dynamic_shapes"] = sizes.dynamic_shapes(network, tuple(inputs.values()))
+    elif axes:
+        options["dynamic_axes"] = dict(zip(inputs, axes, strict=True))
+    draft = path.with_suffix(".part")
     torch.onnx.export(
         network.eval(),
         tuple(inputs.values()),
         draft,
         input_names=list(inputs),
-        output_names=["y"],
-        dynamic_axes=dict.fromkeys([*inputs, "y"], axes) if symbolic else None,
-        opset_version=17,
-        dynamo=False,
+        output_names=list(outputs),
+        opset_version=None if dynamo else 17,
+        dynamo=dynamo,
+        **options,
     )
-    draft.rename(folder / f"{stem}.onnx")
+    draft.rename(path)
+
+
+def untrained(name: str, path: Path, dynamo: bool) -> Feeds:
+    network, inputs = create(name.removesuffix("_symbolic"))
+    if "/" not in name:
+        imitate_training(network)
+    if not name.endswith("_symbolic"):
+        write(path, network, inputs, dynamo)
+        return inputs
+    # The newer exporter takes a size of 1 to be fixed.
+    sample = {key: torch.cat([x] * (1 + dynamo)) for key, x in inputs.items()}
+    axes = {0: "batch"} if "x" in inputs else {0: "batch", 1: "length"}
+    write(path, network, sample, dynamo, [axes] * len(inputs))
+    return inputs
+
+
+def export(name: str, folder: Path) -> None:
+    torch.manual_seed(0)
+    path = folder / f"{Path(name).name}.onnx"
+    base = name.removesuffix("_dynamo")
+    inputs = PRETRAINED.get(base, functools.partial(untrained, base))(path, base != name)
+    np.savez(path.with_suffix(".npz"), **{key: value.numpy() for key, value in inputs.items()})
 
 
 def main(folder: Path, names: list[str]) -> None:

@@ -23,7 +23,7 @@ class Settings:
     def model_files(self, *names: str) -> list[Path]:
         """The networks' ONNX files, after exporting those that are missing."""
         paths = [self.models.absolute() / f"{name}.onnx" for name in names]
-        if missing := [path.stem for path in paths if not path.exists()]:
+        if missing := [path.stem for path in paths if not path.with_suffix(".npz").exists()]:
             dev = Path(__file__).parent.parent / "dev"
             subprocess.run([dev, "export", self.models.absolute(), *missing], check=True)
         return paths
