@@ -32,4 +32,7 @@ add_dependencies(runtime_tests format1)
 set_source_files_properties(runtime/c_api_test.cpp runtime/library_test.cpp
   PROPERTIES COMPILE_DEFINITIONS FORMAT1_LIBRARY="$<TARGET_FILE:format1>")
 
+set_source_files_properties(import/operator_table_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS OPERATOR_PAGE="${PROJECT_SOURCE_DIR}/docs/onnx-operators.md")
+
 add_subdirectory(fuzz)

@@ -1,7 +1,13 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    np.random.seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,8 @@
 """Tilewright compiles deep-learning models to fast native libraries."""
 
+import importlib
+from types import ModuleType
+
 from tilewright import ops, te
 from tilewright._compile import compile, import_model
 from tilewright._core import (
@@ -53,3 +56,10 @@ __all__ = [
     "register_op",
     "te",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # It is imported on first use, since nothing else needs the onnx package.
+    if name == "onnx_backend":
+        return importlib.import_module("tilewright.onnx_backend")
+    raise AttributeError(f"module 'tilewright' has no attribute {name!r}")

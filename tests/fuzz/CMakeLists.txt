@@ -11,3 +11,4 @@ endfunction()
 
 add_fuzzer(arrays tilewright_runner tilewright_runtime_static)
 add_fuzzer(library tilewright_runtime_static)
+add_fuzzer(model tilewright)

@@ -1,10 +1,12 @@
 """Writes valid files for each fuzzer to start from, into FOLDER/NAME: seeds.py FOLDER"""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 TESTS = Path(__file__).parents[1]
 
@@ -26,8 +28,15 @@ def library(folder):
     subprocess.run(["cc", *flags, TESTS / "runtime/format1.c", "-o", folder / "seed"], check=True)
 
 
+def model(folder):
+    for tests in (TESTS / "import/cases", Path(onnx.__file__).parent / "backend/test/data/node"):
+        for file in tests.glob("*/model.onnx"):
+            if file.stat().st_size < 2000:
+                shutil.copyfile(file, folder / file.parent.name)
+
+
 if __name__ == "__main__":
-    for write in (arrays, library):
+    for write in (arrays, library, model):
         folder = Path(sys.argv[1], write.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         write(folder)

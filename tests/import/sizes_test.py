@@ -1,0 +1,119 @@
+"""Sizes that arrive at run time or that data decides. One library meets every feed."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from onnx_models import check_feeds, floats, parse
+from tilewright import onnx_backend
+
+
+def test_either_of_two_symbolic_sizes_may_be_the_one_that_broadcasts():
+    model = parse("g (float[a, b] x, float[c, d] z) => (float[?, ?] y) { y = Sub(x, z) }")
+    shapes = [((3, 9), (3, 9)), ((1, 9), (3, 1)), ((3, 1), (1, 9)), ((0, 1), (1, 4))]
+    check_feeds(model, [{"x": floats(*x), "z": floats(*z)} for x, z in shapes])
+
+
+def test_a_symbolic_size_may_meet_the_fixed_size_of_weights():
+    model = parse("g (float[n, k] x, float[5, 20] w) => (float[n, 20] y) { y = MatMul(x, w) }")
+    check_feeds(model, [{"x": floats(7, 5)}], constants={"w": floats(5, 20)})
+
+
+def test_shapes_may_arrive_as_values():
+    model = parse("""
+        g (float[n] x, int64[2] shape, int64[2] repeats, int64[4] pads) => (float[?, ?] y) {
+            matrix = Reshape(x, shape)
+            tiled = Tile(matrix, repeats)
+            y = Pad(tiled, pads)
+        }""")
+    values = [(12, [3, -1], [1, 2], [0, 1, 2, 0]), (6, [0, 1], [3, 1], [-1, 0, 0, 4])]
+    feeds = [
+        {"x": floats(n), "shape": np.array(s), "repeats": np.array(r), "pads": np.array(p)}
+        for n, s, r, p in values
+    ]
+    check_feeds(model, feeds)
+
+
+def test_rows_that_data_selects_flow_on_through_a_product():
+    model = parse("""
+        g (float[n, 8] x, float[n] scores, float[8, 20] w) => (float[?, 20] y, float[?] best)
+                <float zero = {0}, int64[1] last = {1}> {
+            keep = Greater(scores, zero)
+            rows = Compress<axis = 0>(x, keep)
+            product = MatMul(rows, w)
+            y = Softmax(product)
+            best = ReduceMax<keepdims = 0>(y, last)
+        }""")
+    scores = [floats(50), -np.ones(4, np.float32), np.ones(1, np.float32), floats(200)]
+    feeds = [{"x": floats(len(each), 8), "scores": each} for each in scores]
+    check_feeds(model, feeds, constants={"w": floats(8, 20)})
+
+
+def test_the_boxes_that_survive_suppression_are_gathered_and_ranked():
+    model = parse("""
+        g (float[1, n, 4] boxes, float[1, 3, n] scores, float[1] least)
+                => (float[1, ?, 4] kept, float[?] ranked, int64[?] order)
+                <int64[1] limit = {20}, float[1] overlap = {0.3}, int64 two = {2}> {
+            found = NonMaxSuppression(boxes, scores, limit, overlap, least)
+            which = Gather<axis = 1>(found, two)
+            kept = Gather<axis = 1>(boxes, which)
+            chosen = GatherND(scores, found)
+            total = Shape(chosen)
+            ranked, order = TopK(chosen, total)
+        }""")
+    feeds = [
+        {"boxes": floats(1, n, 4), "scores": floats(1, 3, n), "least": np.float32([least])}
+        for n, least in ((100, 0), (7, -9), (30, 99))
+    ]
+    check_feeds(model, feeds)
+
+
+def test_an_encoder_and_a_decoder_of_images_take_any_height_and_width():
+    model = parse("""
+        g (float[n, 3, h, w] x, float[16, 3, 3, 3] down, float[16, 8, 4, 4] up)
+                => (float[n, 11, h, w] y) {
+            small = Conv<strides = [2, 2], auto_pad = "SAME_UPPER">(x, down)
+            pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(small)
+            grown = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>(pooled, up)
+            size = Shape<start = 2>(x)
+            fitted = Resize<mode = "linear", axes = [2, 3]>(grown, "", "", size)
+            y = Concat<axis = 1>(x, fitted)
+        }""")
+    weights = {"down": floats(16, 3, 3, 3), "up": floats(16, 8, 4, 4)}
+    shapes = [(1, 3, 16, 16), (2, 3, 13, 31), (1, 3, 3, 4)]
+    check_feeds(model, [{"x": floats(*shape)} for shape in shapes], constants=weights)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Add(x, z)", "size [34] cannot be broadcast to [34]"),
+        ("MatMul(x, z)", "3 columns but the second has 5 rows"),
+        ("Concat<axis = 0>(x, z)", "sizes 3 and 4"),
+    ],
+)
+def test_sizes_that_contradict_each_other_name_the_node(node, message):
+    model = tw.compile(
+        parse(f"g (float[a, b] x, float[c, d] z) => (float[?, ?] y) {{ [meet] y = {node} }}")
+    )
+    with pytest.raises(tw.InvalidInput, match=f'"meet".*{message}'):
+        model.run({"x": floats(5, 3), "z": floats(5, 4)})
+    assert model.run({"x": floats(2, 2), "z": floats(2, 2)})[0].shape[1] == 2
+
+
+def test_an_axis_that_an_input_gives_must_be_fixed():
+    model = parse("g (float[2, 3] x, int64[1] axes) => (float[?, ?] y) { y = ReduceSum(x, axes) }")
+    with pytest.raises(tw.Unsupported, match='--constant "axes"'):
+        tw.compile(model)
+    x, prepared = floats(2, 3), onnx_backend.prepare(model)
+    for axis in (0, 1, 0):
+        (y,) = prepared.run([x, np.array([axis])])
+        np.testing.assert_allclose(y, x.sum(axis, keepdims=True), atol=1e-6)
+
+
+def test_a_rank_that_a_size_gives_must_be_fixed():
+    model = parse("g (float[n, 3] x) => (float[] y) { y = Squeeze(x) }")
+    with pytest.raises(tw.Unsupported, match='--shape "x"'):
+        tw.compile(model)
+    prepared = onnx_backend.prepare(model)
+    assert [prepared.run({"x": floats(n, 3)}).y.shape for n in (1, 2)] == [(3,), (2, 3)]
