@@ -131,6 +131,7 @@ void bind_builder(nb::module_& module) {
 }  // namespace
 
 void bind_te(nb::module_& module) {
+  // NOLINTNEXTLINE(bugprone-unused-raii)
   nb::class_<ReduceAxis, Expr>(module, "ReduceAxis", "An index for a reduction to run over.");
   bind_functions(module);
   bind_builder(module);

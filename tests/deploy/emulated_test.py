@@ -9,9 +9,11 @@ import pytest
 
 import tilewright as tw
 from examples.mobilenet_v2 import IMAGE, mobilenet_v2
-from photos import assert_finds_the_astronaut, astronaut
+from kernels import blur, blurred, whole_numbers
+from photos import assert_finds_the_astronaut, astronaut, read_photo
 from programs import BUILD, ROOT, call
 from samples import X, dense, dense_of
+from tflite_models import assert_agree, run_litert
 
 pytestmark = [
     pytest.mark.slow,
@@ -100,3 +102,20 @@ def test_mobilenet_agrees_with_onnxruntime(machine):
 def test_ultraface_finds_the_astronaut(machine, models):
     model = tw.compile(models / "ultraface_rfb_320.onnx", target=machine.target)
     assert_finds_the_astronaut(machine.run(model, {"input": astronaut(models)}))
+
+
+def test_the_blur_is_exact(machine):
+    A, _, C = blur(2560, 1920)
+    model = tw.build(tw.auto_schedule([A], [C], target=machine.target), target=machine.target)
+    image = whole_numbers((2568, 1922), "uint16", limit=7000)
+    np.testing.assert_array_equal(machine.run(model, {"A": image})["C"], blurred(image))
+
+
+def test_an_int8_network_agrees_with_litert(machine, models):
+    path = models / "mobilenet_v2_224_int8.tflite"
+    model = tw.compile(path, target=machine.target)
+    assert ("sdot" in model.source("asm")) == machine.target.endswith("cortex-a77")
+    photo = read_photo(models / "chelsea.png", (224, 224)).transpose(0, 2, 3, 1)
+    feeds = {model.inputs[0].name: photo.astype(np.uint8)}
+    outputs = list(machine.run(model, feeds).values())
+    assert_agree(outputs, run_litert(path.read_bytes(), feeds), steps=1)

@@ -1,0 +1,79 @@
+"""The manual's examples run, its excerpts are real and its links lead somewhere.
+
+A page's examples run in order, in a folder with a small model.onnx and its input. They are the
+Python blocks, and the `tilewright` lines of the shell blocks. The line `<!-- not run: reason -->`
+exempts the block after it, and `<!-- from PATH -->` marks it as an excerpt of that file.
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from programs import BUILD, ROOT, call
+from samples import X, dense, save
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    """The note, language and text of each."""
+    return re.findall(
+        r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S
+    )
+
+
+def examples(page, language):
+    return "".join(text for note, kind, text in blocks(page) if kind == language and not note)
+
+
+def commands(page):
+    lines = examples(page, "sh").replace("\\\n", "").splitlines()
+    return [line for line in lines if line.startswith(("tilewright ", "tilewright-run "))]
+
+
+def each_page_with(content):
+    return pytest.mark.parametrize("page", list(filter(content, PAGES)), ids=lambda page: page.name)
+
+
+@each_page_with(lambda page: commands(page) or examples(page, "python"))
+def test_the_examples_run(page, workdir, monkeypatch):
+    save(dense())
+    for name in ("x.npy", "image.npy"):
+        np.save(name, X)
+    monkeypatch.setenv("PATH", str(BUILD / "bin"), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
+    for command in commands(page):
+        call("sh", "-c", command, timeout=600)
+    Path("example.py").write_text(examples(page, "python"))
+    call(sys.executable, "example.py", timeout=600)
+
+
+@each_page_with(lambda page: "<!-- from " in page.read_text())
+def test_the_excerpts_are_in_their_files(page):
+    for note, _, text in blocks(page):
+        if note.startswith("from "):
+            source = (ROOT / note.removeprefix("from ")).read_text()
+            assert "".join(text.split()) in "".join(source.split()), note
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    return [link for link in re.findall(r"\]\(([^)]+)\)", prose) if "://" not in link]
+
+
+@each_page_with(links)
+def test_the_links_lead_somewhere(page):
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        destination = page.parent / path if path else page
+        assert destination.exists(), link
+        assert not anchor or anchor in anchors(destination), link
