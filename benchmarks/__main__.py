@@ -13,8 +13,10 @@ from benchmarks import (
     operators,
     pool,
     pretrained,
+    quantized,
     scaling,
     symbolic,
+    tflite,
 )
 from benchmarks.peers import PEERS
 from benchmarks.settings import Settings
@@ -23,6 +25,8 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "networks": networks.run_main,
     "others": networks.run_others,
     "pretrained": pretrained.run,
+    "tflite": tflite.run,
+    "quantized": quantized.run,
     "operators": operators.run,
     "symbolic": symbolic.run,
     "footprint": footprint.run,

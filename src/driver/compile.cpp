@@ -5,6 +5,7 @@
 #include "driver/build_library.h"
 #include "import/import.h"
 #include "passes/passes.h"
+#include "passes/quantized.h"
 #include "passes/rewriter.h"
 #include "support/check.h"
 
@@ -16,6 +17,7 @@ Graph optimize(Graph graph, Optimize level) {
   if (level == Optimize::None) return graph;
   for (const auto pass : {
            expand_transposed_convolutions,
+           recognize_quantized,
            simplify_algebra,
            share_common_nodes,
            recognize_composites,

@@ -71,8 +71,10 @@ std::vector<ValueId> Graph::add(const OpRef& op, std::vector<ValueId> inputs, At
     check_limits(types.back());
   }
 
-  const auto arrays = fold_constants(*this, node, operands, results);
-  const auto formulas = arrays || results.size() != 1
+  // Quantized weights are left for a product to take as they are.
+  const bool folds = !node.is("dequantize") || types[0].rank() < 2;
+  const auto arrays = folds ? fold_constants(*this, node, operands, results) : std::nullopt;
+  const auto formulas = !folds || arrays || results.size() != 1
                             ? std::nullopt
                             : fold_formulas(*this, node, operands, results[0], call.requirements);
   for (Requirement& requirement : call.requirements) require(std::move(requirement), node.sources);

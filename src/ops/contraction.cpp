@@ -259,7 +259,9 @@ Op transposed_convolution(const std::string& letters) {
 std::vector<Op> contraction_ops() {
   return {{"matmul", {}, [](OpCall& call) { return matmul(call, false); }},
           {"quantized_matmul", {}, [](OpCall& call) { return matmul(call, true); }},
+          convolution("W", true),
           convolution("HW", true),
+          convolution("DHW", true),
           convolution("W"),
           convolution("HW"),
           convolution("DHW"),

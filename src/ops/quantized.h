@@ -5,6 +5,9 @@
 
 namespace tw {
 
+/// Whether zero points are all known to be 0 for `Int8`, or 128 for `UInt8`.
+bool is_middle_of_bytes(const Value& zero);
+
 /// Bytes less their zero points, which broadcast against them. The result is `Int8` where that is
 /// sure to hold it, and otherwise `Int16`.
 Term centered_weights(const Term& weights, const Term& zero);

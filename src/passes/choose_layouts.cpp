@@ -155,8 +155,9 @@ class LayoutChooser {
     attrs["data_layout"] = "N" + letters + "C";
     attrs["kernel_layout"] = "OI" + letters;
     const Ints order = order_of(layout, attrs.text("data_layout"));
-    const std::vector operands{in_order(node.inputs[0], order),
-                               in_order(node.inputs[1], order_of(kernel, "OI" + letters))};
+    std::vector operands{in_order(node.inputs[0], order),
+                         in_order(node.inputs[1], order_of(kernel, "OI" + letters))};
+    if (node.inputs.size() > 2) operands.push_back(natural(node.inputs[2]));
     define(node.outputs[0], {r_.add(node.op, operands, attrs)[0], order});
   }
 

@@ -101,7 +101,8 @@ bool has_one_use(const Graph& graph, ValueId value) {
 }
 
 bool is_convolution(const Node& node) {
-  return node.is("conv1d") || node.is("conv2d") || node.is("conv3d");
+  return node.is("conv1d") || node.is("conv2d") || node.is("conv3d") ||
+         node.is("quantized_conv1d") || node.is("quantized_conv2d") || node.is("quantized_conv3d");
 }
 
 }  // namespace tw

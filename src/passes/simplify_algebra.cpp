@@ -36,8 +36,9 @@ std::optional<ValueId> passed_through(const Graph& graph, const Node& node) {
 
 std::optional<ValueId> absorb_padding(Rewriter& r, const Node& conv) {
   const Node* pad = made_by(r.old, conv.inputs[0], "pad");
-  if (pad == nullptr || pad->attrs.text("mode") != "constant" ||
-      scalar_value(r.old, pad->inputs[1]) != 0 ||
+  const auto zero = conv.inputs.size() > 2 ? scalar_value(r.old, conv.inputs[2]) : 0;
+  if (pad == nullptr || pad->attrs.text("mode") != "constant" || !zero ||
+      scalar_value(r.old, pad->inputs[1]) != zero ||
       !conv.attrs.text("data_layout").starts_with("NC")) {
     return std::nullopt;
   }
@@ -54,7 +55,9 @@ std::optional<ValueId> absorb_padding(Rewriter& r, const Node& conv) {
     attrs["pads_" + side] = pads;
   }
   r.also_stand_for(*pad);
-  return r.add(conv.op, {r[pad->inputs[0]], r[conv.inputs[1]]}, attrs)[0];
+  std::vector<ValueId> operands = r.operands(conv);
+  operands[0] = r[pad->inputs[0]];
+  return r.add(conv.op, operands, attrs)[0];
 }
 
 /// A concatenation that extends an earlier one builds on it, so both can share their memory.

@@ -26,8 +26,10 @@ ScheduledKernel as_defined(Draft& draft) {
 }  // namespace
 
 bool is_contraction(const Node& node) {
-  if (node.is("matmul")) return true;
-  if (!node.is("conv1d") && !node.is("conv2d") && !node.is("conv3d")) return false;
+  std::string_view name = node.op->name;
+  if (name.starts_with("quantized_")) name.remove_prefix(name.find('_') + 1);
+  if (name == "matmul") return true;
+  if (name != "conv1d" && name != "conv2d" && name != "conv3d") return false;
   const std::string& layout = node.attrs.text("data_layout");
   const std::string letters = std::string("DHW").substr(5 - layout.size());
   return layout == "N" + letters + "C" && node.attrs.text("kernel_layout") == "OI" + letters;
@@ -49,7 +51,7 @@ ScheduledKernel implement(const Setting& setting, const Group& group) {
       !is_contraction(draft.anchor())) {
     return as_defined(draft);
   }
-  return draft.anchor().is("matmul") ? cpu::matmul(draft) : cpu::convolution(draft);
+  return draft.anchor().op->name.ends_with("matmul") ? cpu::matmul(draft) : cpu::convolution(draft);
 }
 
 ScheduledKernel implement_copy(const Setting& setting, ValueId source, const Exprs& strides) {

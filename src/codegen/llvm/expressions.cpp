@@ -4,6 +4,7 @@
 
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
+#include "ir/words.h"
 
 namespace tw {
 namespace {
@@ -50,6 +51,12 @@ llvm::Value* Emitter::compute(const Expr& expr) {
     default: break;
   }
   const int lanes = varies(expr) ? lanes_ : 0;
+  if (lanes == 0 && guard_.lanes == nullptr) {
+    if (const auto first = first_load_of_word(expr)) {
+      Value* address = guarded_pointer((*first)->tensor, Polynomial((*first)->args[0]), nullptr);
+      return b_.CreateAlignedLoad(b_.getInt32Ty(), address, llvm::Align(1));
+    }
+  }
   if (lanes > 0 && expr->kind >= Kind::Eq && expr->kind <= Kind::Le) {
     if (Value* mask = compare_lanes(expr)) return mask;
   }

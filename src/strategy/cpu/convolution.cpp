@@ -3,6 +3,7 @@
 
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
+#include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/product.h"
 #include "strategy/estimate.h"
@@ -22,21 +23,23 @@ bool reads_padding(const Convolution& conv) {
 }
 
 /// An element of the input, or zero in the padding. `at` is the image, coordinates and channel.
-Expr read_padded(Draft& draft, const Convolution& conv, const Indices& at) {
+Expr read_padded(Draft& draft, const Convolution& conv, const Factors& factors, const Indices& at) {
   Expr inside = true;
   for (int axis = 0; axis < conv.rank(); ++axis)
     inside = inside & conv.is_inside(axis, at[axis + 1]);
-  return select(inside, draft.read(conv.data, at), 0);
+  return select(inside, factors.data(draft.read(conv.data, at), at[0]), factors.padding(at[0]));
 }
 
 /// A copy of the input with its padding. It keeps channels in planes if the input does, since a
-/// tile reads single numbers and does not care.
+/// tile reads single numbers and does not care. One that reads words may run past the last channel,
+/// into the next pixels.
 class PaddedCopy {
  public:
-  PaddedCopy(Draft& draft, const Convolution& conv) : conv_(conv) {
+  PaddedCopy(Draft& draft, const Convolution& conv, const Factors& factors)
+      : conv_(conv), runs_on_(!can_prove(conv.channels % factors.parts == 0)) {
     const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
     visit(draft.read(conv.data, axes), [&](const Expr& node) {
-      if (node->kind != Kind::Load) return;
+      if (node->kind != Kind::Load || factors.parts > 1) return;
       const Expr offset = simplify(element_offset(node->tensor, node->args));
       planar_ = planar_ || is_constant(linear_stride(offset, axes[conv.rank()]).value_or(0), 1);
     });
@@ -45,13 +48,13 @@ class PaddedCopy {
       shape.push_back(conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1) +
                       conv.before[axis] + 1);
     }
+    if (runs_on_) shape.back() = shape.back() + ceil_div(factors.parts - 1, conv.channels);
     shape.push_back(conv.channels * conv.groups);
     const auto element = [&](Indices at) {
       if (planar_) std::rotate(at.begin() + 1, at.begin() + 2, at.end());
       for (int axis = 0; axis < conv.rank(); ++axis)
         at[axis + 1] = at[axis + 1] - conv.before[axis];
-      const Expr value = read_padded(draft, conv, at);
-      return cast(sum_type(value.dtype()), value);
+      return read_padded(draft, conv, factors, at);
     };
     tensor = te::compute(stored(shape), element, "padded");
   }
@@ -59,6 +62,10 @@ class PaddedCopy {
   Expr operator()(Indices at) const {
     for (int axis = 0; axis < conv_.rank(); ++axis)
       at[axis + 1] = at[axis + 1] + conv_.before[axis];
+    if (runs_on_) {
+      at[conv_.rank()] = at[conv_.rank()] + at.back() / tensor.shape().back();
+      at.back() = at.back() % tensor.shape().back();
+    }
     return tensor(stored(at));
   }
 
@@ -71,6 +78,7 @@ class PaddedCopy {
   }
 
   const Convolution& conv_;
+  bool runs_on_;
   bool planar_ = false;
 };
 
@@ -80,10 +88,14 @@ ScheduledKernel direct(Draft& draft, const Convolution& conv) {
   const bool padded = reads_padding(conv);
   const bool pointwise = is_constant(simplify(product(conv.window)), 1) && !padded;
   const Expr sample = draft.read(conv.data, te::axes_of(draft.graph()[conv.data].shape));
-  const bool costly = !is_plain_load(sample) || is_half(sample.dtype());
+  const Factors factors(draft, draft.anchor());
+  const bool costly = !is_plain_load(sample) || is_half(sample.dtype()) || factors.is_quantized();
   const bool few_channels = typical(conv.channels) < min_channels_to_guard;
   std::optional<PaddedCopy> copy;
-  if (!pointwise && (costly || (padded && few_channels))) copy.emplace(draft, conv);
+  if (!pointwise && (costly || (padded && few_channels))) copy.emplace(draft, conv, factors);
+  // Where channels do not fill whole words, a row of the window is one run of them.
+  const bool in_runs = copy && !can_prove(conv.channels % factors.parts == 0) && conv.groups == 1 &&
+                       conv.dilations.back() == 1;
 
   Product p{.implementation = conv.groups > 1 ? "grouped"
                               : pointwise     ? "pointwise"
@@ -98,7 +110,9 @@ ScheduledKernel direct(Draft& draft, const Convolution& conv) {
             .stages_left = pointwise && costly,
             .row_elements = conv.channels * conv.groups *
                             (pointwise ? Expr(1) : product(to_shape(conv.strides)))};
-  p.depth.push_back(conv.channels);
+  p.depth.push_back(in_runs ? conv.window.back() * conv.channels : conv.channels);
+  if (in_runs) p.depth[conv.rank() - 1] = 1;
+  p.zero_point_at = [pixels](const Expr& row) { return unflatten_index(row, pixels)[0]; };
   if (copy) p.preparations.push_back(copy->tensor);
   p.left = [&](const Expr& group, const Expr& row, const Indices& k) {
     Indices at = unflatten_index(row, pixels);
@@ -106,11 +120,15 @@ ScheduledKernel direct(Draft& draft, const Convolution& conv) {
       at[axis + 1] = conv.source(axis, at[axis + 1], pointwise ? Expr(0) : k[axis]);
     }
     at.push_back(group * conv.channels + k.back());
-    return copy ? (*copy)(at) : padded ? read_padded(draft, conv, at) : draft.read(conv.data, at);
+    return copy     ? (*copy)(at)
+           : padded ? read_padded(draft, conv, factors, at)
+                    : factors.data(draft.read(conv.data, at), at[0]);
   };
   p.weight_at = [&](const Expr& group, const Indices& k, const Expr& column) {
     Indices at{group * conv.filters + column, k.back()};
     for (int axis = 0; axis < conv.rank(); ++axis) at.push_back(pointwise ? Expr(0) : k[axis]);
+    if (in_runs)
+      std::tie(at[1], at.back()) = std::pair(k.back() % conv.channels, k.back() / conv.channels);
     return at;
   };
   p.result_at = [&](const Expr& group, const Expr& row, const Expr& column) {

@@ -1,6 +1,7 @@
 // Depthwise convolution: lanes are channels, and a tile is a run of pixels in one output row.
 #include <algorithm>
 
+#include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/tile.h"
@@ -20,7 +21,7 @@ constexpr std::int64_t max_taps = 9;
 ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   const Target& target = draft.target();
   const Value& result = draft.graph()[conv.result];
-  const DType type = sum_type(result.dtype);
+  const Factors factors(draft, *draft.graph().producer(conv.result));
   const int last = conv.rank() - 1;
 
   const Tensor taps = draft.packed(conv.weights, [&](const Tensor& weights) {
@@ -29,7 +30,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
     const auto element = [&](const Indices& i) {
       Indices at{i.back(), 0};
       at.insert(at.end(), i.begin(), i.end() - 1);
-      return cast(type, weights(at));
+      return factors.lane_weight(weights(at));
     };
     return te::compute(shape, element, "taps");
   });
@@ -53,8 +54,8 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
     at.push_back(i.back() / conv.filters);
     Indices tap = k;
     tap.push_back(i.back());
-    const Expr value = select(inside, staged.defined() ? staged(at) : draft.read(conv.data, at), 0);
-    return te::sum(cast(type, value) * taps(tap), k, row_inside);
+    const Expr value = staged.defined() ? staged(at) : draft.read(conv.data, at);
+    return te::sum(factors.multiply_lanes(value, inside, i[0], taps(tap)), k, row_inside);
   };
   const Tensor sums = te::compute(result.shape, sum, "sums");
   const Indices i = te::axes_of(result.shape);
@@ -67,7 +68,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   const std::int64_t limit = as_integer(conv.output[last]) ? max_pixels : max_pixels / 2;
   const std::int64_t pixels =
       std::clamp<std::int64_t>(target.vector_registers() - 2 * width, 2, limit);
-  const std::int64_t lanes = target.vector_bytes() / size_of(type);
+  const std::int64_t lanes = target.vector_bytes() / size_of(factors.sum_type);
 
   Schedule s = draft.begin({output});
   std::vector<Loop> loops = own_loops(s, output);
@@ -94,7 +95,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   for (const Tensor& stage : {staged, taps}) {
     if (stage.defined() && !te::is_input(stage)) schedule_nest(s, nest_of(s, stage), target);
   }
-  return draft.finish(std::move(s), "depthwise", conv.flops);
+  return draft.finish(std::move(s), factors.name("depthwise"), conv.flops);
 }
 
 }  // namespace tw::cpu

@@ -1,5 +1,6 @@
 #include "ir/simplify.h"
 #include "ops/family.h"
+#include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/product.h"
 #include "te/definition.h"
@@ -44,15 +45,18 @@ ScheduledKernel matmul(Draft& draft) {
             .row_elements = depth,
             .result_at = result_at};
   p.implementation = is_constant(p.rows, 1) ? "matrix-vector" : "matmul";
+  const Factors factors(draft, draft.anchor());
+  p.zero_point_at = [&](const Expr& row) { return result_at(0, row, 0)[rank - 2]; };
   p.left = [&](const Expr& batch, const Expr& row, const Indices& k) {
-    return draft.read(a, broadcast(result_at(batch, row, k[0]), left));
+    return factors.data(draft.read(a, broadcast(result_at(batch, row, k[0]), left)),
+                        p.zero_point_at(row));
   };
   p.weight_at = [&](const Expr& batch, const Indices& k, const Expr& column) {
     if (right.size() == 2) return Indices{k[0], column};
     return broadcast(replaced(result_at(batch, 0, column), rank - 2, k[0]), right);
   };
   const Expr sample = draft.read(a, te::axes_of(left));
-  p.stages_left = !is_plain_load(sample) || is_half(sample.dtype());
+  p.stages_left = !is_plain_load(sample) || is_half(sample.dtype()) || factors.is_quantized();
   return tiled_product(draft, p);
 }
 

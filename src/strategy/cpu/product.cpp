@@ -4,6 +4,8 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "ops/lists.h"
+#include "strategy/cpu/factors.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
 
@@ -14,7 +16,8 @@ namespace {
 constexpr std::int64_t min_tasks = 8;
 
 struct Stages {
-  Tensor left, panels, sums, output;  ///< The first two may be undefined.
+  Tensor left, panels, weight_sums;  ///< These may be undefined.
+  Tensor sums, output;
 };
 
 /// How the rows are cut into blocks, each of which meets every panel while it is in the cache.
@@ -42,43 +45,75 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
   return {ceil_div(tiles, count), std::min(count, tiles), panels_first};
 }
 
-Stages define_stages(Draft& draft, const Product& p, const Tile& tile, DType type) {
+Indices reduce_axes(const Shape& extents) {
+  Indices axes;
+  for (const Expr& extent : extents) axes.push_back(te::reduce_axis(extent));
+  return axes;
+}
+
+Tensor sum_weights(const Product& p, const Tensor& weights) {
+  const auto sum = [&](const Indices& i) {
+    const Indices k = reduce_axes(p.depth);
+    return te::sum(cast(DType::Int32, weights(p.weight_at(i[0], k, i[1]))), k);
+  };
+  return te::compute({p.batches, p.columns}, sum, "weight_sums");
+}
+
+Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Factors& f) {
   Stages stages;
   const ValueId weights = draft.anchor().inputs[1];
-  const auto direct = [&](const Expr& batch, const Indices& k, const Expr& column) {
-    return draft.read(weights, p.weight_at(batch, k, column));
+  const int last = static_cast<int>(p.depth.size()) - 1;
+  const Shape steps = replaced(p.depth, last, simplify(ceil_div(p.depth[last], f.parts)));
+  const auto depth_at = [&](const Indices& k, int part) {
+    return f.parts == 1 ? k : replaced(k, last, k[last] * f.parts + part);
+  };
+  const auto or_zero = [&](const Expr& k, const Expr& value) {
+    return can_prove(p.depth[last] % f.parts == 0) ? value : select(k < p.depth[last], value, 0);
   };
   // Weights that only one tile reads are not worth packing while the model runs.
-  if (draft.is_foldable(weights) || typical(p.rows) > tile.rows) {
+  if (draft.is_foldable(weights) || typical(p.rows) > tile.rows || f.is_quantized()) {
     stages.panels = draft.packed(weights, [&](const Tensor& source) {
-      return make_panels(tile, {p.batches}, p.depth, p.columns,
-                         [&](const Indices& batch, const Indices& k, const Expr& column) {
-                           return source(p.weight_at(batch[0], k, column));
+      return make_panels(tile, {p.batches}, steps, p.columns,
+                         [&](const Indices& batch, const Indices& step, const Expr& column) {
+                           return f.weights([&](int part) {
+                             const Indices k = depth_at(step, part);
+                             return or_zero(k[last], source(p.weight_at(batch[0], k, column)));
+                           });
                          });
     });
   }
   if (p.stages_left) {
-    const auto element = [&](const Indices& i) { return cast(type, p.left(i[0], i[1], {i[2]})); };
-    stages.left = te::compute({p.batches, p.rows, p.depth[0]}, element, "left");
+    const auto element = [&](const Indices& i) {
+      return or_zero(i[2], p.left(i[0], i[1], {i[2]}));
+    };
+    stages.left = te::compute({p.batches, p.rows, simplify(steps[0] * f.parts)}, element, "left");
   }
   const Shape domain{p.batches, p.rows, tile.padded(p.columns)};
   const auto sum = [&](const Indices& i) {
-    Indices k;
-    for (const Expr& extent : p.depth) k.push_back(te::reduce_axis(extent));
-    const Expr left =
-        p.stages_left ? stages.left(i[0], i[1], k[0]) : cast(type, p.left(i[0], i[1], k));
-    const Expr right = stages.panels.defined()
-                           ? read_panels(stages.panels, {i[0]}, k, i[2])
-                           : select(i[2] < p.columns, cast(type, direct(i[0], k, i[2])), 0);
-    return te::sum(left * right, k);
+    const Indices k = reduce_axes(steps);
+    const auto left = [&](int part) {
+      const Indices at = depth_at(k, part);
+      return p.stages_left ? stages.left(i[0], i[1], at[0]) : p.left(i[0], i[1], at);
+    };
+    const Expr right =
+        stages.panels.defined()
+            ? read_panels(stages.panels, {i[0]}, k, i[2])
+            : select(i[2] < p.columns,
+                     cast(f.sum_type, draft.read(weights, p.weight_at(i[0], k, i[2]))), 0);
+    return te::sum(f.multiply(left, right), k);
   };
   stages.sums = te::compute(domain, sum, "sums");
 
   const Indices i = te::axes_of(domain);
+  Expr total = stages.sums(i);
+  if (const Expr zero = f.padding(p.zero_point_at(i[1])); !is_constant(zero, 0)) {
+    stages.weight_sums =
+        draft.packed(weights, [&](const Tensor& source) { return sum_weights(p, source); });
+    total = total - cast(f.sum_type, zero) * stages.weight_sums(i[0], i[2]);
+  }
   const ValueId from = draft.anchor().outputs[0];
   const ValueId to = draft.last().outputs[0];
-  const Element element{p.result_at(i[0], i[1], i[2]),
-                        cast(draft.graph()[from].dtype, stages.sums(i))};
+  const Element element{p.result_at(i[0], i[1], i[2]), cast(draft.graph()[from].dtype, total)};
   stages.output = draft.output(to, i, draft.forward(from, element, to), i[2] < p.columns);
   return stages;
 }
@@ -87,10 +122,10 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, DType typ
 
 ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   const Target& target = draft.target();
-  const DType type = sum_type(draft.graph()[draft.anchor().outputs[0]].dtype);
-  const Tile tile = best_tile(target, type, p.rows, p.columns, p.scattered);
-  const Blocking blocks = choose_blocks(p, tile, type, target);
-  const Stages stages = define_stages(draft, p, tile, type);
+  const Factors factors(draft, draft.anchor());
+  const Tile tile = best_tile(target, factors.sum_type, p.rows, p.columns, p.scattered);
+  const Blocking blocks = choose_blocks(p, tile, factors.data_type, target);
+  const Stages stages = define_stages(draft, p, tile, factors);
   const Expr flops = simplify(2 * p.batches * p.rows * p.columns * product(p.depth));
 
   Schedule s = draft.begin({stages.output});
@@ -118,14 +153,16 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   } else if (p.stages_left) {
     whole.push_back(stages.left);
   }
-  if (stages.panels.defined() && !te::is_input(stages.panels)) whole.push_back(stages.panels);
+  for (const Tensor& stage : {stages.panels, stages.weight_sums}) {
+    if (stage.defined() && !te::is_input(stage)) whole.push_back(stage);
+  }
   for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
   // One tile reads its weights in order, which the hardware follows by itself.
   if (stages.panels.defined() && is_worth_prefetching(stages.panels) &&
       typical(p.rows) > tile.rows) {
     s.prefetch(stages.panels, stages_by_block ? panel : task, steps);
   }
-  return draft.finish(std::move(s), p.implementation, flops);
+  return draft.finish(std::move(s), factors.name(p.implementation), flops);
 }
 
 }  // namespace tw::cpu

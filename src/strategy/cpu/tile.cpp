@@ -117,7 +117,9 @@ Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
   const Loop row = loops[sums.rank() - 2];
   const Loop column = loops[sums.rank() - 1];
   const Expr& depth = sums->definition->reduction->axes.back()->extent;
-  const auto [steps, step] = s.split(loops.back(), unroll_factor(depth));
+  // LLVM regroups a chain of integer additions, and then runs out of registers.
+  const auto [steps, step] =
+      s.split(loops.back(), is_float(sums.dtype()) ? unroll_factor(depth) : 1);
   std::vector<Loop> order(loops.begin() + sums.rank(), loops.end() - 1);
   order.insert(order.end(), {steps, step, row, column});
   s.reorder(order);

@@ -78,12 +78,6 @@ Term pool(const std::string& kind, const Term& x, Attrs attrs) {
   return x.composer().apply("pool", {x}, std::move(attrs));
 }
 
-Terms average_pool(Call& call) {
-  Attrs attrs = pool_geometry(call, call.input(0));
-  attrs["count_padding"] = call.integer("count_include_pad", 0);
-  return {pool("average", call.input(0), attrs)};
-}
-
 /// Counts positions with the spatial axes in reverse order.
 Term column_major(const Term& positions, const Term& x) {
   Term rest = positions;
@@ -177,9 +171,15 @@ Terms columns_to_image(Call& call) {
 
 }  // namespace
 
+Term average_pool(Call& call, const Term& x) {
+  Attrs attrs = pool_geometry(call, x);
+  attrs["count_padding"] = call.integer("count_include_pad", 0);
+  return pool("average", x, attrs);
+}
+
 Operators convolution_operators() {
   return {
-      {"AveragePool", average_pool},
+      {"AveragePool", [](Call& call) { return Terms{average_pool(call, call.input(0))}; }},
       {"CausalConvWithState", widened(causal_conv_with_state)},
       {"Col2Im", columns_to_image},
       {"Conv", widened(conv), "One to three spatial axes."},

@@ -1,6 +1,7 @@
 // Quantized operators. Their sums are exact, in 32-bit integers.
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/windows.h"
+#include "ops/quantized.h"
 
 namespace tw::onnx {
 namespace {
@@ -57,20 +58,16 @@ Terms dynamic_quantize_linear(Call& call) {
   return {requantize("quantize", x, scale, zero), scale, zero};
 }
 
-Term centered(const Term& x, const Term& zero) {
-  if (!is_integer(x.dtype())) throw InvalidModel("the operands must be integers");
-  return zero.defined() ? cast(DType::Int32, x) - cast(DType::Int32, zero) : cast(DType::Int32, x);
+bool is_byte(const Term& x) { return is_integer(x.dtype()) && size_of(x.dtype()) == 1; }
+
+Term or_zero(const Term& zero, const Term& x) {
+  if (!is_byte(x)) throw InvalidModel("the operands must be 8-bit integers");
+  if (!zero.defined()) return x.composer().scalar(x.dtype(), 0);
+  return is_constant(product(zero.shape()), 1) ? reshape(zero, {}) : zero;
 }
 
 /// A vector of values for the rows of a matrix, as a column.
-Term by_row(const Term& values) {
-  return values.defined() && values.rank() == 1 ? along_axis(values, 0, 2) : values;
-}
-
-/// Values for a vector of channels, along one axis of a tensor like `x`.
-Term by_channel(const Term& values, int axis, const Term& x) {
-  return values.defined() ? along_axis(values, axis, x.rank()) : values;
-}
+Term by_row(const Term& values) { return values.rank() == 1 ? along_axis(values, 0, 2) : values; }
 
 Term rescale(const Term& sums, const Term& first, const Term& second, const Term& result,
              const Term& zero) {
@@ -79,22 +76,28 @@ Term rescale(const Term& sums, const Term& first, const Term& second, const Term
   return requantize("quantize", scaled, sums.composer().scalar(DType::Float32, 1), zero);
 }
 
-Terms matmul_integer(Call& call) {
-  return {matmul(centered(call.input(0), by_row(call.optional_input(2))),
-                 centered(call.input(1), call.optional_input(3)))};
+Term integer_matmul(const Term& a, const Term& a_zero, const Term& b, const Term& b_zero) {
+  const Term weights = centered_weights(b, or_zero(b_zero, b));
+  const Term zero = or_zero(a_zero, a);
+  if (zero.rank() < 2) return quantized_matmul(a, weights, zero);
+  return matmul(cast(DType::Int32, a) - cast(DType::Int32, zero), cast(DType::Int32, weights));
 }
 
-Terms quantized_matmul(Call& call) {
-  const Term sums = matmul(centered(call.input(0), by_row(call.input(2))),
-                           centered(call.input(3), call.input(5)));
+Terms matmul_integer(Call& call) {
+  return {
+      integer_matmul(call.input(0), call.optional_input(2), call.input(1), call.optional_input(3))};
+}
+
+Terms linear_matmul(Call& call) {
+  const Term sums = integer_matmul(call.input(0), call.input(2), call.input(3), call.input(5));
   return {rescale(sums, by_row(call.input(1)), call.input(4), by_row(call.input(6)),
                   by_row(call.input(7)))};
 }
 
 Term integer_convolution(Call& call, const Term& x, const Term& x_zero, const Term& weights,
                          const Term& weights_zero) {
-  return convolve(call, centered(x, by_channel(x_zero, 1, x)),
-                  centered(weights, by_channel(weights_zero, 0, weights)));
+  const Term zeros = along_axis(or_zero(weights_zero, weights), 0, weights.rank());
+  return convolve(call, x, centered_weights(weights, zeros), call.one(or_zero(x_zero, x)));
 }
 
 Terms conv_integer(Call& call) {
@@ -102,12 +105,107 @@ Terms conv_integer(Call& call) {
                               call.optional_input(3))};
 }
 
-Terms quantized_conv(Call& call) {
+Terms linear_conv(Call& call) {
   const Term sums = add_bias(
       integer_convolution(call, call.input(0), call.input(2), call.input(3), call.input(5)),
       call.optional_input(8));
-  return {rescale(sums, call.one(call.input(1)), by_channel(call.input(4), 1, sums),
+  return {rescale(sums, call.one(call.input(1)), along_axis(call.input(4), 1, sums.rank()),
                   call.one(call.input(6)), call.one(call.input(7)))};
+}
+
+// ONNX Runtime's tools write the operators that follow, in a domain of their own.
+
+Terms linear_gemm(Call& call) {
+  const auto operand = [&](int position, std::string_view flag) {
+    const Term x = ranked(call.input(position), 2, "each matrix");
+    return call.flag(flag) ? transpose(x, {1, 0}) : x;
+  };
+  const Term a = operand(0, "transA");
+  Term sums = integer_matmul(a, call.input(2), operand(3, "transB"), call.input(5));
+  if (const Term bias = call.optional_input(6); bias.defined()) sums = sums + bias;
+  const Term scale = call.one(call.input(1)) * call.real("alpha", 1);
+  if (!call.optional_input(7).defined()) {
+    return {cast(DType::Float32, sums) * (scale * call.input(4))};
+  }
+  return {rescale(sums, scale, call.input(4), call.one(call.input(7)), call.one(call.input(8)))};
+}
+
+/// Inputs 0 and 1 are the factors. The scale and zero point of the second are at `scale_at` and
+/// `zero_at`, and the bias follows.
+Term real_product(Call& call, const Term& a, const Term& a_scale, const Term& a_zero, int scale_at,
+                  int zero_at) {
+  const Term sums = integer_matmul(a, a_zero, call.input(1), call.optional_input(zero_at));
+  const Term y = cast(a_scale.dtype(), sums) * (a_scale * call.input(scale_at));
+  const Term bias = call.optional_input(zero_at + 1);
+  return bias.defined() ? y + bias : y;
+}
+
+Terms matmul_integer_to_float(Call& call) {
+  return {real_product(call, call.input(0), by_row(call.input(2)), call.optional_input(4), 3, 5)};
+}
+
+Terms dynamic_matmul(Call& call) {
+  const Terms a = dynamic_quantize_linear(call);
+  return {real_product(call, a[0], a[1], a[2], 2, 3)};
+}
+
+/// The input at `position`, which its scale and zero point follow.
+Term real_input(Call& call, int position) {
+  const Term x = call.input(position);
+  return requantize("dequantize", x, call.one(call.input(position + 1)),
+                    call.one(or_zero(call.optional_input(position + 2), x)));
+}
+
+/// `formula` on real numbers. The output has its scale at `scale_at`, and the type of `model_at`.
+Converter linear(std::function<Term(Call&)> formula, int scale_at, int model_at = 0) {
+  return [=](Call& call) -> Terms {
+    const Term zero = or_zero(call.optional_input(scale_at + 1), call.input(model_at));
+    return {requantize("quantize", formula(call), call.one(call.input(scale_at)), call.one(zero))};
+  };
+}
+
+Term channels_first(Call& call, const std::function<Term(const Term&)>& pool) {
+  const Term x = real_input(call, 0);
+  return call.flag("channels_last") ? move_axis(pool(move_axis(x, -1, 1)), 1, -1) : pool(x);
+}
+
+Term average(Call& call) {
+  return channels_first(call, [&](const Term& x) { return average_pool(call, x); });
+}
+
+Term global_average(Call& call) {
+  return channels_first(call,
+                        [](const Term& x) { return reduce("mean", x, axis_range(2, x.rank())); });
+}
+
+Term concatenate(Call& call) {
+  Terms parts{real_input(call, 2)};
+  for (int at = 5; call.optional_input(at).defined(); at += 3)
+    parts.push_back(real_input(call, at));
+  return concat(parts, call.integer("axis"));
+}
+
+Term leaky(Call& call) {
+  const Term x = real_input(call, 0);
+  return where(x < 0, x * call.real("alpha", 0.01), x);
+}
+
+Term real_softmax(Call& call) {
+  const Term x = real_input(call, 0);
+  const int axis = resolve_axis(call.integer("axis", -1), x.rank());
+  if (call.integer("opset") >= 13) return softmax(x, axis);
+  const Shape rows = joined(part(x.shape(), 0, axis), {product(part(x.shape(), axis))});
+  return reshape(softmax(reshape(x, rows), axis), x.shape());
+}
+
+Term choose(Call& call) {
+  const Term if_true = real_input(call, 1);
+  return where(call.input(0), if_true, real_input(call, 4));
+}
+
+Converter linear_binary(std::string_view op) {
+  return linear(
+      [=](Call& call) { return elementwise(op, {real_input(call, 0), real_input(call, 3)}); }, 6);
 }
 
 }  // namespace
@@ -118,9 +216,24 @@ Operators quantization_operators() {
       {"DequantizeLinear", dequantize_linear},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"MatMulInteger", matmul_integer},
-      {"QLinearConv", quantized_conv},
-      {"QLinearMatMul", quantized_matmul},
+      {"QLinearConv", linear_conv},
+      {"QLinearMatMul", linear_matmul},
       {"QuantizeLinear", quantize_linear},
+      {"com.microsoft.DequantizeLinear", dequantize_linear},
+      {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul},
+      {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
+      {"com.microsoft.QGemm", linear_gemm},
+      {"com.microsoft.QLinearAdd", linear_binary("add")},
+      {"com.microsoft.QLinearAveragePool", linear(average, 3)},
+      {"com.microsoft.QLinearConcat", linear(concatenate, 0, 2)},
+      {"com.microsoft.QLinearGlobalAveragePool", linear(global_average, 3)},
+      {"com.microsoft.QLinearLeakyRelu", linear(leaky, 3)},
+      {"com.microsoft.QLinearMul", linear_binary("multiply")},
+      {"com.microsoft.QLinearSigmoid",
+       linear([](Call& call) { return sigmoid(real_input(call, 0)); }, 3)},
+      {"com.microsoft.QLinearSoftmax", linear(real_softmax, 3)},
+      {"com.microsoft.QLinearWhere", linear(choose, 7, 1)},
+      {"com.microsoft.QuantizeLinear", quantize_linear},
   };
 }
 

@@ -74,12 +74,14 @@ Shape kernel_shape(Call& call, const Term& x, const Term& weights) {
   return kernel;
 }
 
-Term convolve(Call& call, const Term& x, const Term& weights) {
+Term convolve(Call& call, const Term& x, const Term& weights, const Term& zero) {
   Windows windows(call, kernel_shape(call, x, weights));
   windows.pad_for(x);
   Attrs attrs = windows.attrs();
   attrs["groups"] = call.positive("group", 1);
-  return call.composer.apply(fmt::format("conv{}d", windows.rank()), {x, weights}, attrs);
+  const std::string op = fmt::format("conv{}d", windows.rank());
+  return zero.defined() ? call.composer.apply("quantized_" + op, {x, weights, zero}, attrs)
+                        : call.composer.apply(op, {x, weights}, attrs);
 }
 
 Term add_bias(const Term& x, const Term& bias) {

@@ -34,8 +34,11 @@ Shape kernel_shape(Call& call, const Term& x);
 /// The spatial sizes of weights of the shape [M, C, ...], checked against `kernel_shape`.
 Shape kernel_shape(Call& call, const Term& x, const Term& weights);
 
-/// The convolution that the node's attributes describe.
-Term convolve(Call& call, const Term& x, const Term& weights);
+/// The convolution that the node's attributes describe. It is quantized if `x` has a zero point.
+Term convolve(Call& call, const Term& x, const Term& weights, const Term& zero = {});
+
+/// The averages of the windows that the node's attributes describe.
+Term average_pool(Call& call, const Term& x);
 
 /// Adds one value to each channel, if there are any.
 Term add_bias(const Term& x, const Term& bias);

@@ -180,12 +180,10 @@ Term transposed(const Call& call, Layer layer, int padding, const Ints& strides,
       a = cast(DType::Int32, a) - along_axis(cast(DType::Int32, zero), 0, 4);
       b = cast(DType::Int32, b);
     }
-    return call.composer.apply("conv2d_transpose", {a, b},
-                               {{"strides", strides},
-                                {"pads_before", before},
-                                {"pads_after", after},
-                                {"data_layout", "NHWC"},
-                                {"kernel_layout", "OHWI"}});
+    const Term y =
+        call.composer.apply("conv2d_transpose", {move_axis(a, 3, 1), move_axis(b, 3, 0)},
+                            {{"strides", strides}, {"pads_before", before}, {"pads_after", after}});
+    return move_axis(y, 1, 3);
   };
   return apply(call, layer);
 }

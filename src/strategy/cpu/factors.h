@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "strategy/draft.h"
+
+namespace tw::cpu {
+
+/// How a tile holds and multiplies the operands of a contraction. Floats go one at a time. Where
+/// the target has a dot product for them, integers go several to a word of 32 bits.
+class Factors {
+ public:
+  /// An element by its place in a word.
+  using Part = std::function<Expr(int)>;
+
+  Factors(Draft& draft, const Node& contraction);
+
+  DType sum_type, data_type;
+  int parts = 1;  ///< The steps of the reduction that are taken at once.
+
+  bool is_quantized() const { return zeros_.defined(); }
+
+  /// An element of the data as a tile reads it. `position` picks the zero point.
+  Expr data(const Expr& element, const Expr& position) const;
+
+  /// What stands for zero among such elements. Each sum is too large by this times its weights.
+  Expr padding(const Expr& position) const;
+
+  Expr weights(const Part& weight) const;
+  Expr multiply(const Part& data, const Expr& weights) const;
+
+  // Where each lane has data of its own, as in a depthwise convolution, a step is one product.
+  Expr lane_weight(const Expr& weight) const;
+
+  /// The product is zero unless the element is `inside`.
+  Expr multiply_lanes(const Expr& element, const Expr& inside, const Expr& position,
+                      const Expr& weight) const;
+
+  /// Such as "pointwise, int8".
+  std::string name(const std::string& implementation) const;
+
+ private:
+  bool keeps_zero_point() const;
+  Expr zero_point(const Expr& position) const;
+
+  Draft& draft_;
+  ValueId zero_ = 0;
+  DType given_type_, weight_type_;
+  std::optional<Math> dot_;
+  Tensor zeros_;
+};
+
+}  // namespace tw::cpu
