@@ -160,14 +160,20 @@ Range Facts::operation_range(const Expr& atom) const {
 
 /// Symbols are outermost, then axes that no loop has bound, then loops from the outside in.
 int Facts::level(const Expr& expr) const {
+  // A shallow expression is walked as a tree, which is cheaper than remembering its parts.
+  constexpr int max_tree_depth = 8;
   int deepest = 0;
-  visit(expr, [&](const Expr& node) {
-    if (node->kind != Kind::Var) return;
-    const auto known = known_.find(node);
-    const int loop = known == known_.end() ? 0 : known->second->level;
-    deepest = std::max(deepest, loop > 0 ? loop + 1 : node->extent.defined() ? 1 : 0);
-  });
-  return deepest;
+  if (expr->depth > max_tree_depth) {
+    visit(expr, [&](const Expr& node) {
+      if (node->kind == Kind::Var) deepest = std::max(deepest, level(node));
+    });
+    return deepest;
+  }
+  for (const Expr& arg : expr->args) deepest = std::max(deepest, level(arg));
+  if (expr->kind != Kind::Var) return deepest;
+  const auto known = known_.find(expr);
+  const int loop = known == known_.end() ? 0 : known->second->level;
+  return loop > 0 ? loop + 1 : expr->extent.defined() ? 1 : 0;
 }
 
 Expr Facts::innermost_atom(const Polynomial& p) const {

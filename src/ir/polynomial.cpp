@@ -23,6 +23,7 @@ std::strong_ordering compare(const std::vector<Expr>& a, const std::vector<Expr>
 /// By structure and age, and never by hash, so that the order is the same in every process.
 std::strong_ordering compare(const Expr& a, const Expr& b) {
   if (same(a, b)) return std::strong_ordering::equal;
+  if (a->kind != b->kind) return a->kind <=> b->kind;
   const auto key = [](const Expr& e) {
     return std::make_tuple(e->kind, e->dtype, e->id, e->value.integer,
                            std::bit_cast<std::uint64_t>(e->value.real), e->function, e->in_bounds,
@@ -123,6 +124,14 @@ std::vector<Expr> Polynomial::atoms() const {
 std::pair<Polynomial, Polynomial> Polynomial::divide(const Polynomial& divisor) const {
   if (divisor.is_zero()) return {0, *this};
   Polynomial quotient;
+  if (divisor.terms_.size() == 1) {
+    Polynomial others;  // Dividing by one term keeps the order.
+    for (const Term& term : terms_) {
+      auto factor = divide_term(term, divisor.terms_[0]);
+      (factor ? quotient : others).terms_.push_back(factor ? std::move(*factor) : term);
+    }
+    return {std::move(quotient), std::move(others)};
+  }
   Polynomial rest = *this;
   // Taking a multiple of the divisor away changes only the terms from the current one on.
   for (std::size_t i = 0; i < rest.terms_.size();) {
@@ -161,11 +170,14 @@ Polynomial operator+(const Polynomial& a, const Polynomial& b) {
 Polynomial operator-(const Polynomial& a, const Polynomial& b) { return a + Polynomial(-1) * b; }
 
 Polynomial operator*(const Polynomial& a, const Polynomial& b) {
+  if (a.terms_.size() > b.terms_.size()) return b * a;
   Polynomial total;
   for (const Term& x : a.terms_) {
     Polynomial row;  // Multiplying by one term keeps the order.
+    row.terms_.reserve(b.terms_.size());
     for (const Term& y : b.terms_) {
       Term term{wrap(static_cast<std::uint64_t>(x.coefficient) * y.coefficient), {}};
+      term.atoms.reserve(x.atoms.size() + y.atoms.size());
       std::ranges::merge(x.atoms, y.atoms, std::back_inserter(term.atoms), precedes);
       if (term.coefficient != 0) row.terms_.push_back(std::move(term));
     }

@@ -42,35 +42,97 @@ std::pair<Polynomial, Polynomial> take_multiples(const Polynomial& x, std::int64
 
 }  // namespace
 
+struct Simplifier::Scope {
+  Facts facts;
+  std::shared_ptr<Scope> parent;
+  Scope* root = this;
+  Variables affected = 0;        ///< Those of which more is known here than in the parent.
+  std::vector<Variables> loops;  ///< From the outermost in.
+  ExprMap<Expr> done;
+
+  // Only in the root.
+  ExprMap<Variables> variables;
+  int variables_seen = 0;
+};
+
+Simplifier::Simplifier(Facts facts) : scope_(std::make_shared<Scope>()) {
+  scope_->facts = std::move(facts);
+}
+
+const Facts& Simplifier::facts() const { return scope_->facts; }
+
+Simplifier Simplifier::inner(Facts facts, Variables affected) const {
+  return Simplifier(std::make_shared<Scope>(
+      Scope{std::move(facts), scope_, scope_->root, affected, scope_->loops}));
+}
+
 Simplifier Simplifier::inside_loop(const Expr& variable, const Expr& extent) const {
-  Facts facts = facts_;
-  facts.enter_loop(variable, extent);
-  return Simplifier(std::move(facts));
+  Simplifier result = inner(facts(), variables_of(variable));
+  result.scope_->facts.enter_loop(variable, extent);
+  result.scope_->loops.push_back(variables_of(variable));
+  return result;
 }
 
 Simplifier Simplifier::assuming(const Expr& condition, bool holds) const {
-  Facts facts = facts_;
-  facts.assume(condition, holds);
-  return Simplifier(std::move(facts));
+  Simplifier result = inner(facts(), affected_by(condition));
+  result.scope_->facts.assume(condition, holds);
+  return result;
+}
+
+Simplifier Simplifier::fixing(const Expr& variable, std::int64_t value) const {
+  Simplifier result = inner(facts(), variables_of(variable));
+  result.scope_->facts.assume(variable == value);
+  return result;
+}
+
+Simplifier::Variables Simplifier::variables_of(const Expr& expr) const {
+  if (expr->kind == Kind::Const) return 0;
+  Scope& root = *scope_->root;
+  if (const auto found = root.variables.find(expr); found != root.variables.end())
+    return found->second;
+  Variables all = expr->kind == Kind::Var ? Variables{1} << (root.variables_seen++ % 64) : 0;
+  for (const Expr& arg : expr->args) all |= variables_of(arg);
+  return root.variables[expr] = all;
+}
+
+/// A comparison bounds its innermost variable, and through that the loops inside.
+Simplifier::Variables Simplifier::affected_by(const Expr& condition) const {
+  Variables affected = 0;
+  if (condition->kind == Kind::And || condition->kind == Kind::Or || condition->kind == Kind::Not) {
+    for (const Expr& part : condition->args) affected |= affected_by(part);
+    return affected;
+  }
+  for (auto loop = scope_->loops.rbegin(); loop != scope_->loops.rend(); ++loop) {
+    affected |= *loop;
+    if ((*loop & variables_of(condition)) != 0) return affected;
+  }
+  return ~Variables{0};
+}
+
+bool Simplifier::belongs_outside(const Expr& expr) const {
+  return scope_->parent && (variables_of(expr) & scope_->affected) == 0;
 }
 
 Expr Simplifier::operator()(const Expr& expr) {
   if (expr->kind == Kind::Const) return cast(expr.dtype(), expr);
   if (expr->kind == Kind::Reduce) return expr;
-  if (const auto found = done_.find(expr); found != done_.end()) return found->second;
-  Expr result;
+  ExprMap<Expr>& done = scope_->done;
+  if (const auto found = done.find(expr); found != done.end()) return found->second;
+  if (belongs_outside(expr)) return Simplifier(scope_->parent)(expr);
+  Expr result = simplified(expr);
+  done.emplace(expr, result);
+  done.emplace(result, result);
+  return result;
+}
+
+Expr Simplifier::simplified(const Expr& expr) {
   if (expr->kind == Kind::Select) {
     // Looking at the condition first spares the work on a side that is never chosen.
-    if (const auto known = as_integer((*this)(expr->args[0]))) {
-      result = (*this)(expr->args[*known != 0 ? 1 : 2]);
-    }
+    if (const auto known = as_integer((*this)(expr->args[0])))
+      return (*this)(expr->args[*known != 0 ? 1 : 2]);
   }
-  if (!result.defined()) {
-    result = rewrite(map_children(expr, [&](const Expr& child) { return (*this)(child); }));
-  }
-  done_.emplace(expr, result);
-  done_.emplace(result, result);
-  return result;
+  const Expr mapped = map_children(expr, [&](const Expr& child) { return (*this)(child); });
+  return belongs_outside(mapped) ? Simplifier(scope_->parent)(mapped) : rewrite(mapped);
 }
 
 Expr Simplifier::rewrite(const Expr& expr) {
@@ -79,7 +141,7 @@ Expr Simplifier::rewrite(const Expr& expr) {
     return recombine(Polynomial(expr)).to_expr();
   }
   if (kind == Kind::Var && is_index(expr)) {
-    const Range range = facts_.range(expr);
+    const Range range = facts().range(expr);
     return range.min == range.max ? integer(DType::Int64, range.min) : expr;
   }
   if ((kind == Kind::And || kind == Kind::Or) && same(expr->args[0], expr->args[1])) {
@@ -93,8 +155,8 @@ Expr Simplifier::rewrite(const Expr& expr) {
   const Polynomial b(expr->args[1]);
   if (kind == Kind::Div) return divide(a, b).quotient.to_expr();
   if (kind == Kind::Mod) return divide(a, b).remainder.to_expr();
-  if (facts_.is_nonnegative(b - a)) return expr->args[kind == Kind::Min ? 0 : 1];
-  if (facts_.is_nonnegative(a - b)) return expr->args[kind == Kind::Min ? 1 : 0];
+  if (facts().is_nonnegative(b - a)) return expr->args[kind == Kind::Min ? 0 : 1];
+  if (facts().is_nonnegative(a - b)) return expr->args[kind == Kind::Min ? 1 : 0];
   // A constant goes second, so that either order gives the same result.
   return a.as_constant() ? binary(kind, expr->args[1], expr->args[0]) : expr;
 }
@@ -104,9 +166,9 @@ Expr Simplifier::comparison(const Expr& expr) {
   const bool ordering = expr->kind == Kind::Lt || expr->kind == Kind::Le;
   if (expr->kind == Kind::Le) gap = gap + 1;
   gap = recombine(gap);
-  if (facts_.is_nonnegative(gap - 1)) return expr->kind != Kind::Eq;
-  if (ordering && facts_.is_nonnegative(0 - gap)) return false;
-  if (!ordering && facts_.is_nonnegative(-1 - gap)) return expr->kind == Kind::Ne;
+  if (facts().is_nonnegative(gap - 1)) return expr->kind != Kind::Eq;
+  if (ordering && facts().is_nonnegative(0 - gap)) return false;
+  if (!ordering && facts().is_nonnegative(-1 - gap)) return expr->kind == Kind::Ne;
   Polynomial larger;
   for (const Polynomial::Term& term : gap.terms()) {
     if (term.coefficient > 0) larger = larger + Polynomial(term);
@@ -119,7 +181,7 @@ Simplifier::Division Simplifier::divide(const Polynomial& x, const Polynomial& d
     return divide_by_constant(x, *constant);
   }
   const auto [quotient, rest] = x.divide(divisor);
-  if (facts_.is_nonnegative(rest) && facts_.is_nonnegative(divisor - rest - 1)) {
+  if (facts().is_nonnegative(rest) && facts().is_nonnegative(divisor - rest - 1)) {
     return {quotient, rest};
   }
   const Expr a = x.to_expr();
@@ -129,7 +191,7 @@ Simplifier::Division Simplifier::divide(const Polynomial& x, const Polynomial& d
 
 Simplifier::Division Simplifier::divide_by_constant(const Polynomial& x, std::int64_t divisor) {
   const auto [whole, rest] = take_multiples(x, divisor);
-  if (const Range range = facts_.range(rest);
+  if (const Range range = facts().range(rest);
       floor_div(range.min, divisor) == floor_div(range.max, divisor)) {
     const std::int64_t carry = floor_div(range.min, divisor);
     return {whole + carry, rest - carry * divisor};
@@ -139,7 +201,7 @@ Simplifier::Division Simplifier::divide_by_constant(const Polynomial& x, std::in
     const std::int64_t common = std::gcd(term.coefficient, divisor);
     if (common == 1 || term.atoms.empty()) continue;
     const auto [coarse, fine] = take_multiples(rest, common);
-    if (const Range range = facts_.range(fine); range.min < 0 || range.max >= common) continue;
+    if (const Range range = facts().range(fine); range.min < 0 || range.max >= common) continue;
     const Division inner = divide_by_constant(coarse, divisor / common);
     return {whole + inner.quotient, inner.remainder * common + fine};
   }
@@ -169,7 +231,8 @@ Polynomial Simplifier::recombine(Polynomial p) {
       const Polynomial x(atom->args[0]);
       const Polynomial divisor(atom->args[1]);
       const auto [factor, rest] = p.divide(Polynomial(atom));
-      Polynomial candidate = rest + factor * (x - divisor * divide(x, divisor).quotient);
+      const Polynomial quotient((*this)(atom->args[0] / atom->args[1]));
+      Polynomial candidate = rest + factor * (x - divisor * quotient);
       if (const int count = count_divisions(candidate); count < divisions) {
         p = std::move(candidate);
         divisions = count;

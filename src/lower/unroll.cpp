@@ -36,7 +36,7 @@ Stmt unroll_loop(const Stmt& loop, Simplifier& simplifier, std::int64_t copies) 
   }
   std::vector<Stmt> statements;
   for (std::int64_t i = 0; i < *most; ++i) {
-    statements.push_back(unroll(body, simplifier.assuming(loop->variable == i), copies * *most));
+    statements.push_back(unroll(body, simplifier.fixing(loop->variable, i), copies * *most));
   }
   return block(statements);
 }
