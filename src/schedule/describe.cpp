@@ -46,8 +46,8 @@ std::vector<Expr> symbols_of(const ScheduleState& state) {
   for (const Stage& stage : state.stages) {
     for (const Tensor& tensor : tensors_of(stage)) mention_tensor(tensor);
     if (!stage.definition) continue;
-    mentions.push_back(te::as_statement(*stage.definition));
-    visit(mentions.back(), [&](Stmt stmt) {
+    const Stmt statement = mentions.emplace_back(te::as_statement(*stage.definition));
+    visit(statement, [&](Stmt stmt) {
       if (stmt->kind == StmtKind::Allocate) mention_tensor(stmt->tensor);
     });
     for (const Expr& axis : all_axes(*stage.definition)) {

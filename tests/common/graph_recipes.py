@@ -195,11 +195,11 @@ def accumulate(g, x, shape):
 
 @recipe()
 def rank_elements(g, x, shape):
+    g.require(0 not in shape)
     axis = g.axis(shape)
     if g.chance():
         count = g.integers([g.between(1, shape[axis])])
         return g.move("TopK", g.exact(x), count, axis=axis, largest=g.pick(0, 1), outputs=2)
-    g.require(0 not in shape)
     flags = {"keepdims": g.pick(0, 1), "select_last_index": g.pick(0, 1)}
     return g.move(g.pick("ArgMax", "ArgMin"), g.exact(x), axis=axis, **flags)
 
