@@ -35,6 +35,8 @@ struct ImportOptions {
 /// The layouts that operators are to use, such as {"conv2d", {"NHWC", "default"}}.
 using LayoutRequests = std::map<std::string, std::vector<std::string>>;
 
+struct Implementation;
+
 struct CompileOptions : ImportOptions {
   std::string target = "host";
   Optimize optimize = Optimize::Speed;
@@ -45,6 +47,12 @@ struct CompileOptions : ImportOptions {
   std::vector<std::string> libs;             ///< Implement single products and convolutions.
   std::vector<std::string> offload;          ///< Take whole regions.
   std::vector<std::string> offload_exclude;  ///< Source nodes that no library may take.
+
+  std::string records;  ///< A file that `tune` wrote.
+  std::vector<std::shared_ptr<const Implementation>> implementations;  ///< See implementation.h.
+
+  /// Is given warnings, summaries and progress, with their line ends. Default: standard error.
+  std::function<void(const std::string&)> log;
 };
 
 }  // namespace tw

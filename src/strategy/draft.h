@@ -19,6 +19,8 @@ struct Group {
   std::vector<NodeId> anchors;  ///< Those that are not injective: none, one, or attention's three.
 };
 
+class Chooser;
+
 /// What holds for all the kernels of one graph.
 struct Setting {
   const Graph& graph;
@@ -26,6 +28,7 @@ struct Setting {
   Optimize optimize = Optimize::Speed;
   std::vector<bool> foldable;        ///< By value: whether it is known before the model runs.
   std::map<ValueId, Exprs> strides;  ///< Of the values that lie inside a larger one.
+  Chooser* chooser = nullptr;        ///< Knows the records, and the user's implementations.
 };
 
 struct KernelInput {
@@ -38,6 +41,8 @@ struct ScheduledKernel {
   std::vector<KernelInput> operands;  ///< For the inputs of the schedule.
   std::string implementation;
   Expr flops;
+  std::string origin = "default";  ///< Of the schedule: "default", "record" or "user".
+  std::string reason;              ///< Why this implementation was chosen.
 };
 
 /// One element of a value, with where it is in that value.
