@@ -109,12 +109,16 @@ Tensors gather_nd(OpCall& call) {
   return {te::compute(coordinates.shape, element, "gather_nd")};
 }
 
-void for_each_index(te::Builder& builder, const Shape& shape,
+/// The first `ordered` axes are taken in order, and the rest in any.
+void for_each_index(te::Builder& builder, const Shape& shape, int ordered,
                     const std::function<void(const Indices&)>& body) {
   Indices indices;
-  for (const Expr& size : shape) indices.push_back(builder.begin_for(size));
-  body(indices);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) builder.end();
+  for (const Expr& size : part(shape, 0, ordered)) indices.push_back(builder.begin_for(size));
+  const Shape rest = part(shape, ordered);
+  body(joined(indices, rest.empty()
+                           ? rest
+                           : unflatten_index(builder.begin_independent_for(product(rest)), rest)));
+  for (int axis = rest.empty() ? 0 : -1; axis < ordered; ++axis) builder.end();
 }
 
 Expr combine(std::string_view reduction, const Expr& old, const Expr& update) {
@@ -126,8 +130,9 @@ Expr combine(std::string_view reduction, const Expr& old, const Expr& update) {
   return update;
 }
 
-/// Copies the data, then applies the updates in order, since several may meet in one place.
-Tensors scatter(OpCall& call, const Shape& shape,
+/// Copies the data, then applies the updates. Those that differ along the first `ordered` axes may
+/// meet in one place, so they go in order.
+Tensors scatter(OpCall& call, const Shape& shape, int ordered,
                 const std::function<Indices(const Indices&)>& locate) {
   const Tensor& x = call.inputs[0];
   const Tensor& updates = call.inputs[2];
@@ -142,11 +147,8 @@ Tensors scatter(OpCall& call, const Shape& shape,
   }
   te::Builder builder({});
   const Tensor result = builder.output(x.shape(), x.dtype(), "scatter");
-  const Indices each =
-      unflatten_index(builder.begin_independent_for(product(x.shape())), x.shape());
-  builder.store(result, each, x(each));
-  builder.end();
-  for_each_index(builder, shape, [&](const Indices& i) {
+  for_each_index(builder, x.shape(), 0, [&](const Indices& i) { builder.store(result, i, x(i)); });
+  for_each_index(builder, shape, ordered, [&](const Indices& i) {
     Indices at = locate(i);
     for (Expr& index : at) index = builder.let(index);
     builder.store(result, at, combine(reduction, result(at), updates(i)));
@@ -159,7 +161,7 @@ Tensors scatter_elements(OpCall& call) {
   const Tensor& x = call.inputs[0];
   const Tensor& indices = call.inputs[1];
   const int axis = element_axis(call, x, indices);
-  return scatter(call, indices.shape(), [&](const Indices& i) {
+  return scatter(call, indices.shape(), axis + 1, [&](const Indices& i) {
     return replaced(i, axis, checked_index(indices(i), x.shape()[axis]));
   });
 }
@@ -167,7 +169,8 @@ Tensors scatter_elements(OpCall& call) {
 Tensors scatter_nd(OpCall& call) {
   call.expect_inputs(3);
   const Coordinates coordinates(call, 0);
-  return scatter(call, coordinates.shape, [&](const Indices& i) { return coordinates.locate(i); });
+  return scatter(call, coordinates.shape, coordinates.rows,
+                 [&](const Indices& i) { return coordinates.locate(i); });
 }
 
 }  // namespace

@@ -27,19 +27,20 @@ Stmt without_cpu_hints(const Stmt& stmt) {
 
 /// Lengthens the rows of a block's arrays by one vector where that makes them an odd number of
 /// vectors long. A column then lies in different banks of shared memory.
-Stmt pad_rows(const Stmt& stmt, bool in_block) {
+Stmt pad_rows(const Stmt& stmt, bool in_block, std::map<std::uint64_t, Tensor>& replacements) {
   if (stmt->kind == StmtKind::For && is_thread(stmt->loop)) return stmt;
   in_block = in_block || (stmt->kind == StmtKind::For && is_block(stmt->loop));
-  const Stmt result =
-      map_children(stmt, {}, [&](const Stmt& child) { return pad_rows(child, in_block); });
+  const Stmt result = map_children(
+      stmt, {}, [&](const Stmt& child) { return pad_rows(child, in_block, replacements); });
   if (stmt->kind != StmtKind::Allocate || !in_block || stmt->tensor.rank() < 2) return result;
   const Tensor& tensor = stmt->tensor;
   const std::int64_t lanes = abi::device_alignment / size_of(tensor.dtype());
   const auto row = as_integer(tensor.shape().back());
   if (!row || *row % (2 * lanes) != 0 || is_constant(product(tensor.shape()), *row)) return result;
+  Tensor& padded = replacements[tensor->id];  // The cases of a tail repeat an allocation.
   Shape shape = tensor.shape();
   shape.back() = *row + lanes;
-  const Tensor padded = make_tensor(tensor.name(), tensor.dtype(), shape);
+  if (!padded.defined()) padded = make_tensor(tensor.name(), tensor.dtype(), shape);
   return allocate(padded, redirect(result->body[0], tensor, padded, std::identity()));
 }
 
@@ -143,7 +144,8 @@ LoweredKernel lower(const ScheduleState& state, const std::string& name, const T
                     const std::vector<bool>& aligned) {
   Function function = build_loops(state);
   function.name = name;
-  function.body = pad_rows(without_cpu_hints(function.body), false);
+  std::map<std::uint64_t, Tensor> padded;
+  function.body = pad_rows(without_cpu_hints(function.body), false, padded);
   function = flatten(std::move(function));
   function.body = expand_math(expand_halves(unroll(function.body)));
   verify(function);

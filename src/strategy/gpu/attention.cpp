@@ -38,15 +38,10 @@ ScheduledKernel attention(Draft& draft) {
     return joined(unflatten_index(head, part(shape, 0, rank - 2)), {row, column});
   };
   const auto operand = [&](ValueId value) {
-    return operand_of(
-        draft, value, [&, value](const Expr& head, const Expr& row, const Expr& column) {
-          const Shape& sizes = graph[value].shape;
-          Indices indices = part(at(head, row, column), rank - std::ssize(sizes), rank);
-          for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-            if (is_constant(sizes[axis], 1)) indices[axis] = 0;
-          }
-          return indices;
-        });
+    return operand_of(draft, value,
+                      [&, value](const Expr& head, const Expr& row, const Expr& column) {
+                        return broadcast(at(head, row, column), graph[value].shape);
+                      });
   };
 
   const ProductSizes score_sizes{heads, queries, keys, graph[first.inputs[0]].shape.back()};

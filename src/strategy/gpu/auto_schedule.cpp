@@ -1,189 +1,15 @@
-// Each launch is a nest: a stage that is computed whole, and those that it computes row by row,
-// such as the sums of a softmax. A row belongs to one thread, or to several that work together.
+// Arranges the loops of each nest. A row belongs to one thread, or to a team of them.
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <ranges>
 
-#include "ir/simplify.h"
-#include "schedule/state.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
+#include "strategy/gpu/nests.h"
 
 namespace tw::gpu {
 namespace {
-
-/// The most elements of a stage to keep for one row. Shared memory holds several such rows.
-constexpr std::int64_t max_kept_elements = 1024;
-
-/// A longer row is work for more than one block, unless there are rows enough for all blocks.
-constexpr std::int64_t max_row_elements = 16 * 1024L;
-
-std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
-  ExprMap<bool> seen;
-  std::vector<Expr> loads;
-  visit_exprs(te::as_statement(reader), [&](const Expr& node) {
-    if (node->kind != Kind::Load || !same(node->tensor, tensor)) return;
-    const Expr load = simplify(node);
-    if (seen.emplace(load, true).second) loads.push_back(load);
-  });
-  return loads;
-}
-
-bool tests_floats_for_equality(const Definition& definition) {
-  bool found = false;
-  visit_exprs(te::as_statement(definition), [&](const Expr& node) {
-    found = found || (node->kind == Kind::Eq && is_float(node->args[0].dtype()));
-  });
-  return found;
-}
-
-/// Arithmetic is cheaper than memory, so an element may be computed twice. But two copies of a
-/// formula need not round alike, and then an extreme would not be found again.
-bool is_worth_inlining(const ScheduleState& state, TensorId id) {
-  const Stage& stage = state.stages[id];
-  if (state.is_output(id) || stage.definition->body || stage.definition->reduction) return false;
-  if (count_operations(stage.definition->value) <= 2) return true;
-  double reads = 0;
-  double most = 3;
-  for (const TensorId consumer : state.consumers(id)) {
-    const Definition& reader = *state.stages[consumer].definition;
-    if (reader.body) return false;
-    if (tests_floats_for_equality(reader)) most = 2;
-    reads += static_cast<double>(loads_of(stage.tensor, reader).size()) * count_points(reader);
-  }
-  return reads < most * count_points(*stage.definition);
-}
-
-/// A stage of a nest, with the host's axis that each of its own goes along with, or `none`.
-struct Member {
-  Tensor tensor;
-  std::vector<int> host_axes;
-};
-
-struct Nest {
-  std::vector<Member> members;  ///< The host, and then its tenants.
-  std::vector<int> row_axes;    ///< Of the host. They number the rows.
-
-  const Tensor& host() const { return members[0].tensor; }
-
-  Expr rows() const {
-    Shape sizes;
-    for (const int axis : row_axes) sizes.push_back(host().shape()[axis]);
-    return product(sizes);
-  }
-
-  bool numbers_rows(const Member& member, int axis) const {
-    return std::ranges::count(row_axes, member.host_axes[axis]) > 0;
-  }
-
-  /// How many of a member's elements one row has.
-  Expr row_elements(const Member& member) const {
-    Shape sizes = member.tensor.shape();
-    for (int axis = 0; axis < member.tensor.rank(); ++axis) {
-      if (numbers_rows(member, axis)) sizes[axis] = 1;
-    }
-    return product(sizes);
-  }
-
-  bool fits() const {
-    const auto is_small = [&](const Member& tenant) {
-      const auto elements = as_integer(row_elements(tenant));
-      return elements && *elements <= max_kept_elements;
-    };
-    return !row_axes.empty() && std::ranges::all_of(members | std::views::drop(1), is_small) &&
-           (typical(row_elements(members[0])) <= max_row_elements || typical(rows()) >= warp);
-  }
-};
-
-class NestFinder {
- public:
-  explicit NestFinder(Schedule& s) : s_(s) {}
-
-  std::vector<Nest> find() {
-    const std::vector<TensorId> order = s_.state().order;
-    for (const TensorId id : order | std::views::reverse) {
-      if (!join(id)) open(id);
-    }
-    return std::move(nests_);
-  }
-
- private:
-  struct Home {
-    int nest;
-    std::vector<int> host_axes;
-  };
-
-  /// A stage can join a nest only if all its readers are in that one.
-  std::optional<Home> find_home(TensorId id) const {
-    const ScheduleState& state = s_.state();
-    std::optional<Home> home;
-    if (state.is_output(id) || state.stages[id].definition->body) return {};
-    for (const TensorId consumer : state.consumers(id)) {
-      const Home& theirs = homes_.at(consumer);
-      const Definition& reader = *state.stages[consumer].definition;
-      if (reader.body || (home && home->nest != theirs.nest)) return {};
-      for (const Expr& load : loads_of(state.stages[id].tensor, reader)) {
-        std::vector<int> axes;
-        for (const Expr& index : load->args) {
-          const auto found = std::ranges::find_if(
-              reader.axes, [&](const Expr& axis) { return same(axis, index); });
-          axes.push_back(
-              found == reader.axes.end() ? none : theirs.host_axes[found - reader.axes.begin()]);
-        }
-        if (!home) home = {theirs.nest, axes};
-        for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-          if (axes[axis] != home->host_axes[axis]) home->host_axes[axis] = none;
-        }
-      }
-    }
-    return home;
-  }
-
-  bool join(TensorId id) {
-    const std::optional<Home> home = find_home(id);
-    if (!home) return false;
-    Nest nest = nests_[home->nest];
-    std::erase_if(nest.row_axes, [&](int axis) {
-      return !is_constant(nest.host().shape()[axis], 1) &&
-             std::ranges::count(home->host_axes, axis) == 0;
-    });
-    nest.members.push_back({s_.state().stages[id].tensor, home->host_axes});
-    if (!nest.fits()) return false;
-    nests_[home->nest] = std::move(nest);
-    homes_[id] = *home;
-    return true;
-  }
-
-  void open(TensorId id) {
-    const Tensor stage = s_.state().stages[id].tensor;
-    std::vector<int> axes(stage.rank());
-    for (int axis = 0; axis < stage.rank(); ++axis) axes[axis] = axis;
-    homes_[id] = {static_cast<int>(nests_.size()), axes};
-    nests_.push_back({{{stage, axes}}, axes});
-    if (!s_.state().stages[id].definition->reduction || axes.empty()) return;
-    // The totals stay in registers, and are stored once.
-    const Tensor totals = s_.cache_write(stage);
-    nests_.back().members.push_back({totals, axes});
-    homes_[s_.state().find(totals)] = homes_[id];
-  }
-
-  Schedule& s_;
-  std::vector<Nest> nests_;
-  std::map<TensorId, Home> homes_;
-};
-
-const Definition& definition_of(const Schedule& s, const Tensor& stage) {
-  return *s.state().stages[s.state().find(stage)].definition;
-}
-
-std::int64_t reduction_length(const Definition& definition) {
-  Shape sizes;
-  if (!definition.reduction) return 1;
-  for (const Expr& axis : definition.reduction->axes) sizes.push_back(axis->extent);
-  return typical(product(sizes));
-}
 
 /// How the threads of a block are divided among rows.
 struct Teams {
@@ -302,6 +128,7 @@ void schedule_nest(Schedule& s, const Nest& nest) {
   if (loops.empty()) return;
   if (definition.body) return schedule_statements(s, nest.host(), definition.body);
   if (definition.reduction) return reduce_over_threads(s, loops, block_threads, GpuAxis::ThreadX);
+  if (schedule_product(s, nest) || schedule_transpose(s, nest)) return;
   if (nest.members.size() == 1) return schedule_elements(s, nest.host());
   schedule_rows(s, nest);
 }
@@ -309,11 +136,7 @@ void schedule_nest(Schedule& s, const Nest& nest) {
 }  // namespace
 
 void auto_schedule(Schedule& s) {
-  const std::vector<TensorId> order = s.state().order;
-  for (const TensorId id : order | std::views::reverse) {
-    if (is_worth_inlining(s.state(), id)) s.compute_inline(Tensor(s.state().stages[id].tensor));
-  }
-  for (const Nest& nest : NestFinder(s).find()) schedule_nest(s, nest);
+  for (const Nest& nest : form_nests(s)) schedule_nest(s, nest);
 }
 
 }  // namespace tw::gpu

@@ -8,7 +8,7 @@ namespace tw::gpu {
 
 const std::vector<Op>& own_ops() {
   static const std::vector<Op> ops = [] {
-    std::vector<Op> all;
+    std::vector<Op> all{parallel_cumulative()};
     for (const auto family : {sorting_ops_with, detection_ops_with}) {
       std::ranges::move(family(parallel_ranker()), std::back_inserter(all));
     }
@@ -29,8 +29,7 @@ std::optional<ScheduledKernel> implement(Draft& draft, std::size_t anchors) {
     return {};
   }
   if (draft.optimize() == Optimize::None || !is_contraction(node)) return {};
-  if (node.is("matmul")) return matmul(draft);
-  return node.op->name.starts_with("conv") ? convolution(draft) : std::nullopt;
+  return node.op->name.ends_with("matmul") ? matmul(draft) : convolution(draft);
 }
 
 }  // namespace tw::gpu

@@ -18,9 +18,12 @@ std::optional<ScheduledKernel> convolution(Draft& draft);
 /// Two matrix products with a softmax between them, a block of queries at a time.
 ScheduledKernel attention(Draft& draft);
 
-/// Operators that are defined anew for a GPU. Each has the name, the attributes and the results of
-/// the one that it replaces.
+/// Operators that are defined anew for a GPU. Each has the name of the one that it replaces,
+/// and gives the same results from calls that it has checked.
 const std::vector<Op>& own_ops();
+
+/// Running totals along a long axis, which a block's threads share.
+Op parallel_cumulative();
 
 /// Schedules any tensor expressions, starting from plain loops.
 void auto_schedule(Schedule& s);

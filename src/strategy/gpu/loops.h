@@ -12,8 +12,9 @@ constexpr std::int64_t warp = 32;
 /// Several warps hide each other's waits, and every device runs this many in a block.
 constexpr std::int64_t block_threads = 256;
 
-/// A middling GPU has 64 multiprocessors, and is busy once each has a block of the size above.
-constexpr std::int64_t busy_threads = 64 * block_threads;
+/// Those of a middling GPU, which is busy once each has a block of the size above.
+constexpr std::int64_t multiprocessors = 64;
+constexpr std::int64_t busy_threads = multiprocessors * block_threads;
 
 /// The elements that one access moves.
 constexpr std::int64_t vector_lanes = 4;

@@ -1,8 +1,10 @@
 #include "strategy/gpu/tile.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/scalar.h"
+#include "ir/simplify.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/loops.h"
 #include "te/definition.h"
@@ -18,31 +20,64 @@ constexpr std::int64_t max_side = 128;
 /// The sums of a thread take a quarter of its registers, and its operands as much again.
 constexpr std::int64_t max_sum_bytes = 256;
 
-/// What an element costs to bring from global memory, in multiply-adds.
+// What an element costs to load, in multiply-adds.
+constexpr std::int64_t shared_load_cost = 2;
 constexpr double global_load_cost = 8;
 
-/// Threads beyond `busy_threads` wait for their turn, and fewer finish no sooner.
+/// A multiprocessor runs `block_threads` at full speed, and fewer finish no sooner.
 double estimate_time(const ProductSizes& sizes, const Tile& tile) {
-  const double step = static_cast<double>(tile.rows * tile.columns + tile.rows + tile.columns) +
+  const double step = static_cast<double>(tile.rows * tile.columns +
+                                          shared_load_cost * (tile.rows + tile.columns)) +
                       global_load_cost * static_cast<double>(tile.height() + tile.width()) /
                           static_cast<double>(tile.threads());
-  double threads = static_cast<double>(typical(sizes.batches) * tile.threads());
-  threads *= static_cast<double>(ceil_div(typical(sizes.rows), tile.height()));
-  threads *= static_cast<double>(ceil_div(typical(sizes.columns), tile.width()));
-  return step * std::max(threads / busy_threads, 1.0);
+  double blocks = static_cast<double>(typical(sizes.batches));
+  blocks *= static_cast<double>(ceil_div(typical(sizes.rows), tile.height()));
+  blocks *= static_cast<double>(ceil_div(typical(sizes.columns), tile.width()));
+  const double busiest = std::ceil(blocks / multiprocessors) * static_cast<double>(tile.threads());
+  return step * std::max(busiest / block_threads, 1.0);
 }
 
-Tensor define_slab(const Operand& operand, const Expr& batches, const Shape& sizes,
-                   const Shape& padded, DType type, std::string name) {
+Slab define_slab(const Operand& operand, const Expr& batches, const Shape& sizes,
+                 const Shape& padded, DType type, std::string name) {
   const auto element = [&](const Indices& i) {
     const Expr value = cast(type, operand.element(i[0], i[1], i[2]));
     if (operand.is_padded) return value;
     return select(is_below(i[1], sizes[0]) & is_below(i[2], sizes[1]), value, 0);
   };
-  return te::compute({batches, padded[0], padded[1]}, element, std::move(name));
+  return {te::compute({batches, padded[0], padded[1]}, element, std::move(name)),
+          operand.by_columns, operand.lanes};
+}
+
+/// Neighbouring threads have neighbouring rows, and neighbouring vectors of columns. So they store
+/// together, and read different banks of shared memory. Gives the threads' loops, then a thread's.
+std::vector<Loop> spread(Schedule& s, const Tile& tile, Loop row, Loop column) {
+  const auto [own_row, thread_row] = s.split(row, tile.thread_rows);
+  const auto [vector, lane] = s.split(column, vector_lanes);
+  const auto [own_vector, thread_column] = s.split(vector, tile.thread_columns);
+  const std::vector<Loop> order{thread_row, thread_column, own_row, own_vector, lane};
+  s.reorder(order);
+  s.bind(thread_row, GpuAxis::ThreadY);
+  s.bind(thread_column, GpuAxis::ThreadX);
+  s.unroll(own_row);
+  s.unroll(own_vector);
+  s.vectorize(lane);
+  return order;
+}
+
+void load_together(Schedule& s, const Slab& slab, std::int64_t threads, Loop at) {
+  const std::vector<Loop> loops = s.get_loops(slab.stage);
+  s.compute_at(slab.stage, at);
+  std::vector<Loop> order(loops.end() - 2, loops.end());
+  if (slab.by_columns) std::swap(order[0], order[1]);
+  s.reorder(order);
+  s.unroll(spread_over_threads(s, order, threads, GpuAxis::ThreadX, slab.lanes));
 }
 
 }  // namespace
+
+bool fills_tiles(const ProductSizes& sizes) {
+  return std::min(typical(sizes.rows), typical(sizes.columns)) >= vector_lanes;
+}
 
 Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height) {
   std::int64_t depth = max_slab_bytes / std::max(size_of(type), 4);
@@ -63,7 +98,22 @@ Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height) {
            tile.rows * tile.columns * std::max(size_of(type), 4) > max_sum_bytes ||
            (height != 0 && (tile.height() != height || tile.columns > vector_lanes));
   });
-  return std::ranges::min(tiles, {}, [&](const Tile& tile) { return estimate_time(sizes, tile); });
+  Tile best =
+      std::ranges::min(tiles, {}, [&](const Tile& tile) { return estimate_time(sizes, tile); });
+  // A block waits for global memory once a slab, so a small tile takes deeper ones.
+  while (height == 0 && 2 * best.depth * (best.height() + best.width()) <= depth * 2 * max_side &&
+         can_prove(sizes.depth % (2 * best.depth) == 0)) {
+    best.depth *= 2;
+  }
+  return best;
+}
+
+Indices broadcast(Indices at, const Shape& shape) {
+  at.erase(at.begin(), at.end() - std::ssize(shape));
+  for (std::size_t axis = 0; axis < at.size(); ++axis) {
+    if (is_constant(shape[axis], 1)) at[axis] = 0;
+  }
+  return at;
 }
 
 Operand operand_of(Draft& draft, ValueId value,
@@ -78,63 +128,48 @@ Operand operand_of(Draft& draft, ValueId value,
           by_columns, lanes_in(shape.end()[by_columns ? -2 : -1])};
 }
 
-TiledProduct::TiledProduct(const ProductSizes& sizes, const Tile& tile, DType type, Operand left,
-                           Operand right)
-    : tile_(tile), left_(std::move(left)), right_(std::move(right)) {
-  const Expr rows = rounded_up(sizes.rows, tile.height());
-  const Expr columns = rounded_up(sizes.columns, tile.width());
-  const Expr depth = rounded_up(sizes.depth, tile.depth);
-  left_slab_ =
-      define_slab(left_, sizes.batches, {sizes.rows, sizes.depth}, {rows, depth}, type, "left");
-  right_slab_ = define_slab(right_, sizes.batches, {sizes.depth, sizes.columns}, {depth, columns},
-                            type, "right");
-  const auto sum = [&](const Indices& i) {
-    const Expr k = te::reduce_axis(depth);
-    return te::sum(left_slab_(i[0], i[1], k) * right_slab_(i[0], k, i[2]), {k});
-  };
-  sums_ = te::compute({sizes.batches, rows, columns}, sum, "sums");
-}
-
-/// Neighbouring threads have neighbouring rows, and neighbouring vectors of columns. So they store
-/// together, and read different banks of shared memory. Gives the threads' loops, then a thread's.
-std::vector<Loop> TiledProduct::spread(Schedule& s, Loop row, Loop column) const {
-  const auto [own_row, thread_row] = s.split(row, tile_.thread_rows);
-  const auto [vector, lane] = s.split(column, vector_lanes);
-  const auto [own_vector, thread_column] = s.split(vector, tile_.thread_columns);
-  const std::vector<Loop> order{thread_row, thread_column, own_row, own_vector, lane};
-  s.reorder(order);
-  s.bind(thread_row, GpuAxis::ThreadY);
-  s.bind(thread_column, GpuAxis::ThreadX);
-  s.unroll(own_row);
-  s.unroll(own_vector);
-  s.vectorize(lane);
-  return order;
-}
-
-void TiledProduct::load_together(Schedule& s, const Tensor& slab, const Operand& operand,
-                                 Loop at) const {
-  const std::vector<Loop> loops = s.get_loops(slab);
-  s.compute_at(slab, at);
-  std::vector<Loop> order{loops[1], loops[2]};
-  if (operand.by_columns) std::swap(order[0], order[1]);
-  s.reorder(order);
-  s.unroll(spread_over_threads(s, order, tile_.threads(), GpuAxis::ThreadX, operand.lanes));
-}
-
-void TiledProduct::schedule(Schedule& s, Loop at, Loop row, Loop column) const {
-  spread(s, row, column);
-  const std::vector<Loop> loops = s.get_loops(sums_);
-  s.compute_at(sums_, at);
+void schedule_tile(Schedule& s, const Tile& tile, const Tensor& sums,
+                   const std::array<Slab, 2>& slabs, Loop at, Loop row, Loop column) {
+  spread(s, tile, row, column);
+  const std::vector<Loop> loops = s.get_loops(sums);
+  s.compute_at(sums, at);
   // Four steps at a time, so that a thread reads the left slab by vectors too.
-  const auto [slab, in_slab] = s.split(loops[3], tile_.depth);
+  const auto [slab, in_slab] = s.split(loops.back(), tile.depth);
   const auto [steps, step] = s.split(in_slab, vector_lanes);
-  s.reorder({slab, steps, step, loops[1], loops[2]});
-  std::vector<Loop> order = spread(s, loops[1], loops[2]);
+  s.reorder({slab, steps, step, loops.end()[-3], loops.end()[-2]});
+  std::vector<Loop> order = spread(s, tile, loops.end()[-3], loops.end()[-2]);
   order.insert(order.begin() + 2, {steps, step});
   s.reorder(order);
   s.unroll(step);
-  load_together(s, left_slab_, left_, slab);
-  load_together(s, right_slab_, right_, slab);
+  for (const Slab& operand : slabs) load_together(s, operand, tile.threads(), slab);
+}
+
+std::array<Loop, 3> spread_tiles(Schedule& s, const Tensor& stage, std::int64_t height,
+                                 std::int64_t width) {
+  std::vector<Loop> loops = s.get_loops(stage);
+  const auto [rows, columns, row, column] = s.tile(loops.end()[-2], loops.back(), height, width);
+  loops.end()[-2] = rows;
+  loops.back() = columns;
+  const Loop block = s.fuse(loops);
+  s.bind(block, GpuAxis::BlockX);
+  return {block, row, column};
+}
+
+TiledProduct::TiledProduct(const ProductSizes& sizes, const Tile& tile, DType type,
+                           const Operand& left, const Operand& right)
+    : tile_(tile) {
+  const Expr rows = rounded_up(sizes.rows, tile.height());
+  const Expr columns = rounded_up(sizes.columns, tile.width());
+  const Expr depth = rounded_up(sizes.depth, tile.depth);
+  slabs_ = {
+      define_slab(left, sizes.batches, {sizes.rows, sizes.depth}, {rows, depth}, type, "left"),
+      define_slab(right, sizes.batches, {sizes.depth, sizes.columns}, {depth, columns}, type,
+                  "right")};
+  const auto sum = [&](const Indices& i) {
+    const Expr k = te::reduce_axis(depth);
+    return te::sum(slabs_[0].stage(i[0], i[1], k) * slabs_[1].stage(i[0], k, i[2]), {k});
+  };
+  sums_ = te::compute({sizes.batches, rows, columns}, sum, "sums");
 }
 
 }  // namespace tw::gpu

@@ -2,6 +2,7 @@
 // shared memory, and each thread multiplies them into sums that stay in its registers.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "strategy/draft.h"
@@ -23,16 +24,38 @@ struct ProductSizes {
   Expr batches, rows, columns, depth;
 };
 
+/// Whether there are rows and columns enough for the reuse to repay shared memory.
+bool fills_tiles(const ProductSizes& sizes);
+
 /// The tile of the least estimated time. `height`, if given, is the one that it must have.
 Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height = 0);
 
-/// A matrix for each batch, and the way to read it that keeps neighbouring threads together.
+/// A stage that copies an operand, and the way to load it that keeps neighbouring threads together.
+struct Slab {
+  Tensor stage;
+  bool by_columns = false;  ///< Whether a column, and not a row, lies together in memory.
+  std::int64_t lanes = 1;
+};
+
+/// Given the loops of a reader of `sums` over one tile's rows and columns, arranges them, and
+/// computes the sums at the loop `at` around them. In each stage the matrix is the last two axes.
+void schedule_tile(Schedule& s, const Tile& tile, const Tensor& sums,
+                   const std::array<Slab, 2>& slabs, Loop at, Loop row, Loop column);
+
+/// Gives each tile of a stage's matrices a block. Returns its loop, and those within the tile.
+std::array<Loop, 3> spread_tiles(Schedule& s, const Tensor& stage, std::int64_t height,
+                                 std::int64_t width);
+
+/// A matrix for each batch.
 struct Operand {
   std::function<Expr(const Expr& batch, const Expr& row, const Expr& column)> element;
-  bool by_columns = false;  ///< Whether a column, and not a row, lies together in memory.
+  bool by_columns = false;  ///< This and `lanes` are as in `Slab`.
   std::int64_t lanes = 1;
   bool is_padded = false;  ///< Whether it holds zeros up to the end of its last slab.
 };
+
+/// The trailing indices of `at` that a tensor of `shape` has, with 0 along axes that it broadcasts.
+Indices broadcast(Indices at, const Shape& shape);
 
 /// An operand that reads the matrices of a value, to which `locate` maps the three indices.
 Operand operand_of(Draft& draft, ValueId value,
@@ -41,22 +64,19 @@ Operand operand_of(Draft& draft, ValueId value,
 /// The stages of a product. They are padded to whole tiles, so that no loop has a tail.
 class TiledProduct {
  public:
-  TiledProduct(const ProductSizes& sizes, const Tile& tile, DType type, Operand left,
-               Operand right);
+  TiledProduct(const ProductSizes& sizes, const Tile& tile, DType type, const Operand& left,
+               const Operand& right);
 
   const Tensor& sums() const { return sums_; }
 
-  /// Given the loops of a reader of the sums over one tile's rows and columns, arranges them and
-  /// computes the sums at the loop `at` around them.
-  void schedule(Schedule& s, Loop at, Loop row, Loop column) const;
+  void schedule(Schedule& s, Loop at, Loop row, Loop column) const {
+    schedule_tile(s, tile_, sums_, slabs_, at, row, column);
+  }
 
  private:
-  std::vector<Loop> spread(Schedule& s, Loop row, Loop column) const;
-  void load_together(Schedule& s, const Tensor& slab, const Operand& operand, Loop at) const;
-
   Tile tile_;
-  Operand left_, right_;
-  Tensor left_slab_, right_slab_, sums_;
+  std::array<Slab, 2> slabs_;
+  Tensor sums_;
 };
 
 }  // namespace tw::gpu

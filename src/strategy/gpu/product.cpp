@@ -1,0 +1,71 @@
+#include "strategy/gpu/product.h"
+
+#include "ops/family.h"
+#include "strategy/gpu/loops.h"
+#include "te/definition.h"
+
+namespace tw::gpu {
+namespace {
+
+/// Constant weights are stored as the tiles read them.
+Operand weights_of(Draft& draft, const Product& p, const Tile& tile) {
+  const ValueId weights = draft.anchor().inputs[1];
+  if (!draft.is_foldable(weights)) {
+    const Operand operand = operand_of(draft, weights, p.weight_at);
+    // A convolution's depth runs along the last axes of its weights.
+    return draft.anchor().op->name.ends_with("matmul") ? operand : Operand{operand.element, true};
+  }
+  const ProductSizes& sizes = p.sizes;
+  const Tensor packed = draft.packed(weights, [&](const Tensor& source) {
+    const auto element = [&](const Indices& i) {
+      const Indices at = p.weight_at(i[0], i[1], i[2]);
+      return select((i[1] < sizes.depth) & (i[2] < sizes.columns), source(at), 0);
+    };
+    return te::compute({sizes.batches, rounded_up(sizes.depth, tile.depth),
+                        rounded_up(sizes.columns, tile.width())},
+                       element, "weights");
+  });
+  return {[packed](const Expr& batch, const Expr& k, const Expr& column) {
+            return packed(batch, k, column);
+          },
+          false, vector_lanes, true};
+}
+
+}  // namespace
+
+Tensor with_epilogue(Draft& draft, const Indices& axes, Element element, const Expr& where) {
+  const ValueId from = draft.anchor().outputs[0];
+  const ValueId to = draft.last().outputs[0];
+  element.value = cast(draft.graph()[from].dtype, element.value);
+  return draft.output(to, axes, draft.forward(from, std::move(element), to), where);
+}
+
+DType sum_type(const Draft& draft) {
+  return compute_type(draft.graph()[draft.anchor().outputs[0]].dtype);
+}
+
+Expr read_data(Draft& draft, const Indices& at, const Expr& position) {
+  const std::vector<ValueId>& operands = draft.anchor().inputs;
+  const Expr value = cast(sum_type(draft), draft.read(operands[0], at));
+  if (operands.size() < 3) return value;
+  const Indices which(draft.graph()[operands[2]].rank(), position);
+  return value - cast(value.dtype(), draft.read(operands[2], which));
+}
+
+std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p) {
+  const ProductSizes& sizes = p.sizes;
+  if (!fills_tiles(sizes)) return {};
+  const Tile tile = best_tile(sizes, sum_type(draft));
+  const TiledProduct product(sizes, tile, sum_type(draft), p.left, weights_of(draft, p, tile));
+  const Indices i = te::axes_of(product.sums().shape());
+  const Tensor output = with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), product.sums()(i)},
+                                      (i[1] < sizes.rows) & is_below(i[2], sizes.columns));
+
+  Schedule s = draft.begin({output});
+  const auto [block, row, column] = spread_tiles(s, output, tile.height(), tile.width());
+  product.schedule(s, block, row, column);
+  return draft.finish(std::move(s), p.implementation,
+                      2 * sizes.batches * sizes.rows * sizes.columns * sizes.depth);
+}
+
+}  // namespace tw::gpu

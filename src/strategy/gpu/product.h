@@ -1,0 +1,32 @@
+// What matrix products and convolutions share. The draft's anchor takes data, weights, and if it is
+// quantized the data's zero point.
+#pragma once
+
+#include <optional>
+
+#include "strategy/gpu/tile.h"
+
+namespace tw::gpu {
+
+using Locator = std::function<Indices(const Expr& batch, const Expr& row, const Expr& column)>;
+
+struct Product {
+  std::string implementation;
+  ProductSizes sizes;
+  Operand left;
+  Locator weight_at, result_at;
+};
+
+/// The epilogue is applied while the sums are in registers. Gives nothing if the result has too few
+/// rows or columns to fill a tile.
+std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& product);
+
+DType sum_type(const Draft& draft);
+
+/// An element of the data as a factor. `position` is its image, or its row of a matrix.
+Expr read_data(Draft& draft, const Indices& at, const Expr& position);
+
+/// The stage that stores the group's result, given the anchor's `element` at each of `axes`.
+Tensor with_epilogue(Draft& draft, const Indices& axes, Element element, const Expr& where);
+
+}  // namespace tw::gpu
