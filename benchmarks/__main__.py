@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import (
     endurance,
     footprint,
+    gpu,
     networks,
     operators,
     pool,
@@ -31,6 +32,8 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "symbolic": symbolic.run,
     "footprint": footprint.run,
     "scaling": scaling.run,
+    "clblast": gpu.run_products,
+    "gpu": gpu.run_networks,
     "pool": pool.run,
     "endurance": endurance.run,
 }

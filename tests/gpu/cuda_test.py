@@ -1,0 +1,145 @@
+"""CUDA without a GPU: NVRTC compiles the kernels, and a stand-in driver runs them on the CPU."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from gpus import CASES, assert_no_spills, require
+from onnx_models import floats, parse
+from programs import BUILD, call, tilewright_run
+from samples import X, dense, dense_of
+
+STANDIN = Path(__file__).parent / "standin"
+TARGET = "cuda -arch=sm_80"
+
+
+@pytest.fixture(autouse=True)
+def _nvrtc():
+    require("nvrtc")
+
+
+@pytest.fixture(scope="module")
+def driver_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    call("cc", "-shared", "-fPIC", STANDIN / "cuda.c", "-o", folder / "libcuda.so.1")
+    return folder
+
+
+class Standin:
+    """Runs one model in processes whose driver is the stand-in."""
+
+    def __init__(self, driver_folder, model):
+        model.save("model.so")
+        source = model.source("device")
+        for name, parameters in re.findall(r"^(tw_\w+)\(([^)]*)\)", source, re.MULTILINE):
+            source += f'extern "C" const int {name}_arguments = {parameters.count(",") + 1};\n'
+        Path("kernels.cpp").write_text(source)
+        checks = ["-fsanitize=alignment,bounds,signed-integer-overflow,shift"]
+        call(
+            *("c++", "-shared", "-fPIC", "-include", STANDIN / "kernels.h", "kernels.cpp", *checks),
+            *("-fsanitize-undefined-trap-on-error", "-o", "kernels.so"),
+            *(f"-L{driver_folder}", "-l:libcuda.so.1"),
+        )
+        self.env = os.environ | {
+            "LD_LIBRARY_PATH": str(driver_folder),
+            "PYTHONPATH": str(BUILD / "python"),
+            "STANDIN_KERNELS": "./kernels.so",
+            "STANDIN_LOG": "log",
+        }
+
+    def run(self, feeds, status=0, **device):
+        np.savez("in.npz", **feeds)
+        env = self.env | {f"STANDIN_{name.upper()}": str(value) for name, value in device.items()}
+        options = ("--inputs", "in.npz", "--output", "out.npz")
+        message = tilewright_run("run", "model.so", *options, env=env, status=status)
+        return message if status else list(np.load("out.npz").values())
+
+    def calls(self, name):
+        return [int(n) for n in re.findall(rf"^{name} (\d+)", Path("log").read_text(), re.M)]
+
+
+@pytest.fixture
+def standin(workdir, driver_folder):
+    return lambda model: Standin(driver_folder, model)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_schedule_gives_the_right_result(name, standin):
+    case = CASES[name]
+    case.check(standin(case.compile(TARGET)).run(case.feeds))
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+def test_the_largest_tile_spills_no_register(arch, workdir):
+    model = parse("m (float[2048, 2048] a, float[2048, 2048] b) => (float c) { c = MatMul(a, b) }")
+    compiled = tw.compile(model, target=f"cuda -arch=sm_{arch}")
+    assert "float sums_0[64]" in compiled.source("device")
+    assert_no_spills(compiled)
+
+
+def test_weights_go_up_once_and_nothing_comes_down_between_kernels(standin):
+    case = CASES["convolution"]
+    device = standin(case.compile(TARGET))
+    script = """
+import numpy as np, tilewright as tw
+model = tw.load("model.so")
+for _ in range(3):
+    model.run({"x": np.zeros((1, 3, 9, 8), np.float32)})
+del model
+"""
+    call(sys.executable, "-c", script, env=device.env)
+    weights, *inputs = device.calls("upload")
+    assert weights > case.feeds["x"].nbytes
+    assert inputs == [case.feeds["x"].nbytes] * 3
+    assert device.calls("download") == [6 * 8 * 6 * 4] * 3
+    assert len(device.calls("launch")) >= 6
+    assert len(device.calls("free")) == len(device.calls("allocate")) <= 5
+
+
+def test_tensors_on_the_device_go_in_and_out_by_dlpack(standin):
+    device = standin(tw.compile(dense(), target=TARGET))
+    call(sys.executable, STANDIN / "use_dlpack.py", env=device.env)
+    np.testing.assert_array_equal(np.load("results.npy"), [dense_of(X)] * 3)
+
+
+def test_a_newer_device_gets_the_ptx_and_an_older_one_is_told_what_to_do(standin):
+    device = standin(tw.compile(dense(), target=TARGET))
+    np.testing.assert_array_equal(device.run({"x": X}, arch=90), [dense_of(X)])
+    assert (device.calls("cubin"), device.calls("ptx")) == ([], [1])
+    assert 'compile for "cuda -arch=sm_75"' in device.run({"x": X}, status=1, arch=75)
+
+
+def test_a_device_that_is_missing_or_too_small_is_a_clear_error(standin):
+    device = standin(tw.compile(dense(), target=TARGET))
+    many = {"x": floats(1000, 3)}
+    assert "there is no CUDA device" in device.run(many, status=1, devices=0)
+    assert re.search("weights: .* too little memory", device.run(many, status=1, memory=1))
+    assert "too little memory to allocate 12000 bytes" in device.run(many, status=1, memory=4096)
+    assert re.search("threads in a block, .* allows 8", device.run(many, status=1, threads=8))
+
+
+def test_a_grid_beyond_the_device_is_refused(standin):
+    x = tw.te.placeholder((tw.te.var("n"),), name="x")
+    y = tw.te.compute(x.shape, lambda i: x[i] + 1)
+    s = tw.Schedule([x], [y])
+    s.bind(s.get_loops(y)[0], "blockIdx.y")
+    device = standin(tw.build(s, target=TARGET))
+    np.testing.assert_array_equal(device.run({"x": X[0]}), [X[0] + 1])
+    assert "65536 blocks along one axis" in device.run({"x": floats(65536)}, status=1)
+
+
+def test_a_bad_index_fails_the_run(standin):
+    model = parse("m (float[4] x, int64[2] i) => (float y) { [pick] y = Gather(x, i) }")
+    device = standin(tw.compile(model, target=TARGET))
+    message = device.run({"x": floats(4), "i": np.array([1, 4])}, status=1)
+    assert 'node "pick": an index is out of range' in message
+
+
+def test_an_architecture_that_nvrtc_lacks_is_refused():
+    with pytest.raises(tw.Unsupported, match=r"cannot compile for sm_10; it knows .*sm_80"):
+        tw.compile(dense(), target="cuda -arch=sm_10")
