@@ -10,6 +10,7 @@ from benchmarks import (
     endurance,
     footprint,
     gpu,
+    libraries,
     networks,
     operators,
     pool,
@@ -30,6 +31,7 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "quantized": quantized.run,
     "operators": operators.run,
     "symbolic": symbolic.run,
+    "libraries": libraries.run,
     "footprint": footprint.run,
     "scaling": scaling.run,
     "clblast": gpu.run_products,
@@ -63,7 +65,9 @@ def main() -> int:
     for given, known in ((suites, SUITES), (settings.peers, PEERS)):
         if unknown := set(given) - set(known):
             parser.error(f"{', '.join(unknown)} is not one of {', '.join(known)}")
-    if settings.rounds < (0 if set(suites) <= {"networks", "others", "pretrained"} else 1):
+    if settings.rounds < (
+        0 if set(suites) <= {"networks", "others", "pretrained", "libraries"} else 1
+    ):
         parser.error("--rounds is too small")
     results = [SUITES[suite](settings) for suite in suites]
     return 0 if all(results) else 1

@@ -1,10 +1,13 @@
 # The libraries and headers, and what CMake and pkg-config need to find them.
 
-set(libraries tilewright_runtime tilewright_runtime_static)
+add_library(tilewright_plugin INTERFACE) # A plug-in needs only the header.
+set(libraries tilewright_plugin tilewright_runtime tilewright_runtime_static)
+set_target_properties(tilewright_plugin PROPERTIES EXPORT_NAME plugin)
 set_target_properties(tilewright_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(tilewright_runtime_static PROPERTIES EXPORT_NAME runtime_static)
 if(TILEWRIGHT_RUNTIME_ONLY)
-  install(FILES include/tilewright/runtime.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tilewright)
+  install(FILES include/tilewright/plugin.h include/tilewright/runtime.h
+    DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tilewright)
 else()
   list(APPEND libraries tilewright)
   install(DIRECTORY include/tilewright TYPE INCLUDE)

@@ -6,6 +6,7 @@
 #include "ops/ops.h"
 #include "support/text.h"
 #include "tilewright/network.h"
+#include "tilewright/passes.h"
 #include "values.h"
 
 namespace tw::python {
@@ -145,6 +146,14 @@ void bind_node(nb::module_& module) {
       .def_prop_ro(
           "outputs",
           [](const NodeHandle& self) { return to_values(self.network, self.node().outputs); })
+      .def_prop_ro(
+          "regions",
+          [](const NodeHandle& self) {
+            nb::list regions;
+            for (const Graph& region : self.node().regions) regions.append(Network(region));
+            return regions;
+          },
+          "Copies of the graphs that a region, a branch or a loop holds.")
       .def("__repr__", [](handle self) {
         return nb::str("Node(op={0.op!r}, name={0.name!r}, attrs={0.attrs})").format(self);
       });
@@ -202,6 +211,18 @@ void bind_operators(nb::module_& module) {
   });
 }
 
+void bind_passes(nb::module_& module) {
+  module.def("convert_layout", [](const Network& network, const CompileOptions& options) {
+    return convert_layout(network, options.layouts);
+  });
+  module.def("partition", [](const Network& network, const CompileOptions& options,
+                             const nb::list& patterns) {
+    PartitionOptions chosen{.libraries = options.offload, .exclude = options.offload_exclude};
+    for (const handle pattern : patterns) chosen.patterns.push_back(to_text(pattern, "a pattern"));
+    return partition(network, chosen);
+  });
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -209,6 +230,7 @@ void bind_graph(nb::module_& module) {
   bind_node(module);
   bind_network(module);
   bind_operators(module);
+  bind_passes(module);
   module.def("import_file", [](handle path, const CompileOptions& options) {
     const std::string name = to_path(path);
     const nb::gil_scoped_release released;

@@ -121,6 +121,7 @@ void bind_records(nb::module_& module) {
       .def_prop_ro("implementation", names(&KernelInfo::implementation))
       .def_prop_ro("device", names(&KernelInfo::device))
       .def_prop_ro("schedule", names(&KernelInfo::schedule))
+      .def_prop_ro("reason", names(&KernelInfo::reason))
       .def("__repr__", show("KernelInfo(name={0.name!r}, ops={0.ops}, "
                             "implementation={0.implementation!r})"));
 

@@ -3,7 +3,9 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "driver/model.h"
+#include "passes/layouts.h"
 #include "support/check.h"
+#include "support/split.h"
 #include "support/text.h"
 #include "values.h"
 
@@ -20,11 +22,49 @@ std::vector<std::int64_t> to_shape(nb::handle sizes, const std::string& name) {
   return shape;
 }
 
+LayoutRequests to_layouts(nb::handle layouts) {
+  LayoutRequests requests;
+  for_each_item(layouts, "`layouts`", [&](const std::string& name, nb::handle list) {
+    const std::string what = "the layouts of " + quote(name);
+    if (!nb::isinstance<nb::sequence>(list) || nb::isinstance<nb::str>(list))
+      reject_type(list, what, R"(a list, such as ["NHWC", "default"])");
+    std::vector<std::string>& texts = requests[name];
+    for (const nb::handle text : list) texts.push_back(to_text(text, "each of " + what));
+  });
+  check_layout_requests(requests);
+  return requests;
+}
+
+/// A list as it is, nothing for `None`, and anything else as a list of one.
+nb::list as_list(nb::handle given) {
+  if (nb::isinstance<nb::sequence>(given) && !nb::isinstance<nb::str>(given))
+    return nb::list(given);
+  nb::list items;
+  if (!given.is_none()) items.append(given);
+  return items;
+}
+
+std::vector<std::string> to_libraries(nb::handle given, const std::string& what) {
+  if (nb::isinstance<nb::str>(given)) return split(to_text(given, what), ',');
+  std::vector<std::string> names;
+  for (const nb::handle item : as_list(given))
+    names.push_back(nb::hasattr(item, "__fspath__") ? to_path(item)
+                                                    : to_text(item, "each of " + what));
+  return names;
+}
+
 CompileOptions make_options(nb::handle target, nb::handle shapes, nb::handle dims,
-                            nb::handle constants, nb::handle optimize, nb::handle threads) {
+                            nb::handle constants, nb::handle layouts, nb::handle libs,
+                            nb::handle offload, nb::handle offload_exclude, nb::handle optimize,
+                            nb::handle threads) {
   CompileOptions options;
   if (!target.is_none()) options.target = to_text(target, "`target`");
   if (!optimize.is_none()) options.optimize = parse_optimize(to_text(optimize, "`optimize`"));
+  options.layouts = to_layouts(layouts);
+  options.libs = to_libraries(libs, "`libs`");
+  options.offload = to_libraries(offload, "`offload`");
+  for (const nb::handle name : as_list(offload_exclude))
+    options.offload_exclude.push_back(to_text(name, "each of `offload_exclude`"));
   options.threads = to_threads(threads);
   for_each_item(shapes, "`shapes`", [&](const std::string& name, nb::handle sizes) {
     options.shapes[name] = to_shape(sizes, name);
@@ -45,7 +85,9 @@ void bind_options(nb::module_& module) {
   nb::class_<CompileOptions>(module, "Options", "The checked keyword arguments of `compile`.")
       .def(nb::new_(&make_options), nb::kw_only(), nb::arg("target") = nb::none(),
            nb::arg("shapes") = nb::none(), nb::arg("dims") = nb::none(),
-           nb::arg("constants") = nb::none(), nb::arg("optimize") = nb::none(),
+           nb::arg("constants") = nb::none(), nb::arg("layouts") = nb::none(),
+           nb::arg("libs") = nb::none(), nb::arg("offload") = nb::none(),
+           nb::arg("offload_exclude") = nb::none(), nb::arg("optimize") = nb::none(),
            nb::arg("threads") = nb::none());
 }
 

@@ -28,6 +28,7 @@ from tilewright._core import (
     load,
 )
 from tilewright._operators import register_op
+from tilewright._passes import convert_layout, partition
 
 __all__ = [
     "Error",
@@ -50,9 +51,11 @@ __all__ = [
     "auto_schedule",
     "build",
     "compile",
+    "convert_layout",
     "import_model",
     "load",
     "ops",
+    "partition",
     "register_op",
     "te",
 ]

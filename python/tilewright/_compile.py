@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from tilewright import _core
 from tilewright._operators import offer_registered
 
+Libraries = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
 
 @runtime_checkable
 class ModelProto(Protocol):
@@ -25,6 +27,10 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
+    layouts: Mapping[str, Sequence[str]] | None = None,
+    libs: Libraries | None = None,
+    offload: Libraries | None = None,
+    offload_exclude: Sequence[str] | None = None,
     optimize: Literal["speed", "size", "none"] = "speed",
     threads: int | None = None,
 ) -> _core.Model:
@@ -32,12 +38,19 @@ def compile(
 
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
+    `layouts` sets the layouts of operators, such as `{"conv2d": ["NHWC", "default"]}`.
+    `libs` lets libraries compute products and convolutions, and `offload` hands them whole regions.
+    Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.
     """
     options = _core.Options(
         target=target,
         shapes=shapes,
         dims=dims,
         constants=constants,
+        layouts=layouts,
+        libs=libs,
+        offload=offload,
+        offload_exclude=offload_exclude,
         optimize=optimize,
         threads=threads,
     )

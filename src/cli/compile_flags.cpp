@@ -6,9 +6,11 @@
 #include <optional>
 
 #include "driver/model.h"
+#include "passes/layouts.h"
 #include "runner/commands.h"
 #include "runtime/library_header.h"
 #include "support/files.h"
+#include "support/split.h"
 #include "support/strided.h"
 #include "support/text.h"
 
@@ -54,6 +56,32 @@ std::map<std::string, Sizes> named_sizes(std::span<const std::string> assignment
   return result;
 }
 
+std::vector<std::string> libraries(std::span<const std::string> lists, const std::string& option) {
+  std::vector<std::string> names = split(join(lists, ","), ',');
+  if (names.empty() && !lists.empty()) throw UsageError(option + " takes a library, such as dnnl");
+  return names;
+}
+
+LayoutRequests layout_requests(std::span<const std::string> assignments) {
+  LayoutRequests requests;
+  for (const std::string& assignment : assignments) {
+    const std::size_t separator = assignment.find('=');
+    if (separator == std::string::npos) {
+      throw UsageError("--layout takes an operator and layouts, such as conv2d=NHWC,default, not " +
+                       quote(assignment));
+    }
+    const std::string name = assignment.substr(0, separator);
+    if (!requests.emplace(name, split(assignment.substr(separator + 1), ',')).second)
+      throw UsageError("--layout is given twice for " + quote(name));
+  }
+  try {
+    check_layout_requests(requests);
+  } catch (const InvalidInput& error) {
+    throw UsageError(std::string("--layout: ") + error.what());
+  }
+  return requests;
+}
+
 }  // namespace
 
 std::vector<runner::Option> CompileFlags::options() {
@@ -63,6 +91,10 @@ std::vector<runner::Option> CompileFlags::options() {
       {"--dim", "NAME=SIZE", "Pin a named size; may be repeated", &dims_},
       {"--constant", "NAME=FILE.npy", "Fix an input or replace an initializer; may be repeated",
        &constants_},
+      {"--layout", "conv2d=NHWC,default", "Set an operator's layouts; may be repeated", &layouts_},
+      {"--libs", "dnnl,cblas", "Let libraries compute products and convolutions", &libs_},
+      {"--offload", "dnnl", "Hand whole regions to a library or a plug-in", &offload_},
+      {"--offload-exclude", "NODE", "Keep a node from all libraries; may be repeated", &excluded_},
       {"--optimize", "speed|size|none", "Default: speed", &optimize_, {"speed", "size", "none"}},
   };
 }
@@ -73,7 +105,8 @@ bool CompileFlags::is_library(const std::string& path) const {
   if (!std::filesystem::is_regular_file(path, ignored)) return false;
   if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
   if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() &&
-      constants_.empty())
+      constants_.empty() && layouts_.empty() && libs_.empty() && offload_.empty() &&
+      excluded_.empty())
     return true;
   throw UsageError(path + " is compiled already, so options for the compiler cannot apply to it");
 }
@@ -82,6 +115,10 @@ CompileOptions CompileFlags::compile_options() const {
   CompileOptions options;
   if (!target_.empty()) options.target = target_;
   if (!optimize_.empty()) options.optimize = parse_optimize(optimize_);
+  options.layouts = layout_requests(layouts_);
+  options.libs = libraries(libs_, "--libs");
+  options.offload = libraries(offload_, "--offload");
+  options.offload_exclude = excluded_;
   options.shapes = named_sizes(shapes_, "--shape", false);
   for (const auto& [name, sizes] : named_sizes(dims_, "--dim", true)) options.dims[name] = sizes[0];
   for (const auto& [name, array] : runner::read_named_files(constants_, "--constant")) {

@@ -27,6 +27,10 @@ class CompileFlags {
   std::vector<std::string> shapes_;
   std::vector<std::string> dims_;
   std::vector<std::string> constants_;
+  std::vector<std::string> layouts_;
+  std::vector<std::string> libs_;
+  std::vector<std::string> offload_;
+  std::vector<std::string> excluded_;
 };
 
 }  // namespace tw::cli

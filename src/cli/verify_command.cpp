@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "codegen/codegen.h"
 #include "driver/model.h"
 #include "driver/program.h"
 #include "driver/verify.h"
@@ -67,7 +68,8 @@ class Verifier {
  private:
   Verdict check_model() {
     const CompileOptions options = flags_.compile_options();
-    CompileOptions plain = options;
+    CompileOptions plain;  // With no layouts or libraries, not even those that the target names.
+    plain.target = to_string(resolve_target(options.target));
     plain.optimize = Optimize::None;
     const Graph graph = import_file(path_, options);
     if (!expected_.empty())

@@ -3,53 +3,21 @@
 #include <elf.h>
 #include <fmt/format.h>
 #include <lld/Common/Driver.h>
-#include <unistd.h>
 
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <mutex>
 
 #include "codegen/codegen.h"
 #include "runtime/abi.h"
 #include "support/check.h"
 #include "support/files.h"
+#include "support/temporary_folder.h"
 #include "support/text.h"
 
 LLD_HAS_DRIVER(elf)
 
 namespace tw {
 namespace {
-
-/// lld reads and writes only files.
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::error_code problem;
-    path_ = std::filesystem::temp_directory_path(problem) / "tilewright-XXXXXX";
-    if (problem || mkdtemp(path_.data()) == nullptr) {
-      throw Error("cannot make a temporary folder for linking; set TMPDIR to a writable one");
-    }
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string path(std::string_view name) const { return fmt::format("{}/{}", path_, name); }
-
-  std::string write(std::string_view name, std::string_view contents) const {
-    std::ofstream file(path(name), std::ios::binary);
-    if (!(file << contents).flush())
-      throw Error("cannot write the temporary file " + quote(path(name)));
-    return path(name);
-  }
-
- private:
-  std::string path_;
-};
 
 void run_linker(const std::vector<std::string>& arguments) {
   static std::mutex mutex;  // lld keeps global state.
@@ -104,7 +72,7 @@ void point_past_end(std::string& file, std::uint64_t size) {
 std::vector<Array> link_library(std::span<const std::string> objects, std::string_view metadata,
                                 std::span<const Array> weights, const Target& target) {
   const std::size_t page = target.is_arm() ? 65536 : 4096;
-  const TemporaryFolder folder;
+  const TemporaryFolder folder;  // lld reads and writes only files.
   const std::string data = folder.write("data.o", generate_data(metadata, target));
 
   // Naming the C library's math functions as a dependency takes only a library of that name.

@@ -52,7 +52,7 @@ void run_jobs(std::size_t count, const std::function<void(std::size_t)>& job) {
 std::string kernel_name(const KernelInfo& info, std::size_t index) {
   std::vector<std::string> ops = info.ops;
   std::erase_if(ops, [](const std::string& op) {
-    return op == "reshape" || op == "transpose" || op == "slice";
+    return op == "reshape" || op == "transpose" || op == "slice" || op.starts_with("layout_");
   });
   if (ops.empty()) ops = info.ops;
   ops.resize(std::min<std::size_t>(ops.size(), 4));
@@ -145,10 +145,20 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   std::vector<Distinct> distinct;
   std::unordered_map<std::string, std::size_t> by_structure;
   std::vector<std::pair<const Action*, std::size_t>> calls;
+  std::map<const Action*, Callee> callees;
+  std::vector<std::string> foreign_objects;
   for_each_action(program.body, [&](const Action& action) {
-    if (!action.kernel) return;
+    if (!action.kernel && !action.library) return;
+    const std::int64_t index = std::ssize(metadata.kernels);
+    callees[&action] = {.index = index, .region = std::ssize(metadata.regions)};
+    if (const std::optional<LibraryCall>& call = action.library) {
+      metadata.kernels.emplace_back(call->info).name = kernel_name(call->info, index);
+      metadata.regions.push_back(call->region);
+      foreign_objects.insert(foreign_objects.end(), call->objects.begin(), call->objects.end());
+      return;
+    }
     KernelInfo& info = metadata.kernels.emplace_back(action.kernel->info);
-    info.name = kernel_name(info, calls.size());
+    info.name = kernel_name(info, index);
     const auto [known, is_new] =
         by_structure.try_emplace(structure_of(action, target), distinct.size());
     if (is_new) distinct.push_back({&action, "tw_" + info.name});
@@ -170,9 +180,9 @@ Compiled build_library(const Program& program, const Names& names, const Target&
                 [&](const Expr& e) { job.may_fault = job.may_fault || e->kind == Kind::Require; });
   });
 
-  std::map<const Action*, Callee> callees;
+  objects.insert(objects.end(), foreign_objects.begin(), foreign_objects.end());
   for (const auto& [action, which] : calls)
-    callees[action] = call_of(distinct[which], *action, std::ssize(callees));
+    callees[action] = call_of(distinct[which], *action, callees[action].index);
   MemoryPlan memory = plan_memory(program);
   DeviceSource device;
   if (target.is_gpu()) {

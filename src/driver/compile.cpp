@@ -3,7 +3,10 @@
 
 #include "codegen/codegen.h"
 #include "driver/build_library.h"
+#include "driver/convert_layout.h"
+#include "driver/libraries.h"
 #include "import/import.h"
+#include "passes/layouts.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/rewriter.h"
@@ -12,39 +15,49 @@
 namespace tw {
 namespace {
 
-Graph optimize(Graph graph, Optimize level) {
+Graph optimize(Graph graph, const CompileOptions& options) {
   graph = remove_dead_code(graph);
-  if (level == Optimize::None) return graph;
+  if (options.optimize == Optimize::None)
+    return options.layouts.empty() ? graph : convert_layout(graph, options.layouts);
+  // A transposed convolution whose layout is asked for has to remain one.
+  const auto is_transposed = [](const auto& request) {
+    return request.first.ends_with("_transpose");
+  };
+  if (std::ranges::none_of(options.layouts, is_transposed))
+    graph = remove_dead_code(expand_transposed_convolutions(graph));
   for (const auto pass : {
-           expand_transposed_convolutions,
            recognize_quantized,
            simplify_algebra,
            share_common_nodes,
            recognize_composites,
            fold_scales,
            merge_sibling_matmuls,
-           choose_layouts,
-           share_common_nodes,
        }) {
     graph = remove_dead_code(pass(graph));
   }
-  Rewriter r(graph);
-  for (Node node : graph.nodes()) {
-    for (Graph& region : node.regions) region = optimize(std::move(region), level);
-    r.copy(node, r.operands(node));
-  }
-  return r.finish();
+  graph = remove_dead_code(share_common_nodes(choose_layouts(graph, options.layouts)));
+  if (!options.layouts.empty()) graph = fold_layout_transforms(graph);
+  return map_regions(graph, [&](const Graph& region) { return optimize(region, options); });
 }
 
-Compiled compile(Graph graph, const Target& target, Optimize level) {
-  graph = optimize(std::move(graph), level);
-  Program program = plan_program(graph, target, level);
+Compiled compile(Graph graph, const Target& target, CompileOptions options) {
+  const std::vector<Taker> takers = find_takers(graph, options, target);
+  options.layouts = with_layouts_of(takers, options.layouts);
+  check_layout_requests(options.layouts);
+  graph = optimize(std::move(graph), options);
+  Refusals refusals;
+  if (!takers.empty()) graph = partition(graph, takers, options.offload_exclude, refusals);
+  const bool plain = options.optimize == Optimize::None;
+  Program program =
+      plan_program(plain ? graph : restate_convolutions(graph), target, options.optimize);
+  explain_refusals(program.body, refusals);
   run_setup(program);
 
   Names names;
   for (const ValueId input : graph.inputs()) names.inputs.push_back(graph[input].name);
   for (const GraphOutput& output : graph.outputs()) names.outputs.push_back(output.name);
   Compiled compiled = build_library(program, names, target);
+  check_linked_regions(compiled);
   compiled.source = [code = std::move(compiled.source), text = to_string(graph),
                      dot = to_dot(graph)](std::string_view kind) {
     return kind == "graph" ? text : kind == "dot" ? dot : code(kind);
@@ -55,19 +68,19 @@ Compiled compile(Graph graph, const Target& target, Optimize level) {
 }  // namespace
 
 Compiled compile_graph(Graph graph, const CompileOptions& options) {
-  return compile(std::move(graph), resolve_target(options.target), options.optimize);
+  return compile(dissolve_plain_regions(graph), resolve_target(options.target), options);
 }
 
 Compiled compile_file(const std::string& path, const CompileOptions& options) {
   const Target target = resolve_target(options.target);
   Graph graph = import_file(path, options);
   return with_context([&] { return path; },
-                      [&] { return compile(std::move(graph), target, options.optimize); });
+                      [&] { return compile(std::move(graph), target, options); });
 }
 
 Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options) {
   const Target target = resolve_target(options.target);
-  return compile(import_bytes(model, options), target, options.optimize);
+  return compile(import_bytes(model, options), target, options);
 }
 
 }  // namespace tw

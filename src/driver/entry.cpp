@@ -160,6 +160,8 @@ class EntryWriter {
     for (const Action& action : body.actions) {
       if (action.kernel) {
         write_kernel(action);
+      } else if (action.library) {
+        write_library_call(action);
       } else if (action.node.is("check")) {
         write_check(action);
       } else if (action.node.is("read_sizes")) {
@@ -198,6 +200,29 @@ class EntryWriter {
     emit(if_then(profiling,
                  evaluate(service("end_kernel", {callee.index, action.kernel->flops, bytes}))));
     if (callee.may_fault) fail_if(service("fault") != 0, action, "\x02");
+  }
+
+  void write_library_call(const Action& action) {
+    const Callee& callee = callees_.at(&action);
+    for (const Port& port : action.outputs) reserve(action, port.buffer);
+    Exprs values;
+    Expr bytes = 0;
+    for (const auto* ports : {&action.inputs, &action.outputs}) {
+      for (const Port& port : *ports) {
+        values.push_back(address(port));
+        if (bytes->depth < max_expr_depth / 2) bytes = bytes + bytes_of(port);
+      }
+    }
+    const Expr first_size = cast(address_type, 8 * std::ssize(values));
+    values.insert(values.end(), action.library->sizes.begin(), action.library->sizes.end());
+    const Expr tensors = list(values);
+    const Expr profiling = service("begin_kernel") != 0;
+    emit(if_then(profiling, evaluate(service("begin_kernel", {callee.index}))));
+    const Expr status =
+        remember(service("run_region", {callee.region, tensors, tensors + first_size}));
+    emit(if_then(status != 0, return_status(1)));
+    emit(if_then(profiling,
+                 evaluate(service("end_kernel", {callee.index, action.library->flops, bytes}))));
   }
 
   void write_check(const Action& action) {

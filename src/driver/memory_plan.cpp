@@ -50,7 +50,8 @@ bool can_write_directly(const Program& program, const Port& output) {
 void place_outputs(const Program& program, MemoryPlan& plan) {
   std::vector<bool> by_kernel(program.buffers.size());
   for (const Action& action : program.body.actions) {
-    for (const Port& port : action.outputs) by_kernel[port.buffer] = action.kernel.has_value();
+    for (const Port& port : action.outputs)
+      by_kernel[port.buffer] = action.kernel || action.library;
   }
   for (std::int64_t i = 0; i < std::ssize(program.body.outputs); ++i) {
     const Port& output = program.body.outputs[i];

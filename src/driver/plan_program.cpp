@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "driver/libraries.h"
 #include "driver/program.h"
 #include "graph/structure.h"
 #include "passes/passes.h"
@@ -151,6 +152,11 @@ class Planner {
     Action action{.node = {.op = node.op, .attrs = node.attrs, .sources = node.sources}};
     for (const ValueId value : node.inputs) action.inputs.push_back(port(value));
     for (const ValueId value : node.outputs) action.outputs.push_back(port(value));
+    if (node.is("region")) {
+      action.library =
+          call_library(graph_, node, setting_.foldable, setting_.target, program_.library_calls++);
+      return body_.actions.push_back(std::move(action));
+    }
     const std::size_t carried = node.is("loop") ? node.attrs.integer("carried") : 0;
     std::vector<Port> inputs = action.inputs;
     std::copy_n(action.outputs.begin(), carried, inputs.begin());

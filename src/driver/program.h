@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/metadata.h"
 #include "target/target.h"
 #include "tilewright/options.h"
 #include "tilewright/schedule.h"
@@ -33,6 +34,15 @@ struct KernelCall {
   Expr flops = 0;
 };
 
+/// A region that a plug-in runs, or whose code it has generated.
+struct LibraryCall {
+  KernelInfo info;
+  RegionInfo region;
+  Exprs sizes;
+  Expr flops = 0;
+  std::vector<std::string> objects;
+};
+
 struct Action;
 
 struct Body {
@@ -40,13 +50,14 @@ struct Body {
   std::vector<Action> actions;
 };
 
-/// A kernel, or else a structural node. A region reads the action's inputs directly, and a loop's
-/// carried values live in the action's outputs.
+/// A kernel, a library's region, or else a structural node. A region reads the action's inputs
+/// directly, and a loop's carried values live in the action's outputs.
 struct Action {
   std::optional<KernelCall> kernel;
   Node node;  ///< Its operator, attributes and sources.
   std::vector<Port> inputs, outputs;
   std::vector<Body> regions;
+  std::optional<LibraryCall> library;
 };
 
 struct Program {
@@ -57,6 +68,8 @@ struct Program {
 
   /// Symbols that are no input's size, as formulas of those that are.
   ExprMap<Expr> derived_sizes;
+
+  int library_calls = 0;
 
   Port add_buffer(const TensorType& type, std::optional<Array> constant = {}) {
     buffers.push_back({type, std::move(constant)});

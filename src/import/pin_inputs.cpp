@@ -13,7 +13,9 @@ namespace {
 /// Builds a graph again, with other sizes and with some of its inputs and constants replaced.
 class Rebuilder {
  public:
-  Rebuilder(const Graph& old, const ExprMap<Expr>& sizes) : old_(old), sizes_(sizes) {}
+  /// A library has accepted its region node by node, so that one must be `verbatim`.
+  Rebuilder(const Graph& old, const ExprMap<Expr>& sizes, bool verbatim = false)
+      : old_(old), sizes_(sizes), verbatim_(verbatim) {}
 
   Graph run(const std::map<ValueId, Array>& constants) {
     for (const auto& [value, array] : constants) {
@@ -52,11 +54,12 @@ class Rebuilder {
                              node.attrs.exprs("values")},
                             node.sources);
     }
-    for (Graph& region : node.regions) region = Rebuilder(region, sizes_).run({});
+    for (Graph& region : node.regions)
+      region = Rebuilder(region, sizes_, node.is("region")).run({});
     std::vector<TensorType> types;
     for (const ValueId output : node.outputs) types.push_back(type(output));
     const std::vector<ValueId> results =
-        node.op->define && !node.is("sizes")
+        node.op->define && !node.is("sizes") && !verbatim_
             ? graph_.add(node.op, node.inputs, node.attrs, node.sources)
             : graph_.append(node, types);
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -67,6 +70,7 @@ class Rebuilder {
 
   const Graph& old_;
   const ExprMap<Expr>& sizes_;
+  bool verbatim_;
   Graph graph_;
   std::map<ValueId, ValueId> values_;
 };

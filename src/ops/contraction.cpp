@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ops/family.h"
+#include "ops/laid_out.h"
 
 namespace tw {
 namespace {
@@ -84,35 +85,6 @@ Tensors matmul(OpCall& call, bool quantized) {
   return {converted(te::compute(shape, element, "matmul"), operands.result_type())};
 }
 
-/// Where each axis of a standard order, such as NCHW, is in a tensor.
-class AxisOrder {
- public:
-  AxisOrder(const OpCall& call, const std::string& name, const std::string& standard) {
-    const std::string& layout = call.attrs.text(name);
-    if (!std::ranges::is_permutation(layout, standard)) {
-      throw InvalidModel(fmt::format("\"{}\" is \"{}\" but must be an order of the letters {}",
-                                     name, layout, standard));
-    }
-    for (const char letter : standard) places_.push_back(layout.find(letter));
-  }
-
-  Exprs to_standard(const Exprs& stored) const {
-    Exprs standard;
-    for (const std::size_t place : places_) standard.push_back(stored[place]);
-    return standard;
-  }
-
-  Exprs to_stored(const Exprs& standard) const {
-    Exprs stored(standard.size());
-    for (std::size_t axis = 0; axis < standard.size(); ++axis)
-      stored[places_[axis]] = standard[axis];
-    return stored;
-  }
-
- private:
-  std::vector<std::size_t> places_;
-};
-
 /// The geometry of a convolution, with axes in the standard order.
 struct Convolution {
   Shape input, kernel, output;
@@ -147,6 +119,7 @@ struct Convolution {
   }
 };
 
+/// The sizes are needed only where a layout has padding, and are in the order NCHW or OIHW.
 std::vector<AttrSpec> convolution_attrs(const std::string& letters, const std::string& channels) {
   return {{"strides", Ints{}},
           {"dilations", Ints{}},
@@ -154,40 +127,37 @@ std::vector<AttrSpec> convolution_attrs(const std::string& letters, const std::s
           {"pads_after", Exprs{}},
           {"groups", 1},
           {"data_layout", "NC" + letters},
-          {"kernel_layout", channels + letters}};
+          {"kernel_layout", channels + letters},
+          {"data_sizes", Exprs{}},
+          {"kernel_sizes", Exprs{}}};
 }
 
 Op convolution(const std::string& letters, bool quantized = false) {
   const auto define = [=](OpCall& call) -> Tensors {
     const Operands operands(call, quantized);
-    const Tensor& x = call.inputs[0];
-    const Tensor& weights = call.inputs[1];
+    const LaidOut x(call, 0, "data_layout", "data_sizes", "NC" + letters);
+    const LaidOut weights(call, 1, "kernel_layout", "kernel_sizes", "OI" + letters);
     const int rank = static_cast<int>(letters.size()) + 2;
-    expect_rank(x, rank, "the input");
-    expect_rank(weights, rank, "the weights");
-    const AxisOrder data(call, "data_layout", "NC" + letters);
-    const AxisOrder kernel(call, "kernel_layout", "OI" + letters);
-    const Convolution conv(call, data.to_standard(x.shape()), kernel.to_standard(weights.shape()));
+    const Convolution conv(call, x.sizes, weights.sizes);
     operands.expect_zero_points(conv.input[0]);
 
     const auto element = [&](const Indices& stored) {
-      const Indices out = data.to_standard(stored);
+      const Indices out = x.layout.logical_indices(stored);
       const Expr channel = te::reduce_axis(conv.kernel[1], "c");
       const Expr group = conv.groups == 1 ? Expr(0) : out[1] / (conv.kernel[0] / conv.groups);
       Indices at = {out[0], group * conv.kernel[1] + channel};
       Indices tap = {out[1], channel};
-      Expr inside = true;
+      Expr inside = x.layout.holds_element(out, conv.output);
       for (int axis = 2; axis < rank; ++axis) {
         tap.push_back(te::reduce_axis(conv.kernel[axis], "r"));
         at.push_back(out[axis] * conv.strides[axis - 2] + tap[axis] * conv.dilations[axis - 2] -
                      conv.before[axis - 2]);
         inside = inside & (at[axis] >= 0) & (at[axis] < conv.input[axis]);
       }
-      return te::sum(
-          operands.multiply(x(data.to_stored(at)), weights(kernel.to_stored(tap)), out[0]),
-          {tap.begin() + 1, tap.end()}, inside);
+      return te::sum(operands.multiply(x(at), weights(tap), out[0]), {tap.begin() + 1, tap.end()},
+                     inside);
     };
-    return {converted(te::compute(data.to_stored(conv.output), element, "conv"),
+    return {converted(te::compute(x.layout.stored_shape(conv.output), element, "conv"),
                       operands.result_type())};
   };
   return {fmt::format("{}conv{}d", quantized ? "quantized_" : "", letters.size()),
@@ -199,15 +169,11 @@ Op convolution(const std::string& letters, bool quantized = false) {
 Op transposed_convolution(const std::string& letters) {
   const auto define = [letters](OpCall& call) -> Tensors {
     expect_factors(call);
-    const Tensor& x = call.inputs[0];
-    const Tensor& weights = call.inputs[1];
+    const LaidOut x(call, 0, "data_layout", "data_sizes", "NC" + letters);
+    const LaidOut weights(call, 1, "kernel_layout", "kernel_sizes", "OI" + letters);
     const int spatial = static_cast<int>(letters.size());
-    expect_rank(x, spatial + 2, "the input");
-    expect_rank(weights, spatial + 2, "the weights");
-    const AxisOrder data(call, "data_layout", "NC" + letters);
-    const AxisOrder order(call, "kernel_layout", "IO" + letters);
-    const Shape input = data.to_standard(x.shape());
-    const Shape kernel = order.to_standard(weights.shape());
+    const Shape& input = x.sizes;
+    const Shape& kernel = weights.sizes;
     const Ints strides = positive_integers_of(call, "strides", spatial);
     const Ints dilations = positive_integers_of(call, "dilations", spatial);
     const auto pads = [&](const std::string& name) {
@@ -217,11 +183,11 @@ Op transposed_convolution(const std::string& letters) {
     const Exprs after = pads("pads_after");
     const std::int64_t groups = call.attrs.integer("groups");
     if (groups < 1) throw InvalidModel(fmt::format("there cannot be {} groups", groups));
-    call.require(input[1] == kernel[0], "the input has {} channels but the weights expect {}",
-                 {input[1], kernel[0]});
-    call.require(kernel[0] % groups == 0, "{} channels do not divide into {} groups",
-                 {kernel[0], groups});
-    Shape output = {input[0], kernel[1] * groups};
+    call.require(input[1] == kernel[1], "the input has {} channels but the weights expect {}",
+                 {input[1], kernel[1]});
+    call.require(kernel[1] % groups == 0, "{} channels do not divide into {} groups",
+                 {kernel[1], groups});
+    Shape output = {input[0], kernel[0] * groups};
     for (int axis = 0; axis < spatial; ++axis) {
       call.require((kernel[axis + 2] > 0) & (input[axis + 2] > 0),
                    "the kernel or the image is empty");
@@ -231,12 +197,12 @@ Op transposed_convolution(const std::string& letters) {
     require_sizes(call, output);
 
     const auto element = [&](const Indices& stored) {
-      const Indices out = data.to_standard(stored);
-      Indices axes = {te::reduce_axis(kernel[0] / groups, "c")};
-      const Expr group = groups == 1 ? Expr(0) : out[1] / kernel[1];
-      Indices at = {out[0], group * (kernel[0] / groups) + axes[0]};
-      Indices tap = {at[1], out[1] - group * kernel[1]};
-      Expr hits = true;
+      const Indices out = x.layout.logical_indices(stored);
+      Indices axes = {te::reduce_axis(kernel[1] / groups, "c")};
+      const Expr group = groups == 1 ? Expr(0) : out[1] / kernel[0];
+      Indices at = {out[0], group * (kernel[1] / groups) + axes[0]};
+      Indices tap = {out[1] - group * kernel[0], at[1]};
+      Expr hits = x.layout.holds_element(out, output);
       for (int axis = 0; axis < spatial; ++axis) {
         axes.push_back(te::reduce_axis(kernel[axis + 2], "r"));
         tap.push_back(axes.back());
@@ -245,10 +211,10 @@ Op transposed_convolution(const std::string& letters) {
         hits =
             hits & (spread % strides[axis] == 0) & (at.back() >= 0) & (at.back() < input[axis + 2]);
       }
-      return te::sum(widen(x(data.to_stored(at))) * widen(weights(order.to_stored(tap))), axes,
-                     hits);
+      return te::sum(widen(x(at)) * widen(weights(tap)), axes, hits);
     };
-    return {converted(te::compute(data.to_stored(output), element, "conv_transpose"), x.dtype())};
+    return {converted(te::compute(x.layout.stored_shape(output), element, "conv_transpose"),
+                      x.tensor.dtype())};
   };
   return {fmt::format("conv{}d_transpose", letters.size()), convolution_attrs(letters, "IO"),
           define};

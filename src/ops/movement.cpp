@@ -6,6 +6,7 @@
 
 #include "ir/simplify.h"
 #include "ops/family.h"
+#include "ops/laid_out.h"
 
 namespace tw {
 namespace {
@@ -87,6 +88,20 @@ Tensors transpose(OpCall& call) {
     return x(at);
   };
   return {te::compute(shape, element, "transpose")};
+}
+
+/// The sizes follow the capitals of the source layout, and are needed only if that has padding.
+Tensors layout_transform(OpCall& call) {
+  call.expect_inputs(1);
+  const std::string letters = letters_of(call.attrs.text("src_layout"));
+  const LaidOut x(call, 0, "src_layout", "sizes", letters);
+  const Layout to = parse_layout(call.attrs.text("dst_layout"), letters);
+  const auto element = [&](const Indices& stored) {
+    const Indices at = to.logical_indices(stored);
+    if (!to.has_padding(x.sizes)) return x(at);
+    return select(to.holds_element(at, x.sizes), x(at), constant(x.tensor.dtype(), 0.0));
+  };
+  return {te::compute(to.stored_shape(x.sizes), element, "layout_transform")};
 }
 
 Tensors slice(OpCall& call) {
@@ -225,6 +240,9 @@ std::vector<Op> movement_ops() {
   return {
       {"reshape", {{"shape", Exprs{}}}, reshape},
       {"transpose", {{"perm", Ints{}}}, transpose},
+      {"layout_transform",
+       {{"src_layout", "NCHW"}, {"dst_layout", "NHWC"}, {"sizes", Exprs{}}},
+       layout_transform},
       {"slice",
        {per_axis_attr("starts", Exprs{}), per_axis_attr("shape", Exprs{}),
         per_axis_attr("steps", Ints{})},

@@ -126,6 +126,7 @@ std::vector<Op> pooling_ops() {
   std::vector<AttrSpec> attrs = geometry;
   attrs.push_back({"kind", "max"});
   attrs.push_back({"count_padding", 0});
+  attrs.push_back({"data_layout", ""});  // Only a label, for a later change of layout.
   return {{"pool", attrs, pool, true}, {"pool_positions", geometry, pool_positions}};
 }
 

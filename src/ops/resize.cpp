@@ -173,7 +173,8 @@ std::vector<Op> resize_ops() {
             {"cubic_coefficient", -0.75},
             {"exclude_outside", 0},
             {"antialias", 0},
-            {"outside", 0.0}},
+            {"outside", 0.0},
+            {"data_layout", ""}},  // Only a label, for a later change of layout.
            resize,
            true}};
 }

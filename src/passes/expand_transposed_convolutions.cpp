@@ -4,6 +4,8 @@
 
 #include "ir/simplify.h"
 #include "ops/lists.h"
+#include "passes/arrangement.h"
+#include "passes/layouts.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -44,14 +46,9 @@ class Expansion {
 
   /// A stride far beyond the kernel would multiply mostly by zeros.
   bool applies() const {
-    const auto is_standard = [&](const std::string& name) {
-      const auto spec = std::ranges::find(node_.op->attrs, name, &AttrSpec::name);
-      return node_.attrs.text(name) == std::get<std::string>(spec->fallback);
-    };
-    return is_standard("data_layout") && is_standard("kernel_layout") &&
-           std::ranges::all_of(axes_, [](const Axis& axis) {
-             return axis.stride <= 2 * axis.kernel && (axis.stride == 1 || axis.dilation == 1);
-           });
+    return std::ranges::all_of(axes_, [](const Axis& axis) {
+      return axis.stride <= 2 * axis.kernel && (axis.stride == 1 || axis.dilation == 1);
+    });
   }
 
   ValueId build() {
@@ -167,13 +164,23 @@ class Expansion {
 }  // namespace
 
 Graph expand_transposed_convolutions(const Graph& graph) {
-  return rewrite(graph, [](Rewriter& r, const Node& node) -> std::optional<ValueId> {
-    if (!node.is("conv1d_transpose") && !node.is("conv2d_transpose") &&
-        !node.is("conv3d_transpose"))
-      return std::nullopt;
-    Expansion expansion(r, node);
-    return expansion.applies() ? std::optional(expansion.build()) : std::nullopt;
-  });
+  LayoutRequests standard;
+  for (const Node& node : graph.nodes()) {
+    if (!has_kernel_layout(node) || !node.op->name.ends_with("_transpose")) continue;
+    const Attrs usual = complete_attrs(*node.op, {});
+    if (node.attrs.text("data_layout") != usual.text("data_layout") ||
+        node.attrs.text("kernel_layout") != usual.text("kernel_layout")) {
+      standard[node.op->name] = {usual.text("data_layout"), usual.text("kernel_layout")};
+    }
+  }
+  return rewrite(standard.empty() ? graph : request_layouts(graph, standard),
+                 [](Rewriter& r, const Node& node) -> std::optional<ValueId> {
+                   if (!node.is("conv1d_transpose") && !node.is("conv2d_transpose") &&
+                       !node.is("conv3d_transpose"))
+                     return std::nullopt;
+                   Expansion expansion(r, node);
+                   return expansion.applies() ? std::optional(expansion.build()) : std::nullopt;
+                 });
 }
 
 }  // namespace tw

@@ -1,17 +1,18 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/layout.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
 namespace tw {
 namespace {
 
-/// Whether a value is a constant with one finite number for each channel of an NC... tensor.
-bool is_per_channel(const Value& value, const Expr& channels) {
-  if (!value.constant || value.dtype != DType::Float32 || value.rank() < 2) return false;
+/// Whether a value is a constant with one finite number for each channel, along `axis`.
+bool is_per_channel(const Value& value, const Expr& channels, std::size_t axis) {
+  if (!value.constant || value.dtype != DType::Float32 || value.shape.size() <= axis) return false;
   const std::span numbers(value.constant->data<float>(), value.constant->size());
-  return same(value.shape[1], channels) && as_integer(channels) == value.constant->size() &&
+  return same(value.shape[axis], channels) && as_integer(channels) == value.constant->size() &&
          std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); });
 }
 
@@ -24,18 +25,19 @@ std::optional<ValueId> fold_scale(Rewriter& r, const Node& node) {
   const Node* bias = has_one_use(graph, operand) ? made_by(graph, operand, "add") : nullptr;
   if (bias != nullptr) operand = bias->inputs[0];
   const Node* conv = graph.producer(operand);
-  if (conv == nullptr || !is_convolution(*conv) || !has_one_use(graph, operand) ||
-      !conv->attrs.text("data_layout").starts_with("NC") ||
-      !conv->attrs.text("kernel_layout").starts_with("O")) {
+  if (conv == nullptr || !is_convolution(*conv) || !has_one_use(graph, operand))
     return std::nullopt;
-  }
+  const std::string& data = conv->attrs.text("data_layout");
+  const std::string& kernel = conv->attrs.text("kernel_layout");
+  if (letters_of(data) != data || letters_of(kernel) != kernel) return std::nullopt;
   const Value& weights = graph[conv->inputs[1]];
-  if (!weights.constant || !is_per_channel(graph[scale], weights.shape[0]) ||
-      (bias != nullptr && !is_per_channel(graph[bias->inputs[1]], weights.shape[0]))) {
+  const Expr& channels = weights.shape[kernel.find('O')];
+  if (!weights.constant || !is_per_channel(graph[scale], channels, data.find('C')) ||
+      (bias != nullptr && !is_per_channel(graph[bias->inputs[1]], channels, data.find('C')))) {
     return std::nullopt;
   }
   Shape shape(weights.rank(), 1);
-  shape[0] = weights.shape[0];
+  shape[kernel.find('O')] = channels;
   r.also_stand_for(*conv);
   const ValueId scaled = r.add("multiply", {r[conv->inputs[1]], r.reshape(r[scale], shape)});
   const ValueId result = r.add(conv->op, {r[conv->inputs[0]], scaled}, conv->attrs)[0];

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/layout.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "strategy/estimate.h"
@@ -64,6 +65,12 @@ class Fuser {
     const Shape& from = graph_[move.inputs[0]].shape;
     const Shape& to = graph_[move.outputs[0]].shape;
     if (moves == Moves::None || from.empty() || to.empty()) return false;
+    if (move.is("layout_store")) return true;  // The user has asked for that layout.
+    if (move.is("layout_transform")) {
+      const std::string& source = move.attrs.text("src_layout");
+      return moves == Moves::Any && letters_of(source) == source && from.size() == to.size() &&
+             source.back() == move.attrs.text("dst_layout").back();
+    }
     if (move.is("transpose"))
       return moves == Moves::Any && move.attrs.integers("perm").back() == std::ssize(to) - 1;
     return move.is("reshape") && (same(from.back(), to.back()) ||
@@ -152,6 +159,7 @@ class Fuser {
     const std::vector<NodeId>& users = graph_[value].users;
     return std::ranges::all_of(users, [&](NodeId user) {
       const Node& reader = node(user);
+      if (reader.pattern == Pattern::Structural) return false;  // It may have no result.
       if (reader.pattern == Pattern::Complex) return users.size() == 1;
       const bool repeats = typical(product(graph_[reader.outputs[0]].shape)) >=
                            2 * typical(product(graph_[value].shape));

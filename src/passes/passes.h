@@ -27,9 +27,6 @@ Graph fold_scales(const Graph& graph);
 /// Joins products of one operand with several weights, such as attention's three projections.
 Graph merge_sibling_matmuls(const Graph& graph);
 
-/// Makes convolutions channel-last, and moves transposes only as far as they have to go.
-Graph choose_layouts(const Graph& graph);
-
 /// By value: whether it follows from constants, and is small enough to store. `inputs` says so for
 /// the graph's first inputs. A region may never run, so there nothing that can fail is folded.
 std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs = {},

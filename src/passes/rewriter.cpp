@@ -86,6 +86,17 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
   return r.finish();
 }
 
+Graph map_regions(const Graph& graph, const std::function<Graph(const Graph&)>& pass) {
+  Rewriter r(graph);
+  for (Node node : graph.nodes()) {
+    if (node.is("if") || node.is("loop")) {
+      for (Graph& region : node.regions) region = pass(region);
+    }
+    r.copy(node, r.operands(node));
+  }
+  return r.finish();
+}
+
 const Node* made_by(const Graph& graph, ValueId value, std::string_view op) {
   const Node* node = graph.producer(value);
   return node != nullptr && node->is(op) ? node : nullptr;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/layout.h"
 #include "ir/simplify.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
@@ -36,15 +37,17 @@ std::optional<ValueId> passed_through(const Graph& graph, const Node& node) {
 
 std::optional<ValueId> absorb_padding(Rewriter& r, const Node& conv) {
   const Node* pad = made_by(r.old, conv.inputs[0], "pad");
+  const std::string& layout = conv.attrs.text("data_layout");
   const auto zero = conv.inputs.size() > 2 ? scalar_value(r.old, conv.inputs[2]) : 0;
   if (pad == nullptr || pad->attrs.text("mode") != "constant" || !zero ||
-      scalar_value(r.old, pad->inputs[1]) != zero ||
-      !conv.attrs.text("data_layout").starts_with("NC")) {
+      scalar_value(r.old, pad->inputs[1]) != zero || letters_of(layout) != layout ||
+      !conv.attrs.exprs("data_sizes").empty()) {
     return std::nullopt;
   }
+  const std::string standard = "NC" + std::string("DHW").substr(5 - layout.size());
   Attrs attrs = conv.attrs;
   for (const std::string side : {"before", "after"}) {
-    const Exprs& extra = pad->attrs.exprs(side);
+    const Exprs extra = parse_layout(layout, standard).logical_indices(pad->attrs.exprs(side));
     if (!all_zero({extra[0], extra[1]})) return std::nullopt;
     Exprs pads = attrs.exprs("pads_" + side);
     pads.resize(extra.size() - 2, 0);

@@ -6,6 +6,7 @@
 #include "runner/inflate.h"
 #include "runtime/cpu.h"
 #include "runtime/device/device.h"
+#include "runtime/plugins/plugin.h"
 #include "runtime/thread_count.h"
 #include "support/text.h"
 #include "support/version.h"
@@ -55,6 +56,7 @@ Command doctor_command(std::function<std::vector<Row>()> more) {
         {"opencl", device_status("opencl")},
         {"cuda", device_status("cuda")},
         {"zlib", has_zlib() ? "found" : "missing; install zlib1g to read compressed .npz files"}};
+    for (const auto& [name, status] : runtime::describe_libraries()) rows.push_back({name, status});
     if (more) std::ranges::move(more(), std::back_inserter(rows));
     print(format_table(rows, "<<"));
   };

@@ -38,7 +38,8 @@ Json kernel_json(const KernelInfo& kernel) {
   return {
       {"name", name_json(kernel.name)},     {"nodes", names_json(kernel.nodes)},
       {"ops", names_json(kernel.ops)},      {"implementation", name_json(kernel.implementation)},
-      {"device", name_json(kernel.device)}, {"schedule", name_json(kernel.schedule)}};
+      {"device", name_json(kernel.device)}, {"schedule", name_json(kernel.schedule)},
+      {"reason", name_json(kernel.reason)}};
 }
 
 Json subject_json(const Subject& subject) {

@@ -65,12 +65,16 @@ std::string inspect_text(const Metadata& metadata) {
     }
   }
   std::vector<Row> kernels{{"#", "kernel", "implementation", "device", "schedule", "ops", "nodes"}};
+  std::vector<Row> reasons{{"#", "why"}};
   for (const KernelInfo& kernel : metadata.kernels) {
+    if (!kernel.reason.empty())
+      reasons.push_back({std::to_string(kernels.size() - 1), kernel.reason});
     kernels.push_back({std::to_string(kernels.size() - 1), kernel.name, kernel.implementation,
                        kernel.device, kernel.schedule, brief(kernel.ops), brief(kernel.nodes)});
   }
   return fmt::format("target  {}\n{}\n{}", printable(metadata.target),
-                     format_table(tensors, "<<<<"), format_table(kernels, "><<<<<<"));
+                     format_table(tensors, "<<<<"), format_table(kernels, "><<<<<<")) +
+         (reasons.size() > 1 ? "\n" + format_table(reasons, "><") : "");
 }
 
 std::string timing_text(const Subject& subject, const Timing& timing) {

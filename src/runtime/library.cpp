@@ -11,6 +11,7 @@
 #include "runtime/cpu.h"
 #include "runtime/device/device_session.h"
 #include "runtime/library_header.h"
+#include "runtime/plugins/regions.h"
 #include "support/check.h"
 #include "support/descriptor.h"
 #include "support/files.h"
@@ -106,6 +107,7 @@ void Library::open(const Descriptor& file) {
   entry_ = reinterpret_cast<abi::Entry>(dlsym(handle, abi::entry_symbol));
   if (entry_ == nullptr)
     throw InvalidModel("the library has no function " + quote(abi::entry_symbol));
+  if (!metadata_.regions.empty()) regions_ = std::make_shared<Regions>(metadata_.regions, handle);
 }
 
 const DeviceProgram* Library::device_program() const {

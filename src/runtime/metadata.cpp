@@ -68,13 +68,26 @@ TensorInfo tensor_from_json(const json& tensor) {
   return result;
 }
 
+json region_to_json(const RegionInfo& region) {
+  return {{"plugin", name_to_json(region.plugin)},
+          {"path", name_to_json(region.path)},
+          {"description", name_to_json(region.description)},
+          {"function", name_to_json(region.function)}};
+}
+
+RegionInfo region_from_json(const json& region) {
+  return {name_from_json(region.at("plugin")), name_from_json(region.at("path")),
+          name_from_json(region.at("description")), name_from_json(region.at("function"))};
+}
+
 json kernel_to_json(const KernelInfo& kernel) {
   return {{"name", name_to_json(kernel.name)},
           {"nodes", list_to_json(kernel.nodes, name_to_json)},
           {"ops", list_to_json(kernel.ops, name_to_json)},
           {"implementation", name_to_json(kernel.implementation)},
           {"device", name_to_json(kernel.device)},
-          {"schedule", name_to_json(kernel.schedule)}};
+          {"schedule", name_to_json(kernel.schedule)},
+          {"reason", name_to_json(kernel.reason)}};
 }
 
 KernelInfo kernel_from_json(const json& kernel) {
@@ -85,6 +98,7 @@ KernelInfo kernel_from_json(const json& kernel) {
   result.implementation = name_from_json(kernel.at("implementation"));
   result.device = name_from_json(kernel.at("device"));
   result.schedule = name_from_json(kernel.at("schedule"));
+  if (kernel.contains("reason")) result.reason = name_from_json(kernel.at("reason"));
   return result;
 }
 
@@ -147,6 +161,7 @@ std::string serialize(const Metadata& metadata) {
               {"symbols", list_to_json(metadata.symbols, name_to_json)},
               {"inputs", list_to_json(metadata.inputs, tensor_to_json)},
               {"outputs", list_to_json(metadata.outputs, tensor_to_json)},
+              {"regions", list_to_json(metadata.regions, region_to_json)},
               {"kernels", list_to_json(metadata.kernels, kernel_to_json)}}
       .dump();
 }
@@ -162,6 +177,8 @@ Metadata parse_metadata(std::string_view text) try {
   metadata.inputs = list_from_json(root.at("inputs"), tensor_from_json);
   metadata.outputs = list_from_json(root.at("outputs"), tensor_from_json);
   metadata.kernels = list_from_json(root.at("kernels"), kernel_from_json);
+  if (root.contains("regions"))
+    metadata.regions = list_from_json(root.at("regions"), region_from_json);
   check_symbols(metadata);
   return metadata;
 } catch (const json::exception&) {

@@ -8,6 +8,7 @@
 
 #include "runtime/device/device_session.h"
 #include "runtime/inputs.h"
+#include "runtime/plugins/regions.h"
 #include "runtime/thread_count.h"
 #include "runtime/thread_pool.h"
 #include "support/check.h"
@@ -16,6 +17,9 @@
 
 namespace tw::runtime {
 namespace {
+
+/// The scratch memory of plug-ins. A library numbers its own slots from 0.
+constexpr std::int64_t plugin_slot = -1;
 
 bool is_aligned(const Array& array) {
   return array.data() != nullptr &&
@@ -76,6 +80,7 @@ std::string what(const std::exception_ptr& error) {
 /// One run, as the services of `abi::Context` see it.
 struct Run : abi::Context {
   const Metadata& metadata;
+  const Regions* regions;
   ThreadPool& pool;
   std::vector<Array>& slots;
   std::span<const Array> inputs;
@@ -86,13 +91,16 @@ struct Run : abi::Context {
   DeviceSession* device = nullptr;
 
   void spread(abi::Task task, void* closure, std::int64_t count) {
-    pool.parallel_for(task, closure, count);
+    const auto lent = regions != nullptr ? regions->parallel_for : nullptr;
+    if (lent == nullptr || lent(threads, task, closure, count) == 0)
+      pool.parallel_for(task, closure, count);
   }
 
   void* grow_slot(std::int64_t index, std::int64_t bytes, std::int64_t keep) {
     if (device != nullptr) return as_pointer(device->reserve(index, bytes, keep));
-    if (index >= std::ssize(slots)) slots.resize(index + 1);
-    Array& slot = slots[index];
+    const std::size_t place = index - plugin_slot;
+    if (place >= slots.size()) slots.resize(place + 1);
+    Array& slot = slots[place];
     const std::int64_t capacity = slot.size();
     if (bytes >= 0 && bytes <= capacity && slot.data() != nullptr) return slot.data();
     keep = std::clamp<std::int64_t>(keep, 0, capacity);
@@ -180,8 +188,37 @@ Result service(abi::Context* context, Arguments... arguments) noexcept {
   }
 }
 
+/// The same services, as a plug-in sees them.
+struct PluginServices : tw_services {
+  Run& run;
+
+  explicit PluginServices(Run& run) : tw_services{run.threads, spread, grow}, run(run) {}
+
+  static Run& of(const tw_services* self) { return static_cast<const PluginServices*>(self)->run; }
+  static void spread(const tw_services* self, tw_task task, void* closure, std::int64_t count) {
+    of(self).spread(task, closure, count);
+  }
+  static void* grow(const tw_services* self, std::int64_t bytes) {
+    return of(self).reserve(&of(self), plugin_slot, bytes, 0);
+  }
+};
+
+std::int64_t run_region(abi::Context* context, std::int64_t index, void* const* tensors,
+                        const std::int64_t* sizes) noexcept {
+  Run& run = static_cast<Run&>(*context);
+  try {
+    ensure(run.regions != nullptr, "the library has no regions");
+    run.regions->run(index, tensors, sizes, PluginServices(run));
+    return 0;
+  } catch (...) {
+    run.error = std::current_exception();
+    return 1;
+  }
+}
+
 abi::Context services(int threads, bool profiling) {
   abi::Context context{.threads = threads};
+  context.run_region = run_region;
   context.parallel_for = service<&Run::spread>;
   context.reserve = service<&Run::grow_slot>;
   context.output = service<&Run::place_output>;
@@ -223,6 +260,7 @@ std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const A
 
   Run run{services(threads(), events != nullptr),
           metadata(),
+          library_->regions(),
           *pool_,
           slots_,
           prepared,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/layout.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "strategy/auto_schedule.h"
@@ -109,6 +110,10 @@ Element Draft::apply(const Node& node, const std::map<ValueId, Element>& element
     Indices at;
     for (const std::int64_t axis : node.attrs.integers("perm")) at.push_back(element.at[axis]);
     return {at, element.value};
+  }
+  if (node.is("layout_store") || node.is("layout_transform")) {
+    const Layout to = parse_layout(node.attrs.text("dst_layout"), node.attrs.text("src_layout"));
+    return {to.stored_indices(element.at), element.value};
   }
   std::vector<Tensor> operands;
   for (const ValueId value : node.inputs) {

@@ -31,8 +31,16 @@ bool is_contraction(const Node& node) {
   if (name == "matmul") return true;
   if (name != "conv1d" && name != "conv2d" && name != "conv3d") return false;
   const std::string& layout = node.attrs.text("data_layout");
+  if (layout.size() > 5) return false;
   const std::string letters = std::string("DHW").substr(5 - layout.size());
   return layout == "N" + letters + "C" && node.attrs.text("kernel_layout") == "OI" + letters;
+}
+
+Choice choose_implementation(const Node& node, std::span<const Offer> offers) {
+  const auto best = std::ranges::max_element(offers, {}, &Offer::priority);
+  if (best == offers.end() || best->priority <= generated_priority)
+    return {std::nullopt, "generated code has the highest priority for " + node.op->name};
+  return {best - offers.begin(), best->name + " has the highest priority for " + node.op->name};
 }
 
 ScheduledKernel implement(const Setting& setting, const Group& group) {

@@ -8,6 +8,24 @@ namespace tw {
 /// Their epilogues may also reshape and transpose.
 bool is_contraction(const Node& node);
 
+/// A way to compute a node other than by generated code.
+struct Offer {
+  std::string name;
+  int priority = 0;
+};
+
+constexpr int generated_priority = 10;
+constexpr int library_priority = 20;
+
+struct Choice {
+  std::optional<std::size_t> offer;  ///< None for generated code.
+  std::string reason;
+};
+
+/// Decides, before fusion, between generated code and the offers for a node. The highest priority
+/// wins, and among equals the earliest.
+Choice choose_implementation(const Node& node, std::span<const Offer> offers);
+
 /// Chooses how to compute a group, and schedules it.
 ScheduledKernel implement(const Setting& setting, const Group& group);
 

@@ -50,13 +50,14 @@ void apply_option(TargetRequest& request, const std::string& option) {
   const std::size_t equals = option.find('=');
   std::string name = option.substr(0, equals);
   if (name.starts_with("--")) name.erase(0, 1);
-  std::vector<std::string> known{"-mcpu", "-mtriple", "-mattr", "-device"};
+  std::vector<std::string> known{"-mcpu", "-mtriple", "-mattr", "-device", "-libs"};
   if (request.device == DeviceKind::Cuda) known.emplace_back("-arch");
   if (std::ranges::find(known, name) == known.end()) refuse("target option", name, known);
   const auto values = split_at(equals == std::string::npos ? "" : option.substr(equals + 1), ',');
-  if (values.empty() || (values.size() > 1 && name != "-mattr")) {
+  if (values.empty() || (values.size() > 1 && name != "-mattr" && name != "-libs")) {
     throw InvalidInput(fmt::format("the target option {:?} needs one value", option));
   }
+  if (name == "-libs") request.libs.insert(request.libs.end(), values.begin(), values.end());
   if (name == "-mcpu") request.cpu = values[0];
   if (name == "-mtriple") request.triple = values[0];
   if (name == "-arch") request.cuda_arch = parse_cuda_arch(values[0]);

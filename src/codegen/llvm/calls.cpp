@@ -18,6 +18,7 @@ llvm::Value* Emitter::context_field(std::string_view name) {
       {"reserve", offsetof(Context, reserve)},
       {"output", offsetof(Context, output)},
       {"fail", offsetof(Context, fail)},
+      {"run_region", offsetof(Context, run_region)},
       {"begin_kernel", offsetof(Context, begin_kernel)},
       {"end_kernel", offsetof(Context, end_kernel)},
       {"device_weights", offsetof(Context, device_weights)},

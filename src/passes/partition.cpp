@@ -1,0 +1,241 @@
+#include "passes/partition.h"
+
+#include <algorithm>
+
+#include "graph/structure.h"
+#include "offload/merge.h"
+#include "offload/region.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+#include "strategy/implement.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+struct Claim {
+  Unit nodes;
+  int taker = -1;
+  std::string reason;
+};
+
+class Partitioner {
+ public:
+  Partitioner(const Graph& graph, std::vector<bool> foldable, std::span<const Taker> takers,
+              std::span<const std::string> excluded, Refusals& refusals)
+      : graph_(graph),
+        takers_(takers),
+        excluded_(excluded),
+        refusals_(refusals),
+        foldable_(std::move(foldable)),
+        count_(static_cast<NodeId>(graph.nodes().size())),
+        available_(count_) {
+    for (NodeId id = 0; id < count_; ++id) {
+      if (!is_describable(node(id)) || foldable_[node(id).outputs[0]]) continue;
+      const auto name = std::ranges::find_first_of(node(id).sources, excluded);
+      available_[id] = name == node(id).sources.end();
+      if (!available_[id]) note(id, quote(*name) + " is excluded");
+    }
+  }
+
+  Graph run() {
+    for (int taker = 0; taker < std::ssize(takers_); ++taker) {
+      if (takers_[taker].takes_regions) mark_regions(taker);
+    }
+    for (NodeId id = count_ - 1; id >= 0; --id) {
+      if (available_[id] && (is_convolution(node(id)) || node(id).is("matmul"))) choose_library(id);
+    }
+    return rebuild(list_claims());
+  }
+
+ private:
+  const Node& node(NodeId id) const { return graph_.nodes()[id]; }
+
+  void note(NodeId id, const std::string& reason) {
+    std::vector<std::string> sources = node(id).sources;
+    if (sources.empty()) sources.emplace_back();
+    for (const std::string& source : sources) {
+      std::string& text = refusals_[{node(id).op->name, source}];
+      if (text.find(reason) == std::string::npos) text += (text.empty() ? "" : "; ") + reason;
+    }
+  }
+
+  bool accepts(const Taker& taker, const Unit& unit) {
+    if (!taker.plugin) return true;
+    const std::string json =
+        describe_region(graph_, make_region(graph_, {&unit, 1}), foldable_).json;
+    const char* refusal = taker.plugin->functions->refuse(json.c_str());
+    if (refusal != nullptr && unit.size() == 1)
+      note(unit[0],
+           taker.name() + " refuses " + node(unit[0]).op->name + ": " + printable(refusal));
+    return refusal == nullptr;
+  }
+
+  std::optional<Unit> accepted_match(const Taker& taker, const Chain& chain, NodeId head) {
+    for (const Unit& match : match_chain(graph_, chain, head, available_)) {
+      if (accepts(taker, match)) return match;
+    }
+    return std::nullopt;
+  }
+
+  void claim(Claim claim) {
+    for (const NodeId id : claim.nodes) available_[id] = false;
+    const NodeId last = claim.nodes.back();
+    claims_[last] = std::move(claim);
+  }
+
+  /// Where two chains meet in one sum, the later takes it, when its other operand is ready.
+  void mark_regions(int index) {
+    const Taker& taker = takers_[index];
+    const std::string reason = taker.plugin ? "the largest region that " + taker.name() + " accepts"
+                                            : "it matches the patterns";
+    for (const Chain& chain : taker.chains) {
+      for (NodeId id = count_ - 1; id >= 0; --id) {
+        if (const auto match = accepted_match(taker, chain, id)) claim({*match, index, reason});
+      }
+    }
+    for (NodeId id = 0; id < count_ && taker.plugin; ++id) {
+      if (available_[id] && accepts(taker, {id})) claim({{id}, index, reason});
+    }
+  }
+
+  /// Each library that accepts the node is one more implementation of it.
+  void choose_library(NodeId id) {
+    std::vector<Offer> offers;
+    std::vector<Claim> claims;
+    for (int index = 0; index < std::ssize(takers_); ++index) {
+      const Taker& taker = takers_[index];
+      if (taker.takes_regions) continue;
+      std::optional<Unit> unit;
+      for (const Chain& chain : taker.chains) unit = unit ? unit : accepted_match(taker, chain, id);
+      if (!unit && !accepts(taker, {id})) continue;
+      offers.push_back({taker.name(), library_priority});
+      claims.push_back({unit.value_or(Unit{id}), index});
+    }
+    if (offers.empty()) return;
+    const Choice choice = choose_implementation(node(id), offers);
+    if (!choice.offer) return note(id, choice.reason);
+    claims[*choice.offer].reason = choice.reason;
+    claim(claims[*choice.offer]);
+  }
+
+  /// With one for each node that nobody took, in an order in which they can run.
+  std::vector<Claim> list_claims() {
+    std::vector<bool> taken(count_);
+    for (const auto& [last, claim] : claims_) {
+      for (const NodeId id : claim.nodes) taken[id] = true;
+    }
+    std::vector<Claim> claims;
+    for (NodeId id = 0; id < count_; ++id) {
+      if (!taken[id]) claims.push_back({{id}});
+      if (claims_.contains(id)) claims.push_back(claims_.at(id));
+    }
+    return claims;
+  }
+
+  /// No value carries a size or the outcome of a check, so all that follows waits for those.
+  std::vector<Mergeable> dependences(const std::vector<Claim>& claims) const {
+    std::vector<std::size_t> homes(count_);
+    std::vector<Mergeable> vertices;
+    std::vector<std::size_t> barrier;
+    for (const Claim& claim : claims) {
+      const bool merges = claim.taker >= 0 && takers_[claim.taker].takes_regions;
+      Mergeable vertex{merges ? claim.taker : -1, {}, barrier};
+      for (const NodeId id : claim.nodes) {
+        homes[id] = vertices.size();
+        for (const ValueId input : node(id).inputs) {
+          const NodeId maker = graph_[input].producer;
+          if (maker != no_node && homes[maker] != homes[id]) vertex.inputs.push_back(homes[maker]);
+        }
+      }
+      const Node& first = node(claim.nodes[0]);
+      if (!first.op->define && (first.is("check") || !first.attrs.exprs("symbols").empty()))
+        barrier = {vertices.size()};
+      vertices.push_back(std::move(vertex));
+    }
+    return vertices;
+  }
+
+  Node partitioned_inside(Node outer) {
+    if (!outer.is("if") && !outer.is("loop")) return outer;
+    const std::size_t carried = outer.is("loop") ? outer.attrs.integer("carried") : 0;
+    std::vector<bool> inputs;
+    for (const ValueId input : outer.inputs)
+      inputs.push_back(inputs.size() >= carried && foldable_[input]);
+    for (Graph& body : outer.regions) {
+      const Graph live = remove_dead_code(body);
+      body =
+          Partitioner(live, find_foldable(live, inputs, true), takers_, excluded_, refusals_).run();
+    }
+    return outer;
+  }
+
+  Graph rebuild(const std::vector<Claim>& claims) {
+    Rewriter r(graph_);
+    for (const std::vector<std::size_t>& cluster : merge_without_cycles(dependences(claims))) {
+      const Claim& first = claims[cluster[0]];
+      std::vector<Unit> units;
+      std::vector<NodeId> nodes;
+      for (const std::size_t member : cluster) {
+        units.push_back(claims[member].nodes);
+        nodes.insert(nodes.end(), units.back().begin(), units.back().end());
+      }
+      const auto only_moves = [&](NodeId id) {
+        return node(id).is("reshape") || node(id).is("transpose") ||
+               node(id).is("layout_transform");
+      };
+      const Taker* taker = first.taker >= 0 ? &takers_[first.taker] : nullptr;
+      // Generated code folds a move into its neighbours, which beats any copy.
+      if (taker == nullptr || (taker->plugin && std::ranges::all_of(nodes, only_moves))) {
+        for (const NodeId id : nodes) r.copy(partitioned_inside(node(id)), r.operands(node(id)));
+        continue;
+      }
+      Node region = make_region(graph_, units);
+      region.attrs["library"] = taker->name();
+      region.attrs["path"] = taker->plugin ? taker->plugin->path : "";
+      region.attrs["reason"] = first.reason;
+      r.copy(region, r.operands(region));
+    }
+    return r.finish();
+  }
+
+  const Graph& graph_;
+  std::span<const Taker> takers_;
+  std::span<const std::string> excluded_;
+  Refusals& refusals_;
+  std::vector<bool> foldable_;
+  NodeId count_;
+  std::vector<bool> available_;     ///< By node: whether it could still be handed over.
+  std::map<NodeId, Claim> claims_;  ///< By last node.
+};
+
+}  // namespace
+
+Graph partition(const Graph& graph, std::span<const Taker> takers,
+                std::span<const std::string> excluded, Refusals& refusals) {
+  const Graph live = remove_dead_code(graph);
+  return Partitioner(live, find_foldable(live), takers, excluded, refusals).run();
+}
+
+Graph dissolve_plain_regions(const Graph& graph) {
+  Rewriter r(graph);
+  for (const Node& node : graph.nodes()) {
+    if (!node.is("region") || !node.attrs.text("library").empty()) {
+      r.copy(node, r.operands(node));
+      continue;
+    }
+    const Graph& body = node.regions[0];
+    std::vector<ValueId> values = r.operands(node);  // A body's inputs are its first values.
+    for (Node inner : body.nodes()) {
+      for (ValueId& input : inner.inputs) input = values[input];
+      std::vector<TensorType> types;
+      for (const ValueId output : inner.outputs) types.push_back(body[output]);
+      for (const ValueId result : r.graph.append(std::move(inner), types)) values.push_back(result);
+    }
+    for (std::size_t i = 0; i < node.outputs.size(); ++i)
+      r.set(node.outputs[i], values[body.outputs()[i].value]);
+  }
+  return map_regions(r.finish(), dissolve_plain_regions);
+}
+
+}  // namespace tw

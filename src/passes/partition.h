@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "offload/taker.h"
+
+namespace tw {
+
+/// Why no library took a node, by its operator and by the name of each of its source nodes.
+using Refusals = std::map<std::pair<std::string, std::string>, std::string>;
+
+/// Replaces what the takers accept by `region` nodes, in branches and loops too. The earliest taker
+/// wins. Nodes that stand for an `excluded` source node, and those that only compute weights, stay.
+Graph partition(const Graph& graph, std::span<const Taker> takers,
+                std::span<const std::string> excluded, Refusals& refusals);
+
+/// Puts the nodes of each region that has no library back in its place.
+Graph dissolve_plain_regions(const Graph& graph);
+
+}  // namespace tw
