@@ -30,6 +30,7 @@ Graph optimize(Graph graph, const CompileOptions& options) {
            simplify_algebra,
            share_common_nodes,
            recognize_composites,
+           split_group_norms,
            fold_scales,
            merge_sibling_matmuls,
        }) {

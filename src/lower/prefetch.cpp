@@ -13,10 +13,14 @@ namespace {
 /// More in one iteration would crowd out its real loads.
 constexpr std::int64_t max_hints = 8;
 
-/// The usual number of iterations; a guess for a symbolic loop.
-std::int64_t typical_extent(const Expr& extent, const KnownSizes& known) {
+/// A symbolic loop is taken to be this short, so that there are hints enough for that case.
+constexpr std::int64_t short_extent = 2;
+
+/// The usual number of iterations, if it is known.
+std::optional<std::int64_t> usual_extent(const Expr& extent, const KnownSizes& known) {
   const auto found = known.find(extent);
-  return found != known.end() ? found->second.front() : as_integer(extent).value_or(2);
+  return found != known.end() && found->second.size() <= 2 ? found->second.front()
+                                                           : as_integer(extent);
 }
 
 }  // namespace
@@ -35,23 +39,28 @@ Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoo
   Expr step = 0;
   Expr steps = 1;
   std::int64_t typical_steps = 1;
+  bool is_fixed = true;
   for (const OpenLoop& loop : loops) {
     step = step * loop.extent + loop.variable;
     steps = steps * loop.extent;
-    typical_steps *= typical_extent(loop.extent, known);
+    const std::optional<std::int64_t> usual = usual_extent(loop.extent, known);
+    typical_steps *= usual.value_or(short_extent);
+    is_fixed = is_fixed && usual;
   }
   const std::int64_t most = Facts().upper_bound(length).value_or(0) * size_of(tensor.dtype());
   const std::int64_t hints =
       std::clamp<std::int64_t>(ceil_div(most, typical_steps * cache_line), 1, max_hints);
-  const Expr stride = ceil_div(length, steps * hints);
-
+  const Expr per_step = ceil_div(length, steps);
   std::vector<Stmt> statements;
   for (std::int64_t hint = 0; hint < hints; ++hint) {
     Indices at = last;
-    at.back() = at.back() + 1 + (step * hints + hint) * stride;
+    at.back() = at.back() + 1 + step * per_step + per_step * hint / hints;
     statements.push_back(prefetch(tensor, at));
   }
-  return block(statements);
+  // Where a symbolic loop turns out to be long, one hint reaches every line.
+  const Expr needs_more = per_step * size_of(tensor.dtype()) > cache_line;
+  const Stmt rest = block({statements.begin() + 1, statements.end()});
+  return block({statements[0], is_fixed ? rest : if_then(needs_more, rest)});
 }
 
 }  // namespace tw

@@ -21,7 +21,8 @@ enum class Moves : std::uint8_t { None, Rows, Any };
 class Fuser {
  public:
   explicit Fuser(const Setting& setting)
-      : graph_(setting.graph),
+      : setting_(setting),
+        graph_(setting.graph),
         foldable_(setting.foldable),
         fuses_(setting.optimize != Optimize::None),
         late_symbols_(bound_symbols(graph_)),
@@ -33,7 +34,10 @@ class Fuser {
 
   Fusion run() {
     const auto count = static_cast<NodeId>(graph_.nodes().size());
-    for (NodeId id = 0; id < count && fuses_; ++id) try_attention(id);
+    for (NodeId id = 0; id < count && fuses_; ++id) {
+      try_attention(id);
+      try_chain(id);
+    }
     // Where two anchors meet in one sum, the later takes it, when its other operand is ready.
     for (NodeId id = count - 1; id >= 0 && fuses_; --id) {
       if (node(id).pattern != Pattern::Complex || !homes_[id].empty()) continue;
@@ -137,6 +141,16 @@ class Fuser {
     open(std::move(group));
   }
 
+  void try_chain(NodeId id) {
+    if (!node(id).is("conv2d") || !homes_[id].empty()) return;
+    Group group{{id}, {id}};
+    grow(group, Moves::None);
+    if (!extend(group, "conv2d") || !should_chain(setting_, node(id), node(group.nodes.back())))
+      return;
+    grow(group, Moves::Any);
+    open(std::move(group));
+  }
+
   /// The groups that would compute a value for themselves; none if it has to be in memory.
   std::set<NodeId> readers(ValueId value) const {
     std::set<NodeId> groups;
@@ -215,6 +229,7 @@ class Fuser {
     }
   }
 
+  const Setting& setting_;
   const Graph& graph_;
   const std::vector<bool>& foldable_;
   bool fuses_;

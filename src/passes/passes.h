@@ -21,6 +21,10 @@ Graph expand_transposed_convolutions(const Graph& graph);
 /// Finds layer norm, RMS norm, softmax and GELU where exporters have spelled them out.
 Graph recognize_composites(const Graph& graph);
 
+/// Takes a group norm's means over each channel and then over each group, which needs no reshape
+/// of the image, and so works in any layout.
+Graph split_group_norms(const Graph& graph);
+
 /// Folds a constant scale for each output channel, as a batch norm leaves, into the weights.
 Graph fold_scales(const Graph& graph);
 

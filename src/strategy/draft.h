@@ -16,7 +16,7 @@ namespace tw {
 /// Nodes that become one kernel.
 struct Group {
   std::vector<NodeId> nodes;    ///< In order. The last one's outputs are the kernel's.
-  std::vector<NodeId> anchors;  ///< Those that are not injective: none, one, or attention's three.
+  std::vector<NodeId> anchors;  ///< Those that are not injective: attention has three.
 };
 
 class Chooser;
@@ -60,6 +60,7 @@ class Draft {
   const Target& target() const { return setting_.target; }
   Optimize optimize() const { return setting_.optimize; }
   const Node& anchor(int i = 0) const { return graph().nodes()[group_.anchors[i]]; }
+  int anchor_count() const { return static_cast<int>(group_.anchors.size()); }
   const Node& last() const { return graph().nodes()[group_.nodes.back()]; }
   bool is_foldable(ValueId value) const { return setting_.foldable[value]; }
 

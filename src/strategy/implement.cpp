@@ -43,6 +43,15 @@ Choice choose_implementation(const Node& node, std::span<const Offer> offers) {
   return {best - offers.begin(), best->name + " has the highest priority for " + node.op->name};
 }
 
+bool should_chain(const Setting& setting, const Node& first, const Node& second) {
+  const auto suits = [&](const Node& node) {
+    return node.is("conv2d") && is_contraction(node) && setting.foldable[node.inputs[1]] &&
+           setting.graph[node.outputs[0]].dtype == DType::Float32;
+  };
+  return !setting.target.is_gpu() && suits(first) && suits(second) &&
+         cpu::is_expansion({setting.graph, first}, {setting.graph, second}, setting.target);
+}
+
 ScheduledKernel implement(const Setting& setting, const Group& group) {
   Draft draft(setting, group);
   if (setting.target.is_gpu()) {

@@ -26,6 +26,9 @@ struct Choice {
 /// wins, and among equals the earliest.
 Choice choose_implementation(const Node& node, std::span<const Offer> offers);
 
+/// Whether one kernel should compute two convolutions, of which the second reads the first.
+bool should_chain(const Setting& setting, const Node& first, const Node& second);
+
 /// Chooses how to compute a group, and schedules it.
 ScheduledKernel implement(const Setting& setting, const Group& group);
 

@@ -72,6 +72,8 @@ class Emitter {
   Value* load(const Expr& load);
   Value* load_run(llvm::Type* element, Value* address, int count, Value* mask);
   Value* load_lanes(const Access& at, Value* mask, bool needs_guard);
+  Value* load_apart(const Access& at, Value* mask);
+  std::vector<Value*> lane_offsets(const Access& at);
   void store(const Stmt& store);
   void store_run(Value* data, Value* address, Value* mask);
 

@@ -4,7 +4,9 @@
 // costs no branch, and can be done before the loops that only step through memory. This is how
 // padding stays out of a convolution's inner loop.
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <numeric>
 
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
@@ -36,6 +38,24 @@ bool is_contiguous(const std::vector<std::int64_t>& deltas) {
 
 llvm::Align alignment(const llvm::Type* type) {
   return llvm::Align(type->getScalarSizeInBits() / 8);
+}
+
+/// LLVM would fill a vector up to a power of two with undefined offsets, and may then give them the
+/// result's register, which x86 refuses as an illegal instruction. So it is filled here.
+llvm::Value* emit_gather(llvm::IRBuilder<>& b, llvm::Type* element, llvm::Value* base,
+                         llvm::Value* offsets, llvm::Value* mask) {
+  const unsigned lanes = llvm::cast<llvm::FixedVectorType>(offsets->getType())->getNumElements();
+  std::vector<int> places(std::bit_ceil(lanes), static_cast<int>(lanes));
+  std::iota(places.begin(), places.begin() + lanes, 0);
+  const auto filled = [&](llvm::Value* vector) {
+    return b.CreateShuffleVector(vector, llvm::Constant::getNullValue(vector->getType()), places);
+  };
+  llvm::Type* type = llvm::FixedVectorType::get(element, places.size());
+  llvm::Value* result =
+      b.CreateMaskedGather(type, b.CreateGEP(element, base, filled(offsets)), alignment(type),
+                           filled(mask != nullptr ? mask : b.CreateVectorSplat(lanes, b.getTrue())),
+                           llvm::Constant::getNullValue(type));
+  return b.CreateShuffleVector(result, llvm::ArrayRef(places).take_front(lanes));
 }
 
 /// Whether masked loads and stores cost no more than plain ones.
@@ -176,7 +196,6 @@ llvm::Value* Emitter::load_lanes(const Access& at, Value* mask, bool needs_guard
   };
   if (is_contiguous(at.deltas)) return load_run(element, address(at.deltas[0]), lanes_, mask);
 
-  llvm::Type* type = llvm::FixedVectorType::get(element, lanes_);
   if (!at.deltas.empty()) {
     const auto [low, high] = std::ranges::minmax(at.deltas);
     const bool increasing =
@@ -197,17 +216,47 @@ llvm::Value* Emitter::load_lanes(const Access& at, Value* mask, bool needs_guard
   if (needs_guard && (guard_.uniform != nullptr || !is_constant(guard_.pure, 1))) {
     mask = both(mask, b_.CreateVectorSplat(lanes_, both(guard_.uniform, value(guard_.pure))));
   }
+  return load_apart(at, mask);
+}
+
+/// Gather instructions are slower than one load a lane on most CPUs, so they serve only where the
+/// offsets come from data, or where some lanes are off.
+llvm::Value* Emitter::load_apart(const Access& at, Value* mask) {
+  llvm::Type* element = element_type(at.tensor);
+  llvm::Type* type = llvm::FixedVectorType::get(element, lanes_);
+  Value* zero = llvm::Constant::getNullValue(type);
   Value* base = pointer(at.tensor, at.shared);
-  if (mask != nullptr || at.deltas.empty()) {
-    return b_.CreateMaskedGather(type, b_.CreateGEP(element, base, value(at.varying)),
-                                 alignment(type), mask, llvm::Constant::getNullValue(type));
-  }
-  Value* result = llvm::PoisonValue::get(type);
-  for (int lane = 0; lane < lanes_; ++lane) {
-    Value* one = b_.CreateLoad(element, b_.CreateConstGEP1_64(element, base, at.deltas[lane]));
-    result = b_.CreateInsertElement(result, one, lane);
-  }
-  return result;
+  const auto gather = [&](Value* offsets) { return emit_gather(b_, element, base, offsets, mask); };
+  const std::vector<Value*> offsets = lane_offsets(at);
+  if (offsets.empty()) return gather(value(at.varying));
+  const auto one_by_one = [&] {
+    Value* result = zero;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      Value* one = b_.CreateLoad(element, b_.CreateGEP(element, base, offsets[lane]));
+      result = b_.CreateInsertElement(result, one, lane);
+    }
+    return result;
+  };
+  if (mask == nullptr) return one_by_one();
+  Value* all_offsets = value(at.varying);
+  Value* result = stack_memory(type);
+  b_.CreateStore(zero, result);
+  branch(
+      b_.CreateAndReduce(mask), [&] { b_.CreateStore(one_by_one(), result); },
+      [&] {
+        branch(b_.CreateOrReduce(mask), [&] { b_.CreateStore(gather(all_offsets), result); });
+      });
+  return b_.CreateLoad(type, result);
+}
+
+/// Each lane's `varying` as a scalar, if those are constant or evenly spaced.
+std::vector<llvm::Value*> Emitter::lane_offsets(const Access& at) {
+  std::vector<Value*> offsets;
+  for (const std::int64_t delta : at.deltas) offsets.push_back(b_.getInt64(delta));
+  const std::optional<Expr> stride = linear_stride(at.varying, lane_);
+  if (!offsets.empty() || !stride || at.varying->reads_memory) return offsets;
+  for (int lane = 0; lane < lanes_; ++lane) offsets.push_back(value(*stride * lane));
+  return offsets;
 }
 
 void Emitter::store_run(Value* data, Value* address, Value* mask) {
@@ -232,12 +281,11 @@ void Emitter::store(const Stmt& store) {
     const bool blends = active_ != nullptr && is_inside_stack(at);
     if (blends) data = b_.CreateSelect(active_, data, load_run(element, address, lanes_, nullptr));
     store_run(data, address, blends ? nullptr : active_);
-  } else if (active_ == nullptr && !at.deltas.empty()) {
+  } else if (const auto offsets = lane_offsets(at); active_ == nullptr && !offsets.empty()) {
     Value* base = pointer(at.tensor, at.shared);
-    for (int lane = 0; lane < lanes_; ++lane) {
+    for (int lane = 0; lane < lanes_; ++lane)
       b_.CreateStore(b_.CreateExtractElement(data, lane),
-                     b_.CreateConstGEP1_64(element, base, at.deltas[lane]));
-    }
+                     b_.CreateGEP(element, base, offsets[lane]));
   } else {
     Value* addresses =
         b_.CreateGEP(element, pointer(at.tensor, at.shared), widened(at.varying, lanes_));

@@ -30,19 +30,27 @@ Expr read_padded(Draft& draft, const Convolution& conv, const Factors& factors, 
   return select(inside, factors.data(draft.read(conv.data, at), at[0]), factors.padding(at[0]));
 }
 
+/// Whether neighbouring pixels are adjacent in memory, as in a model's own NCHW input.
+bool is_planar(Draft& draft, const Convolution& conv) {
+  bool planar = false;
+  const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
+  visit(draft.read(conv.data, axes), [&](const Expr& node) {
+    if (node->kind != Kind::Load) return;
+    const Expr offset = simplify(element_offset(node->tensor, node->args));
+    planar = planar || is_constant(linear_stride(offset, axes[conv.rank()]).value_or(0), 1);
+  });
+  return planar;
+}
+
 /// A copy of the input with its padding. It keeps channels in planes if the input does, since a
 /// tile reads single numbers and does not care. One that reads words may run past the last channel,
 /// into the next pixels.
 class PaddedCopy {
  public:
   PaddedCopy(Draft& draft, const Convolution& conv, const Factors& factors)
-      : conv_(conv), runs_on_(!can_prove(conv.channels % factors.parts == 0)) {
-    const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
-    visit(draft.read(conv.data, axes), [&](const Expr& node) {
-      if (node->kind != Kind::Load || factors.parts > 1) return;
-      const Expr offset = simplify(element_offset(node->tensor, node->args));
-      planar_ = planar_ || is_constant(linear_stride(offset, axes[conv.rank()]).value_or(0), 1);
-    });
+      : conv_(conv),
+        runs_on_(!can_prove(conv.channels % factors.parts == 0)),
+        planar_(factors.parts == 1 && is_planar(draft, conv)) {
     Shape shape{conv.batch};
     for (int axis = 0; axis < conv.rank(); ++axis) {
       shape.push_back(conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1) +
@@ -79,10 +87,12 @@ class PaddedCopy {
 
   const Convolution& conv_;
   bool runs_on_;
-  bool planar_ = false;
+  bool planar_;
 };
 
-ScheduledKernel direct(Draft& draft, const Convolution& conv) {
+}  // namespace
+
+Product as_product(Draft& draft, const Convolution& conv) {
   Shape pixels = conv.output;
   pixels.insert(pixels.begin(), conv.batch);
   const bool padded = reads_padding(conv);
@@ -90,9 +100,10 @@ ScheduledKernel direct(Draft& draft, const Convolution& conv) {
   const Expr sample = draft.read(conv.data, te::axes_of(draft.graph()[conv.data].shape));
   const Factors factors(draft, draft.anchor());
   const bool costly = !is_plain_load(sample) || is_half(sample.dtype()) || factors.is_quantized();
-  const bool few_channels = typical(conv.channels) < min_channels_to_guard;
+  // Planes lie too far apart for one choice of address to serve all the channels.
+  const bool can_guard = typical(conv.channels) >= min_channels_to_guard && !is_planar(draft, conv);
   std::optional<PaddedCopy> copy;
-  if (!pointwise && (costly || (padded && few_channels))) copy.emplace(draft, conv, factors);
+  if (!pointwise && (costly || (padded && !can_guard))) copy.emplace(draft, conv, factors);
   // Where channels do not fill whole words, a row of the window is one run of them.
   const bool in_runs = copy && !can_prove(conv.channels % factors.parts == 0) && conv.groups == 1 &&
                        conv.dilations.back() == 1;
@@ -114,7 +125,8 @@ ScheduledKernel direct(Draft& draft, const Convolution& conv) {
   if (in_runs) p.depth[conv.rank() - 1] = 1;
   p.zero_point_at = [pixels](const Expr& row) { return unflatten_index(row, pixels)[0]; };
   if (copy) p.preparations.push_back(copy->tensor);
-  p.left = [&](const Expr& group, const Expr& row, const Indices& k) {
+  p.left = [&draft, &conv, factors, pixels, copy, pointwise, padded](
+               const Expr& group, const Expr& row, const Indices& k) {
     Indices at = unflatten_index(row, pixels);
     for (int axis = 0; axis < conv.rank(); ++axis) {
       at[axis + 1] = conv.source(axis, at[axis + 1], pointwise ? Expr(0) : k[axis]);
@@ -124,31 +136,28 @@ ScheduledKernel direct(Draft& draft, const Convolution& conv) {
            : padded ? read_padded(draft, conv, factors, at)
                     : factors.data(draft.read(conv.data, at), at[0]);
   };
-  p.weight_at = [&](const Expr& group, const Indices& k, const Expr& column) {
+  p.weight_at = [&conv, pointwise, in_runs](const Expr& group, const Indices& k,
+                                            const Expr& column) {
     Indices at{group * conv.filters + column, k.back()};
     for (int axis = 0; axis < conv.rank(); ++axis) at.push_back(pointwise ? Expr(0) : k[axis]);
     if (in_runs)
       std::tie(at[1], at.back()) = std::pair(k.back() % conv.channels, k.back() / conv.channels);
     return at;
   };
-  p.result_at = [&](const Expr& group, const Expr& row, const Expr& column) {
+  p.result_at = [&conv, pixels](const Expr& group, const Expr& row, const Expr& column) {
     Indices at = unflatten_index(row, pixels);
     at.push_back(group * conv.filters + column);
     return at;
   };
-  return tiled_product(draft, p);
+  return p;
 }
 
-}  // namespace
-
-Convolution::Convolution(const Draft& draft)
-    : data(draft.anchor().inputs[0]),
-      weights(draft.anchor().inputs[1]),
-      result(draft.anchor().outputs[0]) {
-  const Attrs& attrs = draft.anchor().attrs;
-  const Shape& from = draft.graph()[data].shape;
-  const Shape& kernel = draft.graph()[weights].shape;
-  const Shape& to = draft.graph()[result].shape;
+Convolution::Convolution(const Graph& graph, const Node& node)
+    : data(node.inputs[0]), weights(node.inputs[1]), result(node.outputs[0]) {
+  const Attrs& attrs = node.attrs;
+  const Shape& from = graph[data].shape;
+  const Shape& kernel = graph[weights].shape;
+  const Shape& to = graph[result].shape;
   groups = attrs.integer("groups");
   batch = from[0];
   channels = kernel[1];
@@ -165,12 +174,15 @@ Convolution::Convolution(const Draft& draft)
   flops = 2 * product(to) * product(window) * channels;
 }
 
+bool Convolution::is_depthwise() const {
+  return groups > 1 && is_constant(channels, 1) && as_integers(window);
+}
+
 ScheduledKernel convolution(Draft& draft) {
-  const Convolution conv(draft);
-  if (conv.groups > 1 && is_constant(conv.channels, 1) && as_integers(conv.window))
-    return depthwise(draft, conv);
+  const Convolution conv(draft.graph(), draft.anchor(draft.anchor_count() - 1));
+  if (conv.is_depthwise()) return depthwise(draft, conv);
   if (const int tile = best_winograd_tile(draft, conv)) return winograd(draft, conv, tile);
-  return direct(draft, conv);
+  return tiled_product(draft, as_product(draft, conv));
 }
 
 }  // namespace tw::cpu

@@ -1,6 +1,7 @@
 // Depthwise convolution: lanes are channels, and a tile is a run of pixels in one output row.
 #include <algorithm>
 
+#include "strategy/cpu/expansion.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
@@ -35,8 +36,11 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
     return te::compute(shape, element, "taps");
   });
   const Shape& shape = draft.graph()[conv.data].shape;
+  std::optional<Expansion> expansion;
   Tensor staged;
-  if (!is_plain_load(draft.read(conv.data, te::axes_of(shape)))) {
+  if (draft.anchor_count() == 2) {
+    staged = expansion.emplace(draft, conv).result;
+  } else if (!is_plain_load(draft.read(conv.data, te::axes_of(shape)))) {
     staged =
         te::compute(shape, [&](const Indices& i) { return draft.read(conv.data, i); }, "staged");
   }
@@ -73,12 +77,20 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   Schedule s = draft.begin({output});
   std::vector<Loop> loops = own_loops(s, output);
   const auto [run, pixel] = s.split(loops[last + 1], pixels, Tail::Balance);
-  const auto [vector, lane] = s.split(loops[last + 2], lanes);
+  std::vector<Loop> outer(loops.begin(), loops.begin() + last + 1);
+  if (last == 0) outer.push_back(run);
+  Loop channel = loops[last + 2];
+  if (expansion) {
+    const auto [band, row] = s.split(loops[1], expansion->band_rows, Tail::Balance);
+    const auto [panel, in_panel] = s.split(channel, expansion->tile.width());
+    s.reorder({band, panel, row, run, pixel});
+    outer = {loops[0], band, panel};
+    channel = in_panel;
+  }
+  const auto [vector, lane] = s.split(channel, lanes);
   s.reorder({run, vector, pixel, lane});
   s.unroll(pixel);
   s.vectorize(lane);
-  std::vector<Loop> outer(loops.begin(), loops.begin() + last + 1);
-  if (last == 0) outer.push_back(run);
   const Loop task = s.fuse(outer);
   if (repays_threads(static_cast<double>(typical(conv.flops) / lanes))) s.parallel(task);
 
@@ -92,6 +104,10 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   s.unroll(loops[last + 1]);
   s.vectorize(loops[last + 2]);
 
+  if (expansion) {
+    expansion->compute_at(s, task, target);
+    return draft.finish(std::move(s), "expanding depthwise", expansion->first.flops + conv.flops);
+  }
   for (const Tensor& stage : {staged, taps}) {
     if (stage.defined() && !te::is_input(stage)) schedule_nest(s, nest_of(s, stage), target);
   }

@@ -1,6 +1,7 @@
 // The ways to compute a contraction with its epilogue. Each is tensor expressions and a schedule.
 #pragma once
 
+#include "strategy/cpu/product.h"
 #include "strategy/draft.h"
 
 namespace tw::cpu {
@@ -10,12 +11,13 @@ ScheduledKernel matmul(Draft& draft);
 /// Two matrix products with a softmax between them, a block of queries at a time.
 ScheduledKernel attention(Draft& draft);
 
-/// Chooses among direct convolution and the two below.
+/// Chooses among direct convolution and the two below. A draft with two anchors is an expansion
+/// and the depthwise convolution of its result.
 ScheduledKernel convolution(Draft& draft);
 
 /// A convolution over channel-last data. Its lists have an entry for each spatial axis.
 struct Convolution {
-  explicit Convolution(const Draft& draft);
+  Convolution(const Graph& graph, const Node& node);
 
   ValueId data, weights, result;
   Expr batch, channels, filters;  ///< The last two count one group's inputs and outputs.
@@ -26,6 +28,7 @@ struct Convolution {
   Expr flops;
 
   int rank() const { return static_cast<int>(input.size()); }
+  bool is_depthwise() const;
 
   /// The coordinate in the input that a tap of the window reads. It may lie in the padding.
   Expr source(int axis, const Expr& position, const Expr& tap) const {
@@ -36,8 +39,15 @@ struct Convolution {
   }
 };
 
+/// Direct convolution. The result refers to both arguments.
+Product as_product(Draft& draft, const Convolution& conv);
+
 /// For one channel in each group.
 ScheduledKernel depthwise(Draft& draft, const Convolution& conv);
+
+/// Whether the result of `first` is too large for the cache, and cheap enough to be computed a band
+/// at a time, with overlaps, by the depthwise convolution that reads it.
+bool is_expansion(const Convolution& first, const Convolution& second, const Target& target);
 
 /// The side of the output tile with which Winograd's algorithm is fastest, or 0 if it does not win.
 int best_winograd_tile(const Draft& draft, const Convolution& conv);

@@ -123,7 +123,8 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
 ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   const Target& target = draft.target();
   const Factors factors(draft, draft.anchor());
-  const Tile tile = best_tile(target, factors.sum_type, p.rows, p.columns, p.scattered);
+  const Tile tile = best_tile(target, factors.sum_type, p.rows, p.columns, p.scattered,
+                              typical(product(p.depth)) / factors.parts);
   const Blocking blocks = choose_blocks(p, tile, factors.data_type, target);
   const Stages stages = define_stages(draft, p, tile, factors);
   const Expr flops = simplify(2 * p.batches * p.rows * p.columns * product(p.depth));
@@ -143,8 +144,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   const Loop task = s.fuse(outer);
   if (!as_integer(flops) || repays_threads(static_cast<double>(typical(flops) / (2 * tile.lanes))))
     s.parallel(task);
-  unroll_tile(s, row, column, tile);
-  const Loop steps = accumulate_at(s, stages.sums, in_block, tile);
+  const Loop steps = schedule_tile(s, stages.output, row, column, stages.sums, in_block, tile);
 
   std::vector<Tensor> whole = p.preparations;
   if (stages_by_block) {

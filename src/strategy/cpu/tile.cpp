@@ -5,6 +5,7 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "schedule/state.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
 
@@ -19,6 +20,13 @@ constexpr double multiply_add_latency = 4;
 constexpr std::int64_t max_scattered_rows = 8;
 constexpr std::int64_t max_rows = 12;
 constexpr std::int64_t max_vectors = 8;
+
+/// Addresses this far apart compete for the eight ways of one set of the first-level cache.
+constexpr std::int64_t cache_way_bytes = 4096;
+constexpr double crowding_cost = 1.1;
+
+/// From this many operations on, as with a sigmoid, an epilogue waits on its own latency.
+constexpr std::int64_t long_epilogue = 16;
 
 /// A symbolic number of rows makes a copy of the tile for each smaller number.
 constexpr std::int64_t max_symbolic_rows = 6;
@@ -36,6 +44,10 @@ std::int64_t unroll_factor(const Expr& depth) {
   const std::int64_t steps = as_integer(depth).value_or(1);
   if (steps <= 4) return std::max<std::int64_t>(steps, 1);
   return steps % 4 == 0 ? 4 : steps % 2 == 0 ? 2 : 1;
+}
+
+const Definition& definition_of(const Schedule& s, const Tensor& stage) {
+  return *s.state().stages[s.state().find(stage)].definition;
 }
 
 }  // namespace
@@ -60,23 +72,31 @@ double Tile::cycles(std::int64_t all_rows, std::int64_t columns) const {
 }
 
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
-               bool scattered) {
+               bool scattered, std::int64_t depth) {
   const std::int64_t height = typical(rows);
   const std::int64_t width = typical(columns);
   const auto lanes = std::min<std::int64_t>(target.vector_bytes() / size_of(type),
                                             std::bit_ceil<std::uint64_t>(width));
-  const std::int64_t limit = !as_integer(rows) ? max_symbolic_rows
-                             : scattered       ? max_scattered_rows
-                                               : max_rows;
-  // Without a fused multiply-add, the product needs a register as well.
-  const std::int64_t spare = is_float(type) && (target.is_arm() || target.has("fma")) ? 1 : 2;
+  const bool shares_sets = depth * size_of(type) % (cache_way_bytes / 2) == 0;
+  const std::int64_t limit = !as_integer(rows)          ? max_symbolic_rows
+                             : scattered || shares_sets ? max_scattered_rows
+                                                        : max_rows;
+  // The panel in use and the one that is being fetched must leave half of the cache to the rows.
+  const auto cycles = [&](const Tile& tile) {
+    const bool crowds = 4 * depth * tile.width() * size_of(type) > target.private_cache();
+    return tile.cycles(height, width) * (crowds ? crowding_cost : 1);
+  };
+  // Without a fused multiply-add, the product needs a register as well. Where registers abound,
+  // LLVM starts loads early, and spills a sum unless it is left two for that.
+  const bool is_fused = is_float(type) && (target.is_arm() || target.has("fma"));
+  const std::int64_t spare = target.vector_registers() > 16 ? 3 : is_fused ? 1 : 2;
   Tile best{1, 1, lanes};
   for (std::int64_t vectors = 1; vectors <= std::min(max_vectors, ceil_div(width, lanes));
        ++vectors) {
     // The sums, the weights and one row's number must all stay in registers.
     const std::int64_t fit = (target.vector_registers() - vectors - spare) / vectors;
     const Tile tile{std::min({fit, limit, height}), vectors, lanes};
-    if (fit > 0 && tile.cycles(height, width) < best.cycles(height, width)) best = tile;
+    if (fit > 0 && cycles(tile) < cycles(best)) best = tile;
   }
   return best;
 }
@@ -116,7 +136,7 @@ Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
   const std::vector<Loop> loops = own_loops(s, sums);
   const Loop row = loops[sums.rank() - 2];
   const Loop column = loops[sums.rank() - 1];
-  const Expr& depth = sums->definition->reduction->axes.back()->extent;
+  const Expr depth = definition_of(s, sums).reduction->axes.back()->extent;
   // LLVM regroups a chain of integer additions, and then runs out of registers.
   const auto [steps, step] =
       s.split(loops.back(), is_float(sums.dtype()) ? unroll_factor(depth) : 1);
@@ -126,6 +146,26 @@ Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
   s.unroll(step);
   unroll_tile(s, row, column, tile);
   return steps;
+}
+
+Loop schedule_tile(Schedule& s, const Tensor& output, Loop row, Loop column, const Tensor& sums,
+                   Loop at, const Tile& tile) {
+  if (tile.vectors == 1 || count_operations(definition_of(s, output).value) < long_epilogue) {
+    unroll_tile(s, row, column, tile);
+    return accumulate_at(s, sums, at, tile);
+  }
+  // The sums move to the stack, which frees the registers for the epilogue's constants and for
+  // the steps of several vectors side by side.
+  const bool by_fours =
+      tile.vectors % 4 == 0 && can_prove(sums.shape().back() % (4 * tile.lanes) == 0);
+  const auto [piece, lane] = s.split(column, tile.lanes * (by_fours ? 4 : 2));
+  s.unroll(piece);
+  s.vectorize(lane);
+  const Tensor in_registers = s.cache_write(sums);
+  s.compute_at(sums, at);
+  const std::vector<Loop> loops = own_loops(s, sums);
+  unroll_tile(s, loops[sums.rank() - 2], loops[sums.rank() - 1], tile);
+  return accumulate_at(s, in_registers, at, tile);
 }
 
 bool is_worth_prefetching(const Tensor& weights) {

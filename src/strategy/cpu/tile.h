@@ -23,8 +23,9 @@ struct Tile {
 };
 
 /// `scattered` rows are not evenly spaced in memory, so each needs a register for its address.
+/// `depth` is the number of steps in a panel.
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
-               bool scattered = false);
+               bool scattered = false, std::int64_t depth = 1);
 
 using Weight = std::function<Expr(const Indices& outer, const Indices& depth, const Expr& column)>;
 
@@ -39,6 +40,10 @@ void unroll_tile(Schedule& s, Loop row, Loop column, const Tile& tile);
 /// Computes `sums`, whose last axes are rows and columns, in registers in each iteration of `at`.
 /// Gives the innermost loop that is left.
 Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile);
+
+/// Both of the above, for an `output` that applies an epilogue to `sums`.
+Loop schedule_tile(Schedule& s, const Tensor& output, Loop row, Loop column, const Tensor& sums,
+                   Loop at, const Tile& tile);
 
 /// Whether weights of this size are unlikely to be in the first-level cache when they are needed.
 bool is_worth_prefetching(const Tensor& weights);

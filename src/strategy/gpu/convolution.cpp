@@ -85,7 +85,7 @@ ScheduledKernel by_channel(Draft& draft, const Convolution& conv) {
 
 /// A product whose rows are output pixels, and whose depth runs over the window and the channels.
 std::optional<ScheduledKernel> convolution(Draft& draft) {
-  const Convolution conv(draft);
+  const Convolution conv(draft.graph(), draft.anchor());
   if (conv.groups > 1 && is_constant(conv.channels, 1)) return by_channel(draft, conv);
   const Shape pixels = joined({conv.batch}, conv.output);
   const Shape taps = joined(conv.window, {conv.channels});

@@ -1,0 +1,85 @@
+#include "strategy/cpu/expansion.h"
+
+#include <algorithm>
+
+#include "strategy/cpu/loops.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+/// A deeper product takes so long that the memory it writes to does not matter.
+constexpr std::int64_t max_depth = 128;
+
+/// Neighbouring bands both compute the rows between them, which may add this share of the work.
+constexpr double max_overlap = 0.2;
+
+Tile expansion_tile(const Convolution& first, const Target& target) {
+  return best_tile(target, DType::Float32, first.output[1], first.filters);
+}
+
+std::int64_t overlap_rows(const Convolution& depthwise) {
+  return (typical(depthwise.window[0]) - 1) * depthwise.dilations[0] + 1 - depthwise.strides[0];
+}
+
+/// A band shares the cache with the inputs and outputs that stream past it.
+std::int64_t rows_in_band(const Convolution& first, const Convolution& depthwise,
+                          const Target& target) {
+  const std::int64_t row_bytes =
+      typical(first.output[1]) * expansion_tile(first, target).width() * 4;
+  const std::int64_t fit = target.private_cache() / 3 / row_bytes;
+  return std::max<std::int64_t>((fit - overlap_rows(depthwise)) / depthwise.strides[0], 1);
+}
+
+}  // namespace
+
+bool is_expansion(const Convolution& first, const Convolution& second, const Target& target) {
+  if (first.groups != 1 || !second.is_depthwise() || !is_constant(second.filters, 1)) return false;
+  const std::int64_t image_bytes = typical(product(first.output) * first.filters) * 4;
+  const std::int64_t band = rows_in_band(first, second, target) * second.strides[0];
+  return image_bytes > target.private_cache() / 2 &&
+         typical(product(first.window) * first.channels) <= max_depth &&
+         static_cast<double>(overlap_rows(second)) <= max_overlap * static_cast<double>(band);
+}
+
+Expansion::Expansion(Draft& draft, const Convolution& depthwise)
+    : first(draft.graph(), draft.anchor(0)),
+      tile(expansion_tile(first, draft.target())),
+      band_rows(rows_in_band(first, depthwise, draft.target())) {
+  Product p = as_product(draft, first);
+  preparations_ = p.preparations;
+  if (p.stages_left) {
+    const auto element = [&](const Indices& i) { return p.left(0, i[0], {i[1]}); };
+    const Tensor left = te::compute({p.rows, p.depth[0]}, element, "left");
+    preparations_.push_back(left);
+    p.left = [left](const Expr&, const Expr& row, const Indices& k) { return left(row, k[0]); };
+  }
+  const Tensor panels = draft.packed(first.weights, [&](const Tensor& source) {
+    return make_panels(tile, {}, p.depth, p.columns,
+                       [&](const Indices&, const Indices& k, const Expr& column) {
+                         return source(p.weight_at(0, k, column));
+                       });
+  });
+  const Shape& shape = draft.graph()[first.result].shape;
+  const auto sum = [&](const Indices& i) {
+    Indices k;
+    for (const Expr& extent : p.depth) k.push_back(te::reduce_axis(extent));
+    const Expr row = flatten_index(std::span(i).first(3), std::span(shape).first(3));
+    return te::sum(p.left(0, row, k) * read_panels(panels, {}, k, i[3]), k);
+  };
+  sums_ = te::compute(shape, sum, "expansion_sums");
+  const auto element = [&](const Indices& i) {
+    return draft.forward(first.result, {i, sums_(i)}, depthwise.data).value;
+  };
+  result = te::compute(shape, element, "expanded");
+}
+
+void Expansion::compute_at(Schedule& s, Loop task, const Target& target) const {
+  s.compute_at(result, task);
+  const std::vector<Loop> loops = own_loops(s, result);
+  const auto [tiles, row] = s.split(loops[2], tile.rows, Tail::Balance);
+  schedule_tile(s, result, row, loops[3], sums_, tiles, tile);
+  for (const Tensor& stage : preparations_) schedule_nest(s, nest_of(s, stage), target);
+}
+
+}  // namespace tw::cpu

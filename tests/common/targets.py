@@ -1,0 +1,12 @@
+"""The targets that this machine can run. Each has other lanes and registers, so other tiles."""
+
+import platform
+from pathlib import Path
+
+_FLAGS = Path("/proc/cpuinfo").read_text().split()
+
+RUNNABLE_TARGETS = ["host"]
+if platform.machine() == "x86_64":
+    RUNNABLE_TARGETS.append("llvm -mcpu=x86-64-v2")
+    if "avx512f" in _FLAGS:
+        RUNNABLE_TARGETS.append("llvm -mcpu=x86-64-v3")

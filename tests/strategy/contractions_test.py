@@ -1,0 +1,167 @@
+"""Seeded random problems for each way to compute a contraction, against ONNX Runtime."""
+
+import random
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+import tilewright as tw
+from onnx_models import assert_agree, make_model, reference_session, with_symbolic_sizes
+from targets import RUNNABLE_TARGETS
+
+
+class Problem:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.numbers = np.random.default_rng(seed)
+        self.target = RUNNABLE_TARGETS[seed % len(RUNNABLE_TARGETS)]
+        self.nodes, self.feeds, self.constants = [], {}, {}
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def tensor(self, shape, constant=False, scale=1.0):
+        name = f"t{len(self.feeds) + len(self.constants)}"
+        values = (self.numbers.standard_normal(shape) * scale).astype(np.float32)
+        (self.constants if constant else self.feeds)[name] = values
+        return name
+
+    def node(self, op, *inputs, **attributes):
+        self.nodes.append(make_node(op, inputs, [f"v{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def model(self):
+        return make_model(self.nodes, self.feeds, self.nodes[-1].output, self.constants)
+
+    def expected(self):
+        return reference_session(self.model()).run(None, self.feeds)
+
+    def convolve(self, x, channels, filters, window, groups=1, constant=True, **attributes):
+        scale = (channels * np.prod(window)) ** -0.5
+        weights = self.tensor([filters * groups, channels, *window], constant, scale)
+        bias = self.tensor([filters * groups], constant)
+        return self.node("Conv", x, weights, bias, group=groups, **attributes)
+
+    def epilogue(self, y):
+        if self.pick(True, False):
+            y = self.node("Add", y, self.tensor(self.expected()[0].shape))
+        return self.node(self.pick("Relu", "HardSwish", "Tanh", "Identity"), y)
+
+    def check(self, open_axes=()):
+        """Gives the implementations that were used. `open_axes` are symbolic in the first input."""
+        model = self.model()
+        for axis in open_axes:
+            model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"size{axis}"
+        compiled = tw.compile(model, target=self.target, threads=2)
+        assert_agree(compiled.run(self.feeds), self.expected())
+        return [kernel.implementation for kernel in compiled.kernels]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolutions_of_any_geometry(seed):
+    p = Problem(seed)
+    rank = p.pick(1, 2, 2, 2, 3)
+    groups, channels, filters = p.pick(
+        (1, 3, 20), (1, 17, 1), (1, 32, 70), (3, 5, 6), (8, 4, 4), (6, 8, 8), (19, 1, 1), (8, 1, 3)
+    )
+    window = [p.pick(1, 2, 3, 5) for _ in range(rank)]
+    dilations = [p.pick(1, 1, 2) for _ in range(rank)]
+    sizes = [
+        k * d + p.pick(0, 1, 6, 11 if rank < 3 else 2)
+        for k, d in zip(window, dilations, strict=True)
+    ]
+    y = p.convolve(
+        p.tensor([p.pick(1, 2), groups * channels, *sizes]),
+        channels,
+        filters,
+        window,
+        groups,
+        constant=p.pick(True, True, False),
+        dilations=dilations,
+        strides=[p.pick(1, 1, 2, 3) for _ in range(rank)],
+        pads=[p.pick(0, 1, 2) for _ in range(2 * rank)],
+    )
+    p.epilogue(y)
+    p.check(open_axes=p.pick((), (), (0,), range(2, 2 + rank)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_winograd_with_partial_tiles(seed):
+    p = Problem(seed)
+    channels = p.pick(32, 40, 67)
+    x = p.tensor([p.pick(1, 2), channels, p.pick(9, 14, 29), p.pick(10, 16, 31)])
+    pads = [p.pick(0, 1, 1, 2) for _ in range(4)]
+    p.epilogue(p.convolve(x, channels, p.pick(32, 50, 96), [3, 3], pads=pads))
+    assert any(name.startswith("winograd") for name in p.check(p.pick((), (0,), (2, 3))))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_inverted_residual_blocks(seed):
+    p = Problem(seed)
+    channels, wide, window = p.pick(8, 24), p.pick(48, 100, 144), p.pick(3, 5)
+    x = p.tensor([p.pick(1, 2), channels, p.pick(7, 57, 80), p.pick(13, 56, 75)])
+    y = p.node("Relu", p.convolve(x, channels, wide, [1, 1]))
+    strides, pads = [p.pick(1, 2)] * 2, [window // 2] * 4
+    y = p.node("HardSwish", p.convolve(y, 1, 1, [window] * 2, wide, strides=strides, pads=pads))
+    p.epilogue(p.convolve(y, wide, channels, [1, 1]))
+    p.check(p.pick((), (0,), (2, 3)))
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_matrix_products(seed):
+    p = Problem(seed)
+    rows, depth, columns = (p.pick(1, 2, 7, 16, 49, 130) for _ in range(3))
+    left, right = p.pick(([], []), ([3], []), ([2, 3], [2, 3]), ([2, 1], [3]), ([], [2]))
+    x = p.tensor([*left, rows, depth])
+    if p.pick(True, False):
+        x = p.node("Sigmoid", x)
+    weights = p.tensor([*right, depth, columns], p.pick(True, False), depth**-0.5)
+    p.epilogue(p.node("MatMul", x, weights))
+    p.check(p.pick((), (len(left),)))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_attention_is_one_kernel(seed):
+    p = Problem(seed)
+    heads, queries, keys, depth = p.pick(1, 3), p.pick(1, 5, 50), p.pick(2, 17, 70), p.pick(8, 40)
+    q, k, v = (p.tensor([2, heads, length, depth]) for length in (queries, keys, keys))
+    mask = p.tensor([2, 1, p.pick(1, queries), keys])
+    p.feeds[mask][..., 1::3] = -np.inf
+    scores = p.node("MatMul", q, p.node("Transpose", k, perm=[0, 1, 3, 2]))
+    p.node("MatMul", p.node("Softmax", p.node("Add", scores, mask)), v)
+    assert p.check() == ["attention"]
+    symbolic = tw.compile(with_symbolic_sizes(p.model()), target=p.target)
+    assert_agree(symbolic.run(p.feeds), p.expected())
+
+
+def test_a_score_that_is_not_a_number_spoils_only_its_own_query():
+    p = Problem(0)
+    q, k, v = (p.tensor(shape) for shape in ([5, 8], [8, 40], [40, 8]))
+    mask = p.tensor([5, 40])
+    p.node("MatMul", p.node("Softmax", p.node("Add", p.node("MatMul", q, k), mask)), v)
+    (expected,) = p.expected()
+    p.feeds[mask][3, 21] = expected[3] = np.nan
+    assert_agree(tw.compile(p.model()).run(p.feeds), [expected])
+
+
+def test_optimizing_for_size_keeps_the_weights_small(tmp_path):
+    p = Problem(0)
+    p.convolve(p.tensor([1, 128, 28, 28]), 128, 128, [3, 3], pads=[1] * 4)
+    weights = 4 * 128 * 128 * 9
+    sizes = {}
+    for level in ("size", "speed"):
+        model = tw.compile(p.model(), optimize=level)
+        assert_agree(model.run(p.feeds), p.expected())
+        model.save(tmp_path / level)
+        sizes[level] = (tmp_path / level).stat().st_size
+    assert sizes["size"] < 1.2 * weights < 1.7 * weights < sizes["speed"]
+
+
+def test_results_do_not_depend_on_the_threads():
+    p = Problem(0)
+    y = p.convolve(p.tensor([2, 32, 30, 30]), 32, 64, [3, 3])
+    p.node("GlobalAveragePool", p.node("Softmax", p.convolve(y, 64, 100, [1, 1])))
+    first, *others = (tw.compile(p.model(), threads=n).run(p.feeds)[0] for n in (1, 2, 5))
+    for other in others:
+        np.testing.assert_array_equal(other, first)
