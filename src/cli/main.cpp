@@ -16,7 +16,7 @@ using runner::Command;
 using runner::Option;
 using runtime::Library;
 
-constexpr const char* any_model = "An ONNX model, or a library made by `compile`";
+constexpr const char* any_model = "An ONNX or TFLite model, or a library made by `compile`";
 
 struct Arguments {
   CompileFlags flags;
@@ -71,7 +71,7 @@ std::vector<Command> commands(Arguments& arguments) {
                                 }});
   all.insert(all.begin(), {"compile", "Compile a model to a native library",
                            arguments.with_flags({
-                               {"MODEL", "", "An ONNX model", &arguments.model},
+                               {"MODEL", "", "An ONNX or TFLite model", &arguments.model},
                                {"-o,--output", "FILE.so", "Write the library", &arguments.output},
                                {"--header", "FILE.h", "Write a C header for it", &arguments.header},
                                {"--emit",

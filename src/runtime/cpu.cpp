@@ -15,7 +15,18 @@ namespace tw {
 namespace {
 
 /// The words of feature bits: CPUID leaves and registers on x86, and Linux's HWCAPs on AArch64.
-enum Word : std::uint8_t { Ecx1, Ebx7, Ecx7, Edx7, Eax71, EcxExtended, Hwcap, Hwcap2, WordCount };
+enum Word : std::uint8_t {
+  Ecx1,
+  Ebx7,
+  Ecx7,
+  Edx7,
+  Eax71,
+  Edx71,
+  EcxExtended,
+  Hwcap,
+  Hwcap2,
+  WordCount
+};
 
 // The registers that the operating system must save, as bits of XCR0.
 constexpr std::uint32_t ymm = 0x06;
@@ -28,6 +39,7 @@ struct Feature {
   std::uint32_t state = 0;
 };
 
+// Those whose instructions LLVM may select for ordinary code.
 constexpr auto features = std::to_array<Feature>({
     {"sse3", Ecx1, 0},
     {"ssse3", Ecx1, 9},
@@ -49,6 +61,8 @@ constexpr auto features = std::to_array<Feature>({
     {"f16c", Ecx1, 29, ymm},
     {"avxvnni", Eax71, 4, ymm},
     {"avxifma", Eax71, 23, ymm},
+    {"avxvnniint8", Edx71, 4, ymm},
+    {"avxneconvert", Edx71, 5, ymm},
     {"avx512f", Ebx7, 16, zmm},
     {"avx512cd", Ebx7, 28, zmm},
     {"avx512bw", Ebx7, 30, zmm},
@@ -66,6 +80,7 @@ constexpr auto features = std::to_array<Feature>({
     {"lse", Hwcap, 8},
     {"fullfp16", Hwcap, 10},
     {"rdm", Hwcap, 12},
+    {"complxnum", Hwcap, 14},
     {"rcpc", Hwcap, 15},
     {"sha3", Hwcap, 17},
     {"dotprod", Hwcap, 20},
@@ -74,6 +89,8 @@ constexpr auto features = std::to_array<Feature>({
     {"sve2", Hwcap2, 1},
     {"i8mm", Hwcap2, 13},
     {"bf16", Hwcap2, 14},
+    {"cssc", Hwcap2, 34},
+    {"mops", Hwcap2, 43},
 });
 
 struct Capabilities {
@@ -95,10 +112,10 @@ Capabilities read_capabilities() {
     return r;
   };
   const Registers leaf7 = cpuid(7, 0);
+  const Registers leaf71 = leaf7.eax > 0 ? cpuid(7, 1) : Registers();
   Capabilities result;
-  result.words = {
-      cpuid(1, 0).ecx,         leaf7.ebx, leaf7.ecx, leaf7.edx, leaf7.eax > 0 ? cpuid(7, 1).eax : 0,
-      cpuid(0x80000001, 0).ecx};
+  result.words = {cpuid(1, 0).ecx,         leaf7.ebx, leaf7.ecx, leaf7.edx, leaf71.eax, leaf71.edx,
+                  cpuid(0x80000001, 0).ecx};
   if ((result.words[Ecx1] & bit_OSXSAVE) != 0)
     asm volatile("xgetbv" : "=a"(result.state) : "c"(0) : "edx");
   return result;

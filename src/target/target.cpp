@@ -6,6 +6,7 @@
 #include <sstream>
 #include <utility>
 
+#include "support/split.h"
 #include "support/suggest.h"
 #include "tilewright/error.h"
 
@@ -15,26 +16,25 @@ namespace {
 /// The oldest that current versions of NVRTC serve. Newer devices compile its PTX.
 constexpr int default_cuda_arch = 75;
 
-std::vector<std::string> split_at(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) {
-    if (!part.empty()) parts.push_back(part);
-  }
-  return parts;
-}
-
 [[noreturn]] void refuse(std::string_view what, const std::string& name,
                          const std::vector<std::string>& known) {
   throw InvalidInput(fmt::format("unknown {} {:?}{}", what, name, did_you_mean(name, known)));
 }
 
-/// TVM picks schedules by this option. Here the rest of the target decides them.
+/// TVM picks schedules by `-device` and `-keys`. Here the rest of the target decides them.
 void check_device(DeviceKind kind, const std::string& name) {
   std::vector<std::string> known{kind == DeviceKind::Cpu ? "cpu" : "gpu"};
   if (kind == DeviceKind::Cpu) known.emplace_back("arm_cpu");
+  if (kind != DeviceKind::Cpu) known.push_back(device_name(kind));
   if (kind == DeviceKind::OpenCl) known.insert(known.end(), {"adreno", "intel_graphics", "mali"});
   if (std::ranges::find(known, name) == known.end()) refuse("device", name, known);
+}
+
+/// TVM's tuner demands this option. Here one library suits any number of cores.
+void check_cores(const std::string& text) {
+  if (text[0] == '0' || text.find_first_not_of("0123456789") != std::string::npos) {
+    throw InvalidInput(fmt::format("-num-cores must be a positive number, not {:?}", text));
+  }
 }
 
 int parse_cuda_arch(const std::string& text) {
@@ -50,20 +50,23 @@ void apply_option(TargetRequest& request, const std::string& option) {
   const std::size_t equals = option.find('=');
   std::string name = option.substr(0, equals);
   if (name.starts_with("--")) name.erase(0, 1);
-  std::vector<std::string> known{"-mcpu", "-mtriple", "-mattr", "-device", "-libs"};
+  std::vector<std::string> known{"-mcpu", "-mtriple", "-mattr",    "-device",
+                                 "-keys", "-libs",    "-num-cores"};
   if (request.device == DeviceKind::Cuda) known.emplace_back("-arch");
   if (std::ranges::find(known, name) == known.end()) refuse("target option", name, known);
-  const auto values = split_at(equals == std::string::npos ? "" : option.substr(equals + 1), ',');
-  if (values.empty() || (values.size() > 1 && name != "-mattr" && name != "-libs")) {
+  const auto values = split(equals == std::string::npos ? "" : option.substr(equals + 1), ',');
+  const bool is_list = name == "-mattr" || name == "-libs" || name == "-keys";
+  if (values.empty() || (values.size() > 1 && !is_list)) {
     throw InvalidInput(fmt::format("the target option {:?} needs one value", option));
   }
   if (name == "-libs") request.libs.insert(request.libs.end(), values.begin(), values.end());
   if (name == "-mcpu") request.cpu = values[0];
   if (name == "-mtriple") request.triple = values[0];
   if (name == "-arch") request.cuda_arch = parse_cuda_arch(values[0]);
-  if (name == "-device") check_device(request.device, values[0]);
-  if (name != "-mattr") return;
+  if (name == "-num-cores") check_cores(values[0]);
   for (const std::string& value : values) {
+    if (name == "-device" || name == "-keys") check_device(request.device, value);
+    if (name != "-mattr") continue;
     request.attributes.push_back(value[0] == '+' || value[0] == '-' ? value : "+" + value);
   }
 }
@@ -73,7 +76,16 @@ void apply_option(TargetRequest& request, const std::string& option) {
 TargetRequest parse_target(std::string_view text) {
   std::vector<std::string> words;
   std::istringstream stream{std::string(text)};
-  for (std::string word; stream >> word;) words.push_back(word);
+  for (std::string word; stream >> word;) {
+    // TVM also takes a value after a space.
+    const bool is_value =
+        words.size() > 1 && word[0] != '-' && words.back().find('=') == std::string::npos;
+    if (is_value) {
+      words.back() += "=" + word;
+    } else {
+      words.push_back(word);
+    }
+  }
   if (words.empty()) throw InvalidInput("the target is empty; try \"host\"");
   const std::vector<std::string> kinds{"host", "llvm", "opencl", "cuda"};
   if (std::ranges::find(kinds, words[0]) == kinds.end()) refuse("target", words[0], kinds);

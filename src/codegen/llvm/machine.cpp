@@ -64,6 +64,17 @@ std::unique_ptr<llvm::MCSubtargetInfo> describe(const std::string& triple, const
       back_end(triple).createMCSubtargetInfo(triple, cpu, attributes));
 }
 
+void check_cpu(const Target& target) {
+  const auto own = describe(target.triple, "generic", "");
+  const std::string other = target.is_arm() ? "x86_64-linux-gnu" : "aarch64-linux-gnu";
+  if (!own->isCPUStringValid(target.cpu) &&
+      describe(other, "generic", "")->isCPUStringValid(target.cpu)) {
+    throw InvalidInput(fmt::format("the CPU {:?} needs -mtriple={}", target.cpu, other));
+  }
+  expect_listed(target.is_arm() ? "AArch64 CPU" : "x86 CPU", target.cpu,
+                own->getAllProcessorDescriptions());
+}
+
 std::set<std::string> features_of(const Target& target) {
   const auto info = describe(target.triple, target.cpu, target.attributes);
   std::set<std::string> features;
@@ -104,9 +115,8 @@ Target resolve_target(std::string_view text) {
   if (target.cpu.empty() || target.cpu == "generic")
     target.cpu = target.is_arm() ? "generic" : "x86-64";
 
+  check_cpu(target);
   const auto tables = describe(target.triple, "generic", "");
-  expect_listed(target.is_arm() ? "AArch64 CPU" : "x86 CPU", target.cpu,
-                tables->getAllProcessorDescriptions());
   std::vector<std::string> attributes =
       is_host ? host_attributes(target) : std::vector<std::string>{};
   for (const std::string& attribute : request.attributes) {
