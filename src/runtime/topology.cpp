@@ -86,6 +86,15 @@ int quota_of(const std::string& folder) {
   return static_cast<int>(std::min<long long>((quota - 1) / period + 1, INT_MAX));
 }
 
+/// Of a cgroup and its ancestors. A container may see its own as the top of the mount.
+int tightest_quota(const std::string& mount, std::string path) {
+  int cores = quota_of(mount);
+  for (; path.starts_with('/'); path.resize(path.rfind('/'))) {
+    cores = std::min(cores, quota_of(mount + path));
+  }
+  return cores;
+}
+
 int cgroup_quota(const std::string& root) {
   int cores = INT_MAX;
   std::ifstream groups(root + "/proc/self/cgroup");
@@ -95,12 +104,10 @@ int cgroup_quota(const std::string& root) {
                                           std::getline(groups, path);) {
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
       continue;
-    const std::string mount =
-        root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    cores = std::min(cores, quota_of(mount));
-    for (; path.starts_with('/'); path.resize(path.rfind('/'))) {
-      cores = std::min(cores, quota_of(mount + path));
-    }
+    // Version 1 is mounted under the names of its controllers, or as "cpu", or both.
+    const std::string mounts = root + "/sys/fs/cgroup/";
+    cores = std::min(cores, tightest_quota(mounts + controllers, path));
+    if (!controllers.empty()) cores = std::min(cores, tightest_quota(mounts + "cpu", path));
   }
   return cores;
 }

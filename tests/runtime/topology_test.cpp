@@ -44,6 +44,14 @@ TEST(UsableCores, QuotasOfVersionOneAreRead) {
   EXPECT_EQ(usable_cores(eight_cpus, root.root()), 1);
 }
 
+TEST(UsableCores, AContainerSeesItsQuotaAtTheTopOfAJointMount) {
+  const Scratch root;
+  root.write("proc/self/cgroup", "4:cpu,cpuacct:/docker/1234\n");
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "200000\n");
+  EXPECT_EQ(usable_cores(eight_cpus, root.root()), 2);
+}
+
 void describe(const Scratch& root, std::string_view file, const std::vector<int>& values) {
   for (int cpu = 0; cpu < values.size(); ++cpu) {
     root.write(fmt::format("sys/devices/system/cpu/cpu{}/{}", cpu, file),
