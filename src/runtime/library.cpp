@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -100,6 +101,7 @@ void Library::open(const Descriptor& file) {
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     std::string reason = dlerror();
+    if (access("/proc/self/fd", F_OK) != 0) throw Error("loading a library needs /proc; mount it");
     if (reason.starts_with(path + ": ")) reason.erase(0, path.size() + 2);
     throw InvalidModel("cannot load the library: " + reason);
   }

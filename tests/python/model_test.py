@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -53,6 +54,17 @@ def test_saving_over_a_loaded_library_changes_only_later_loads(workdir, model):
     tw.compile(parse("g (float[2, 3] x) => (float[2, 3] y) { y = Neg(x) }")).save("model.so")
     assert_array_equal(tw.load("model.so").run({"x": X})[0], -X)
     assert_array_equal(old.run({"x": X})[0], dense_of(X))
+
+
+def test_a_library_overwritten_in_place_loads_anew(workdir, model):
+    model.save("model.so")
+    old = tw.load("model.so")
+    old.run({"x": X})
+    tw.compile(parse("g (float[2, 3] x) => (float[2, 3] y) { y = Neg(x) }")).save("new.so")
+    shutil.copyfile("new.so", "model.so")
+    assert_array_equal(tw.load("model.so").run({"x": X})[0], -X)
+    del old
+    assert_array_equal(tw.load("model.so").run({"x": X})[0], -X)
 
 
 def test_results_outlive_their_model_and_later_runs():

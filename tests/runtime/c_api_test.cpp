@@ -45,6 +45,7 @@ class CApi : public ::testing::Test {
 
 TEST_F(CApi, DescribesInputsAndOutputs) {
   EXPECT_EQ(tw_model_input_count(model), 2);
+  EXPECT_EQ(tw_model_output_count(model), 2);
   const tw_tensor_info* info = nullptr;
   ASSERT_EQ(tw_model_output(model, 0, &info), TW_OK);
   EXPECT_STREQ(info->name, "twice");
