@@ -1,6 +1,8 @@
 // The pipeline, from top to bottom.
 #include "driver/compile.h"
 
+#include <algorithm>
+
 #include "codegen/codegen.h"
 #include "driver/build_library.h"
 #include "driver/convert_layout.h"

@@ -51,14 +51,6 @@ bool is_cheap(const Tensor& stage) {
   });
 }
 
-bool has_symbols(const Attrs& attrs) {
-  return std::ranges::any_of(attrs, [](const auto& attr) {
-    const auto* exprs = std::get_if<Exprs>(&attr.second);
-    return exprs &&
-           !std::ranges::all_of(*exprs, [](const Expr& e) { return as_number(e).has_value(); });
-  });
-}
-
 /// Evaluates a tensor expression at constant indices, leaving symbols as they are.
 class PartialEvaluator {
  public:
@@ -128,6 +120,14 @@ class PartialEvaluator {
 };
 
 }  // namespace
+
+bool has_symbols(const Attrs& attrs) {
+  return std::ranges::any_of(attrs, [](const auto& attr) {
+    const auto* exprs = std::get_if<Exprs>(&attr.second);
+    return exprs &&
+           std::ranges::any_of(*exprs, [](const Expr& e) { return e->kind != Kind::Const; });
+  });
+}
 
 std::optional<std::vector<Array>> fold_constants(const Graph& graph, const Node& node,
                                                  std::span<const Tensor> inputs,

@@ -9,6 +9,9 @@
 
 namespace tw {
 
+/// Whether an attribute is known only at run time, so that its node cannot be folded.
+bool has_symbols(const Attrs& attrs);
+
 /// The results as numbers, if every operand is a constant and the work is small. `inputs` are the
 /// placeholders that `results` read.
 std::optional<std::vector<Array>> fold_constants(const Graph& graph, const Node& node,

@@ -128,7 +128,7 @@ std::pair<Polynomial, Polynomial> Polynomial::divide(const Polynomial& divisor) 
     Polynomial others;  // Dividing by one term keeps the order.
     for (const Term& term : terms_) {
       auto factor = divide_term(term, divisor.terms_[0]);
-      (factor ? quotient : others).terms_.push_back(factor ? std::move(*factor) : term);
+      (factor ? quotient : others).terms_.push_back(std::move(factor).value_or(term));
     }
     return {std::move(quotient), std::move(others)};
   }

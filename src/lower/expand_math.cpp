@@ -1,5 +1,6 @@
 // The coefficients are minimax fits. Each error is the largest seen against double precision.
 #include <array>
+#include <cmath>
 #include <limits>
 #include <numbers>
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/fold.h"
 #include "passes/passes.h"
 #include "te/definition.h"
 
@@ -10,14 +11,6 @@ namespace {
 /// costs more to store and to read than to compute.
 constexpr std::int64_t max_growth = 4;
 constexpr std::int64_t free_elements = 1 << 18;
-
-bool has_symbols(const Attrs& attrs) {
-  return std::ranges::any_of(attrs, [](const auto& attr) {
-    const auto* exprs = std::get_if<Exprs>(&attr.second);
-    return exprs &&
-           !std::ranges::all_of(*exprs, [](const Expr& e) { return e->kind == Kind::Const; });
-  });
-}
 
 bool may_fail(const Graph& graph, const Node& node) {
   std::vector<Tensor> operands;

@@ -49,10 +49,9 @@ std::string describe(std::span<const TensorInfo> tensors) {
 
 std::string bytes_label(std::int64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
-  auto amount = static_cast<double>(bytes) / 1000;
   const char* prefix = "kMGTPE";
-  for (; amount >= 1000; amount /= 1000) ++prefix;
-  return fmt::format("{:.1f} {}B", amount, *prefix);
+  for (; bytes >= 1'000'000; bytes /= 1000) ++prefix;
+  return fmt::format("{:.1f} {}B", static_cast<double>(bytes) / 1000, *prefix);
 }
 
 std::string inspect_text(const Metadata& metadata) {

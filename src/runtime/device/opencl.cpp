@@ -161,7 +161,8 @@ class OpenClDevice final : public Device {
     const std::scoped_lock lock(launch_mutex_);  // A kernel's arguments are shared state.
     cl_uint position = 0;
     const auto pass = [&, handle = kernel.get()]<class Value>(const Value& value) {
-      check(cl_.set_argument(handle, position++, sizeof(Value), &value), "set an argument");
+      check(cl_.set_argument(handle, position++, sizeof(Value), static_cast<const void*>(&value)),
+            "set an argument");
     };
     for (const DeviceAddress address : tensors) {
       pass(buffer_of(address));
