@@ -35,4 +35,7 @@ set_source_files_properties(runtime/c_api_test.cpp runtime/library_test.cpp
 set_source_files_properties(import/operator_table_test.cpp
   PROPERTIES COMPILE_DEFINITIONS OPERATOR_PAGE="${PROJECT_SOURCE_DIR}/docs/onnx-operators.md")
 
+add_executable(blur_example ../examples/blur.cpp)
+target_link_libraries(blur_example PRIVATE tilewright)
+
 add_subdirectory(fuzz)

@@ -5,7 +5,7 @@ namespace tw {
 Kernel lower(const ScheduleState& state, std::string name) {
   Function function = flatten(build_loops(state));
   function.name = std::move(name);
-  function.body = expand_math(expand_halves(unroll(function.body)));
+  function.body = expand_math(expand_halves(partition(unroll(function.body))));
   Kernel kernel = place_scratch(std::move(function));
   verify(kernel.function);
   return kernel;

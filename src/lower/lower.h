@@ -20,6 +20,10 @@ Function flatten(Function function);
 /// bound on its extent becomes serial.
 Stmt unroll(const Stmt& stmt);
 
+/// Gives a vectorized loop whose indices are clamped a copy for where none of them is. That one
+/// loads whole vectors, and only the borders of an image gather.
+Stmt partition(const Stmt& stmt);
+
 /// Computes 16-bit floats in 32 bits, so that they are only ever moved, chosen or bitcast.
 Stmt expand_halves(const Stmt& stmt);
 

@@ -1,13 +1,15 @@
-// Decides where each stage is computed. cpu/loops.h arranges the loops of each nest.
+// Decides where each stage is computed. The files of cpu/ arrange the loops.
 #include "strategy/auto_schedule.h"
 
 #include <algorithm>
 #include <map>
 #include <ranges>
 
-#include "ir/simplify.h"
 #include "schedule/state.h"
+#include "strategy/cpu/contractions.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/pipeline.h"
+#include "strategy/cpu/stencil.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 
@@ -17,18 +19,6 @@ namespace {
 /// A stage of this many operations or fewer costs less to repeat than to store.
 constexpr std::int64_t cheap_operations = 2;
 
-/// The distinct loads of `tensor` in a definition.
-std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
-  ExprMap<bool> seen;
-  std::vector<Expr> loads;
-  visit_exprs(te::as_statement(reader), [&](const Expr& node) {
-    if (node->kind != Kind::Load || !same(node->tensor, tensor)) return;
-    const Expr load = simplify(node);
-    if (seen.emplace(load, true).second) loads.push_back(load);
-  });
-  return loads;
-}
-
 bool is_worth_inlining(const ScheduleState& state, TensorId id) {
   const Stage& stage = state.stages[id];
   if (state.is_output(id) || stage.definition->body || stage.definition->reduction) return false;
@@ -37,7 +27,7 @@ bool is_worth_inlining(const ScheduleState& state, TensorId id) {
   for (const TensorId consumer : state.consumers(id)) {
     const Definition& reader = *state.stages[consumer].definition;
     if (reader.body) return false;
-    reads += static_cast<double>(loads_of(stage.tensor, reader).size()) * count_points(reader);
+    reads += static_cast<double>(cpu::loads_of(stage.tensor, reader).size()) * count_points(reader);
   }
   return reads < 2 * count_points(*stage.definition);
 }
@@ -55,10 +45,11 @@ Membership find_membership(const ScheduleState& state, TensorId id,
   if (state.is_output(id) || stage.definition->body) return {};
   Membership result;
   for (const TensorId consumer : state.consumers(id)) {
+    if (!members.contains(consumer)) return {};
     const Membership& theirs = members.at(consumer);
     const Definition& reader = *state.stages[consumer].definition;
     if (reader.body || (result.nest != none && result.nest != theirs.nest)) return {};
-    for (const Expr& load : loads_of(stage.tensor, reader)) {
+    for (const Expr& load : cpu::loads_of(stage.tensor, reader)) {
       std::vector<int> axes;
       for (const Expr& index : load->args) {
         const auto found =
@@ -86,19 +77,41 @@ bool join(cpu::Nest& nest, const Tensor& stage, const Membership& membership) {
   return true;
 }
 
-std::vector<cpu::Nest> form_nests(Schedule& s) {
+const cpu::Pipeline* pipeline_of(const std::vector<cpu::Pipeline>& pipelines, TensorId id) {
+  const auto found =
+      std::ranges::find_if(pipelines, [&](const auto& p) { return p.row_axes.contains(id); });
+  return found == pipelines.end() ? nullptr : &*found;
+}
+
+/// `stages` lists readers first, and so does the result.
+std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stages,
+                                  const std::vector<cpu::Pipeline>& pipelines,
+                                  const Target& target) {
   std::vector<cpu::Nest> nests;
   std::map<TensorId, Membership> members;
-  const std::vector<TensorId> order = s.state().order;
-  for (const TensorId id : order | std::views::reverse) {
+  // A nest lies in one pipeline or in none, and in one all its stages work on the same row.
+  const auto may_join = [&](TensorId id, const Membership& membership) {
+    if (membership.nest == none) return false;
+    const TensorId host = s.state().find(nests[membership.nest].host);
+    const cpu::Pipeline* pipeline = pipeline_of(pipelines, host);
+    return pipeline == pipeline_of(pipelines, id) &&
+           (pipeline == nullptr ||
+            membership.host_axes[pipeline->row_axes.at(id)] == pipeline->row_axes.at(host));
+  };
+  for (const TensorId id : stages) {
     const Tensor stage = s.state().stages[id].tensor;
+    const bool stands_alone = cpu::is_interleaved(s, stage, target);
     const Membership& membership = members[id] = find_membership(s.state(), id, members);
-    if (membership.nest != none && join(nests[membership.nest], stage, membership)) continue;
+    if (!stands_alone && may_join(id, membership) &&
+        join(nests[membership.nest], stage, membership))
+      continue;
 
     members[id] = {static_cast<int>(nests.size())};
     for (int axis = 0; axis < stage.rank(); ++axis) members[id].host_axes.push_back(axis);
     nests.push_back(cpu::nest_of(s, stage));
-    if (s.state().stages[id].definition->reduction) {
+    if (stands_alone) {
+      members.erase(id);
+    } else if (s.state().stages[id].definition->reduction) {
       // The totals stay in registers, and are stored once.
       nests.back().tenants.push_back(s.cache_write(stage));
       members[s.state().find(nests.back().tenants.back())] = members[id];
@@ -115,7 +128,20 @@ void auto_schedule(Schedule& s, const Target& target) {
   for (const TensorId id : order | std::views::reverse) {
     if (is_worth_inlining(s.state(), id)) s.compute_inline(Tensor(s.state().stages[id].tensor));
   }
-  for (const cpu::Nest& nest : form_nests(s)) cpu::schedule_nest(s, nest, target);
+  const std::set<TensorId> done = cpu::schedule_contractions(s, target);
+  std::vector<TensorId> rest(s.state().order.rbegin(), s.state().order.rend());
+  std::erase_if(rest, [&](TensorId id) { return done.contains(id); });
+
+  const std::vector<cpu::Pipeline> pipelines = cpu::find_pipelines(s.state(), rest, target);
+  std::map<const cpu::Pipeline*, std::vector<cpu::Nest>> nests;
+  for (cpu::Nest& nest : form_nests(s, rest, pipelines, target)) {
+    nests[pipeline_of(pipelines, s.state().find(nest.host))].push_back(std::move(nest));
+  }
+  for (const cpu::Pipeline& pipeline : pipelines)
+    cpu::schedule_pipeline(s, pipeline, nests[&pipeline], target);
+  for (const cpu::Nest& nest : nests[nullptr]) {
+    if (!cpu::schedule_stencil(s, nest, target)) cpu::schedule_nest(s, nest, target);
+  }
 }
 
 Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,

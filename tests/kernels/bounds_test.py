@@ -38,6 +38,14 @@ def test_a_select_guards_an_index_at_no_further_cost():
     assert "require" not in model.source("loops")
 
 
+def test_an_index_that_is_always_bad_fails_only_where_it_is_chosen():
+    A = te.placeholder(te.var("n"))
+    model = tw.build(tw.Schedule([A], [te.compute(A.shape, lambda i: te.select(i < 4, A[i], A[-1 - i]))]))
+    assert_array_equal(run(model, X[:4]), X[:4])
+    with pytest.raises(tw.InvalidInput, match="out of bounds"):
+        run(model, X)
+
+
 def test_symbolic_sizes_are_checked_once_before_the_loops():
     A, B = te.placeholder(te.var("n"), name="A"), te.placeholder(te.var("m"), name="B")
     model = tw.build(tw.auto_schedule([A, B], [te.compute(A.shape, lambda i: A[i] + B[i])]))

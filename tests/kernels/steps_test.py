@@ -252,3 +252,18 @@ def test_a_bad_trace_is_refused_whole(text, message):
     with pytest.raises(tw.ScheduleError, match=message):
         s.replay(text)
     assert len(s.trace) == 0
+
+
+@pytest.mark.parametrize("lanes", [24, 40, 56])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_gather_may_have_any_number_of_lanes(lanes, dtype):
+    A = te.placeholder((3, 30, 128), dtype)
+    C = te.compute(
+        (3, lanes), lambda y, x: te.select((x + y) % 2 == 0, A[y, (x + y) // 2, 0], 1)
+    )
+    s = tw.Schedule([A], [C])
+    s.vectorize(s.get_loops(C)[1])
+    model = tw.build(s)
+    assert not re.search(r"gather.*mm(\d+),\d\), %.mm\1\b", model.source("asm"))
+    a, (y, x) = whole_numbers(A.shape, dtype), np.indices(C.shape)
+    assert_array_equal(run(model, a), np.where((x + y) % 2 == 0, a[y, (x + y) // 2, 0], 1))

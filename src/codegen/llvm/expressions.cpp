@@ -84,6 +84,7 @@ llvm::Value* Emitter::both(Value* first, Value* second) {
 
 /// `expr`, computed so that it has no effect and cannot fault unless `condition` holds.
 llvm::Value* Emitter::guarded(const Expr& condition, const Expr& expr, int lanes) {
+  if (is_constant(condition, 0)) return widened(integer(expr.dtype(), 0), lanes);
   if (!scopes_.traits(expr).needs_guard) return widened(expr, lanes);
   const Guard outside = guard_;
   if (varies(condition)) {

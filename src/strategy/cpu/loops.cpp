@@ -19,6 +19,9 @@ constexpr double task_operations = 2048;
 /// Independent totals that hide the latency of an addition.
 constexpr std::int64_t chains = 4;
 
+/// The most operations of a reduction that is written out, as that of a small stencil is.
+constexpr double max_unrolled_operations = 100;
+
 /// How a stage steps through memory.
 class Accesses {
  public:
@@ -134,6 +137,17 @@ Loop split_lanes(Schedule& s, const Tensor& stage, Loop loop, std::int64_t lanes
   return vector;
 }
 
+void unroll_window(Schedule& s, const Tensor& stage, const Accesses& accesses) {
+  const Definition& definition = accesses.definition();
+  if (!definition.reduction || !is_constant(definition.reduction->where, 1)) return;
+  const auto points = as_number(accesses.points(accesses.rank(), accesses.count() - 1));
+  const auto each = static_cast<double>(count_operations(definition.value) + 1);
+  if (!points || *points * each > max_unrolled_operations) return;
+  for (const Loop loop : own_loops(s, stage)) {
+    if (s.state().iters[loop.id].reduces) s.unroll(loop);
+  }
+}
+
 /// How many iterations make up a task, if each takes so many operations.
 std::int64_t per_task(double operations) {
   return static_cast<std::int64_t>(std::ceil(task_operations / std::max(operations, 1.0)));
@@ -185,6 +199,30 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
 
 bool repays_threads(double operations) { return operations > 4 * task_operations; }
 
+std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
+  ExprMap<bool> seen;
+  std::vector<Expr> loads;
+  visit_exprs(te::as_statement(reader), [&](const Expr& node) {
+    if (node->kind != Kind::Load || !same(node->tensor, tensor)) return;
+    const Expr load = simplify(node);
+    if (seen.emplace(load, true).second) loads.push_back(load);
+  });
+  return loads;
+}
+
+std::int64_t vector_lanes(const Schedule& s, const Tensor& stage, const Target& target) {
+  return Accesses(s, stage).lanes(target);
+}
+
+bool is_read_in_place(const Schedule& s, const Tensor& stage, const Tensor& reader) {
+  const Definition& definition = *s.state().stages[s.state().find(reader)].definition;
+  const auto is_in_place = [&](const Expr& load) {
+    return same(load->args, simplify(definition.axes));
+  };
+  return !definition.body && !definition.reduction && same(reader.shape(), stage.shape()) &&
+         std::ranges::all_of(loads_of(stage, definition), is_in_place);
+}
+
 std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage) {
   const std::vector<Loop> loops = s.get_loops(stage);
   return {loops.end() - std::ssize(s.state().stages[s.state().find(stage)].loops), loops.end()};
@@ -210,7 +248,31 @@ void vectorize_stage(Schedule& s, const Tensor& stage, const Target& target) {
     split_lanes(s, stage, fuse_range(s, loops, first, last), lanes * (is_long ? chains : 1));
   } else if (const int last = accesses.last_axis(0, accesses.rank()); last != none) {
     split_lanes(s, stage, loops[last], lanes * (accesses.definition().reduction ? chains : 1));
+    unroll_window(s, stage, accesses);
   }
+}
+
+Loop vectorize_rows(Schedule& s, const Nest& nest, int row_axis, const Target& target) {
+  const Accesses host(s, nest.host);
+  std::vector<Loop> loops = own_loops(s, nest.host);
+  const Loop rows = loops[0];
+  const int last = host.last_axis(row_axis + 1, host.rank());
+  if (last == none) return rows;
+  const int first = nest.tenants.empty() ? host.first_merged(row_axis + 1, last) : last;
+  const bool shares_vectors =
+      !nest.tenants.empty() && nest.shared_axes == nest_of(s, nest.host).shared_axes;
+  const Loop vector = split_lanes(s, nest.host, fuse_range(s, loops, first, last),
+                                  host.lanes(target) * (shares_vectors ? chains : 1));
+  unroll_window(s, nest.host, host);
+  return shares_vectors ? vector : rows;
+}
+
+bool is_interleaved(const Schedule& s, const Tensor& stage, const Target& target) {
+  const Accesses accesses(s, stage);
+  const int last = accesses.last_axis(0, accesses.rank());
+  return !accesses.definition().body && last != none && !accesses.reduces_along_memory() &&
+         2 * typical(accesses.extent(last)) <= accesses.lanes(target) &&
+         accesses.first_merged(0, last) < last;
 }
 
 void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
@@ -231,6 +293,7 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
   std::optional<Loop> home = order.empty() ? std::nullopt : std::optional(order.back());
   order.insert(order.end(), rest.begin(), rest.end());
   s.reorder(order);
+  unroll_window(s, nest.host, host);
   if (parallel && !outer.empty()) {
     const auto [task, in_task] = s.split(s.fuse(outer), per_task(each));
     s.parallel(task);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "target/target.h"
+#include "te/definition.h"
 #include "tilewright/schedule.h"
 
 namespace tw::cpu {
@@ -24,6 +25,23 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target);
 
 /// Vectorizes a stage that has been placed, along whichever loop steps through memory.
 void vectorize_stage(Schedule& s, const Tensor& stage, const Target& target);
+
+/// Vectorizes the host of a nest along the axes after `row_axis`, whose loop is its outermost.
+/// Gives the loop for the tenants to be computed in.
+Loop vectorize_rows(Schedule& s, const Nest& nest, int row_axis, const Target& target);
+
+/// Whether a stage's last axis is too short for a vector, but runs on into the one before, as the
+/// colours of an image do. Only a host with no tenants can be vectorized across the two.
+bool is_interleaved(const Schedule& s, const Tensor& stage, const Target& target);
+
+/// The elements of a stage that fill a vector.
+std::int64_t vector_lanes(const Schedule& s, const Tensor& stage, const Target& target);
+
+/// Whether `reader` is one formula, of the shape of `stage`, that takes each element where it lies.
+bool is_read_in_place(const Schedule& s, const Tensor& stage, const Tensor& reader);
+
+/// The distinct loads of `tensor` in a definition.
+std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader);
 
 /// A stage's loops, without those around it.
 std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage);

@@ -1,0 +1,150 @@
+#include "strategy/cpu/pipeline.h"
+
+#include <algorithm>
+
+#include "ir/scalar.h"
+#include "strategy/cpu/stencil.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+constexpr std::int64_t min_rows = 16;
+
+/// A strip this many times its halo repeats an eighth of the work at most.
+constexpr std::int64_t strip_per_halo = 8;
+constexpr std::int64_t min_strips = 8;
+
+/// The first long axis, if there is another after it for vectors to run along.
+int row_axis(const Definition& definition) {
+  const auto is_long = [](const Expr& axis) { return typical(axis->extent) >= min_rows; };
+  const auto found = std::ranges::find_if(definition.axes, is_long);
+  if (definition.body || found == definition.axes.end()) return none;
+  return std::any_of(found + 1, definition.axes.end(), is_long)
+             ? static_cast<int>(found - definition.axes.begin())
+             : none;
+}
+
+class PipelineFinder {
+ public:
+  PipelineFinder(const ScheduleState& state, const Target& target)
+      : state_(state), target_(target) {}
+
+  std::vector<Pipeline> find(const std::vector<TensorId>& stages) {
+    for (const TensorId id : stages) {
+      if (join(id)) continue;
+      const int axis = row_axis(*state_.stages[id].definition);
+      if (axis == none) continue;
+      members_[id] = {candidates_.size()};
+      candidates_.push_back({{id, {{id, axis}}}});
+    }
+    std::vector<Pipeline> pipelines;
+    for (Candidate& candidate : candidates_) {
+      if (candidate.saves_memory) pipelines.push_back(std::move(candidate.pipeline));
+    }
+    return pipelines;
+  }
+
+ private:
+  struct Candidate {
+    Pipeline pipeline;
+    bool saves_memory = false;
+  };
+  struct Member {
+    std::size_t candidate = 0;
+    std::int64_t halo = 0;
+  };
+
+  bool join(TensorId id) {
+    const Stage& stage = state_.stages[id];
+    const std::vector<TensorId> readers = state_.consumers(id);
+    const auto is_with_first = [&](TensorId reader) {
+      return members_.contains(reader) &&
+             members_.at(reader).candidate == members_.at(readers[0]).candidate;
+    };
+    if (state_.is_output(id) || stage.definition->body || readers.empty() ||
+        !std::ranges::all_of(readers, is_with_first)) {
+      return false;
+    }
+    for (int axis = 0; axis < stage.tensor.rank() - 1; ++axis) {
+      if (follow(id, axis, readers)) return true;
+    }
+    return false;
+  }
+
+  bool follow(TensorId id, int axis, const std::vector<TensorId>& readers) {
+    const Tensor& tensor = state_.stages[id].tensor;
+    Member member{members_.at(readers[0]).candidate};
+    Candidate& candidate = candidates_[member.candidate];
+    bool is_stencil = false;
+    for (const TensorId reader : readers) {
+      const Definition& definition = *state_.stages[reader].definition;
+      const int reader_axis = candidate.pipeline.row_axes.at(reader);
+      const std::vector<Expr> loads = loads_of(tensor, definition);
+      const std::int64_t window = window_size(loads, axis, definition, reader_axis);
+      if (window <= 0) return false;
+      member.halo = std::max(member.halo, members_.at(reader).halo + window - 1);
+      is_stencil =
+          is_stencil || window > 1 || !same(loads[0]->args[axis], definition.axes[reader_axis]);
+    }
+    const std::int64_t bytes = typical(product(tensor.shape())) * size_of(tensor.dtype());
+    const bool is_large = !as_integers(tensor.shape()) || bytes > target_.private_cache() / 4;
+    candidate.saves_memory = candidate.saves_memory || (is_stencil && is_large);
+    candidate.pipeline.row_axes[id] = axis;
+    candidate.pipeline.halo = std::max(candidate.pipeline.halo, member.halo);
+    members_[id] = member;
+    return true;
+  }
+
+  const ScheduleState& state_;
+  const Target& target_;
+  std::vector<Candidate> candidates_;
+  std::map<TensorId, Member> members_;
+};
+
+/// Makes the loop over rows a stage's outermost, and gives it.
+Loop rows_first(Schedule& s, const Tensor& stage, int axis) {
+  std::vector<Loop> loops = own_loops(s, stage);
+  std::rotate(loops.begin(), loops.begin() + axis, loops.begin() + axis + 1);
+  if (axis > 0) s.reorder(loops);
+  return loops[0];
+}
+
+}  // namespace
+
+std::vector<Pipeline> find_pipelines(const ScheduleState& state,
+                                     const std::vector<TensorId>& stages, const Target& target) {
+  return PipelineFinder(state, target).find(stages);
+}
+
+void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<Nest>& nests,
+                       const Target& target) {
+  const Tensor& host = nests[0].host;
+  const int axis = pipeline.row_axes.at(pipeline.host);
+  std::int64_t height = std::max(2 * min_rows, strip_per_halo * pipeline.halo);
+  if (const auto rows = as_integer(host.shape()[axis])) {
+    height =
+        std::clamp(ceil_div(*rows, min_strips), std::min(2 * pipeline.halo + 1, height), height);
+  }
+  const Loop rows = rows_first(s, host, axis);
+  std::vector<Loop> homes{vectorize_rows(s, nests[0], axis, target)};
+  const auto [strip, row] = s.split(rows, height);
+  s.parallel(strip);
+  if (homes[0].id == rows.id) homes[0] = row;
+  for (std::size_t i = 0; i < nests.size(); ++i) {
+    const Nest& nest = nests[i];
+    if (i > 0) {
+      s.compute_at(nest.host, row);
+      s.store_at(nest.host, strip);
+      const int own_axis = pipeline.row_axes.at(s.state().find(nest.host));
+      rows_first(s, nest.host, own_axis);
+      homes.push_back(vectorize_rows(s, nest, own_axis, target));
+    }
+    for (const Tensor& tenant : nest.tenants) {
+      s.compute_at(tenant, homes[i]);
+      vectorize_stage(s, tenant, target);
+    }
+  }
+}
+
+}  // namespace tw::cpu
