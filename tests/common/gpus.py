@@ -170,3 +170,17 @@ CASES = {
         {"limit": [12], "overlap": np.float32([0.3]), "least": np.float32([0])},
     ),
 }
+
+
+def attention_feeds(heads, queries, keys=None):
+    random, keys = np.random.default_rng(0), keys or queries
+    shapes = [(heads, queries, 8), (heads, 8, keys), (heads, keys, 12), (keys,)]
+    return {
+        name: random.standard_normal(s, np.float32) for name, s in zip(_HEADS, shapes, strict=True)
+    }
+
+
+def attention_in_turns():
+    """It has more groups of queries than blocks, and its scores are in global memory."""
+    feeds = attention_feeds(515, 17, 5)
+    return _case("attention", _ATTENTION, feeds, symbolic=[(0, 1, "m"), *_LENGTHS[1:]])

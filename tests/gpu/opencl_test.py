@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from gpus import CASES
+from gpus import CASES, attention_in_turns
 from onnx_models import assert_agree, floats, parse, reference_session
 from programs import tilewright, tilewright_run
 from samples import X, dense, dense_of, save
@@ -17,6 +17,11 @@ from samples import X, dense, dense_of, save
 @pytest.mark.parametrize("name", CASES)
 def test_each_schedule_gives_the_right_result(name):
     case = CASES[name]
+    case.check(case.compile("opencl").run(case.feeds))
+
+
+def test_blocks_that_take_turns_at_attention_cover_all_queries():
+    case = attention_in_turns()
     case.check(case.compile("opencl").run(case.feeds))
 
 

@@ -17,7 +17,10 @@ using Handle = void*;
 
 std::vector<std::string> nvrtc_names() {
   std::vector<std::string> folders{""};
-  if (const char* home = std::getenv("CUDA_HOME")) folders.push_back(std::string(home) + "/lib64/");
+  for (const auto& [variable, inside] :
+       {std::pair{"CUDA_HOME", "/lib64/"}, {"CUDA_PATH", "/lib64/"}, {"CONDA_PREFIX", "/lib/"}}) {
+    if (const char* home = std::getenv(variable)) folders.push_back(std::string(home) + inside);
+  }
   folders.emplace_back("/usr/local/cuda/lib64/");
   std::vector<std::string> names;
   for (const std::string& folder : folders) {

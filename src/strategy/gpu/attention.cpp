@@ -11,6 +11,22 @@ namespace tw::gpu {
 namespace {
 
 constexpr std::int64_t block_queries = 16;
+constexpr std::int64_t max_shared_keys = 256;
+
+/// Otherwise each block keeps its scores in global memory. So that this is linear in the length,
+/// there are only blocks enough to fill any device, and they take turns at the groups of queries.
+constexpr std::int64_t max_blocks = 16 * multiprocessors;
+
+/// Gives the loop in which one block has one group of queries.
+Loop spread_groups(Schedule& s, Loop groups, const Expr& count, const Expr& keys) {
+  if (can_prove(keys <= max_shared_keys) || can_prove(count <= max_blocks)) {
+    s.bind(groups, GpuAxis::BlockX);
+    return groups;
+  }
+  const std::vector<Loop> loops = s.split(groups, {max_blocks, std::nullopt});
+  s.bind(loops[0], GpuAxis::BlockX);
+  return loops[1];
+}
 
 /// Has the block's threads fold one row of scores for each query.
 void fold_rows(Schedule& s, const Tensor& stage, Loop block, std::int64_t threads) {
@@ -100,8 +116,8 @@ ScheduledKernel attention(Draft& draft) {
   const auto [rows, row] = s.split(loops[1], block_queries);
   const auto [panel, column] = s.split(loops[2], value_tile.width());
   s.reorder({panel, row});
-  const Loop block = s.fuse({loops[0], rows});
-  s.bind(block, GpuAxis::BlockX);
+  const Loop block =
+      spread_groups(s, s.fuse({loops[0], rows}), heads * ceil_div(queries, block_queries), keys);
   mixed.schedule(s, panel, row, column);
   for (const Tensor& stage : {total, peak}) fold_rows(s, stage, block, score_tile.threads());
   loops = s.get_loops(scores);
