@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "runtime/plugins/built_in.h"
@@ -40,6 +43,20 @@ struct Blas {
 const Blas& blas() {
   static const Blas* const loaded = new Blas;
   return *loaded;
+}
+
+/// OpenBLAS has one thread count for the whole process, so products that overlap share one limit,
+/// and the last to end puts the count back.
+std::shared_ptr<const void> hold_to_one_thread() {
+  static std::mutex mutex;
+  static std::optional<ThreadLimit> limit;
+  static int holders = 0;
+  const std::scoped_lock lock(mutex);
+  if (holders++ == 0) limit.emplace(blas().get_threads, blas().set_threads, 1);
+  return {nullptr, [](const void*) {
+            const std::scoped_lock last(mutex);
+            if (--holders == 0) limit.reset();
+          }};
 }
 
 struct Product {
@@ -97,7 +114,7 @@ void multiply(Product product, const tw_services& services) {
   }
   if (std::max({product.rows, product.columns, product.depth}) > INT_MAX)
     throw Unsupported("a matrix has a side of 2^31 or more");
-  const ThreadLimit limit(blas().get_threads, blas().set_threads, 1);
+  const auto limit = hold_to_one_thread();
   if (elements < min_shared_work / product.depth) return multiply_pieces(&product, 0, batches, 0);
   product.pieces = (services.threads + batches - 1) / batches;
   services.parallel_for(&services, multiply_pieces, &product, batches * product.pieces);

@@ -20,12 +20,12 @@ constexpr int query_weights = 0x83, query_scratchpad = 0x88;
 using FormatStorage = std::array<std::int64_t, 128>;
 using OperationStorage = std::array<std::int64_t, 1024>;
 
-/// In version 2 and in version 3.
+/// In version 2 and in version 3. The logarithm is left out: version 2 gives -1.4e-6 for that of 1.
 const std::map<std::string, std::array<int, 2>>& activations() {
   static const std::map<std::string, std::array<int, 2>> codes{
       {"relu", {0x1f, 0x20}}, {"tanh", {0x2f, 0x21}},    {"abs", {0x5f, 0x24}},
       {"sqrt", {0x6f, 0x25}}, {"sigmoid", {0xaf, 0x29}}, {"exp", {0xbf, 0x2a}},
-      {"log", {0xef, 0x2d}},  {"clip", {0xff, 0x2e}}};
+      {"clip", {0xff, 0x2e}}};
   return codes;
 }
 
