@@ -7,7 +7,7 @@ import pytest
 from onnx.helper import make_node
 
 import tilewright as tw
-from quantized_models import assemble, random_bytes, random_product
+from quantized_models import assemble, convolve, random_bytes, random_product
 
 RUNNABLE_TARGETS = ["host", "llvm -mcpu=x86-64-v2", "llvm -mcpu=x86-64-v3"]
 
@@ -18,6 +18,36 @@ def test_random_products_are_exact(seed):
     compiled = tw.compile(model, target=RUNNABLE_TARGETS[seed % len(RUNNABLE_TARGETS)])
     assert any(kernel.implementation.endswith(", int8") for kernel in compiled.kernels)
     np.testing.assert_array_equal(compiled.run(feeds)[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+@pytest.mark.parametrize("data_type", [np.uint8, np.int8])
+def test_a_few_large_pairs_of_weights_do_not_saturate(target, data_type):
+    rng = np.random.default_rng(0)
+    x = random_bytes(rng, data_type, (13, 150))
+    w = rng.integers(-64, 65, (150, 100), np.int8)
+    w[:4, 0], w[148:, 99], w[6:8, 5], w[8:10, 40] = 127, -128, (64, 65), (-1, -128)
+    x[0] = np.iinfo(data_type).max
+    nodes = [make_node("MatMulInteger", ["x", "w", "zero"], ["y"])]
+    model = assemble(nodes, {"x": x}, ["y"], {"w": w, "zero": data_type(9)})
+    compiled = tw.compile(model, target=target)
+    if target.endswith("v3"):
+        assert "vpmaddubsw" in compiled.source("asm")
+    np.testing.assert_array_equal(compiled.run({"x": x})[0], (x.astype(int) - 9) @ w)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(114, 4), (116, 2)])
+def test_winograd_is_exact_up_to_the_largest_sums(channels, side):
+    rng = np.random.default_rng(0)
+    x = random_bytes(rng, np.uint8, (2, channels, 27, 30))
+    w = random_bytes(rng, np.int8, (40, channels, 3, 3))
+    x[0, :, :9], w[0], w[1] = 255, -128, 127
+    geometry = {"strides": [1, 1], "dilations": [1, 1], "pads": [1] * 4, "group": 1}
+    nodes = [make_node("ConvInteger", ["x", "w"], ["y"], **geometry)]
+    compiled = tw.compile(assemble(nodes, {"x": x}, ["y"], {"w": w}), target=RUNNABLE_TARGETS[-1])
+    assert f"winograd F({side},3), int8" in [kernel.implementation for kernel in compiled.kernels]
+    expected = convolve(x.astype(float), w.astype(float), **geometry)
+    np.testing.assert_array_equal(compiled.run({"x": x})[0], expected)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ Expr read_padded(Draft& draft, const Convolution& conv, const Factors& factors, 
   Expr inside = true;
   for (int axis = 0; axis < conv.rank(); ++axis)
     inside = inside & conv.is_inside(axis, at[axis + 1]);
-  return select(inside, factors.data(draft.read(conv.data, at), at[0]), factors.padding(at[0]));
+  return factors.data(draft.read(conv.data, at), inside, at[0]);
 }
 
 /// Whether neighbouring pixels are adjacent in memory, as in a model's own NCHW input.
@@ -43,8 +43,8 @@ bool is_planar(Draft& draft, const Convolution& conv) {
 }
 
 /// A copy of the input with its padding. It keeps channels in planes if the input does, since a
-/// tile reads single numbers and does not care. One that reads words may run past the last channel,
-/// into the next pixels.
+/// tile reads single numbers and does not care. Where channels do not fill whole words, a tile
+/// reads on into the next pixels, so the pixels of a row and their channels are one axis.
 class PaddedCopy {
  public:
   PaddedCopy(Draft& draft, const Convolution& conv, const Factors& factors)
@@ -56,8 +56,13 @@ class PaddedCopy {
       shape.push_back(conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1) +
                       conv.before[axis] + 1);
     }
-    if (runs_on_) shape.back() = shape.back() + ceil_div(factors.parts - 1, conv.channels);
-    shape.push_back(conv.channels * conv.groups);
+    if (runs_on_) {
+      shape.back() = shape.back() * depth() + (factors.parts - 1);
+      tensor = te::compute(
+          shape, [&](const Indices& at) { return read_run(draft, factors, at); }, "padded");
+      return;
+    }
+    shape.push_back(depth());
     const auto element = [&](Indices at) {
       if (planar_) std::rotate(at.begin() + 1, at.begin() + 2, at.end());
       for (int axis = 0; axis < conv.rank(); ++axis)
@@ -71,8 +76,8 @@ class PaddedCopy {
     for (int axis = 0; axis < conv_.rank(); ++axis)
       at[axis + 1] = at[axis + 1] + conv_.before[axis];
     if (runs_on_) {
-      at[conv_.rank()] = at[conv_.rank()] + at.back() / tensor.shape().back();
-      at.back() = at.back() % tensor.shape().back();
+      at[conv_.rank()] = at[conv_.rank()] * depth() + at.back();
+      at.pop_back();
     }
     return tensor(stored(at));
   }
@@ -80,6 +85,20 @@ class PaddedCopy {
   Tensor tensor;
 
  private:
+  Expr depth() const { return conv_.channels * conv_.groups; }
+
+  Expr read_run(Draft& draft, const Factors& factors, Indices at) const {
+    const Expr place = at.back() - conv_.before.back() * depth();
+    Expr inside = (place >= 0) & (place < conv_.input.back() * depth());
+    for (int axis = 0; axis + 1 < conv_.rank(); ++axis) {
+      at[axis + 1] = at[axis + 1] - conv_.before[axis];
+      inside = inside & conv_.is_inside(axis, at[axis + 1]);
+    }
+    at.back() = place / depth();
+    at.push_back(place % depth());
+    return factors.data(draft.read(conv_.data, at), inside, at[0]);
+  }
+
   Exprs stored(Exprs list) const {
     if (planar_) std::rotate(list.begin() + 1, list.end() - 1, list.end());
     return list;
@@ -134,7 +153,7 @@ Product as_product(Draft& draft, const Convolution& conv) {
     at.push_back(group * conv.channels + k.back());
     return copy     ? (*copy)(at)
            : padded ? read_padded(draft, conv, factors, at)
-                    : factors.data(draft.read(conv.data, at), at[0]);
+                    : draft.read(conv.data, at);
   };
   p.weight_at = [&conv, pointwise, in_runs](const Expr& group, const Indices& k,
                                             const Expr& column) {

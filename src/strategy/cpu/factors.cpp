@@ -27,6 +27,13 @@ Factors::Factors(Draft& draft, const Node& contraction)
   if (dot_) parts = 4 / size_of(data_type);
 }
 
+void Factors::use_small_bytes() {
+  dot_ = Math::DotSmallBytes;
+  data_type = DType::UInt8;
+  weight_type_ = DType::Int8;
+  parts = 4;
+}
+
 bool Factors::keeps_zero_point() const { return is_quantized() && size_of(data_type) == 1; }
 
 Expr Factors::zero_point(const Expr& position) const {
@@ -39,6 +46,10 @@ Expr Factors::data(const Expr& element, const Expr& position) const {
   // Flipping the top bit moves the data and its zero point alike.
   return keeps_zero_point() ? value ^ cast(data_type, integer(DType::UInt8, 128))
                             : value - cast(data_type, zero_point(position));
+}
+
+Expr Factors::data(const Expr& element, const Expr& inside, const Expr& position) const {
+  return data(select(inside, element, is_quantized() ? zero_point(position) : Expr(0)), position);
 }
 
 Expr Factors::padding(const Expr& position) const {

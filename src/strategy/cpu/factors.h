@@ -20,9 +20,16 @@ class Factors {
   int parts = 1;  ///< The steps of the reduction that are taken at once.
 
   bool is_quantized() const { return zeros_.defined(); }
+  bool is_in_pairs() const { return dot_ == Math::DotPairs; }
+
+  /// For weights of which no pair adds up beyond 128; see small_bytes.h.
+  void use_small_bytes();
 
   /// An element of the data as a tile reads it. `position` picks the zero point.
   Expr data(const Expr& element, const Expr& position) const;
+
+  /// The same, but what stands for zero unless the element is `inside`.
+  Expr data(const Expr& element, const Expr& inside, const Expr& position) const;
 
   /// What stands for zero among such elements. Each sum is too large by this times its weights.
   Expr padding(const Expr& position) const;

@@ -50,7 +50,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv);
 bool is_expansion(const Convolution& first, const Convolution& second, const Target& target);
 
 /// The side of the output tile with which Winograd's algorithm is fastest, or 0 if it does not win.
-int best_winograd_tile(const Draft& draft, const Convolution& conv);
+int best_winograd_tile(Draft& draft, const Convolution& conv);
 ScheduledKernel winograd(Draft& draft, const Convolution& conv, int tile);
 
 }  // namespace tw::cpu

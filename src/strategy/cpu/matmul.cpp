@@ -45,18 +45,17 @@ ScheduledKernel matmul(Draft& draft) {
             .row_elements = depth,
             .result_at = result_at};
   p.implementation = is_constant(p.rows, 1) ? "matrix-vector" : "matmul";
-  const Factors factors(draft, draft.anchor());
   p.zero_point_at = [&](const Expr& row) { return result_at(0, row, 0)[rank - 2]; };
   p.left = [&](const Expr& batch, const Expr& row, const Indices& k) {
-    return factors.data(draft.read(a, broadcast(result_at(batch, row, k[0]), left)),
-                        p.zero_point_at(row));
+    return draft.read(a, broadcast(result_at(batch, row, k[0]), left));
   };
   p.weight_at = [&](const Expr& batch, const Indices& k, const Expr& column) {
     if (right.size() == 2) return Indices{k[0], column};
     return broadcast(replaced(result_at(batch, 0, column), rank - 2, k[0]), right);
   };
   const Expr sample = draft.read(a, te::axes_of(left));
-  p.stages_left = !is_plain_load(sample) || is_half(sample.dtype()) || factors.is_quantized();
+  p.stages_left = !is_plain_load(sample) || is_half(sample.dtype()) ||
+                  Factors(draft, draft.anchor()).is_quantized();
   return tiled_product(draft, p);
 }
 

@@ -7,6 +7,7 @@
 #include "ops/lists.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/small_bytes.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -59,7 +60,8 @@ Tensor sum_weights(const Product& p, const Tensor& weights) {
   return te::compute({p.batches, p.columns}, sum, "weight_sums");
 }
 
-Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Factors& f) {
+Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Factors& f,
+                     std::int64_t extra_steps) {
   Stages stages;
   const ValueId weights = draft.anchor().inputs[1];
   const int last = static_cast<int>(p.depth.size()) - 1;
@@ -70,8 +72,12 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
   const auto or_zero = [&](const Expr& k, const Expr& value) {
     return can_prove(p.depth[last] % f.parts == 0) ? value : select(k < p.depth[last], value, 0);
   };
-  // Weights that only one tile reads are not worth packing while the model runs.
-  if (draft.is_foldable(weights) || typical(p.rows) > tile.rows || f.is_quantized()) {
+  Tensor words;
+  if (extra_steps > 0) {
+    const ExtendedPanels extended = extend_panels(draft, p, tile, f, extra_steps);
+    std::tie(stages.panels, words) = std::pair(extended.panels, extended.words);
+  } else if (draft.is_foldable(weights) || typical(p.rows) > tile.rows || f.is_quantized()) {
+    // Weights that only one tile reads are not worth packing while the model runs.
     stages.panels = draft.packed(weights, [&](const Tensor& source) {
       return make_panels(tile, {p.batches}, steps, p.columns,
                          [&](const Indices& batch, const Indices& step, const Expr& column) {
@@ -84,15 +90,16 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
   }
   if (p.stages_left) {
     const auto element = [&](const Indices& i) {
-      return or_zero(i[2], p.left(i[0], i[1], {i[2]}));
+      return or_zero(i[2], f.data(p.left(i[0], i[1], {i[2]}), p.zero_point_at(i[1])));
     };
     stages.left = te::compute({p.batches, p.rows, simplify(steps[0] * f.parts)}, element, "left");
   }
   const Shape domain{p.batches, p.rows, tile.padded(p.columns)};
   const auto sum = [&](const Indices& i) {
-    const Indices k = reduce_axes(steps);
+    const Indices k = reduce_axes(replaced(steps, last, steps[last] + extra_steps));
     const auto left = [&](int part) {
-      const Indices at = depth_at(k, part);
+      const Indices at =
+          depth_at(words.defined() ? Indices{words(i[2] / tile.width(), k[0])} : k, part);
       return p.stages_left ? stages.left(i[0], i[1], at[0]) : p.left(i[0], i[1], at);
     };
     const Expr right =
@@ -122,11 +129,13 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
 
 ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   const Target& target = draft.target();
-  const Factors factors(draft, draft.anchor());
+  Factors factors(draft, draft.anchor());
   const Tile tile = best_tile(target, factors.sum_type, p.rows, p.columns, p.scattered,
                               typical(product(p.depth)) / factors.parts);
+  const auto extra_steps = factors.is_in_pairs() ? count_extra_steps(draft, p, tile) : std::nullopt;
+  if (extra_steps) factors.use_small_bytes();
   const Blocking blocks = choose_blocks(p, tile, factors.data_type, target);
-  const Stages stages = define_stages(draft, p, tile, factors);
+  const Stages stages = define_stages(draft, p, tile, factors, extra_steps.value_or(0));
   const Expr flops = simplify(2 * p.batches * p.rows * p.columns * product(p.depth));
 
   Schedule s = draft.begin({stages.output});

@@ -16,8 +16,8 @@ struct Product {
   bool stages_left = false;  ///< Whether `left` is worth computing only once, into a buffer.
   Expr row_elements;         ///< The input that one more row needs, to size the blocks by.
 
-  /// In the form of `Factors::data`. Unless it is staged, it must allow the last axis of the depth
-  /// to run on to the end of a word.
+  /// Unless it is staged, it must be in the form of `Factors::data`, and allow the last axis of the
+  /// depth to run on to the end of a word.
   std::function<Expr(const Expr& batch, const Expr& row, const Indices& depth)> left;
   std::function<Expr(const Expr& row)> zero_point_at;
   std::function<Indices(const Expr& batch, const Indices& depth, const Expr& column)> weight_at;

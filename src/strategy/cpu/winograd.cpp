@@ -6,9 +6,11 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/tile.h"
+#include "strategy/cpu/winograd_integers.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -34,10 +36,12 @@ Expr choose(const Expr& index, const Exprs& options) {
 /// The two rows of a pair share their even and odd parts.
 struct Transforms {
   int outputs;
+  bool in_integers;
 
   int points() const { return outputs + 2; }
 
   Expr data(const Expr& point, const Sample& d) const {
+    if (in_integers) return choose(point, integers::data_rows(outputs, d));
     if (outputs == 2) return choose(point, {d(2) - d(0), d(2) + d(1), d(2) - d(1), d(3) - d(1)});
     Exprs rows{d(2) * -2.5 + d(0) + d(4)};
     for (const double p : pairs()) {
@@ -50,6 +54,7 @@ struct Transforms {
   }
 
   Expr weights(const Expr& point, const Sample& g) const {
+    if (in_integers) return choose(point, integers::weight_rows(outputs, g));
     Exprs rows{outputs == 2 ? -g(0) : g(0)};
     for (const double p : pairs()) {
       const double scale = outputs == 2 ? 0.5 : 1 / (2 * (p * p * p * p - 1));
@@ -60,6 +65,7 @@ struct Transforms {
   }
 
   Expr result(const Expr& index, const Sample& m) const {
+    if (in_integers) return choose(index, integers::result_rows(outputs, m));
     Exprs rows;
     for (int power = 0; power < outputs; ++power) {
       Expr sum = power == 0 ? m(0) : power == outputs - 1 ? m(points() - 1) : Expr();
@@ -91,7 +97,8 @@ struct Stages {
   Tensor staged, data_columns, data, weights, sums, products, result_columns, output;
 };
 
-Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f, const Tile& tile) {
+Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f, const Tile& tile,
+                     const Factors& factors) {
   const Shape grid = tile_grid(conv, f.outputs);
   const Expr tiles = product(grid);
   const int n = f.points();
@@ -111,8 +118,8 @@ Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f,
       [&](const Indices& i) {
         return f.data(i[1], [&](int y) {
           const Indices at = pixel(i[0], y - conv.before[0], i[2] - conv.before[1], i[3]);
-          return select(conv.is_inside(0, at[1]) & conv.is_inside(1, at[2]),
-                        s.staged.defined() ? s.staged(at) : draft.read(conv.data, at), 0);
+          return factors.data(s.staged.defined() ? s.staged(at) : draft.read(conv.data, at),
+                              conv.is_inside(0, at[1]) & conv.is_inside(1, at[2]), at[0]);
         });
       },
       "data_columns");
@@ -122,20 +129,30 @@ Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f,
         return f.data(i[1], [&](int x) { return s.data_columns(i[2], i[0], x, i[3]); });
       },
       "data");
+  const Expr steps = conv.channels / factors.parts;
   s.weights = draft.packed(conv.weights, [&](const Tensor& g) {
-    return make_panels(tile, {}, {n, n, conv.channels}, conv.filters,
-                       [&](const Indices&, const Indices& k, const Expr& filter) {
-                         return f.weights(k[0], [&](int y) {
-                           return f.weights(k[1], [&](int x) { return g(filter, k[2], y, x); });
-                         });
-                       });
+    const auto transformed = [&](const Indices& k, const Expr& filter, int part) {
+      return f.weights(k[0], [&](int y) {
+        return f.weights(k[1], [&](int x) {
+          return cast(factors.data_type, g(filter, k[2] * factors.parts + part, y, x));
+        });
+      });
+    };
+    return make_panels(
+        tile, {}, {n, n, simplify(steps)}, conv.filters,
+        [&](const Indices&, const Indices& k, const Expr& filter) {
+          return factors.weights([&](int part) { return transformed(k, filter, part); });
+        });
   });
   s.sums = te::compute(
       {n, n, tiles, filters},
       [&](const Indices& i) {
-        const Expr c = te::reduce_axis(conv.channels, "c");
-        return te::sum(
-            s.data(i[0], i[1], i[2], c) * read_panels(s.weights, {}, {i[0], i[1], c}, i[3]), {c});
+        const Expr c = te::reduce_axis(simplify(steps), "c");
+        const auto data = [&](int part) {
+          return s.data(i[0], i[1], i[2], c * factors.parts + part);
+        };
+        return te::sum(factors.multiply(data, read_panels(s.weights, {}, {i[0], i[1], c}, i[3])),
+                       {c});
       },
       "sums");
   s.products = te::compute(
@@ -149,9 +166,9 @@ Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f,
       "result_columns");
 
   const Indices i = te::axes_of({tiles, f.outputs, f.outputs, filters});
-  const Element element{pixel(i[0], i[1], i[2], i[3]), f.result(i[2], [&](int x) {
-                          return s.result_columns(i[0], i[1], x, i[3]);
-                        })};
+  const Expr result = f.result(i[2], [&](int x) { return s.result_columns(i[0], i[1], x, i[3]); });
+  const Element element{pixel(i[0], i[1], i[2], i[3]),
+                        f.in_integers ? integers::unscaled(f.outputs, result) : result};
   const ValueId to = draft.last().outputs[0];
   s.output = draft.output(
       to, i, draft.forward(conv.result, element, to),
@@ -181,14 +198,14 @@ std::int64_t block_size(const Convolution& conv, const Transforms& f, const Tile
   return as_integer(all) ? ceil_div(typical(all), ceil_div(typical(all), most)) : most;
 }
 
-double estimate_cycles(const Convolution& conv, int side, const Target& target) {
+double estimate_cycles(const Convolution& conv, int side, const Target& target, DType type) {
   const Expr rows = simplify(product(tile_grid(conv, std::max(side, 1))));
   const Tile tile = best_tile(target, DType::Float32, rows, conv.filters);
   const double products = side == 0 ? 9 : (side + 2) * (side + 2);
   const auto channels = static_cast<double>(typical(conv.channels));
   const auto filters = static_cast<double>(typical(conv.filters));
   const double arithmetic = products * channels * tile.cycles(typical(rows), typical(conv.filters));
-  const double memory = products * channels * filters * 4 / memory_bytes_per_cycle;
+  const double memory = products * channels * filters * size_of(type) / memory_bytes_per_cycle;
   // A vector passes through the cache twice in each transform, at about two cycles a pass.
   const double vectors = static_cast<double>(typical(rows)) * products * (channels + filters) /
                          (target.vector_bytes() / 4.0);
@@ -198,22 +215,28 @@ double estimate_cycles(const Convolution& conv, int side, const Target& target) 
 
 }  // namespace
 
-int best_winograd_tile(const Draft& draft, const Convolution& conv) {
+int best_winograd_tile(Draft& draft, const Convolution& conv) {
+  // A dot product of bytes is faster than anything in 16 bits.
+  const Factors factors(draft, draft.anchor());
+  const bool in_integers = factors.is_in_pairs() && can_prove(conv.channels % 2 == 0);
   const bool applies = as_integers(conv.window) == Ints{3, 3} && conv.strides == Ints{1, 1} &&
                        conv.dilations == Ints{1, 1} && conv.groups == 1 &&
                        typical(conv.channels) >= 8 &&
-                       draft.graph()[conv.result].dtype == DType::Float32;
+                       (in_integers || draft.graph()[conv.result].dtype == DType::Float32);
   if (!applies || draft.optimize() != Optimize::Speed || !draft.is_foldable(conv.weights)) return 0;
-  return std::ranges::min({0, 2, 4}, {},
-                          [&](int side) { return estimate_cycles(conv, side, draft.target()); });
+  return std::ranges::min({0, 2, 4}, {}, [&](int side) {
+    if (in_integers && side > 0 && !integers::is_exact(side, draft.graph(), conv)) return HUGE_VAL;
+    return estimate_cycles(conv, side, draft.target(), factors.data_type);
+  });
 }
 
 ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   const Target& target = draft.target();
-  const Transforms f{side};
+  const Factors factors(draft, draft.anchor());
+  const Transforms f{side, factors.is_quantized()};
   const Expr tiles = simplify(product(tile_grid(conv, side)));
-  const Tile tile = best_tile(target, DType::Float32, tiles, conv.filters);
-  const Stages stages = define_stages(draft, conv, f, tile);
+  const Tile tile = best_tile(target, factors.sum_type, tiles, conv.filters);
+  const Stages stages = define_stages(draft, conv, f, tile, factors);
   const std::int64_t size = block_size(conv, f, tile, target);
   const bool by_block = typical(tiles) >= min_blocks * size;
 
@@ -242,7 +265,7 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   loops = own_loops(s, stages.data);
   s.reorder({loops[2], loops[0], loops[1]});
   if (!by_block) s.parallel(loops[2]);
-  const std::int64_t lanes = target.vector_bytes() / 4;
+  const std::int64_t lanes = target.vector_bytes() / size_of(factors.data_type);
   schedule_pass(s, loops[0], loops[1], loops[3], lanes);
   s.compute_at(stages.data_columns, loops[2]);
   loops = own_loops(s, stages.data_columns);
@@ -250,7 +273,8 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
 
   if (stages.staged.defined()) schedule_nest(s, nest_of(s, stages.staged), target);
   const Expr flops = 2 * tiles * (f.points() * f.points()) * conv.channels * conv.filters;
-  return draft.finish(std::move(s), side == 4 ? "winograd F(4,3)" : "winograd F(2,3)", flops);
+  return draft.finish(std::move(s), factors.name(side == 4 ? "winograd F(4,3)" : "winograd F(2,3)"),
+                      flops);
 }
 
 }  // namespace tw::cpu

@@ -1,0 +1,127 @@
+#include "strategy/cpu/small_bytes.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "strategy/estimate.h"
+#include "tilewright/builder.h"
+
+namespace tw::cpu {
+namespace {
+
+constexpr int max_pair = INT16_MAX / UINT8_MAX;
+
+/// The weights of a product with one batch and one axis of depth, followed by zeros.
+class Weights {
+ public:
+  Weights(const Product& p, Tensor source) : p_(p), source_(std::move(source)) {}
+
+  Expr operator()(const Expr& k, const Expr& column) const {
+    return select((k < p_.depth[0]) & (column < p_.columns), source_(p_.weight_at(0, {k}, column)),
+                  0);
+  }
+
+  /// Of the pair that starts at `k`.
+  Expr is_too_large(const Expr& k, const Expr& column) const {
+    return abs(cast(DType::Int32, (*this)(k, column)) +
+               cast(DType::Int32, (*this)(k + 1, column))) > max_pair;
+  }
+
+  /// For each panel, the words that need an extra step, and then the word after the last.
+  Tensor find_extras(const Tile& tile, std::int64_t count) const {
+    const Expr words = ceil_div(p_.depth[0], 4);
+    const Expr panels = ceil_div(p_.columns, tile.width());
+    te::Builder b({panels});
+    const Expr panel = b.axes()[0];
+    const Tensor extras = b.output({panels, count + 1}, DType::Int64, "extras");
+    const Tensor found = b.local({}, DType::Int64, "found");
+    const Tensor needed = b.local({}, DType::Bool, "needed");
+    b.loop(count + 1, [&](const Expr& i) { b.store(extras, {panel, i}, words); });
+    b.store(found, {}, 0);
+    b.loop(words, [&](const Expr& word) {
+      b.store(needed, {}, false);
+      b.loop(tile.width(), [&](const Expr& i) {
+        const Expr column = panel * tile.width() + i;
+        b.store(needed, {},
+                needed() | is_too_large(4 * word, column) | is_too_large(4 * word + 2, column));
+      });
+      b.when(needed(), [&] {
+        b.store(extras, {panel, found()}, word);
+        b.store(found, {}, found() + 1);
+      });
+    });
+    return b.finish()[0];
+  }
+
+ private:
+  const Product& p_;
+  Tensor source_;
+};
+
+}  // namespace
+
+std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product& p,
+                                              const Tile& tile) {
+  const Target& target = draft.target();
+  const Value& weights = draft.graph()[draft.anchor().inputs[1]];
+  if (!target.has("avx2") || !p.stages_left || !is_constant(p.batches, 1) || !weights.constant ||
+      weights.dtype != DType::Int8 || weights.constant->size() == 0) {
+    return std::nullopt;
+  }
+  const auto offset = [&](int k, int column) {
+    return as_integer(simplify(flatten_index(p.weight_at(0, {k}, column), weights.shape))).value();
+  };
+  const std::int64_t down = offset(1, 0);
+  const std::int64_t across = offset(0, 1);
+  const std::int64_t depth = typical(p.depth[0]);
+  const std::int64_t columns = typical(p.columns);
+  const std::int8_t* w = weights.constant->data<std::int8_t>();
+  std::int64_t most = 0;
+  for (std::int64_t first = 0; first < columns; first += tile.width()) {
+    std::vector<bool> needed(ceil_div(depth, 4));
+    for (std::int64_t k = 0; k + 1 < depth; k += 2) {
+      for (std::int64_t n = first; n < std::min(first + tile.width(), columns); ++n) {
+        const std::int8_t* pair = w + k * down + n * across;
+        if (std::abs(pair[0] + pair[down]) > max_pair) needed[k / 4] = true;
+      }
+    }
+    most = std::max<std::int64_t>(most, std::ranges::count(needed, true));
+  }
+  // Zen has pipes to spare for the additions, and gains only from loading less.
+  const std::int64_t steps_per_extra = target.cpu.starts_with("znver") ? 32 : 4;
+  return most * steps_per_extra <= ceil_div(depth, 4) ? std::optional(most) : std::nullopt;
+}
+
+ExtendedPanels extend_panels(Draft& draft, const Product& p, const Tile& tile,
+                             const Factors& factors, std::int64_t extra_steps) {
+  const ValueId value = draft.anchor().inputs[1];
+  const Expr words = ceil_div(p.depth[0], 4);
+  const auto word_at = [&](const Tensor& extras, const Expr& panel, const Expr& step) {
+    return select(step < words, step, extras(panel, step - words));
+  };
+  const auto pack = [&](const Tensor& source) {
+    const Weights weights(p, source);
+    const Tensor extras = weights.find_extras(tile, extra_steps);
+    const auto element = [&](const Indices&, const Indices& step, const Expr& column) {
+      const Expr k = 4 * word_at(extras, column / tile.width(), step[0]);
+      return factors.weights([&](int part) {
+        const Expr moves =
+            part % 2 == 0 ? Expr(false) : weights.is_too_large(k + (part - 1), column);
+        return select(moves ^ (step[0] < words), weights(k + part, column), 0);
+      });
+    };
+    return make_panels(tile, {1}, {words + extra_steps}, p.columns, element);
+  };
+  const auto list = [&](const Tensor& source) {
+    const Tensor extras = Weights(p, source).find_extras(tile, extra_steps);
+    const auto element = [&](const Indices& i) {
+      return min(word_at(extras, i[0], i[1]), words - 1);
+    };
+    return te::compute({extras.shape()[0], words + extra_steps}, element, "words");
+  };
+  return {draft.packed(value, pack), draft.packed(value, list)};
+}
+
+}  // namespace tw::cpu
