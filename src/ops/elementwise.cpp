@@ -144,6 +144,15 @@ Op quantization(std::string name, Expr (*formula)(const Expr&, const Expr&, cons
 /// Ties go to even before the zero point is added.
 Expr quantize(const Expr& x, const Expr& scale, const Expr& zero) {
   const DType type = zero.dtype();
+  if (size_of(type) == 1 && x.dtype() == DType::Float32) {
+    // Adding this leaves the nearest whole number in the low bits, and none of its own.
+    constexpr double shifter = 0x1.8p23;
+    const auto limit = [&](const Expr& end) {
+      return cast(x.dtype(), end) - cast(x.dtype(), zero);
+    };
+    const Expr steps = clamp(x / scale, limit(lowest(type)), limit(highest(type)));
+    return cast(type, bitcast(DType::Int32, steps + shifter) + cast(DType::Int32, zero));
+  }
   const DType real = size_of(type) == 4 ? DType::Float64 : compute_type(x.dtype());
   const Expr level = cast(real, round(widen(x / scale))) + cast(real, zero);
   return cast(type, clamp(level, cast(real, lowest(type)), cast(real, highest(type))));

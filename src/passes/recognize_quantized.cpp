@@ -31,7 +31,7 @@ class Recognizer {
                                               : move_first(node);
     from_product_[node.outputs[0]] =
         is_product ? result.has_value()
-                   : node.pattern == Pattern::Elementwise && !node.is("quantize") &&
+                   : node.pattern == Pattern::Elementwise &&
                          std::ranges::any_of(node.inputs, [&](auto v) { return from_product_[v]; });
     return result;
   }
