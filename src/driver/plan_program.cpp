@@ -8,6 +8,7 @@
 #include "graph/structure.h"
 #include "passes/passes.h"
 #include "passes/place_parts.h"
+#include "passes/quantized.h"
 #include "schedule/state.h"
 #include "strategy/implement.h"
 #include "support/check.h"
@@ -118,6 +119,7 @@ class Planner {
         if (named.insert(source).second) info.nodes.push_back(source);
       }
     }
+    if (is_quantized_) info.reason = describe_floats(graph_, group.nodes);
     const auto context = [&] { return describe_nodes(info.nodes); };
     add_kernel(with_context(context, [&] { return implement(setting_, group); }), info, outputs,
                setting_.foldable[last.outputs[0]]);
@@ -175,6 +177,7 @@ class Planner {
   Program& program_;
   Setting setting_;
   const Graph& graph_;
+  bool is_quantized_ = is_quantized(graph_);
   Fusion fusion_;
   Parts parts_;
   Body body_;

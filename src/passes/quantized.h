@@ -8,4 +8,10 @@ namespace tw {
 /// Computes in integers what lies between `dequantize` and `quantize`, where that is possible.
 Graph recognize_quantized(const Graph& graph);
 
+/// Whether any operator takes or makes quantized numbers.
+bool is_quantized(const Graph& graph);
+
+/// Such as "stays in float: softmax", or nothing if these nodes need floats at most for rescaling.
+std::string describe_floats(const Graph& graph, const std::vector<NodeId>& nodes);
+
 }  // namespace tw
