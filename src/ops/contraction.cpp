@@ -166,9 +166,9 @@ Op convolution(const std::string& letters, bool quantized = false) {
 
 /// The gradient of a convolution with respect to its input. The weights' I axis has the channels of
 /// the input, and their O axis those of one group of the result. A negative pad adds zeros.
-Op transposed_convolution(const std::string& letters) {
-  const auto define = [letters](OpCall& call) -> Tensors {
-    expect_factors(call);
+Op transposed_convolution(const std::string& letters, bool quantized = false) {
+  const auto define = [=](OpCall& call) -> Tensors {
+    const Operands operands(call, quantized);
     const LaidOut x(call, 0, "data_layout", "data_sizes", "NC" + letters);
     const LaidOut weights(call, 1, "kernel_layout", "kernel_sizes", "OI" + letters);
     const int spatial = static_cast<int>(letters.size());
@@ -195,6 +195,7 @@ Op transposed_convolution(const std::string& letters) {
                        (kernel[axis + 2] - 1) * dilations[axis] + 1 - before[axis] - after[axis]);
     }
     require_sizes(call, output);
+    operands.expect_zero_points(input[0]);
 
     const auto element = [&](const Indices& stored) {
       const Indices out = x.layout.logical_indices(stored);
@@ -211,13 +212,13 @@ Op transposed_convolution(const std::string& letters) {
         hits =
             hits & (spread % strides[axis] == 0) & (at.back() >= 0) & (at.back() < input[axis + 2]);
       }
-      return te::sum(widen(x(at)) * widen(weights(tap)), axes, hits);
+      return te::sum(operands.multiply(x(at), weights(tap), out[0]), axes, hits);
     };
     return {converted(te::compute(x.layout.stored_shape(output), element, "conv_transpose"),
-                      x.tensor.dtype())};
+                      operands.result_type())};
   };
-  return {fmt::format("conv{}d_transpose", letters.size()), convolution_attrs(letters, "IO"),
-          define};
+  return {fmt::format("{}conv{}d_transpose", quantized ? "quantized_" : "", letters.size()),
+          convolution_attrs(letters, "IO"), define};
 }
 
 }  // namespace
@@ -231,6 +232,7 @@ std::vector<Op> contraction_ops() {
           convolution("W"),
           convolution("HW"),
           convolution("DHW"),
+          transposed_convolution("HW", true),
           transposed_convolution("W"),
           transposed_convolution("HW"),
           transposed_convolution("DHW")};

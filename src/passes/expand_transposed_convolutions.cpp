@@ -12,6 +12,12 @@
 namespace tw {
 namespace {
 
+constexpr std::string_view suffix = "_transpose";
+
+bool is_transposed(const Node& node) {
+  return has_kernel_layout(node) && node.op->name.ends_with(suffix);
+}
+
 struct Axis {
   std::int64_t kernel, stride, dilation;
   Expr before, after;
@@ -63,12 +69,14 @@ class Expansion {
           axis.full_padding() -
           std::min(axis.skipped(axis.after), axis.full_padding() - axis.skipped(axis.before)));
     }
-    const ValueId phases =
-        r_.add("conv" + std::to_string(rank()) + "d", {r_[node_.inputs[0]], weights()},
-               {{"dilations", dilations},
-                {"pads_before", before},
-                {"pads_after", after},
-                {"groups", groups_}});
+    std::vector<ValueId> operands = r_.operands(node_);
+    operands[1] = weights();
+    const std::string& name = node_.op->name;
+    const ValueId phases = r_.add(name.substr(0, name.size() - suffix.size()), operands,
+                                  {{"dilations", dilations},
+                                   {"pads_before", before},
+                                   {"pads_after", after},
+                                   {"groups", groups_}});
     return move_channels(crop(interleave(move_channels(phases, 1, rank() + 1))), rank() + 1, 1);
   }
 
@@ -166,7 +174,7 @@ class Expansion {
 Graph expand_transposed_convolutions(const Graph& graph) {
   LayoutRequests standard;
   for (const Node& node : graph.nodes()) {
-    if (!has_kernel_layout(node) || !node.op->name.ends_with("_transpose")) continue;
+    if (!is_transposed(node)) continue;
     const Attrs usual = complete_attrs(*node.op, {});
     if (node.attrs.text("data_layout") != usual.text("data_layout") ||
         node.attrs.text("kernel_layout") != usual.text("kernel_layout")) {
@@ -175,9 +183,7 @@ Graph expand_transposed_convolutions(const Graph& graph) {
   }
   return rewrite(standard.empty() ? graph : request_layouts(graph, standard),
                  [](Rewriter& r, const Node& node) -> std::optional<ValueId> {
-                   if (!node.is("conv1d_transpose") && !node.is("conv2d_transpose") &&
-                       !node.is("conv3d_transpose"))
-                     return std::nullopt;
+                   if (!is_transposed(node)) return std::nullopt;
                    Expansion expansion(r, node);
                    return expansion.applies() ? std::optional(expansion.build()) : std::nullopt;
                  });

@@ -19,7 +19,7 @@ struct RequestKey {
 };
 
 std::vector<RequestKey> request_keys() {
-  std::vector<RequestKey> keys{{"pool"}, {"resize"}};
+  std::vector<RequestKey> keys{{"pool"}, {"resize"}, {"quantized_conv2d_transpose", "HW", true}};
   for (const std::string spatial : {"W", "HW", "DHW"}) {
     for (const std::string_view name : {"conv{}d", "conv{}d_transpose", "quantized_conv{}d",
                                         "max_pool{}d", "avg_pool{}d", "resize{}d"}) {

@@ -30,7 +30,7 @@ def constant(data, scale=None, zero=0, axis=0):
     return Tensor(data.dtype.name, data.shape, scale, zero, axis, np.asarray(data))
 
 
-def options(name, **fields):
+def options(name, /, **fields):
     table = getattr(schema, f"{name}OptionsT")()
     for field, value in fields.items():
         assert hasattr(table, field), field

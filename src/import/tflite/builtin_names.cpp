@@ -38,9 +38,12 @@ constexpr auto names = std::to_array<std::string_view>({
 });
 // clang-format on
 
+constexpr int composite_code = 206;
+
 }  // namespace
 
 std::string builtin_name(std::int64_t code) {
+  if (code == composite_code) return "STABLEHLO_COMPOSITE";
   return code < std::ssize(names) ? std::string(names[code]) : fmt::format("builtin {}", code);
 }
 

@@ -14,9 +14,10 @@ enum class Options : std::uint8_t {
   Conv2D = 1, DepthwiseConv2D = 2, Pool2D = 5, FullyConnected = 8, Softmax = 9, Concatenation = 10,
   Add = 11, L2Norm = 12, LocalResponseNormalization = 13, ResizeBilinear = 15, Reshape = 17,
   SpaceToDepth = 19, Mul = 21, Gather = 23, Reducer = 27, Sub = 28, Div = 29, Squeeze = 30,
-  StridedSlice = 32, Split = 35, TransposeConv = 49, Pack = 59, OneHot = 61, Unpack = 64,
-  SequenceLstm = 71, ResizeNearest = 74, LeakyRelu = 75, MirrorPad = 77, If = 92, While = 93,
-  DepthToSpace = 94, BatchMatMul = 101, Cumsum = 102, Conv3D = 106, Gelu = 116,
+  StridedSlice = 32, Split = 35, TransposeConv = 49, FakeQuant = 58, Pack = 59, OneHot = 61,
+  Unpack = 64, SequenceLstm = 71, ResizeNearest = 74, LeakyRelu = 75, MirrorPad = 77,
+  ReverseSequence = 87, If = 92, While = 93, DepthToSpace = 94, BatchMatMul = 101, Cumsum = 102,
+  Conv3D = 106, Gelu = 116,
 };
 // clang-format on
 

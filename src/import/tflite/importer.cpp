@@ -119,6 +119,7 @@ class Importer {
                            join(std::span(nodes).first(named)));
       if (named < nodes.size()) lines += fmt::format(" and {} more", nodes.size() - named);
       if (type == "edgetpu-custom-op") lines += "; use the model from before the Edge TPU compiler";
+      if (type == "VAR_HANDLE") lines += "; convert the model with its state as inputs and outputs";
       if (type.starts_with("Flex")) lines += "; convert the model without SELECT_TF_OPS";
     }
     if (!lines.empty()) throw Unsupported("these operators are not supported:" + lines);

@@ -20,7 +20,9 @@ namespace code_field { enum : std::uint8_t { DeprecatedCode, CustomCode, Version
 namespace graph_field { enum : std::uint8_t { Tensors, Inputs, Outputs, Operators }; }
 namespace buffer_field { enum : std::uint8_t { Data, Offset, Size }; }
 namespace scale_field { enum : std::uint8_t { Scale = 2, ZeroPoint, DetailsType, Details, Axis }; }
-namespace operator_field { enum : std::uint8_t { Code, Inputs, Outputs, OptionsType, Options, CustomOptions }; }
+namespace operator_field {
+enum : std::uint8_t { Code, Inputs, Outputs, OptionsType, Options, CustomOptions, StablehloOptions = 12 };
+}
 namespace tensor_field {
 enum : std::uint8_t { Shape, Type, Buffer, Name, Quantization, IsVariable, Sparsity, Signature, ExternalBuffer = 10 };
 }
@@ -146,6 +148,7 @@ class Parser {
             tensor_indices(table, operator_field::Outputs, graph),
             table.byte(operator_field::OptionsType),
             table.table(operator_field::Options),
+            table.table(operator_field::StablehloOptions),
             table.bytes(operator_field::CustomOptions)};
   }
 

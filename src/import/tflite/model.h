@@ -50,6 +50,7 @@ struct OperatorDef {
   Ints outputs;
   int options_type = 0;
   Table options;
+  Table stablehlo_options;
   std::string_view custom_options;
 };
 

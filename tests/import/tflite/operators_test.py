@@ -308,6 +308,44 @@ def test_loops_and_branches(count):
     check(main, {"t0": np.int32([count]), "t1": np.float32([0.1, 1, -2, 3])})
 
 
+def test_a_composite_runs_its_definition():
+    main = Writer()
+    body = Writer(main.model)
+    body.add("SUB", [real(4), real(4)], real(4), options("Sub"))
+    main.add("STABLEHLO_COMPOSITE", [real(4), real(4)], real(4))
+    operator = main.graph.operators[0]
+    operator.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+    operator.builtinOptions2 = options(
+        "StableHLOComposite", name="difference", decompositionSubgraphIndex=1
+    )
+    operator.builtinOptions2.compositeAttributes = [0]
+    check(main)
+
+
+def test_operators_that_training_and_streaming_leave_behind():
+    writer = Writer()
+    x, start = writer.operand(real(3, 5, 4)), writer.operand(Tensor("int32", (3,)))
+    reversal = options("ReverseSequence", seqDim=1, batchDim=0)
+    writer.graph.outputs = [
+        writer.add("FAKE_QUANT", [x], None, options("FakeQuant", min=-0.7, max=1.5, numBits=6)),
+        writer.add("REVERSE_SEQUENCE", [x, constant([5, 0, 3])], None, reversal),
+        writer.add("DYNAMIC_UPDATE_SLICE", [x, weights(3, 2, 3), start]),
+        writer.add("DYNAMIC_UPDATE_SLICE", [x, weights(1, 2, 4), constant([-1, 9, 0])]),
+    ]
+    check(writer, {"t0": weights(3, 5, 4).data, "t1": np.int32([1, 2, 1])})
+
+
+@pytest.mark.parametrize(("padding", "size"), [(SAME, (10, 12)), (VALID, (11, 13))])
+def test_mediapipes_transposed_convolution_is_the_builtin_one(padding, size):
+    x, w, bias = real(1, 5, 4, 3), weights(6, 3, 4, 3), weights(6)
+    packed = np.int32([padding + 1, 3, 2]).tobytes()
+    custom = single("Convolution2DTransposeBias", [x, w, bias], None, packed)
+    settings = options("TransposeConv", padding=padding, strideH=2, strideW=3)
+    builtin = single("TRANSPOSE_CONV", [constant([1, *size, 6]), w, x, bias], None, settings)
+    image = weights(*x.shape).data
+    assert_agree(tw.compile(custom).run({"t0": image}), run_litert(builtin, {"t2": image}))
+
+
 def test_half_precision_weights_are_widened():
     writer = Writer()
     wide = writer.add("DEQUANTIZE", [constant(rng.standard_normal((4, 3, 3, 2)).astype("float16"))])

@@ -9,6 +9,7 @@ from tflite_models import (
     RELU6,
     RELU_N1_TO_1,
     SAME,
+    TANH,
     VALID,
     Tensor,
     Writer,
@@ -18,6 +19,7 @@ from tflite_models import (
     random_array,
     random_feeds,
     run_litert,
+    single,
 )
 
 both_types = pytest.mark.parametrize("dtype", ["int8", "uint8"])
@@ -125,6 +127,17 @@ def test_arithmetic_is_exact(dtype):
 
 
 @both_types
+def test_activations_of_mobile_networks_are_exact(dtype):
+    q = Maker(dtype)
+    slopes = constant(random_array(q.rng, dtype, (1, 1, 20)), 0.004, q.middle + 9)
+    ranges = [(0.002, 0, 0.001), (0.011, 30, 0.006), (0.04, -10, 0.03), (0.9, 5, 0.4)]
+    check(
+        ("PRELU", [q(0.04, -10, (2, 7, 9, 20)), slopes], q(0.03, -20)),
+        *[("HARD_SWISH", [q(scale, zero, (2000,))], q(to, -100)) for scale, zero, to in ranges],
+    )
+
+
+@both_types
 def test_pooling_and_movement_are_exact(dtype):
     q = Maker(dtype)
     x, y = q(0.06, -10, (2, 7, 9, 20)), q(0.06, -10)
@@ -155,13 +168,10 @@ def test_quantize_rounds_ties_away_from_zero():
 def test_operators_on_real_numbers_are_within_a_step(dtype):
     q = Maker(dtype)
     x, y = q(0.04, -10, (2, 7, 9, 20)), q(0.04, -10)
-    slopes = constant(random_array(q.rng, dtype, (1, 1, 20)), 0.004, q.middle)
     cases = [
         ("LOGISTIC", [x], q(1 / 256, -128)),
         ("TANH", [x], q(1 / 128)),
         ("SOFTMAX", [x], q(1 / 256, -128), options("Softmax", beta=1.0)),
-        ("HARD_SWISH", [x], q(0.03, -100)),
-        ("PRELU", [x, slopes], q(0.03, -20)),
         ("L2_NORMALIZATION", [x], q(1 / 128), options("L2Norm")),
         *[
             ("RESIZE_BILINEAR", [x, constant([23, 50])], y, options("ResizeBilinear", **mode))
@@ -172,6 +182,34 @@ def test_operators_on_real_numbers_are_within_a_step(dtype):
         other = q(0.07, 20, (2, 7, 9, 3))
         cases.append(("CONCATENATION", [x, other], q(0.05), options("Concatenation", axis=3)))
     check(*cases, steps=1)
+
+
+def test_a_transposed_convolution_uses_the_integer_tile():
+    q = Maker("int8")
+    weights, bias = q.layer((16, 2, 2, 32), 0)
+    inputs = [constant([1, 8, 8, 16]), weights, q(0.05, 31, (1, 4, 4, 32)), bias]
+    settings = options("TransposeConv", strideH=2, strideW=2)
+    model = tw.compile(single("TRANSPOSE_CONV", inputs, q(0.3), settings))
+    assert model.kernels[0].implementation == "pointwise, int8"
+
+
+def test_an_integer_lstm_is_within_a_step():
+    q = Maker("int8")
+    direct, biases = zip(*(q.layer((12, 7), 0, 0.01, False) for _ in range(4)), strict=True)
+    recurrent = [q.layer((12, 12), 0, per_channel=False)[0] for _ in range(4)]
+    biases = [constant(bias.data, bias.scale) for bias in biases]
+    hidden = Tensor("int8", (2, 12), 1 / 128, 3, variable=True)
+    cell = Tensor("int16", (2, 12), 2**-12, variable=True)
+    inputs = [q(0.01, -7, (2, 6, 7)), *direct, *recurrent, *[None] * 3, *biases, None, None]
+    writer = Writer()
+    settings = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH)
+    inputs += [hidden, cell, *[None] * 4]
+    writer.add("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, q(1 / 128, 3), settings)
+    inner = [*[Tensor("int16", (0,), 2**-12)] * 4, q(1 / 128, 3, (0,))]
+    writer.graph.operators[0].intermediates = [writer.declare(tensor) for tensor in inner]
+    model = writer.finish()
+    feeds = random_feeds(model)
+    assert_agree(tw.compile(model).run(feeds), run_litert(model, feeds), steps=1)
 
 
 def test_sixteen_bit_activations_are_within_a_step():

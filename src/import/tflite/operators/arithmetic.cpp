@@ -105,6 +105,73 @@ Term leaky_relu(const Call& call) {
   return where(x >= 0, scaled(1), scaled(alpha));
 }
 
+Term parametric_relu(const Call& call) {
+  if (!is_in_bytes(call, 2)) {
+    const Term x = call.real(0);
+    return call.from_real(where(x >= 0, x, x * call.real(1)));
+  }
+  const auto scaled = [&](X steps, double scale) {
+    return requantize(steps, Reals{narrowed(narrowed(scale) / output_scale(call))},
+                      levels_of(call.output_tensor()));
+  };
+  const Term x = steps_of(call, 0);
+  const Term positive = scaled(x, scale_of(call, 0));
+  return where(x >= 0, positive,
+               scaled(x * steps_of(call, 1), scale_of(call, 0) * scale_of(call, 1)));
+}
+
+Term shift_right(X x, int bits) { return elementwise("shift_right", {x, bits}); }
+
+/// Ties go away from zero.
+Term shift_to_nearest(X x, int bits) {
+  bits = std::min(bits, 30);
+  return bits <= 0 ? x : shift_right(x + shift_right(x, 31) + (1 << (bits - 1)), bits);
+}
+
+/// In fixed point of 16 bits. Its errors lean one way, so real numbers would drift from it.
+Term hard_swish(const Call& call) {
+  const auto multiplier = [&](double scale) {
+    return to_multiplier(narrowed(scale_of(call, 0) / 128 / scale));
+  };
+  if (!is_in_bytes(call) || multiplier(output_scale(call)).exponent > 0) {
+    const Term x = call.real(0);
+    return call.from_real(x * clip(x + 3, 0, 6) * (1.0 / 6));
+  }
+  const auto times = [](X x, const Multiplier& m) {
+    const auto fraction = std::min<std::int64_t>((m.fraction + (1 << 15)) >> 16, INT16_MAX);
+    return shift_right(x * fraction + (1 << 14), 15);
+  };
+  const auto saturated = [](X x, int bits) { return clip(x * (1 << bits), INT16_MIN, INT16_MAX); };
+  const Term x = steps_of(call, 0) * 128;
+  // The gate runs from -1 to 1 as the input runs from -3 to 3.
+  const Multiplier slope = multiplier(3.0 / 32768);
+  const Term gate = slope.exponent > 0
+                        ? saturated(times(saturated(x, std::min(slope.exponent - 1, 15)), slope), 1)
+                        : shift_to_nearest(times(x, slope), -slope.exponent);
+  const Multiplier factor = multiplier(output_scale(call));
+  const Term gated = shift_right(gate + (1 << 15), 1) * times(x, factor) / (1 << 15);
+  const Levels to = levels_of(call.output_tensor());
+  return cast(to.dtype,
+              clip(shift_to_nearest(gated, -factor.exponent) + to.zero_point, to.low, to.high));
+}
+
+/// Rounds to the levels of a range, which is moved so that zero is one of them.
+Term fake_quantize(const Call& call) {
+  const Table options = call.options(Options::FakeQuant, 4);
+  if (options.flag(3)) throw Unsupported("a narrow range is not supported");
+  const std::int64_t bits = options.integer(2);
+  const double range = narrowed(options.real(1) - options.real(0));
+  if (bits < 1 || bits > 16 || !(range > 0 && range < 1e30)) {
+    throw InvalidModel("it needs a range that is not empty, and 1 to 16 bits");
+  }
+  const double last = (1 << bits) - 1;
+  const double step = narrowed(range / last);
+  const double zero = std::clamp(std::round(narrowed(-options.real(0) / step)), 0.0, last);
+  const double low = narrowed(-zero * step);
+  const Term level = (clip(call.input(0), low, (last - zero) * step) - low) * narrowed(1 / step);
+  return cast(DType::Float32, round_to_int32(level)) * step + low;
+}
+
 Term gelu(const Call& call) {
   const Term x = call.real(0);
   const Term step = call.options(Options::Gelu, 1).flag(0)
@@ -151,11 +218,14 @@ Operators arithmetic_operators() {
       {"CAST", [](C call) { return cast(call.output_tensor().dtype(), call.input(0)); }},
       {"DEQUANTIZE", [](C call) { return cast(DType::Float32, call.real(0)); }},
       {"DIV", divide},
+      {"FAKE_QUANT", fake_quantize},
       {"GELU", gelu},
+      {"HARD_SWISH", hard_swish},
       {"LEAKY_RELU", leaky_relu},
       {"MAXIMUM", [](C call) { return maximum(call.input(0), call.input(1)); }},
       {"MINIMUM", [](C call) { return minimum(call.input(0), call.input(1)); }},
       {"MUL", multiply},
+      {"PRELU", parametric_relu},
       {"QUANTIZE", change_quantization},
       {"SELECT", [](C call) { return choose(call, true); }},
       {"SELECT_V2", [](C call) { return choose(call, false); }},
@@ -169,7 +239,6 @@ Operators arithmetic_operators() {
       unary("ELU", [](X x) { return where(x > 0, x, exp(x) - 1); }),
       unary("EXP", "exp"),
       unary("FLOOR", "floor"),
-      unary("HARD_SWISH", [](X x) { return x * clip(x + 3, 0, 6) * (1.0 / 6); }),
       unary("LOG", "log"),
       unary("LOGICAL_NOT", "bitwise_not"),
       unary("LOGISTIC", "sigmoid"),
@@ -195,7 +264,6 @@ Operators arithmetic_operators() {
       binary("LOGICAL_OR", "bitwise_or"),
       binary("NOT_EQUAL", "not_equal"),
       binary("POW", "power"),
-      binary("PRELU", [](X x, X slope) { return where(x >= 0, x, x * slope); }),
       binary("RIGHT_SHIFT", "shift_right"),
       binary("SQUARED_DIFFERENCE", [](X a, X b) { return (a - b) * (a - b); }),
   };

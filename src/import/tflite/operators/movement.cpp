@@ -227,6 +227,36 @@ Term reverse(const Call& call) {
   return y;
 }
 
+/// Reverses the start of each sequence, which has a length of its own.
+Term reverse_sequences(const Call& call) {
+  const Table options = call.options(Options::ReverseSequence, 2);
+  const Term& x = call.input(0);
+  const int axis = resolve_axis(options.integer(0), x.rank());
+  const Term lengths = along_axis(cast(DType::Int64, call.input(1)), options.integer(1), x.rank());
+  const Term at = along_axis(iota(call.composer, x.size(axis)), axis, x.rank());
+  return gather_elements(x, expand(where(at < lengths, lengths - 1 - at, at), x.shape()), axis);
+}
+
+/// A start is moved as far as it takes for the update to fit.
+Term update_slice(const Call& call) {
+  const Term& x = call.input(0);
+  Term update = ranked(call.input(1), x.rank(), "the update");
+  const Exprs starts = call.sizes(2, x.rank());
+  Term covered = call.composer.scalar(DType::Bool, true);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Expr size = update.size(axis);
+    const Expr room = simplify(x.size(axis) - size);
+    if (is_constant(room, 0)) continue;
+    call.composer.require(room >= 0, "an update of {} elements does not fit into {}",
+                          {size, x.size(axis)});
+    const Expr start = simplify(clamp(starts[axis], 0, room));
+    const Term at = along_axis(iota(call.composer, x.size(axis)), axis, x.rank()) - start;
+    covered = covered & (at >= 0) & (at < size);
+    update = pad(update, axis, start, room - start);
+  }
+  return where(covered, update, x);
+}
+
 Term gather_slices(const Call& call) {
   const Table options = call.options(Options::Gather, 2);
   const Term& x = call.input(0);
@@ -311,6 +341,7 @@ Operators movement_operators() {
       {"BROADCAST_TO", [](C call) { return expand(call.input(0), call.sizes(1)); }},
       {"CONCATENATION", concatenate},
       {"DENSIFY", [](C call) { return call.input(0); }},
+      {"DYNAMIC_UPDATE_SLICE", update_slice},
       {"EMBEDDING_LOOKUP", look_up},
       {"EXPAND_DIMS", [](C call) { return unsqueeze(call.input(0), call.integer(1, "the axis")); }},
       {"FILL", [](C call) { return expand(reshape(call.input(1), {}), call.sizes(0)); }},
@@ -325,6 +356,7 @@ Operators movement_operators() {
       {"RANGE", range},
       {"RANK", [](C call) { return call.composer.scalar(DType::Int32, call.input(0).rank()); }},
       {"RESHAPE", change_shape},
+      {"REVERSE_SEQUENCE", reverse_sequences},
       {"REVERSE_V2", reverse},
       {"SCATTER_ND", scatter},
       {"SHAPE", shape_of},

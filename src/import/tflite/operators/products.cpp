@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
@@ -175,14 +177,12 @@ Term transposed(const Call& call, Layer layer, int padding, const Ints& strides,
     after.push_back((layer.data.size(axis + 1) - 1) * strides[axis] + reach - before[axis] -
                     sizes[axis]);
   }
-  layer.multiply = [&](Term a, Term b, const Term& zero) {
-    if (zero.defined()) {
-      a = cast(DType::Int32, a) - along_axis(cast(DType::Int32, zero), 0, 4);
-      b = cast(DType::Int32, b);
-    }
-    const Term y =
-        call.composer.apply("conv2d_transpose", {move_axis(a, 3, 1), move_axis(b, 3, 0)},
-                            {{"strides", strides}, {"pads_before", before}, {"pads_after", after}});
+  layer.multiply = [&](const Term& a, const Term& b, const Term& zero) {
+    Terms operands{move_axis(a, 3, 1), move_axis(b, 3, 0)};
+    if (zero.defined()) operands.push_back(zero);
+    const Term y = call.composer.apply(
+        zero.defined() ? "quantized_conv2d_transpose" : "conv2d_transpose", operands,
+        {{"strides", strides}, {"pads_before", before}, {"pads_after", after}});
     return move_axis(y, 1, 3);
   };
   return apply(call, layer);
@@ -198,6 +198,29 @@ Term transposed_convolution(const Call& call) {
                      .activation = activation_at(options, 3)},
                     options.byte(0), {options.integer(2), options.integer(1)},
                     part(call.sizes(0, 4), 1, 3));
+}
+
+/// MediaPipe's. Its options are a C struct: the padding, counted from 1, and the strides.
+Term transposed_convolution_with_bias(const Call& call) {
+  std::array<std::int32_t, 3> options{};
+  if (call.op.custom_options.size() < sizeof(options))
+    throw InvalidModel("its options are missing");
+  std::memcpy(options.data(), call.op.custom_options.data(), sizeof(options));
+  const auto [padding, across, down] = options;
+  if (padding != 1 && padding != 2) {
+    throw InvalidModel(fmt::format("there is no padding with the code {}", padding));
+  }
+  const Term x = ranked(call.input(0), 4, "the input");
+  const Term weights = ranked(call.input(1), 4, "the weights");
+  const Ints strides{down, across};
+  Exprs sizes;
+  for (const int axis : {1, 2}) {
+    const std::int64_t stride = strides[axis - 1];
+    const Expr& reach = weights.size(axis);
+    const auto [before, after] = window_padding(padding - 1, x.size(axis) * stride, reach, stride);
+    sizes.push_back(simplify((x.size(axis) - 1) * stride + reach - before - after));
+  }
+  return transposed(call, {.data = x, .weights = weights}, padding - 1, strides, sizes);
 }
 
 Term multiply_matrices(const Term& a, const Term& b, const Term& zero) {
@@ -258,6 +281,7 @@ Operators product_operators() {
       {"BATCH_MATMUL", batch_matmul},
       {"CONV_2D", [](const Call& call) { return convolution(call, false); }},
       {"CONV_3D", convolution_3d},
+      {"Convolution2DTransposeBias", transposed_convolution_with_bias},
       {"DEPTHWISE_CONV_2D", [](const Call& call) { return convolution(call, true); }},
       {"FULLY_CONNECTED", fully_connected},
       {"TRANSPOSE_CONV", transposed_convolution},

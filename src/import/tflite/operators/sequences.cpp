@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "import/tflite/operators.h"
+#include "import/tflite/quantized.h"
 #include "tilewright/error.h"
 
 namespace tw::tflite {
@@ -58,21 +59,23 @@ Term real_fourier(const Call& call) {
 class Lstm {
  public:
   explicit Lstm(const Call& call) : call_(call), options_(call.options(Options::SequenceLstm, 6)) {
-    if (!is_float(call.input(0).dtype())) throw Unsupported("only real data is supported");
+    if (!is_float(call.input(0).dtype()) && call.has_input(Norms + Forget)) {
+      throw Unsupported("layer norms are supported only on real data");
+    }
     if (options_.flag(5)) throw Unsupported("diagonal recurrent weights are not supported");
   }
 
   Term run() const {
     Composer& composer = call_.composer;
     const int time = options_.flag(3) ? 0 : 1;
-    const Term x = ranked(call_.input(0), 3, "the input");
+    const Term x = ranked(call_.real(0), 3, "the input");
     Terms driven(4);
     for (int gate = call_.has_input(Weights) ? Input : Forget; gate <= Output; ++gate) {
       driven[gate] = linear(x, Weights + gate);
     }
     // The state has been declared for one size of the batch, and is all zeros.
     const auto initial = [&](int position) {
-      if (!call_.input_tensor(position).is_variable) return call_.input(position);
+      if (!call_.input_tensor(position).is_variable) return call_.real(position);
       return full(composer, DType::Float32, {x.size(1 - time), call_.input(position).size(-1)}, 0);
     };
     const Terms results = composer.loop(x.size(time), {initial(State), initial(State + 1)},
@@ -80,8 +83,10 @@ class Lstm {
                                           Terms now;
                                           for (const Term& all : driven)
                                             now.push_back(all.defined() ? take(all, time, t) : all);
-                                          const Terms next = step(now, state[0], state[1]);
-                                          return Iteration{next, {next[0]}};
+                                          Terms next = step(now, state[0], state[1]);
+                                          const Term y = call_.from_real(next[0]);
+                                          next[0] = as_real(y, call_.output_tensor());
+                                          return Iteration{next, {y}};
                                         });
     return move_axis(results[2], 0, time);
   }
@@ -97,6 +102,14 @@ class Lstm {
     State = 18,
     Norms = 20
   };
+
+  static Term as_real(const Term& x, const TensorDef& tensor) {
+    return tensor.quantization.scales.empty() ? x : dequantize(x, tensor.quantization);
+  }
+
+  Term bias(int position) const {
+    return as_real(call_.input(position), call_.input_tensor(position));
+  }
 
   Term linear(const Term& x, int weights) const {
     return matmul(x, transpose(ranked(call_.real(weights), 2, "the weights"), {1, 0}));
@@ -116,7 +129,7 @@ class Lstm {
         y = call_.composer.apply("normalize", {y}, {{"axes", Ints{1}}, {"epsilon", 1e-8}}) *
             call_.real(Norms + gate);
       }
-      return y + call_.input(Biases + gate);
+      return y + bias(Biases + gate);
     };
     const Activation activation = activation_at(options_, 0);
     const Term forget = sigmoid(sum(Forget, old_cell));
@@ -126,8 +139,7 @@ class Lstm {
     Term y = sigmoid(sum(Output, cell)) * activate(cell, activation);
     if (!call_.has_input(Projection)) return {y, cell};
     y = linear(y, Projection);
-    return {limited(call_.has_input(Projection + 1) ? y + call_.input(Projection + 1) : y, 2),
-            cell};
+    return {limited(call_.has_input(Projection + 1) ? y + bias(Projection + 1) : y, 2), cell};
   }
 
   const Call& call_;
@@ -182,6 +194,11 @@ Terms loop_while(const Call& call) {
   });
 }
 
+/// A named function, such as a group norm, whose definition the file holds.
+Terms composite(const Call& call) {
+  return call.run_subgraph(call.op.stablehlo_options.integer(1), inputs_from(call, 0));
+}
+
 }  // namespace
 
 Operators sequence_operators() {
@@ -191,6 +208,7 @@ Operators sequence_operators() {
       {"IMAG", [](const Call& call) { return complex_part(call, 1); }},
       {"REAL", [](const Call& call) { return complex_part(call, 0); }},
       {"RFFT2D", real_fourier},
+      {"STABLEHLO_COMPOSITE", composite},
       {"UNIDIRECTIONAL_SEQUENCE_LSTM", [](const Call& call) { return Lstm(call).run(); }},
       {"WHILE", loop_while},
   };
