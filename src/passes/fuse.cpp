@@ -87,12 +87,18 @@ class Fuser {
     std::multiset<NodeId> uses;
     std::set<ValueId> inside;
     std::vector<NodeId> nodes = group.nodes;
+    std::size_t up_to_bytes = 0;
     while (!is_output_[value] && nodes.size() < max_group_nodes) {
       inside.insert(value);
       uses.insert(graph_[value].users.begin(), graph_[value].users.end());
       if (uses.empty()) return;
       const NodeId id = *uses.begin();
       const Node& next = node(id);
+      // Bytes that were only widened for another kernel's epilogue are better widened there.
+      if (!homes_[id].empty() && up_to_bytes > 0 && next.pattern == Pattern::Elementwise &&
+          uses.size() == 1 && same(graph_[value].shape, graph_[next.outputs[0]].shape)) {
+        group.nodes.resize(up_to_bytes);
+      }
       if (!homes_[id].empty() || next.outputs.size() != 1 ||
           foldable_[next.outputs[0]] != foldable_[value])
         return;
@@ -107,7 +113,9 @@ class Fuser {
       uses.erase(id);
       nodes.push_back(id);
       value = next.outputs[0];
-      if (uses.empty()) group.nodes = nodes;
+      if (!uses.empty()) continue;
+      group.nodes = nodes;
+      if (size_of(graph_[value].dtype) == 1) up_to_bytes = nodes.size();
     }
   }
 

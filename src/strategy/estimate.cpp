@@ -20,14 +20,18 @@ std::int64_t count_operations(const Expr& value, ExprMap<bool>& seen) {
   return count;
 }
 
+std::int64_t with_symbols_at(const Expr& size, std::int64_t symbol) {
+  const Expr value = transform(size, [&](const Expr& node) {
+    return node->kind == Kind::Var ? integer(node.dtype(), symbol) : node;
+  });
+  return std::clamp<std::int64_t>(as_integer(value).value_or(symbol), 1, 1L << 40);
+}
+
 }  // namespace
 
-std::int64_t typical(const Expr& size) {
-  const Expr value = transform(size, [](const Expr& node) {
-    return node->kind == Kind::Var ? integer(node.dtype(), typical_symbol) : node;
-  });
-  return std::clamp<std::int64_t>(as_integer(value).value_or(typical_symbol), 1, 1L << 40);
-}
+std::int64_t typical(const Expr& size) { return with_symbols_at(size, typical_symbol); }
+
+std::int64_t smallest(const Expr& size) { return with_symbols_at(size, 1); }
 
 std::int64_t count_operations(const Expr& value) {
   ExprMap<bool> seen;

@@ -8,6 +8,9 @@ namespace tw {
 /// A size, with every symbol taken to have a middling value.
 std::int64_t typical(const Expr& size);
 
+/// A size with each symbol at 1, as for a batch of one image.
+std::int64_t smallest(const Expr& size);
+
 /// The loads and arithmetic that an element takes, apart from those of its indices.
 std::int64_t count_operations(const Expr& value);
 

@@ -136,10 +136,13 @@ Target resolve_target(std::string_view text) {
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, bool optimize) {
   // Without a vendor, LLVM would miss "android", and use the register that Android reserves.
   const std::string triple = llvm::Triple::normalize(target.triple);
+  // LLVM would split `vpdpwssd` in two to shorten its latency, which a tile's many sums hide.
+  const std::string attributes =
+      target.is_arm() ? target.attributes : "+fast-dpwssd," + target.attributes;
   return std::unique_ptr<llvm::TargetMachine>(
       back_end(target.triple)
           .createTargetMachine(
-              triple, target.cpu, target.attributes, {}, llvm::Reloc::PIC_, std::nullopt,
+              triple, target.cpu, attributes, {}, llvm::Reloc::PIC_, std::nullopt,
               optimize ? llvm::CodeGenOptLevel::Default : llvm::CodeGenOptLevel::None));
 }
 

@@ -117,10 +117,12 @@ Value* scale_by_fraction(Builder& b, Value* x, Value* y, const Target& target) {
   const auto even = [&](Value* v) {
     return b.CreateAShr(b.CreateShl(regrouped(b, v, 64), 32), 32);
   };
-  const auto odd = [&](Value* v) { return b.CreateAShr(regrouped(b, v, 64), 32); };
+  // Where a factor is hoisted out of a loop, LLVM finds `pmuldq` only behind those two shifts.
+  std::vector<int> places(lanes);
+  for (int lane = 0; lane < lanes; ++lane) places[lane] = lane | 1;
+  const auto odd = [&](Value* v) { return even(b.CreateShuffleVector(v, places)); };
   Value* low = b.CreateBitCast(b.CreateLShr(rounded(even(x), even(y)), 31), x->getType());
   Value* high = b.CreateBitCast(b.CreateShl(rounded(odd(x), odd(y)), 1), x->getType());
-  std::vector<int> places(lanes);
   for (int lane = 0; lane < lanes; ++lane) places[lane] = lane + lane % 2 * lanes;
   return b.CreateShuffleVector(low, high, places);
 }

@@ -24,8 +24,8 @@ struct Stages {
 /// How the rows are cut into blocks, each of which meets every panel while it is in the cache.
 struct Blocking {
   std::int64_t tiles;  ///< In a block.
-  std::int64_t count;
-  bool panels_first;  ///< Whether threads divide the weights between them, rather than the rows.
+  std::int64_t count;  ///< The least, if the number of rows is open.
+  bool panels_first;   ///< Whether threads divide the weights between them, rather than the rows.
 };
 
 Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Target& target) {
@@ -38,7 +38,14 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
   const std::int64_t budget =
       std::clamp<std::int64_t>(weight_bytes / 2, 16 * 1024L, target.private_cache() / 4);
   const std::int64_t fit = std::max<std::int64_t>(budget / tile_bytes, 1);
-  if (!as_integer(p.rows)) return {fit, ceil_div(tiles, fit), false};
+  if (!as_integer(p.rows)) {
+    // Where only the batch is open, one image must give the threads enough tasks.
+    const std::int64_t least = ceil_div(smallest(p.rows), tile.rows);
+    const bool is_short = least >= min_tasks && others < min_tasks;
+    const std::int64_t size =
+        is_short ? std::min(fit, ceil_div(least, ceil_div(min_tasks, others))) : fit;
+    return {size, ceil_div(least, size), false};
+  }
   std::int64_t count = ceil_div(tiles, fit);
   const bool panels_first = count == 1 && !p.shares_rows;
   count = std::max(count, ceil_div(min_tasks, others));
@@ -125,6 +132,17 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
   return stages;
 }
 
+/// Tasks are made of whole rows of an image where a pixel is short, since finding a pixel's
+/// coordinates would take longer than copying it.
+void schedule_preparation(Schedule& s, const Tensor& stage, const Target& target) {
+  Nest nest = nest_of(s, stage);
+  if (stage.rank() > 3 && is_integer(stage.dtype()) &&
+      typical(stage.shape().back()) * size_of(stage.dtype()) <= 4L * cache_line) {
+    std::erase_if(nest.shared_axes, [&](int axis) { return axis >= stage.rank() - 2; });
+  }
+  schedule_nest(s, nest, target);
+}
+
 }  // namespace
 
 ScheduledKernel tiled_product(Draft& draft, const Product& p) {
@@ -141,10 +159,11 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   Schedule s = draft.begin({stages.output});
   const std::vector<Loop> loops = own_loops(s, stages.output);
   const Loop batch = loops[0];
-  const auto [tiles, row] = s.split(loops[1], tile.rows, Tail::Balance);
+  const bool is_even = can_prove(p.rows % tile.rows == 0);
+  const auto [tiles, row] = s.split(loops[1], tile.rows, is_even ? Tail::Peel : Tail::Balance);
   const auto [block, in_block] = s.split(tiles, blocks.tiles, Tail::Balance);
   const auto [panel, column] = s.split(loops[2], tile.width());
-  const bool stages_by_block = p.stages_left && blocks.count >= min_tasks && as_integer(p.rows);
+  const bool stages_by_block = p.stages_left && blocks.count >= min_tasks;
   std::vector<Loop> outer{batch, block, panel};
   if (p.shares_rows) std::swap(outer[0], outer[1]);
   if (blocks.panels_first && !stages_by_block) std::swap(outer[1], outer[2]);
@@ -155,7 +174,8 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
     s.parallel(task);
   const Loop steps = schedule_tile(s, stages.output, row, column, stages.sums, in_block, tile);
 
-  std::vector<Tensor> whole = p.preparations;
+  for (const Tensor& stage : p.preparations) schedule_preparation(s, stage, target);
+  std::vector<Tensor> whole;
   if (stages_by_block) {
     s.compute_at(stages.left, task);
     vectorize_stage(s, stages.left, target);

@@ -31,6 +31,9 @@ constexpr std::int64_t long_epilogue = 16;
 /// A symbolic number of rows makes a copy of the tile for each smaller number.
 constexpr std::int64_t max_symbolic_rows = 6;
 
+/// Such a tile also has to work out its rows, which shows beside the few steps that integers take.
+constexpr double uneven_integer_cost = 1.1;
+
 double step_cycles(std::int64_t rows, std::int64_t vectors) {
   const auto sums = static_cast<double>(rows * vectors);
   // Weights come from the second-level cache, and so count double.
@@ -44,6 +47,12 @@ std::int64_t unroll_factor(const Expr& depth) {
   const std::int64_t steps = as_integer(depth).value_or(1);
   if (steps <= 4) return std::max<std::int64_t>(steps, 1);
   return steps % 4 == 0 ? 4 : steps % 2 == 0 ? 2 : 1;
+}
+
+/// Whether a term of a sum is one instruction, together with its addition.
+bool adds_by_itself(const Expr& term) {
+  return term->kind == Kind::Math &&
+         (term->function == Math::DotBytes || term->function == Math::DotMixedBytes);
 }
 
 const Definition& definition_of(const Schedule& s, const Tensor& stage) {
@@ -78,13 +87,15 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
   const auto lanes = std::min<std::int64_t>(target.vector_bytes() / size_of(type),
                                             std::bit_ceil<std::uint64_t>(width));
   const bool shares_sets = depth * size_of(type) % (cache_way_bytes / 2) == 0;
-  const std::int64_t limit = !as_integer(rows)          ? max_symbolic_rows
-                             : scattered || shares_sets ? max_scattered_rows
-                                                        : max_rows;
+  const std::int64_t limit = scattered || shares_sets ? max_scattered_rows : max_rows;
+  const auto is_uneven = [&](std::int64_t count) {
+    return !as_integer(rows) && (is_float(type) || !can_prove(rows % count == 0));
+  };
   // The panel in use and the one that is being fetched must leave half of the cache to the rows.
   const auto cycles = [&](const Tile& tile) {
     const bool crowds = 4 * depth * tile.width() * size_of(type) > target.private_cache();
-    return tile.cycles(height, width) * (crowds ? crowding_cost : 1);
+    return tile.cycles(height, width) * (crowds ? crowding_cost : 1) *
+           (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
   };
   // Without a fused multiply-add, the product needs a register as well. Where registers abound,
   // LLVM starts loads early, and spills a sum unless it is left two for that.
@@ -95,8 +106,11 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
        ++vectors) {
     // The sums, the weights and one row's number must all stay in registers.
     const std::int64_t fit = (target.vector_registers() - vectors - spare) / vectors;
-    const Tile tile{std::min({fit, limit, height}), vectors, lanes};
-    if (fit > 0 && cycles(tile) < cycles(best)) best = tile;
+    for (Tile tile{std::min({fit, limit, height}), vectors, lanes}; tile.rows > 0; --tile.rows) {
+      if (is_uneven(tile.rows) && tile.rows > max_symbolic_rows) continue;
+      if (cycles(tile) < cycles(best)) best = tile;
+      if (as_integer(rows)) break;
+    }
   }
   return best;
 }
@@ -138,8 +152,9 @@ Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
   const Loop column = loops[sums.rank() - 1];
   const Expr depth = definition_of(s, sums).reduction->axes.back()->extent;
   // LLVM regroups a chain of integer additions, and then runs out of registers.
-  const auto [steps, step] =
-      s.split(loops.back(), is_float(sums.dtype()) ? unroll_factor(depth) : 1);
+  const bool unrolls =
+      is_float(sums.dtype()) || (tile.vectors <= 2 && adds_by_itself(definition_of(s, sums).value));
+  const auto [steps, step] = s.split(loops.back(), unrolls ? unroll_factor(depth) : 1);
   std::vector<Loop> order(loops.begin() + sums.rank(), loops.end() - 1);
   order.insert(order.end(), {steps, step, row, column});
   s.reorder(order);

@@ -59,7 +59,7 @@ Term real_fourier(const Call& call) {
 class Lstm {
  public:
   explicit Lstm(const Call& call) : call_(call), options_(call.options(Options::SequenceLstm, 6)) {
-    if (!is_float(call.input(0).dtype()) && call.has_input(Norms + Forget)) {
+    if (!is_float(call.input(0).dtype()) && call.has_input(Norms + int{Forget})) {
       throw Unsupported("layer norms are supported only on real data");
     }
     if (options_.flag(5)) throw Unsupported("diagonal recurrent weights are not supported");
