@@ -1,5 +1,6 @@
 #include "strategy/implement.h"
 
+#include <algorithm>
 #include "strategy/auto_schedule.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/estimate.h"

@@ -108,7 +108,7 @@ TEST_F(CApi, SeveralModelsAndManyCallersShareAProcess) {
     for (std::int64_t size = 2; size < 1000; size += 13) {
       std::vector<float> values(size, caller);
       std::array<DLTensor, 2> given{{{values.data(), host, 1, float32, &size}, inputs[1]}};
-      DLTensor result{};
+      DLTensor result;
       ASSERT_EQ(tw_session_run(mine, given.data(), 2, nullptr, 0), TW_OK);
       ASSERT_EQ(tw_session_output(mine, 0, &result), TW_OK);
       EXPECT_EQ(std::count(static_cast<float*>(result.data),

@@ -2,6 +2,7 @@
 // a primitive. Version 3 has only handles, and does both in one call.
 #include "runtime/plugins/dnnl_api.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 

@@ -168,7 +168,7 @@ ScheduledKernel attention(Draft& draft) {
   std::vector<Loop> loops = own_loops(s, a.output);
   const auto [block, in_block] = s.split(loops[1], block_queries);
   const Loop task = s.fuse({loops[0], block});
-  if (repays_threads(static_cast<double>(typical(flops) / (2 * a.score_tile.lanes))))
+  if (repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))
     s.parallel(task);
   tile_product(s, in_block, loops[2], a.value_sums, a.value_tile);
 

@@ -92,7 +92,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   s.unroll(pixel);
   s.vectorize(lane);
   const Loop task = s.fuse(outer);
-  if (repays_threads(static_cast<double>(typical(conv.flops) / lanes))) s.parallel(task);
+  if (repays_threads(static_cast<double>(typical(conv.flops)) / lanes)) s.parallel(task);
 
   s.compute_at(sums, vector);
   loops = own_loops(s, sums);

@@ -170,7 +170,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   s.reorder({outer[0], outer[1], outer[2], in_block, row, column});
   if (stages_by_block) outer.pop_back();
   const Loop task = s.fuse(outer);
-  if (!as_integer(flops) || repays_threads(static_cast<double>(typical(flops) / (2 * tile.lanes))))
+  if (!as_integer(flops) || repays_threads(static_cast<double>(typical(flops)) / (2 * tile.lanes)))
     s.parallel(task);
   const Loop steps = schedule_tile(s, stages.output, row, column, stages.sums, in_block, tile);
 
