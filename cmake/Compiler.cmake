@@ -34,3 +34,9 @@ target_link_libraries(tilewright PRIVATE tilewright_llvm ${LLD_ELF} ${LLD_COMMON
 glob_sources(command_sources src/cli)
 add_command(tilewright_command tilewright ${command_sources})
 target_link_libraries(tilewright_command PRIVATE tilewright_runner tilewright fmt::fmt)
+
+# The library lies in the same place beside the command in the build folder as when installed.
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(tilewright_command PROPERTIES INSTALL_RPATH $ORIGIN/${libraries})
+set_target_properties(tilewright PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${libraries})

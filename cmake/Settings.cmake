@@ -48,11 +48,11 @@ function(glob_sources result)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
-# Declares a program that is built into bin/ and finds its libraries wherever it is installed.
+# Declares a program that is built into bin/. Its run path is the same before and after installing,
+# since CMake would make room for another with empty entries, which mean the current folder.
 function(add_command target name)
   add_executable(${target} ${ARGN})
-  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} INSTALL_RPATH $ORIGIN/${libraries}
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} BUILD_WITH_INSTALL_RPATH ON
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   install(TARGETS ${target})
 endfunction()

@@ -70,6 +70,22 @@ def test_the_runtime_exports_the_c_names_and_needs_only_system_libraries(prefix)
     assert (prefix / "stripped.so").stat().st_size < 500_000
 
 
+def test_the_public_headers_need_only_each_other(prefix, workdir):
+    headers = sorted(path.name for path in (ROOT / "include/tilewright").iterdir())
+    Path("all.cpp").write_text("".join(f"#include <tilewright/{name}>\n" for name in headers))
+    strict = ("-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", f"-I{prefix}/include")
+    call("g++", "-std=c++20", *strict, "all.cpp")
+    Path("all.c").write_text("#include <tilewright/plugin.h>\n#include <tilewright/runtime.h>\n")
+    call("cc", "-std=c99", *strict, "all.c")
+
+
+@pytest.mark.parametrize("program", ["tilewright", "tilewright-run"])
+def test_no_library_is_loaded_from_the_current_folder(workdir, program):
+    for name in ("libstdc++.so.6", "libzstd.so.1"):
+        Path(name).write_text("not a library")
+    assert call(BUILD / "bin" / program, "--help")
+
+
 def assert_installs_and_runs(package, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     call(sys.executable, "-m", "venv", "env")
