@@ -137,6 +137,15 @@ CASES = {
         {"w": (8, 3, 3, 3), "v": (6, 8, 2, 3)},
         pads=[1, 1, 1, 1],
     ),
+    "pointwise": _case(
+        "implicit matmul",
+        "c = Conv(x, w); y = Conv(c, v)",
+        {"x": (2, 12, 5, 7)},
+        {"w": (24, 6, 1, 1), "v": (6, 24, 1, 1)},
+        group=2,
+        strides=[2, 1],
+        pads=[0, 1, 0, 0],
+    ),
     "quantized": _case(
         "matmul",
         "y = MatMulInteger(x, w, zero)",

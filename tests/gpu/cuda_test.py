@@ -82,6 +82,17 @@ def test_the_largest_tile_spills_no_register(arch, workdir):
     assert_no_spills(compiled)
 
 
+def test_no_register_is_spilled_to_fit_more_blocks(workdir):
+    """MobileNetV2's first layer needs just more than a step in occupancy allows."""
+    model = parse("""m (float[1, 3, 224, 224] x, float[32, 3, 3, 3] w, float[32] b) => (float y)
+                       <float low = {0}, float high = {6}> {
+        c = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w, b)
+        r = Clip(c, low, high)
+        y = Transpose<perm = [0, 2, 3, 1]>(r) }""")
+    constants = {"w": floats(32, 3, 3, 3), "b": floats(32)}
+    assert_no_spills(tw.compile(model, target=TARGET, constants=constants))
+
+
 def test_weights_go_up_once_and_nothing_comes_down_between_kernels(standin):
     case = CASES["convolution"]
     device = standin(case.compile(TARGET))

@@ -40,7 +40,9 @@ def test_a_select_guards_an_index_at_no_further_cost():
 
 def test_an_index_that_is_always_bad_fails_only_where_it_is_chosen():
     A = te.placeholder(te.var("n"))
-    model = tw.build(tw.Schedule([A], [te.compute(A.shape, lambda i: te.select(i < 4, A[i], A[-1 - i]))]))
+    model = tw.build(
+        tw.Schedule([A], [te.compute(A.shape, lambda i: te.select(i < 4, A[i], A[-1 - i]))])
+    )
     assert_array_equal(run(model, X[:4]), X[:4])
     with pytest.raises(tw.InvalidInput, match="out of bounds"):
         run(model, X)

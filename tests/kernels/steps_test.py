@@ -258,9 +258,7 @@ def test_a_bad_trace_is_refused_whole(text, message):
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_a_gather_may_have_any_number_of_lanes(lanes, dtype):
     A = te.placeholder((3, 30, 128), dtype)
-    C = te.compute(
-        (3, lanes), lambda y, x: te.select((x + y) % 2 == 0, A[y, (x + y) // 2, 0], 1)
-    )
+    C = te.compute((3, lanes), lambda y, x: te.select((x + y) % 2 == 0, A[y, (x + y) // 2, 0], 1))
     s = tw.Schedule([A], [C])
     s.vectorize(s.get_loops(C)[1])
     model = tw.build(s)

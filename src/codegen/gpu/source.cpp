@@ -40,6 +40,7 @@ constexpr Dialect opencl{.prelude = "typedef char schar;\n",
                          .thread = "get_local_id(0)",
                          .blocks = {"get_group_id(0)", "get_group_id(1)", "get_group_id(2)"}};
 
+// Unless it is told that one block a multiprocessor will do, the assembler may spill to fit more.
 constexpr Dialect cuda{.prelude = R"(typedef signed char schar;
 typedef unsigned char uchar;
 typedef unsigned short ushort;
@@ -50,7 +51,7 @@ typedef unsigned long ulong;
 #define as_double __longlong_as_double
 #define as_ulong (ulong)__double_as_longlong
 )",
-                       .header = R"(extern "C" __global__ void __launch_bounds__({}))",
+                       .header = R"(extern "C" __global__ void __launch_bounds__({}, 1))",
                        .shared = "__shared__ __align__(16) ",
                        .restrict = "__restrict__",
                        .barrier = "__syncthreads();",

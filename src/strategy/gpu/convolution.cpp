@@ -89,16 +89,21 @@ std::optional<ScheduledKernel> convolution(Draft& draft) {
   if (conv.groups > 1 && is_constant(conv.channels, 1)) return by_channel(draft, conv);
   const Shape pixels = joined({conv.batch}, conv.output);
   const Shape taps = joined(conv.window, {conv.channels});
+  // The depth is padded, so a division by the channels would stay even for a window of one pixel.
+  const auto tap_at = [&](const Expr& k) {
+    return can_prove(product(conv.window) == 1) ? joined(Indices(conv.rank(), 0), {k})
+                                                : unflatten_index(k, taps);
+  };
   const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
   const bool planar = !runs_along(draft.read(conv.data, axes), axes.back());
   const Operand left{[&](const Expr& group, const Expr& row, const Expr& k) {
-                       const Indices tap = unflatten_index(k, taps);
+                       const Indices tap = tap_at(k);
                        return read_tap(draft, conv, unflatten_index(row, pixels), tap,
                                        group * conv.channels + tap.back());
                      },
                      planar, planar ? 1 : lanes_in(conv.channels)};
   const Locator weight_at = [&](const Expr& group, const Expr& k, const Expr& column) {
-    const Indices tap = unflatten_index(k, taps);
+    const Indices tap = tap_at(k);
     return joined({group * conv.filters + column, tap.back()}, part(tap, 0, conv.rank()));
   };
   const Locator result_at = [&](const Expr& group, const Expr& row, const Expr& column) {

@@ -12,7 +12,7 @@ extern "C" void wait_for_block();
 #define blockIdx block_index
 #define __syncthreads wait_for_block
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
