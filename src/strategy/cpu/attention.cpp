@@ -12,6 +12,12 @@ namespace {
 /// Each panel of keys and of values is used for this many queries while it is close at hand.
 constexpr std::int64_t block_queries = 24;
 
+/// A symbolic number of keys is padded to whole panels, so narrow ones spare short sequences.
+Tile best_score_tile(const Target& target, const Expr& queries, const Expr& keys) {
+  const std::int64_t two_vectors = 2 * target.vector_bytes() / size_of(DType::Float32);
+  return best_tile(target, DType::Float32, queries, as_integer(keys) ? keys : Expr(two_vectors));
+}
+
 class Attention {
  public:
   explicit Attention(Draft& draft)
@@ -23,7 +29,7 @@ class Attention {
         keys(shape_.back()),
         depth(draft.graph()[draft.anchor(0).inputs[0]].shape.back()),
         features(draft.graph()[draft.anchor(2).outputs[0]].shape.back()),
-        score_tile(best_tile(draft.target(), DType::Float32, queries, keys)),
+        score_tile(best_score_tile(draft.target(), queries, keys)),
         value_tile(best_tile(draft.target(), DType::Float32, queries, features)) {
     define_scores();
     define_softmax();
@@ -91,7 +97,7 @@ class Attention {
 
   void define_softmax() {
     // The scores past the last key are minus infinity, and so add nothing.
-    const Expr length = simplify(ceil_div(keys, score_tile.lanes) * score_tile.lanes);
+    const Expr length = score_tile.padded(keys);
     const auto fold = [&](Expr (*reducer)(Expr, Indices, Expr), const Tensor& rows,
                           std::string name) {
       return softmax.emplace_back(te::compute(

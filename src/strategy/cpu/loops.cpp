@@ -157,6 +157,12 @@ std::int64_t per_task(double operations) {
 struct Arrangement {
   std::vector<Loop> outer, inner;
   double operations = 0;  ///< In one iteration of all the outer loops.
+  int last_symbolic = 0;  ///< The last of the outer loops whose extent is symbolic, if any is.
+
+  void add_outer(Loop loop, const Expr& extent) {
+    if (!as_integer(extent)) last_symbolic = static_cast<int>(outer.size());
+    outer.push_back(loop);
+  }
 };
 
 Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double operations,
@@ -173,7 +179,7 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
   Arrangement result{.operations = operations};
   for (int axis = 0; axis < host.rank(); ++axis) {
     if (!is_shared(axis) || (axis >= first && axis <= last)) continue;
-    result.outer.push_back(loops[axis]);
+    result.add_outer(loops[axis], host.extent(axis));
     result.operations /= static_cast<double>(typical(host.extent(axis)));
   }
   if (last == none) return result;
@@ -189,7 +195,7 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
     return result;
   }
   const auto [block, in_block] = s.split(vector, per_task(each));
-  result.outer.push_back(block);
+  result.add_outer(block, vectors);
   result.inner = {in_block};
   result.operations = std::min(result.operations, task_operations);
   return result;
@@ -284,7 +290,7 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
   double operations = host.operations(target);
   for (const Tensor& tenant : nest.tenants) operations += Accesses(s, tenant).operations(target);
   const bool parallel = repays_threads(operations) || !as_integers(nest.host.shape());
-  auto [outer, inner, each] = arrange(s, nest, host, operations, target);
+  auto [outer, inner, each, last_symbolic] = arrange(s, nest, host, operations, target);
 
   std::vector<Loop> order = outer;
   order.insert(order.end(), inner.begin(), inner.end());
@@ -295,8 +301,12 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
   s.reorder(order);
   unroll_window(s, nest.host, host);
   if (parallel && !outer.empty()) {
-    const auto [task, in_task] = s.split(s.fuse(outer), per_task(each));
-    s.parallel(task);
+    // Finding the indices again takes a division for each symbolic extent, so only a task does it.
+    const auto first = outer.begin() + last_symbolic;
+    const auto [piece, in_task] = s.split(s.fuse({first, outer.end()}), per_task(each));
+    outer.erase(first, outer.end());
+    outer.push_back(piece);
+    s.parallel(s.fuse(outer));
     if (inner.empty()) home = in_task;
   }
   for (const Tensor& tenant : nest.tenants) {

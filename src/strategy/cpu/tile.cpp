@@ -29,7 +29,7 @@ constexpr double crowding_cost = 1.1;
 constexpr std::int64_t long_epilogue = 16;
 
 /// A symbolic number of rows makes a copy of the tile for each smaller number.
-constexpr std::int64_t max_symbolic_rows = 6;
+constexpr std::int64_t max_symbolic_rows = 8;
 
 /// Such a tile also has to work out its rows, which shows beside the few steps that integers take.
 constexpr double uneven_integer_cost = 1.1;
