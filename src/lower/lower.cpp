@@ -3,7 +3,9 @@
 namespace tw {
 
 Kernel lower(const ScheduleState& state, std::string name) {
-  Function function = flatten(build_loops(state));
+  Function function = build_loops(state);
+  function.body = vectorize_independent(function.body);
+  function = flatten(std::move(function));
   function.name = std::move(name);
   function.body = expand_math(expand_halves(partition(unroll(function.body))));
   Kernel kernel = place_scratch(std::move(function));

@@ -13,6 +13,9 @@ constexpr std::int64_t max_lanes = 64;
 /// `symbols_of` the schedule. The interpreter can run it.
 Function build_loops(const ScheduleState& state);
 
+/// Vectorizes each independent loop whose body is one store.
+Stmt vectorize_independent(const Stmt& stmt);
+
 /// Gives every tensor one axis.
 Function flatten(Function function);
 

@@ -5,6 +5,8 @@
 namespace tw {
 namespace {
 
+constexpr std::int64_t max_unrolled_taps = 16;
+
 struct Window {
   Indices axes;  ///< To reduce over.
   Indices at;    ///< The element of the input.
@@ -38,11 +40,14 @@ class Pooling {
     }
   }
 
-  Window window(const Indices& out) const {
+  /// With `as_column`, the last of `out` is a position in the padded input, and the window is one
+  /// element wide there.
+  Window window(const Indices& out, bool as_column = false) const {
     Window window;
     for (int axis = 0; axis < rank(); ++axis) {
-      Expr index = start(out, axis);
-      if (window_[axis] > 1) {
+      const bool is_kept = as_column && axis == rank() - 1;
+      Expr index = is_kept ? out[axis] - before_[axis] : start(out, axis);
+      if (window_[axis] > 1 && !is_kept) {
         window.axes.push_back(te::reduce_axis(window_[axis], "r"));
         index = index + window.axes.back() * dilations_[axis];
       }
@@ -54,17 +59,30 @@ class Pooling {
     return window;
   }
 
+  /// Whether the windows are short, and slide along the axis that vectors will run along.
+  bool slides_along_rows() const {
+    return rank() > 0 && window_.back() > 1 && window_.back() <= max_unrolled_taps;
+  }
+
+  /// The position in the padded input of each tap along the last axis.
+  Exprs last_taps(const Expr& out) const {
+    Exprs taps;
+    for (std::int64_t tap = 0; tap < window_.back(); ++tap)
+      taps.push_back(out * strides_.back() + tap * dilations_.back());
+    return taps;
+  }
+
   /// How many elements a window averages. Those past the end padding never count.
-  Expr count(const Indices& out, bool with_padding) const {
-    Expr total = 1;
+  Expr count(const Indices& out, bool with_padding, DType type) const {
+    Expr total = cast(type, 1);
     for (int axis = 0; axis < rank(); ++axis) {
       const Expr low = with_padding ? -before_[axis] : Expr(0);
       const Expr high = with_padding ? input_[axis] + after_[axis] : input_[axis];
       const Expr first = max(ceil_div(low - start(out, axis), dilations_[axis]), 0);
       const Expr end = min(ceil_div(high - start(out, axis), dilations_[axis]), window_[axis]);
-      if (window_[axis] > 1) total = total * (end - first);
+      if (window_[axis] > 1) total = total * cast(type, simplify(max(end - first, 1)));
     }
-    return simplify(max(total, 1));
+    return total;
   }
 
  private:
@@ -78,22 +96,41 @@ class Pooling {
   Exprs before_, after_;
 };
 
+/// Windows that slide along rows are folded across the rows first. That makes a padded row of
+/// columns, which neighbouring windows share and read with no test for the edge.
+Tensor fold_windows(const Tensor& x, const Pooling& pooling, bool takes_max) {
+  const bool by_columns = pooling.slides_along_rows();
+  const auto fold = [&](const Indices& out) {
+    const Window window = pooling.window(out, by_columns);
+    return takes_max ? te::reduce_max(x(window.at), window.axes, window.inside)
+                     : te::sum(widen(x(window.at)), window.axes, window.inside);
+  };
+  if (!by_columns) return te::compute(pooling.shape, fold, "pool");
+  const int last = x.rank() - 1;
+  const Expr width = simplify(pooling.last_taps(pooling.shape[last] - 1).back() + 1);
+  const Tensor columns = te::compute(replaced(pooling.shape, last, width), fold, "columns");
+  const auto join = [&](const Indices& out) {
+    Expr total;
+    for (const Expr& tap : pooling.last_taps(out[last])) {
+      const Expr column = columns(replaced(out, last, tap));
+      total = !total.defined() ? column : takes_max ? max(total, column) : total + column;
+    }
+    return total;
+  };
+  return te::compute(pooling.shape, join, "pool");
+}
+
 Tensors pool(OpCall& call) {
   call.expect_inputs(1);
   const Tensor& x = call.inputs[0];
   const std::string& kind = choice_of(call, "kind", {"max", "average", "sum"});
   const Pooling pooling(call);
-  const auto fold = [&](const Indices& out) {
-    const Window window = pooling.window(out);
-    return kind == "max" ? te::reduce_max(x(window.at), window.axes, window.inside)
-                         : te::sum(widen(x(window.at)), window.axes, window.inside);
-  };
-  const Tensor total = te::compute(pooling.shape, fold, "pool");
+  const Tensor total = fold_windows(x, pooling, kind == "max");
   if (kind != "average") return {converted(total, x.dtype())};
   expect_float(x);
   const auto average = [&](const Indices& out) {
-    const Expr count = pooling.count(out, call.attrs.integer("count_padding") != 0);
-    return cast(x.dtype(), total(out) / cast(total.dtype(), count));
+    const bool with_padding = call.attrs.integer("count_padding") != 0;
+    return cast(x.dtype(), total(out) / pooling.count(out, with_padding, total.dtype()));
   };
   return {te::compute(pooling.shape, average, "average")};
 }

@@ -102,26 +102,48 @@ Tensor interpolate(const Tensor& x, int axis, const Sampling& sampling, const At
   const Expr reach = cast(DType::Int64, ceil(radius / max(sharpness, 1 / real(sampling.size + 1))));
   const DType type = x.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
 
+  const Expr taps = widened ? 2 * reach : Expr(2 * radius);
+  const auto index = [&](const Expr& position, const Expr& tap) {
+    return cast(DType::Int64, floor(sampling.source(position))) + 1 - taps / 2 + tap;
+  };
+  const auto weight = [&](const Expr& position, const Expr& tap) {
+    const Expr at = index(position, tap);
+    const Expr value =
+        cast(type, filter(attrs, (real(at) - sampling.source(position)) * sharpness));
+    return exclude_outside ? select((at >= 0) & (at < sampling.size), value, 0) : value;
+  };
+  const auto total = [&](const ExprFunction& term) {
+    if (widened) {
+      const Expr tap = te::reduce_axis(taps);
+      return te::sum(term(tap), {tap});
+    }
+    Expr sum = term(0);
+    for (int tap = 1; tap < 2 * radius; ++tap) sum = sum + term(tap);
+    return sum;
+  };
+
+  // All rows share these. They are flat, which keeps a schedule from computing them row by row.
+  const auto table = [&](const std::function<Expr(const Expr&, const Expr&)>& entry,
+                         std::string name) {
+    const Expr& length = sampling.length;
+    return te::compute(
+        {taps * length}, [&](const Indices& i) { return entry(i[0] % length, i[0] / length); },
+        std::move(name));
+  };
+  const Tensor sources = table(
+      [&](const Expr& position, const Expr& tap) {
+        return cast(DType::Int32, sampling.clamped(index(position, tap)));
+      },
+      "sources");
+  const Tensor weights = table(weight, "weights");
   const auto element = [&](const Indices& at) {
-    const Expr source = sampling.source(at[axis]);
-    const Expr first = cast(DType::Int64, floor(source)) + 1 - (widened ? reach : Expr(radius));
-    const auto weight = [&](const Expr& index) {
-      const Expr value = cast(type, filter(attrs, (real(index) - source) * sharpness));
-      return exclude_outside ? select((index >= 0) & (index < sampling.size), value, 0) : value;
-    };
-    const auto total = [&](const ExprFunction& term) {
-      if (widened) {
-        const Expr tap = te::reduce_axis(2 * reach);
-        return te::sum(term(first + tap), {tap});
-      }
-      Expr sum = term(first);
-      for (int tap = 1; tap < 2 * radius; ++tap) sum = sum + term(first + tap);
-      return sum;
-    };
-    const Expr sum = total([&](const Expr& index) {
-      return cast(type, x(replaced(at, axis, sampling.clamped(index)))) * weight(index);
+    const auto entry = [&](const Expr& tap) { return tap * sampling.length + at[axis]; };
+    const Expr sum = total([&](const Expr& tap) {
+      const Expr source = cast(DType::Int64, sources(entry(tap)));
+      return cast(type, x(replaced(at, axis, source))) * weights(entry(tap));
     });
-    return widened || exclude_outside ? sum / total(weight) : sum;
+    if (!widened && !exclude_outside) return sum;
+    return sum / total([&](const Expr& tap) { return weights(entry(tap)); });
   };
   return te::compute(replaced(x.shape(), axis, sampling.length), element, "interpolate");
 }
@@ -133,12 +155,21 @@ Tensors resize(OpCall& call) {
   const bool nearest = choice_of(call, "mode", {"nearest", "linear", "cubic"}) == "nearest";
   require_sizes(call, shape);
   std::vector<Sampling> axes;
-  Tensor sampled = x;
+  std::vector<int> order;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Sampling& sampling = axes.emplace_back(call, axis);
+    // The last axis is read element by element, so it goes where the tensor is smallest.
+    const bool grows = as_number(axes.emplace_back(call, axis).scale).value_or(2) > 1;
+    order.insert(axis == x.rank() - 1 && grows ? order.begin() : order.end(), axis);
+  }
+  Tensor sampled = x;
+  for (const int axis : order) {
+    const Sampling& sampling = axes[axis];
     if (sampling.is_identity()) continue;
     call.require((sampling.size > 0) | (sampling.length == 0), "an empty axis cannot be resized");
-    if (!nearest) sampled = interpolate(sampled, axis, sampling, call.attrs);
+    if (nearest) continue;
+    call.require(sampling.size <= INT32_MAX, "an axis of size {} is too long to interpolate",
+                 {sampling.size});
+    sampled = interpolate(sampled, axis, sampling, call.attrs);
   }
   const auto element = [&](Indices at) {
     Expr inside = true;

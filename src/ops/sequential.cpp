@@ -6,12 +6,41 @@
 namespace tw {
 namespace {
 
+/// Running totals across rows: each row of the result is made from the one before, in strips.
+Tensors cumulative_rows(const Tensor& x, int axis, bool adds, const Attrs& attrs) {
+  constexpr std::int64_t strip = 256;
+  const int last = x.rank() - 1;
+  const Expr& length = x.shape()[axis];
+  const bool reverse = attrs.integer("reverse") != 0;
+  te::Builder builder(
+      replaced(replaced(x.shape(), axis, 1), last, ceil_div(x.shape()[last], strip)));
+  const Tensor result = builder.output(x.shape(), x.dtype(), "cumulative");
+  const Expr first = builder.axes()[last] * strip;
+  builder.loop(length, [&](const Expr& step) {
+    independent_loop(builder, min(x.shape()[last] - first, strip), [&](const Expr& column) {
+      const auto at = [&](const Expr& i) {
+        return replaced(replaced(builder.axes(), last, first + column), axis,
+                        reverse ? length - 1 - i : i);
+      };
+      const bool exclusive = attrs.integer("exclusive") != 0;
+      const Expr next = x(at(exclusive ? step - 1 : step));
+      const Expr before = result(at(step - 1));
+      builder.store(result, at(step),
+                    select(step > 0, adds ? before + next : before * next,
+                           exclusive ? cast(x.dtype(), adds ? 0 : 1) : next));
+    });
+  });
+  return builder.finish();
+}
+
 /// Running sums or products. An exclusive one leaves each element out of its own total.
 Tensors cumulative(OpCall& call) {
   call.expect_inputs(1);
   const Tensor& x = call.inputs[0];
   const int axis = axis_of(call, x.rank());
   const bool adds = choice_of(call, "kind", {"sum", "prod"}) == "sum";
+  if (axis < x.rank() - 1 && !is_half(x.dtype()) && as_integer(x.shape().back()).value_or(8) >= 8)
+    return cumulative_rows(x, axis, adds, call.attrs);
   const Expr& length = x.shape()[axis];
   te::Builder builder(replaced(x.shape(), axis, 1));
   const Tensor result = builder.output(x.shape(), x.dtype(), "cumulative");

@@ -14,8 +14,9 @@ constexpr std::int64_t typical_symbol = 128;
 constexpr std::int64_t slow_operation = 12;
 
 std::int64_t count_operations(const Expr& value, ExprMap<bool>& seen) {
-  if (value->args.empty() || !value->reads_memory || !seen.emplace(value, true).second) return 0;
+  if (value->args.empty() || !seen.emplace(value, true).second) return 0;
   std::int64_t count = value->kind == Kind::Math || value->kind == Kind::Div ? slow_operation : 1;
+  if (!value->reads_memory && (!is_float(value.dtype()) || value->kind == Kind::Cast)) count = 0;
   for (const Expr& arg : value->args) count += count_operations(arg, seen);
   return count;
 }
