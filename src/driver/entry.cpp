@@ -45,6 +45,7 @@ class EntryWriter {
   }
 
   Function write() {
+    draws_ = remember(0);
     write_actions(program_.body);
     for (std::int64_t i = 0; i < std::ssize(program_.body.outputs); ++i) {
       const Port& port = program_.body.outputs[i];
@@ -166,6 +167,8 @@ class EntryWriter {
         write_check(action);
       } else if (action.node.is("read_sizes")) {
         write_read_sizes(action);
+      } else if (action.node.is("draw")) {
+        write_draw(action);
       } else if (action.node.is("if")) {
         write_if(action);
       } else {
@@ -247,6 +250,14 @@ class EntryWriter {
                   memory_.on_device ? Expr() : from));
   }
 
+  void write_draw(const Action& action) {
+    const Exprs& symbols = action.node.attrs.exprs("symbols");
+    const bool repeats = action.node.attrs.integer("repeats") != 0;
+    bind(symbols[0], repeats ? Expr(0) : cast(DType::Int64, service("seed") & (max_size - 1)));
+    bind(symbols[1], draws_);
+    bind(draws_, draws_ + 1);
+  }
+
   /// Copies values into the action's first outputs, whose own symbols take on the values' sizes.
   void hand_over(const Action& action, std::span<const Port> values) {
     const Exprs& symbols = action.node.attrs.exprs("symbols");
@@ -325,6 +336,7 @@ class EntryWriter {
   Tensor list_ = make_tensor("list", DType::Int64, {0});  ///< For passing numbers to a service.
   std::int64_t cells_ = 0, longest_list_ = 0;
   ExprMap<Expr> values_;  ///< Where each symbol is kept.
+  Expr draws_;            ///< How many `draw` nodes have run.
   std::vector<bool> reserved_;
   std::vector<Stmt> statements_;
 };

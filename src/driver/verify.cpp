@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ir/scalar.h"
+#include "passes/rewriter.h"
 #include "support/suggest.h"
 #include "support/text.h"
 
@@ -37,6 +38,17 @@ double allowed_error(const Array& expected, std::optional<double> tolerance) {
   return std::max(noise_floor, largest * (type == DType::BFloat16  ? 0x1p-4
                                           : type == DType::Float16 ? 0x1p-7
                                                                    : 1e-3));
+}
+
+/// The graph with the same random numbers in every run of every build.
+Graph repeatable(const Graph& graph) {
+  Rewriter r(graph);
+  for (Node node : graph.nodes()) {
+    if (node.is("draw")) node.attrs["repeats"] = 1;
+    for (Graph& region : node.regions) region = repeatable(region);
+    r.copy(node, r.operands(node));
+  }
+  return r.finish();
 }
 
 /// Runs the graph with `values` as further outputs, and gives only those.
@@ -166,7 +178,10 @@ std::optional<std::string> describe_difference(const Array& actual, const Array&
 
 Verdict compare_builds(const Graph& graph, const Build& checked, const Build& plain,
                        std::optional<double> tolerance) {
-  return Comparison(graph, checked, plain, tolerance).run();
+  const auto repeating = [](const Build& build) -> Build {
+    return [&build](const Graph& source) { return build(repeatable(source)); };
+  };
+  return Comparison(graph, repeating(checked), repeating(plain), tolerance).run();
 }
 
 Verdict compare_with_expected(const Graph& graph, const Build& checked, const Feeds& expected,

@@ -44,6 +44,14 @@ void add_read_sizes(Graph& graph, ValueId value, Exprs symbols, std::vector<std:
                {});
 }
 
+Exprs add_draw(Graph& graph, std::vector<std::string> sources) {
+  static const OpRef op = std::make_shared<Op>(Op{"draw", {{"symbols", Exprs{}}, {"repeats", 0}}});
+  Exprs symbols{variable("seed"), variable("draws")};
+  Attrs attrs = {{"symbols", symbols}, {"repeats", 0}};
+  graph.append({.op = op, .attrs = std::move(attrs), .sources = std::move(sources)}, {});
+  return symbols;
+}
+
 ValueId add_sizes(Graph& graph, TensorType type, Exprs elements, std::vector<std::string> sources) {
   static const OpRef op =
       std::make_shared<Op>(Op{"sizes", {{"elements", Exprs{}}, {"shape", Exprs{}}}, define_sizes});

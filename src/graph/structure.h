@@ -17,6 +17,11 @@ void add_check(Graph& graph, Requirement requirement, std::vector<std::string> s
 /// has no outputs. This is how data comes to decide a size.
 void add_read_sizes(Graph& graph, ValueId value, Exprs symbols, std::vector<std::string> sources);
 
+/// `draw`: binds its two `symbols`, which together make a key for random numbers: the seed of the
+/// run, and how many draws the run has made before. It has no inputs or outputs. With `repeats`,
+/// the seed is the same in every run.
+Exprs add_draw(Graph& graph, std::vector<std::string> sources);
+
 /// `sizes`: a small tensor whose elements, the attribute `elements`, are formulas of symbols.
 /// Gives a constant if they all are constants.
 ValueId add_sizes(Graph& graph, TensorType type, Exprs elements, std::vector<std::string> sources);

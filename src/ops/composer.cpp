@@ -170,6 +170,11 @@ Exprs Composer::read(const Term& term, bool nonnegative) {
   return current().symbols_read[id] = symbols;
 }
 
+std::pair<Expr, Expr> Composer::draw() {
+  const Exprs symbols = add_draw(current().graph, sources_);
+  return {symbols[0], symbols[1]};
+}
+
 bool Composer::may_be_one(const Expr& size) const {
   const Polynomial excess = Polynomial(size) - 1;
   std::int64_t step = 0;

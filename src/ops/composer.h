@@ -103,6 +103,9 @@ class Composer {
   /// The same for one element that is never negative.
   Expr read_count(const Term& term);
 
+  /// The seed of the run, and a number that differs each time that the run comes here.
+  std::pair<Expr, Expr> draw();
+
   bool may_be_one(const Expr& size) const;
 
   /// The size to which two sizes broadcast, even if either turns out to be 1 only at run time.

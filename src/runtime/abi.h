@@ -65,6 +65,9 @@ struct Context {
   std::int64_t (*launch)(Context*, const char* name, const std::int64_t* values);
   std::int64_t (*device_copy)(Context*, std::uint64_t to, std::uint64_t from, std::int64_t bytes);
   std::int64_t (*download)(Context*, void* to, std::uint64_t from, std::int64_t bytes);
+
+  /// For random numbers. It differs from run to run.
+  std::uint64_t seed;
 };
 
 /// Runs the model and returns 0, or returns 1 after recording why it could not. `inputs` are dense,

@@ -227,6 +227,7 @@ abi::Context services(int threads, bool profiling) {
   context.launch = service<&Run::launch_on_device>;
   context.device_copy = service<&Run::copy_on_device>;
   context.download = service<&Run::copy_to_host>;
+  context.seed = Clock::now().time_since_epoch().count();
   if (profiling) {
     context.begin_kernel = service<&Run::open_event>;
     context.end_kernel = service<&Run::close_event>;

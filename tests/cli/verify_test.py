@@ -19,6 +19,20 @@ def test_the_builds_of_a_sound_model_agree_on_made_up_inputs():
     assert tilewright("verify", "model.onnx") == "2 tensors agree with the plain build\n"
 
 
+def test_both_builds_draw_the_same_random_numbers():
+    save(
+        parse("""
+        g (float[40] x) => (float[40] y, float[3, 40] z) <int64 n = {3}> {
+            a = RandomNormalLike(x)
+            z = Loop(n, "") <body = b (int64 i, bool go) => (bool go, float[40] row) {
+                row = RandomUniformLike(x) }>
+            b = RandomUniformLike(a)
+            y = Add(a, b)
+        }""")
+    )
+    assert "4 tensors agree" in tilewright("verify", "model.onnx")
+
+
 def test_the_first_node_on_which_the_builds_differ_is_named():
     """Folding the scale into the weights overflows, where the plain build stays finite."""
     save(

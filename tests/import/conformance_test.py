@@ -14,7 +14,8 @@ NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 # This list may only grow.
 PASSING = (HERE / "passing_node_tests.txt").read_text().split()
 NOISY = ["test_dft_inverse", "test_dft_inverse_opset19"]
-OTHERS = sorted({folder.name for folder in NODE_TESTS.iterdir()} - {*PASSING, *NOISY})
+RANDOM = [folder.name for folder in NODE_TESTS.glob("test_bernoulli*")]  # They store one draw.
+OTHERS = sorted({folder.name for folder in NODE_TESTS.iterdir()} - {*PASSING, *NOISY, *RANDOM})
 CASES = sorted(folder.name for folder in (HERE / "cases").iterdir() if folder.is_dir())
 
 

@@ -25,6 +25,7 @@ llvm::Value* Emitter::context_field(std::string_view name) {
       {"launch", offsetof(Context, launch)},
       {"device_copy", offsetof(Context, device_copy)},
       {"download", offsetof(Context, download)},
+      {"seed", offsetof(Context, seed)},
   });
   for (const auto& [field, offset] : fields) {
     if (field == name) return b_.CreateConstGEP1_64(b_.getInt8Ty(), context_, offset);

@@ -22,6 +22,7 @@ const Operators& all_operators() {
              movement_operators,
              normalization_operators,
              quantization_operators,
+             random_operators,
              recurrent_operators,
              reduction_operators,
              resize_operators,

@@ -44,6 +44,7 @@ Operators matrix_operators();
 Operators movement_operators();
 Operators normalization_operators();
 Operators quantization_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();

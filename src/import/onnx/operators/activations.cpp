@@ -52,7 +52,7 @@ Terms dropout(Call& call) {
   if (Term drops = call.optional_input(2); drops.defined()) {
     if (ratio.defined()) drops = call.one(drops) & not_equal(call.one(ratio), 0);
     if (call.fixed_integers(cast(DType::Int64, call.one(drops)), "whether it trains")[0] != 0) {
-      throw Unsupported("training needs random numbers; export the model in evaluation mode");
+      throw Unsupported("training is not supported; export the model in evaluation mode");
     }
   }
   if (!call.wants_output(1)) return {x};
