@@ -24,6 +24,8 @@ set_target_properties(tilewright_runtime PROPERTIES SOVERSION 1)
 
 add_library(tilewright_runtime_static STATIC $<TARGET_OBJECTS:tilewright_runtime_objects>)
 target_link_libraries(tilewright_runtime_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# A project that enables only C links with a compiler that knows nothing of these.
+target_link_libraries(tilewright_runtime_static INTERFACE "$<$<LINK_LANGUAGE:C>:stdc++;m>")
 set_target_properties(tilewright_runtime_static PROPERTIES OUTPUT_NAME tilewright_runtime)
 
 # It takes the runtime from whichever library a program links after it.

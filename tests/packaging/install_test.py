@@ -47,6 +47,18 @@ def test_the_examples_build_against_the_cmake_package(prefix, workdir):
             assert int(call("./classify", "model.so", stdin=values)) == dense_of(row).argmax()
 
 
+def test_a_project_with_only_c_links_the_static_runtime(prefix, workdir):
+    Path("CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(plain C)
+        find_package(tilewright 0.1 REQUIRED)
+        add_executable(classify "{EXAMPLES}/classify.c")
+        target_link_libraries(classify tilewright::runtime_static)""")
+    call("cmake", "-GNinja", ".", f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("ninja")
+    assert "cannot read absent.so" in call("./classify", "absent.so", status=1)
+
+
 def test_a_c_program_uses_the_generated_header_and_pkg_config(prefix, workdir):
     call(prefix / "bin/tilewright", "compile", save(dense()), "-odense.so", "--header", "dense.h")
     Path("main.c").write_text(WITH_HEADER)
