@@ -29,13 +29,8 @@ std::string cpu_name() {
 
 /// A target string by which a compiler elsewhere can build for this machine.
 std::string portable_target() {
-#if defined(__ANDROID__)
-  constexpr std::string_view system = "android";
-#else
-  constexpr std::string_view system = "gnu";
-#endif
   const std::vector<std::string> features = host_features();
-  return fmt::format("llvm -mtriple={}-linux-{}{}", host_architecture(), system,
+  return fmt::format("llvm -mtriple={}-linux-{}{}", host_architecture(), host_system(),
                      features.empty() ? "" : " -mattr=+" + join(features, ",+"));
 }
 

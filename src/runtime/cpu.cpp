@@ -138,6 +138,14 @@ Capabilities read_capabilities() {
 
 std::string_view host_architecture() { return architecture; }
 
+std::string_view host_system() {
+#if defined(__ANDROID__)
+  return "android";
+#else
+  return "gnu";
+#endif
+}
+
 std::vector<std::string> host_features() {
   static const Capabilities host = read_capabilities();
   std::vector<std::string> names;

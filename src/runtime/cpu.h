@@ -10,6 +10,9 @@ namespace tw {
 /// "x86_64" or "aarch64".
 std::string_view host_architecture();
 
+/// "gnu" or "android", as a triple ends.
+std::string_view host_system();
+
 /// The features, in LLVM's names, that both this CPU and its operating system support.
 std::vector<std::string> host_features();
 

@@ -103,6 +103,12 @@ void Library::open(const Descriptor& file) {
     std::string reason = dlerror();
     if (access("/proc/self/fd", F_OK) != 0) throw Error("loading a library needs /proc; mount it");
     if (reason.starts_with(path + ": ")) reason.erase(0, path.size() + 2);
+    if (const bool for_android = metadata_.target.find("-linux-android") != std::string::npos;
+        for_android != (host_system() == "android")) {
+      throw Unsupported("the library was compiled for " + quote(metadata_.target) +
+                        ", but this system is " + (for_android ? "not Android: " : "Android: ") +
+                        reason);
+    }
     throw InvalidModel("cannot load the library: " + reason);
   }
   handle_ = std::shared_ptr<void>(handle, dlclose);

@@ -1,5 +1,6 @@
 """What Android's loader and calling convention ask of a library. No test runs one."""
 
+import platform
 import re
 
 import pytest
@@ -59,6 +60,12 @@ def test_it_needs_only_what_bionic_has(library):
     needed = set(re.findall(r" UND (\S+)", call("readelf", "--wide", "--dyn-syms", library)))
     assert needed
     assert needed <= BIONIC
+
+
+def test_another_system_refuses_it_by_name(workdir):
+    target = f"llvm -mtriple={platform.machine()}-linux-android"
+    tilewright("compile", save(parse(DEMANDING)), "-o", "model.so", "--target", target)
+    assert "this system is not Android" in tilewright("bench", "model.so", status=1)
 
 
 def test_the_register_of_the_shadow_call_stack_is_left_alone(library):
