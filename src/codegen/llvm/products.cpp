@@ -108,10 +108,16 @@ Value* scale_by_fraction(Builder& b, Value* x, Value* y, const Target& target) {
                        llvm::ConstantInt::get(first->getType(), 1 << 30));
   };
   const int lanes = count_lanes(x);
-  if (lanes == 0 || lanes % 2 != 0 || target.is_arm()) {
+  if (lanes < 2 || target.is_arm()) {
     llvm::Type* wide = x->getType()->getWithNewBitWidth(64);
     return b.CreateTrunc(b.CreateLShr(rounded(b.CreateSExt(x, wide), b.CreateSExt(y, wide)), 31),
                          x->getType());
+  }
+  // LLVM would take any other number of lanes apart.
+  if (const int whole = static_cast<int>(std::bit_ceil<unsigned>(lanes)); whole != lanes) {
+    x = lanes_from(b, x, 0, whole);
+    y = lanes_from(b, y, 0, whole);
+    return lanes_from(b, scale_by_fraction(b, x, y, target), 0, lanes);
   }
   // x86 multiplies the low half of each 64 bits, so even and odd lanes can stay where they are.
   const auto even = [&](Value* v) {

@@ -1,4 +1,5 @@
 // Functions and control flow.
+#include <bit>
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
 #include "support/check.h"
@@ -163,10 +164,17 @@ void Emitter::while_loop(const Stmt& loop) {
 void Emitter::vector_loop(const Stmt& loop) {
   ensure(lanes_ == 0 && as_integer(loop->value) > 0, "a vectorized loop was not lowered");
   lane_ = loop->variable;
-  lanes_ = static_cast<int>(*as_integer(loop->value));
   // Another copy of the loop may have been serial, and have bound the variable more deeply.
   scopes_.unbind(lane_->id);
-  statement(loop->body[0]);
+  // Between blocks, LLVM keeps a vector as scalars if it is longer than a register and no power of
+  // two. So such a loop goes in pieces.
+  const int extent = static_cast<int>(*as_integer(loop->value));
+  for (int first = 0; first < extent; first += lanes_) {
+    const int rest = extent - first;
+    lanes_ = 4 * rest <= target_.vector_bytes() ? rest
+                                                : static_cast<int>(std::bit_floor<unsigned>(rest));
+    statement(first == 0 ? loop->body[0] : substitute(loop->body[0], {{lane_, lane_ + first}}));
+  }
   lanes_ = 0;
 }
 
