@@ -52,7 +52,7 @@ Compiled compile(Graph graph, const Target& target, CompileOptions options) {
   if (!takers.empty()) graph = partition(graph, takers, options.offload_exclude, refusals);
   const bool plain = options.optimize == Optimize::None;
   Program program =
-      plan_program(plain ? graph : restate_convolutions(graph), target, options.optimize);
+      plan_program(plain ? graph : restate_convolutions(tabulate(graph)), target, options.optimize);
   explain_refusals(program.body, refusals);
   run_setup(program);
 

@@ -8,7 +8,8 @@ namespace tw {
 namespace {
 
 bool is_quantized(const Node& node) {
-  return node.op->name.starts_with("quantize") || node.is("dequantize") || node.is("requantize");
+  return node.op->name.starts_with("quantize") || node.is("dequantize") || node.is("requantize") ||
+         node.is("look_up");
 }
 
 /// What goes into changing a scale, rounding, and keeping to a range.

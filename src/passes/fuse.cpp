@@ -44,6 +44,7 @@ class Fuser {
       Group group{{id}, {id}};
       if (node(id).outputs.size() == 1)
         grow(group, is_contraction(node(id)) ? Moves::Any : Moves::None);
+      while (widens_bytes(node(group.nodes.back()))) group.nodes.pop_back();
       open(std::move(group));
     }
     for (NodeId id = count - 1; id >= 0; --id) {
@@ -62,6 +63,23 @@ class Fuser {
     for (const NodeId id : group.nodes) homes_[id] = {last};
     result_.roles[last] = Role::Kernel;
     result_.groups[last] = std::move(group);
+  }
+
+  /// Whether a node only makes bytes wider for kernels that can do that as they load them.
+  bool widens_bytes(const Node& step) const {
+    const bool centers = step.is("subtract") && graph_[step.inputs[1]].constant;
+    const Node* first = centers ? graph_.producer(step.inputs[0]) : &step;
+    if (first == nullptr || (!first->is("cast") && !first->is("dequantize"))) return false;
+    const Value& result = graph_[step.outputs[0]];
+    const auto is_known = [&](ValueId value) { return foldable_[value]; };
+    const auto computes = [&](NodeId user) {
+      return node(user).pattern == Pattern::Elementwise || node(user).pattern == Pattern::Complex;
+    };
+    return size_of(graph_[first->inputs[0]].dtype) == 1 &&
+           (first->is("dequantize") || result.dtype == DType::Int32) &&
+           step.pattern == Pattern::Elementwise && !is_output_[step.outputs[0]] &&
+           std::all_of(first->inputs.begin() + 1, first->inputs.end(), is_known) &&
+           std::ranges::all_of(result.users, computes);
   }
 
   /// A move must leave a vector of results a vector in memory.
@@ -222,7 +240,7 @@ class Fuser {
     std::set<NodeId> groups =
         current.pattern == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
     if (!groups.empty() && current.pattern != Pattern::View && !current.is("reshape") &&
-        (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
+        !widens_bytes(current) && (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
       groups.clear();
     }
     if (current.is("concat") && can_concatenate_in_place(current) && has_part_in_memory(current)) {

@@ -8,6 +8,9 @@ namespace tw {
 /// Computes in integers what lies between `dequantize` and `quantize`, where that is possible.
 Graph recognize_quantized(const Graph& graph);
 
+/// Replaces each long formula from one byte to another by a table. No layout may change after it.
+Graph tabulate(const Graph& graph);
+
 /// Whether any operator takes or makes quantized numbers.
 bool is_quantized(const Graph& graph);
 

@@ -13,7 +13,7 @@ from kernels import blur, blurred, whole_numbers
 from photos import assert_finds_the_astronaut, astronaut, read_photo
 from programs import BUILD, ROOT, call
 from samples import X, dense, dense_of
-from tflite_models import assert_agree, run_litert
+from tflite_models import Tensor, assert_agree, run_litert, single
 
 pytestmark = [
     pytest.mark.slow,
@@ -109,6 +109,13 @@ def test_the_blur_is_exact(machine):
     model = tw.build(tw.auto_schedule([A], [C], target=machine.target), target=machine.target)
     image = whole_numbers((2568, 1922), "uint16", limit=7000)
     np.testing.assert_array_equal(machine.run(model, {"A": image})["C"], blurred(image))
+
+
+def test_a_table_agrees_with_litert(machine):
+    source = single("LOGISTIC", [Tensor("int8", (300,), 0.05)], Tensor("int8", None, 2**-8, -128))
+    feeds = {"t0": np.arange(300).astype(np.int8)}
+    outputs = machine.run(tw.compile(source, target=machine.target), feeds)
+    assert_agree(list(outputs.values()), run_litert(source, feeds))
 
 
 def test_an_int8_network_agrees_with_litert(machine, models):

@@ -10,6 +10,7 @@
 
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/tables.h"
 
 namespace tw {
 namespace {
@@ -56,6 +57,13 @@ llvm::Value* emit_gather(llvm::IRBuilder<>& b, llvm::Type* element, llvm::Value*
                            filled(mask != nullptr ? mask : b.CreateVectorSplat(lanes, b.getTrue())),
                            llvm::Constant::getNullValue(type));
   return b.CreateShuffleVector(result, llvm::ArrayRef(places).take_front(lanes));
+}
+
+/// Whether a load picks one of 256 bytes by a byte, and so can never leave its tensor.
+bool is_look_up(const Expr& load) {
+  const Expr& index = load->args[0];
+  return is_integer(load.dtype()) && size_of(load.dtype()) == 1 && index->kind == Kind::Cast &&
+         index->args[0].dtype() == DType::UInt8 && is_constant(product(load->tensor.shape()), 256);
 }
 
 /// Whether masked loads and stores cost no more than plain ones.
@@ -158,6 +166,15 @@ llvm::Value* Emitter::load(const Expr& load) {
   const Tensor& tensor = load->tensor;
   Value* chosen = load->in_bounds ? nullptr : guard_.lanes;
   Value* result = nullptr;
+  if (varies(load) && is_look_up(load)) {
+    result = emit_look_up(b_, pointer(tensor, 0), value(load->args[0]->args[0]), target_);
+  }
+  if (result != nullptr) {
+    // Like any other load, it gives zero under a guard that fails.
+    if (load->in_bounds) return result;
+    return b_.CreateSelect(value(guard_.pure), result,
+                           llvm::Constant::getNullValue(result->getType()));
+  }
   if (varies(load)) {
     const Access at = access(tensor, load->args[0]);
     result =

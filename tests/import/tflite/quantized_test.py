@@ -152,6 +152,12 @@ def test_pooling_and_movement_are_exact(dtype):
         ("SPACE_TO_BATCH_ND", [x, constant([2, 2]), constant([[1, 0], [0, 1]])], y),
         ("CONCATENATION", [x, x], y, options("Concatenation", axis=3)),
         ("MAXIMUM", [x, x], y),
+        (
+            "RESIZE_BILINEAR",
+            [x, constant([14, 18])],
+            y,
+            options("ResizeBilinear", halfPixelCenters=True),
+        ),
         ("REDUCE_MAX", [x, constant([1])], y, options("Reducer")),
     )
 

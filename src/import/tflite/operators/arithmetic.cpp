@@ -149,7 +149,8 @@ Term hard_swish(const Call& call) {
                         ? saturated(times(saturated(x, std::min(slope.exponent - 1, 15)), slope), 1)
                         : shift_to_nearest(times(x, slope), -slope.exponent);
   const Multiplier factor = multiplier(output_scale(call));
-  const Term gated = shift_right(gate + (1 << 15), 1) * times(x, factor) / (1 << 15);
+  const Term whole = shift_right(gate + (1 << 15), 1) * times(x, factor);
+  const Term gated = shift_right(where(whole < 0, whole + INT16_MAX, whole), 15);
   const Levels to = levels_of(call.output_tensor());
   return cast(to.dtype,
               clip(shift_to_nearest(gated, -factor.exponent) + to.zero_point, to.low, to.high));

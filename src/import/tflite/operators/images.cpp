@@ -69,11 +69,14 @@ Term resize_bilinear(const Call& call) {
     scales[axis] =
         is_signed(x.dtype()) ? 1024 / real((1024 * from + to / 2) / to) : real(to) / real(from);
   }
-  return call.composer.apply("resize", {x},
-                             {{"shape", shape},
-                              {"scales", scales},
-                              {"mode", "linear"},
-                              {"coordinates", options.flag(3) ? "half_pixel" : "asymmetric"}});
+  const bool is_real = is_float(x.dtype());
+  const Term y =
+      call.composer.apply("resize", {is_real ? x : cast(DType::Float32, x)},
+                          {{"shape", shape},
+                           {"scales", scales},
+                           {"mode", "linear"},
+                           {"coordinates", options.flag(3) ? "half_pixel" : "asymmetric"}});
+  return is_real ? y : cast(x.dtype(), round_to_int32(y));
 }
 
 Term resize_nearest(const Call& call) {
