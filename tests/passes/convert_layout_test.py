@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from examples.mobilenet_v2 import IMAGE, mobilenet_v2
 from random_networks import Network, assert_close, onnxruntime_outputs
 from tilewright import te
 
@@ -58,6 +59,14 @@ def test_the_default_kernel_layout_suits_the_data(spatial, data, kernels):
     graph = tw.import_model(network.model([network.depthwise(network.conv("x", groups=1))]))
     converted = tw.convert_layout(graph, {f"conv{spatial}d": [data, "default"]})
     assert attribute(converted, f"conv{spatial}d", "kernel_layout") == kernels
+
+
+def test_mobilenet_needs_a_transform_only_at_its_input():
+    model = mobilenet_v2()
+    converted = tw.convert_layout(tw.import_model(model), NHWC)
+    assert transforms(converted) == [("NCHW", "NHWC")]
+    feeds = {"image": np.random.default_rng(1).standard_normal(IMAGE, np.float32)}
+    assert_close(tw.compile(converted).run(feeds), onnxruntime_outputs(model, feeds))
 
 
 def test_quantized_weights_stay_integers():
