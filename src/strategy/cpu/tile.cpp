@@ -93,8 +93,11 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
   };
   // The panel in use and the one that is being fetched must leave half of the cache to the rows.
   const auto cycles = [&](const Tile& tile) {
-    const bool crowds = 4 * depth * tile.width() * size_of(type) > target.private_cache();
-    return tile.cycles(height, width) * (crowds ? crowding_cost : 1) *
+    const double demand = static_cast<double>(4 * depth * tile.width() * size_of(type)) /
+                          static_cast<double>(target.private_cache());
+    // Where the two alone overflow it, each tile of rows fetches part of the panel again.
+    const double crowding = demand > 1 ? crowding_cost + std::max(demand - 2, 0.0) / 8 : 1;
+    return tile.cycles(height, width) * crowding *
            (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
   };
   // Without a fused multiply-add, the product needs a register as well. Where registers abound,

@@ -18,11 +18,14 @@ namespace {
 
 using Sample = std::function<Expr(int)>;
 
-/// What a core gets from main memory, where a network's weights are when their turn comes.
-constexpr double memory_bytes_per_cycle = 6;
-
 /// With fewer blocks of tiles than this, threads share the panels too.
 constexpr std::int64_t min_blocks = 8;
+
+/// What a core gets from main memory, where a network's weights are when their turn comes. The
+/// mesh of Intel's server chips gives less than others do.
+double memory_bytes_per_cycle(const Target& target) {
+  return target.has("avx512f") && !target.cpu.starts_with("znver") ? 5 : 6;
+}
 
 /// `options[index]`. Unrolling the loop over `index` leaves only the one that is chosen.
 Expr choose(const Expr& index, const Exprs& options) {
@@ -205,7 +208,8 @@ double estimate_cycles(const Convolution& conv, int side, const Target& target, 
   const auto channels = static_cast<double>(typical(conv.channels));
   const auto filters = static_cast<double>(typical(conv.filters));
   const double arithmetic = products * channels * tile.cycles(typical(rows), typical(conv.filters));
-  const double memory = products * channels * filters * size_of(type) / memory_bytes_per_cycle;
+  const double memory =
+      products * channels * filters * size_of(type) / memory_bytes_per_cycle(target);
   // A vector passes through the cache twice in each transform, at about two cycles a pass.
   const double vectors = static_cast<double>(typical(rows)) * products * (channels + filters) /
                          (target.vector_bytes() / 4.0);
