@@ -117,3 +117,13 @@ def test_a_rank_that_a_size_gives_must_be_fixed():
         tw.compile(model)
     prepared = onnx_backend.prepare(model)
     assert [prepared.run({"x": floats(n, 3)}).y.shape for n in (1, 2)] == [(3,), (2, 3)]
+
+
+def test_corners_of_a_fractional_size_are_aligned_only_where_the_meaning_is_known():
+    model = parse("""g (float[1, 1, h, w] x) => (y) <float[4] s = {1, 1, 0.6, 1.5}> {
+        y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , s) }""")
+    feeds = {"x": floats(1, 1, 7, 5)}
+    with pytest.raises(tw.InvalidInput, match="runtimes disagree"):
+        tw.compile(model).run(feeds)
+    model.producer_name = "pytorch"
+    check_feeds(model, [feeds])

@@ -24,6 +24,7 @@ class Call {
 
   Composer& composer;
   const int opset;
+  std::string_view producer;  ///< The program that wrote the model.
 
   /// Converts a subgraph of the node in the current region, and gives its outputs.
   std::function<Terms(const GraphProto&, const Terms& inputs)> run_subgraph;

@@ -175,6 +175,7 @@ class Importer {
 
     composer_.set_source(step.name());
     Call call(composer_, opset_of(step), node, std::move(inputs), attributes_of(step));
+    call.producer = model_.producer;
     call.run_subgraph = [&](const GraphProto& graph, const Terms& arguments) {
       Terms outputs = finish(Task(enter(graph, step, arguments)));
       composer_.set_source(step.name());

@@ -93,6 +93,7 @@ class Parser {
     bool has_graph = false;
     while (message.next()) {
       switch (message.tag_and_type()) {
+        case bytes_field(2): model.producer = read_text(message); break;
         case bytes_field(7):
           model.graph = read_graph(message.get_message(), 0);
           has_graph = true;

@@ -93,6 +93,7 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::string_view producer;
   GraphProto graph;
   Opsets opsets;
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, FunctionProto>

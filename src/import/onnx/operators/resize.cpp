@@ -138,7 +138,7 @@ Terms resize(Call& call) {
     geometry.resize_to(call.composer.read(sizes), policy);
   } else {
     geometry.scale_by(read_reals(scales));
-    if (coordinates == "align_corners" && call.opset >= 19) {
+    if (coordinates == "align_corners" && call.opset >= 19 && call.producer != "pytorch") {
       if (!scales.value().constant) call.composer.refuse_unknown("the scales", scales);
       geometry.expect_whole_sizes();
     }
@@ -165,7 +165,8 @@ Terms resize(Call& call) {
 Operators resize_operators() {
   return {
       {"Resize", resize,
-       "From opset 19 on, `align_corners` needs sizes, or constant scales that give whole sizes."},
+       "From opset 19 on, `align_corners` needs sizes, or constant scales that give whole sizes, "
+       "unless PyTorch wrote the model."},
       {"Upsample", upsample},
   };
 }
