@@ -46,6 +46,7 @@ class Verifier {
         threads_(runtime::thread_count(arguments.threads)),
         feeds_(runner::read_named_files(arguments.input_files, "--input")) {
     if (!arguments.input_archive.empty()) feeds_.merge(runner::read_npz(arguments.input_archive));
+    given_ = feeds_.size();
     if (arguments.expected.empty()) return;
     expected_ = runner::read_npz(arguments.expected);
     if (expected_.empty()) throw InvalidInput(arguments.expected + " holds no arrays");
@@ -90,7 +91,14 @@ class Verifier {
         for (std::size_t i = 0; i < inputs.size(); ++i)
           feeds_[compiled.metadata.inputs[i].name] = inputs[i];
       }
-      return make_model(std::move(compiled), threads_).run(feeds_);
+      try {
+        return make_model(std::move(compiled), threads_).run(feeds_);
+      } catch (const InvalidInput& error) {
+        if (feeds_.size() == given_) throw;
+        throw InvalidInput(
+            fmt::format("{}; some inputs were made up, so give real ones with --input or --inputs",
+                        error.what()));
+      }
     };
   }
 
@@ -123,6 +131,7 @@ class Verifier {
   std::optional<double> tolerance_;
   int threads_;
   Feeds feeds_, expected_;
+  std::size_t given_ = 0;  ///< How many of the feeds are the user's own.
 };
 
 }  // namespace

@@ -19,6 +19,13 @@ def test_the_builds_of_a_sound_model_agree_on_made_up_inputs():
     assert tilewright("verify", "model.onnx") == "2 tensors agree with the plain build\n"
 
 
+def test_made_up_inputs_that_do_not_suit_the_model_are_owned_up_to():
+    save(parse("g (float[n] x) => (y) <int64[1] s = {999}> { y = Reshape(x, s) }"))
+    assert "made up" in tilewright("verify", "model.onnx", status=1)
+    np.save("x.npy", X[0])
+    assert "made up" not in tilewright("verify", "model.onnx", *INPUT, status=1)
+
+
 def test_both_builds_draw_the_same_random_numbers():
     save(
         parse("""
