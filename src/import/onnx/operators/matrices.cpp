@@ -10,21 +10,23 @@
 namespace tw::onnx {
 namespace {
 
-Term scaled(const Term& x, double factor) {
-  if (factor == 1) return x;
-  return is_float(x.dtype()) ? x * factor : cast(x.dtype(), cast(DType::Float64, x) * factor);
-}
-
 Terms gemm(Call& call) {
   const auto operand = [&](int position, std::string_view flag) {
     const Term x = ranked(call.input(position), 2, "each matrix");
     return call.flag(flag) ? transpose(x, {1, 0}) : x;
   };
   const Term a = operand(0, "transA");
-  const Term y = scaled(matmul(a, operand(1, "transB")), call.real("alpha", 1));
+  const double alpha = call.real("alpha", 1);
   const double beta = call.real("beta", 1);
+  // Scaled integers are truncated once, after they have been added.
+  const bool is_exact = is_float(a.dtype()) || (alpha == 1 && (beta == 1 || beta == 0));
+  const auto scaled = [&](const Term& x, double factor) {
+    const Term term = is_exact ? x : cast(DType::Float64, x);
+    return factor == 1 ? term : term * factor;
+  };
+  const Term y = scaled(matmul(a, operand(1, "transB")), alpha);
   const Term c = call.optional_input(2);
-  return {c.defined() && beta != 0 ? y + align(scaled(c, beta), y.shape()) : y};
+  return {cast(a.dtype(), c.defined() && beta != 0 ? y + align(scaled(c, beta), y.shape()) : y)};
 }
 
 /// An operand of Einsum, with one label for each axis. Those of an ellipsis are not letters.
