@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from onnx_models import floats
 from programs import BUILD, call, tilewright, tilewright_run
 from random_networks import Network, assert_close, onnxruntime_outputs, seeds
 from samples import X, dense, dense_of, parse, save
@@ -106,6 +107,32 @@ def test_single_operators_agree_at_sizes_given_late(layer):
     for sides in [(7, 8), (4, 5)]:
         feeds = {"x": np.random.default_rng(0).random((2, 3, *sides), np.float32) + 0.1}
         assert_close(compiled.run(feeds), onnxruntime_outputs(model, feeds))
+
+
+@pytest.mark.parametrize(("op", "expected"), [("ReduceMax", -np.inf), ("ReduceMean", np.nan)])
+def test_a_reduction_over_no_elements_gives_what_generated_code_does(op, expected):
+    model = parse(f"g (float[2, n] x) => (float[2, 1] y) {{ y = {op}<axes = [1]>(x) }}")
+    compiled = tw.compile(model, offload="dnnl")
+    assert devices(compiled) == ["dnnl"]
+    for either in (compiled, tw.compile(model)):
+        np.testing.assert_array_equal(either.run({"x": np.ones((2, 0), "f")}), [[[expected]] * 2])
+
+
+@pytest.mark.parametrize(
+    ("height", "taps", "attributes", "device"),
+    [
+        (9, 5, "strides = [3, 1], pads = [1, 0, 8, 0]", "cpu"),
+        (1, 2, "dilations = [2, 1], pads = [2, 0, 2, 0]", "cpu"),
+        (3, 3, "dilations = [6, 1], pads = [6, 0, 6, 0]", "dnnl"),
+    ],
+)
+def test_windows_that_meet_only_padding_stay_generated_code(height, taps, attributes, device):
+    model = parse(f"""g (float[1, 20, {height}, 10] x, float[5, 20, {taps}, 1] w, float[5] b)
+        => (float[1, 5, h, 10] y) {{ c = Conv<{attributes}>(x, w, b)  y = Relu(c) }}""")
+    feeds, weights = {"x": floats(1, 20, height, 10)}, {"w": floats(5, 20, taps, 1), "b": floats(5)}
+    compiled = tw.compile(model, constants=weights, offload="dnnl")
+    assert [kernel.device for kernel in compiled.kernels if "conv2d" in kernel.ops] == [device]
+    assert_close(compiled.run(feeds), onnxruntime_outputs(model, feeds | weights))
 
 
 def test_regions_wait_for_sizes_that_data_decides_and_run_inside_branches():

@@ -1,6 +1,7 @@
 #include "runtime/plugins/dnnl_nodes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "tilewright/error.h"
@@ -81,6 +82,28 @@ void check_pool(const RegionNode& node, int rank) {
   }
 }
 
+/// oneDNN 2 crashes, or drops the bias, where a window meets nothing but padding.
+void check_padding(const Region& region, const RegionNode& node) {
+  constexpr const char* reason = "a window lies wholly in the padding";
+  const int rank = region.result(node).rank() - 2;
+  const auto sides = [&](const RegionTensor& tensor, const char* layout) {
+    return picked(tensor.shape, places(node.texts.at(layout), std::string("DHW").substr(3 - rank)));
+  };
+  for (int axis = 0; axis < rank; ++axis) {
+    const std::int64_t gap = node.list("dilations", rank, 1)[axis];
+    const std::int64_t before = node.list("pads_before", rank, 0)[axis];
+    const std::int64_t reach = (sides(region.input(node, 1), "kernel_layout")[axis] - 1) * gap;
+    expect(std::max(before, node.list("pads_after", rank, 0)[axis]) <= reach, reason);
+    // The taps of a dilated window may step over a short axis.
+    const std::int64_t size = sides(region.input(node, 0), "data_layout")[axis];
+    if (size <= 0 || size >= gap) continue;
+    const std::int64_t stride = node.list("strides", rank, 1)[axis];
+    const std::int64_t count = std::min(sides(region.result(node), "data_layout")[axis], gap);
+    for (std::int64_t i = 0; i < count; ++i)
+      expect(((i * stride - before) % gap + gap) % gap < size, reason);
+  }
+}
+
 void check_reduce(const RegionNode& node) {
   const std::string& kind = node.texts.at("kind");
   expect(kind == "mean" || kind == "max", "it reduces only by mean and max");
@@ -105,6 +128,13 @@ Activation activation_of(const Region& region, const RegionNode& node) {
           static_cast<float>(*region.input(node, 2).value)};
 }
 
+/// What a sum of products, a maximum or a mean gives for no elements.
+float result_of_nothing(const RegionNode& node) {
+  if (node.op != "reduce" && node.op != "pool") return 0;
+  if (node.texts.at("kind") == "max") return -INFINITY;
+  return node.op == "pool" && node.integer("count_padding") != 0 ? 0 : NAN;
+}
+
 /// Builds the operation for one node.
 class Builder {
  public:
@@ -119,9 +149,10 @@ class Builder {
 
   Operation build(bool fuses) {
     fuses_ = fuses;
-    const bool is_product = is_convolution(node_) || node_.op == "matmul";
-    if (volume(shape_) == 0 || (is_product && volume(source_) == 0)) return operation_;
-    expect(volume(source_) != 0, "it cannot reduce over an empty axis");
+    if (volume(shape_) == 0 || volume(source_) == 0) {
+      operation_.fill = result_of_nothing(node_);
+      return operation_;
+    }
     operation_.description = describe();
     if (!operation_.description && operation_.node_count > 1)
       return Builder(region_, index_).build(false);
@@ -180,6 +211,7 @@ class Builder {
   }
 
   Handle describe_convolution() {
+    check_padding(region_, node_);  // Its pads may have been symbolic.
     const int rank = static_cast<int>(shape_.size()) - 2;
     const std::string spatial = std::string("DHW").substr(3 - rank);
     const Numbers order = places(node_.texts.at("data_layout"), "NC" + spatial);
@@ -310,6 +342,7 @@ void check_attributes(const Region& region, const RegionNode& node) {
     expect(region.input(node, 1).constant, "the weights are not constant");
     expect(is_unblocked(node.texts.at("data_layout") + node.texts.at("kernel_layout")),
            "the layout has blocks");
+    check_padding(region, node);
   } else if (node.op == "layout_transform") {
     expect(is_unblocked(node.texts.at("src_layout") + node.texts.at("dst_layout")),
            "the layout has blocks");

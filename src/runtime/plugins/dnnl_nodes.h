@@ -19,7 +19,8 @@ struct Use {
 
 /// One or several nodes in a row.
 struct Operation {
-  Handle description;  ///< Null if the result is all zeros, or empty.
+  Handle description;  ///< Null if the result or the source is empty.
+  float fill = 0;      ///< What the result then holds.
   std::vector<Use> uses;
   std::int64_t result = 0;
   std::optional<std::int64_t> addend;  ///< What the result must hold beforehand.

@@ -85,6 +85,7 @@ Plan::Plan(const Region& region, void* const* tensors, WeightCache& cache) {
     if (!homes.contains(operation.result))
       homes[operation.result] = add_buffer({bytes(operation.result)});
     step.to = homes.at(operation.result);
+    step.fill = operation.fill;
     if (!operation.description) continue;
 
     step.primitive = make_primitive(operation.description);
@@ -156,7 +157,8 @@ void Plan::run(void* const* tensors, const tw_services& services) {
     if (bytes == 0) continue;
     if (step.from && step.from != step.to)
       std::memcpy(address(step.to), address(*step.from), bytes);
-    if (!step.from && !step.primitive) std::memset(address(step.to), 0, bytes);
+    if (!step.from && !step.primitive)
+      std::fill_n(static_cast<float*>(address(step.to)), bytes / 4, step.fill);
     if (!step.primitive) continue;
     for (const auto& [memory, buffer] : step.memories) point_at(memory, address(buffer));
     execute(step.primitive, stream_, step.arguments);

@@ -41,10 +41,11 @@ class Plan {
     std::int64_t offset = 0;  ///< In the scratch memory, for any other.
   };
 
-  /// Copies `from` into `to` if it is set, and runs the primitive. With neither, zeroes `to`.
+  /// Copies `from` into `to` if it is set, and runs the primitive. With neither, fills `to`.
   struct Step {
     int to = 0;
     std::optional<int> from;
+    float fill = 0;
     Handle primitive;
     std::vector<std::pair<Handle, int>> memories;  ///< With their buffers.
     std::vector<Argument> arguments;
