@@ -93,6 +93,11 @@ def test_no_register_is_spilled_to_fit_more_blocks(workdir):
     assert_no_spills(tw.compile(model, target=TARGET, constants=constants))
 
 
+def test_a_tile_of_one_slab_with_guarded_stores_spills_no_register(workdir):
+    model = parse("m (float[1200, 64] a, float[64, 6] w) => (float c) { c = MatMul(a, w) }")
+    assert_no_spills(tw.compile(model, target=TARGET, constants={"w": floats(64, 6)}))
+
+
 def test_weights_go_up_once_and_nothing_comes_down_between_kernels(standin):
     case = CASES["convolution"]
     device = standin(case.compile(TARGET))

@@ -217,11 +217,25 @@ class Writer {
     facts_ = outside;
   }
 
+  bool reads_shared_vectors(const Stmt& loop) const {
+    bool found = false;
+    visit(loop, [&](const Stmt& stmt) {
+      if (stmt->kind != StmtKind::For || stmt->loop != LoopKind::Vectorized) return;
+      const Expr& moved = stmt->body[0]->value;
+      const auto is_source = [&](const Tensor& tensor) { return same(tensor, moved->tensor); };
+      found =
+          found || (moved->kind == Kind::Load && std::ranges::any_of(launch_.shared, is_source));
+    });
+    return found;
+  }
+
   void loop(const Stmt& stmt) {
     const Code extent = named(root(stmt->value), DType::Int64);
     const bool narrow = is_narrow(stmt->variable, facts_inside(stmt, 0, facts_));
     const std::string name = new_name(stmt->variable->name);
     variables_[stmt->variable->id] = {name, Code::Binding::Name, narrow};
+    // Unrolled further, all of a tile's loads may be moved before its sums, and then they spill.
+    if (kind_ == DeviceKind::Cuda && reads_shared_vectors(stmt)) line("#pragma unroll 1");
     line("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", c_type(DType::Int64, narrow), name, extent.text);
     child(stmt, 0);
     line("}}");
