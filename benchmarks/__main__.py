@@ -20,6 +20,7 @@ from benchmarks import (
     scaling,
     symbolic,
     tflite,
+    tuning,
 )
 from benchmarks.peers import PEERS
 from benchmarks.settings import Settings
@@ -34,6 +35,9 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "symbolic": symbolic.run,
     "libraries": libraries.run,
     "kernels": kernels.run,
+    "tuning": tuning.run_networks,
+    "tuning-kernels": tuning.run_kernels,
+    "tuning-search": tuning.run_search,
     "footprint": footprint.run,
     "scaling": scaling.run,
     "clblast": gpu.run_products,

@@ -21,7 +21,8 @@ list(FILTER compiler_sources EXCLUDE REGEX ${llvm_pattern})
 add_library(tilewright SHARED ${compiler_sources} $<TARGET_OBJECTS:tilewright_runtime_objects>)
 target_compile_features(tilewright PUBLIC cxx_std_20)
 target_precompile_headers(tilewright PRIVATE ${standard_headers} <fmt/format.h>)
-target_link_libraries(tilewright PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tilewright PRIVATE tilewright_runner fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+add_dependencies(tilewright tilewright_run_command) # Tuning starts it.
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
 
 # Only these files see LLVM's headers, which are slow to compile.

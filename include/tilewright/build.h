@@ -22,4 +22,8 @@ std::string to_string(const Schedule& schedule);
 /// `threads` is how many run the model, and 0 is the default.
 Model build(const Schedule& schedule, std::string_view target = "host", int threads = 0);
 
+/// The same, under the options' `target` and `threads`. If their `records` hold one for these
+/// tensor expressions, its schedule is taken in place of the one given.
+Model build(const Schedule& schedule, const CompileOptions& options);
+
 }  // namespace tw

@@ -2,6 +2,7 @@
 
 #include "arrays.h"
 #include "attributes.h"
+#include "callback.h"
 #include "expressions.h"
 #include "ops/ops.h"
 #include "support/text.h"
@@ -44,35 +45,6 @@ Network::Edge to_edge(handle value) {
   if (!nb::isinstance<ValueHandle>(value)) reject_type(value, "a graph's tensor", "a Value");
   return nb::cast<const ValueHandle&>(value).edge();
 }
-
-/// A Python function that any thread may call or drop.
-class Callback {
- public:
-  explicit Callback(handle function) : function_(function.inc_ref().ptr(), release) {}
-
-  /// `use` is given the function. What that raises becomes an error about the model.
-  template <class Use>
-  auto operator()(const Use& use) const {
-    const nb::gil_scoped_acquire acquired;
-    try {
-      return use(handle(function_.get()));
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_Exception)) throw;
-      throw InvalidModel(std::string("its Python function raised ") +
-                         nb::type_name(error.type()).c_str() + ": " +
-                         to_text(nb::str(error.value()), "a message"));
-    }
-  }
-
- private:
-  static void release(PyObject* function) {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire acquired;
-    Py_DECREF(function);
-  }
-
-  std::shared_ptr<PyObject> function_;
-};
 
 OpHandle make_op(handle name, handle compute, handle layout) {
   const auto definition = [call = Callback(compute)](const std::vector<Tensor>& inputs,

@@ -3,6 +3,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "driver/model.h"
+#include "options.h"
 #include "passes/layouts.h"
 #include "support/check.h"
 #include "support/split.h"
@@ -55,9 +56,10 @@ std::vector<std::string> to_libraries(nb::handle given, const std::string& what)
 
 CompileOptions make_options(nb::handle target, nb::handle shapes, nb::handle dims,
                             nb::handle constants, nb::handle layouts, nb::handle libs,
-                            nb::handle offload, nb::handle offload_exclude, nb::handle optimize,
-                            nb::handle threads) {
+                            nb::handle offload, nb::handle offload_exclude, nb::handle records,
+                            nb::handle optimize, nb::handle threads) {
   CompileOptions options;
+  use_records(options, records);
   if (!target.is_none()) options.target = to_text(target, "`target`");
   if (!optimize.is_none()) options.optimize = parse_optimize(to_text(optimize, "`optimize`"));
   options.layouts = to_layouts(layouts);
@@ -81,14 +83,29 @@ CompileOptions make_options(nb::handle target, nb::handle shapes, nb::handle dim
 
 }  // namespace
 
+void use_records(CompileOptions& options, nb::handle records) {
+  if (records.is_none()) return;
+  options.records = to_path(records);
+  if (options.records.empty()) throw InvalidInput("`records` is an empty path");
+  // A notebook shows only what goes through Python's own stream.
+  options.log = [](const std::string& text) {
+    const nb::gil_scoped_acquire acquired;
+    const nb::object stream = nb::module_::import_("sys").attr("stderr");
+    if (stream.is_none()) return;
+    stream.attr("write")(
+        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace")));
+    stream.attr("flush")();
+  };
+}
+
 void bind_options(nb::module_& module) {
   nb::class_<CompileOptions>(module, "Options", "The checked keyword arguments of `compile`.")
       .def(nb::new_(&make_options), nb::kw_only(), nb::arg("target") = nb::none(),
            nb::arg("shapes") = nb::none(), nb::arg("dims") = nb::none(),
            nb::arg("constants") = nb::none(), nb::arg("layouts") = nb::none(),
            nb::arg("libs") = nb::none(), nb::arg("offload") = nb::none(),
-           nb::arg("offload_exclude") = nb::none(), nb::arg("optimize") = nb::none(),
-           nb::arg("threads") = nb::none());
+           nb::arg("offload_exclude") = nb::none(), nb::arg("records") = nb::none(),
+           nb::arg("optimize") = nb::none(), nb::arg("threads") = nb::none());
 }
 
 }  // namespace tw::python

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "expressions.h"
+#include "options.h"
 #include "schedule/state.h"
 #include "support/text.h"
 #include "tilewright/build.h"
@@ -230,15 +231,18 @@ void bind_schedule(nb::module_& module) {
       "The default schedule for a target. It is made of ordinary steps, and more can follow.");
   module.def(
       "build",
-      [](handle given, handle target, handle threads) {
+      [](handle given, handle target, handle threads, handle records) {
         if (!nb::isinstance<Schedule>(given)) reject_type(given, "`schedule`", "a Schedule");
         const auto s = nb::cast<Schedule>(given);
-        const std::string name = to_text(target, "`target`");
-        const int count = to_threads(threads);
+        CompileOptions options;
+        options.target = to_text(target, "`target`");
+        options.threads = to_threads(threads);
+        use_records(options, records);
         const nb::gil_scoped_release released;
-        return build(s, name, count);
+        return build(s, options);
       },
-      arg("schedule"), arg("target") = "host", arg("threads") = nb::none(),
+      arg("schedule"), arg("target") = "host", arg("threads") = nb::none(), nb::kw_only(),
+      arg("records") = nb::none(),
       "A model of one kernel, whose inputs and outputs have the names of their tensors.");
 }
 

@@ -20,6 +20,8 @@ from tilewright._core import (
     TensorInfo,
     Timing,
     Trace,
+    TunedKernel,
+    TuneReport,
     Unsupported,
     Value,
     __version__,
@@ -27,8 +29,10 @@ from tilewright._core import (
     build,
     load,
 )
+from tilewright._implementations import register_implementation
 from tilewright._operators import register_op
 from tilewright._passes import convert_layout, partition
+from tilewright._tune import tune
 
 __all__ = [
     "Error",
@@ -45,6 +49,8 @@ __all__ = [
     "TensorInfo",
     "Timing",
     "Trace",
+    "TuneReport",
+    "TunedKernel",
     "Unsupported",
     "Value",
     "__version__",
@@ -56,8 +62,10 @@ __all__ = [
     "load",
     "ops",
     "partition",
+    "register_implementation",
     "register_op",
     "te",
+    "tune",
 ]
 
 

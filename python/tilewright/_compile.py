@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from tilewright import _core
+from tilewright._implementations import offer_implementations
 from tilewright._operators import offer_registered
 
 Libraries = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -31,6 +32,7 @@ def compile(
     libs: Libraries | None = None,
     offload: Libraries | None = None,
     offload_exclude: Sequence[str] | None = None,
+    records: str | os.PathLike[str] | None = None,
     optimize: Literal["speed", "size", "none"] = "speed",
     threads: int | None = None,
 ) -> _core.Model:
@@ -41,6 +43,7 @@ def compile(
     `layouts` sets the layouts of operators, such as `{"conv2d": ["NHWC", "default"]}`.
     `libs` lets libraries compute products and convolutions, and `offload` hands them whole regions.
     Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.
+    `records` is a file that `tune` has written.
     """
     options = _core.Options(
         target=target,
@@ -51,10 +54,12 @@ def compile(
         libs=libs,
         offload=offload,
         offload_exclude=offload_exclude,
+        records=records,
         optimize=optimize,
         threads=threads,
     )
     offer_registered(options)
+    offer_implementations(options)
     if isinstance(source, _core.Graph):
         return _core.compile_graph(source, options)
     if isinstance(source, str | os.PathLike):

@@ -92,6 +92,7 @@ class Options:
         libs: _Path | Sequence[_Path] | None = None,
         offload: _Path | Sequence[_Path] | None = None,
         offload_exclude: Sequence[str] | None = None,
+        records: _Path | None = None,
         optimize: str | None = None,
         threads: int | None = None,
     ) -> None: ...
@@ -257,7 +258,13 @@ class Schedule:
 def auto_schedule(
     inputs: Sequence[te.Tensor], outputs: Sequence[te.Tensor], target: str = "host"
 ) -> Schedule: ...
-def build(schedule: Schedule, target: str = "host", threads: int | None = None) -> Model: ...
+def build(
+    schedule: Schedule,
+    target: str = "host",
+    threads: int | None = None,
+    *,
+    records: _Path | None = None,
+) -> Model: ...
 
 # Graphs
 
@@ -312,3 +319,52 @@ def import_bytes(model: bytes, options: Options, /) -> Graph: ...
 def convert_layout(graph: Graph, options: Options, /) -> Graph: ...
 def partition(graph: Graph, options: Options, patterns: list[Any], /) -> Graph: ...
 def compile_graph(graph: Graph, options: Options, /) -> Model: ...
+
+# Tuning
+
+class Implementation:
+    def __init__(
+        self, op: str, name: str, target: str, priority: int, define: Any, condition: Any, /
+    ) -> None: ...
+    def offer(self, options: Options, /) -> None: ...
+
+class TunedKernel:
+    @property
+    def name(self) -> str: ...
+    @property
+    def implementation(self) -> str: ...
+    @property
+    def uses(self) -> int: ...
+    @property
+    def trials(self) -> int: ...
+    @property
+    def before_ms(self) -> float: ...
+    @property
+    def after_ms(self) -> float: ...
+
+class TuneReport:
+    @property
+    def kernels(self) -> list[TunedKernel]: ...
+    @property
+    def trials(self) -> int: ...
+    @property
+    def failures(self) -> int: ...
+    @property
+    def seconds(self) -> float: ...
+
+def tune(
+    source: Graph | Schedule,
+    options: Options,
+    /,
+    *,
+    seconds: float,
+    trials: int,
+    only: list[str],
+    timeout: float,
+    guided: bool,
+    seed: int | None,
+    sizes: Mapping[str, int] | None,
+    runner: str,
+    cluster: str,
+    python: str,
+) -> TuneReport: ...

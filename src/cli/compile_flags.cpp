@@ -84,6 +84,13 @@ LayoutRequests layout_requests(std::span<const std::string> assignments) {
 
 }  // namespace
 
+std::map<std::string, std::int64_t> parse_dims(std::span<const std::string> assignments,
+                                               const std::string& option) {
+  std::map<std::string, std::int64_t> dims;
+  for (const auto& [name, sizes] : named_sizes(assignments, option, true)) dims[name] = sizes[0];
+  return dims;
+}
+
 std::vector<runner::Option> CompileFlags::options() {
   return {
       {"--target", "TARGET", R"(Such as "llvm -mcpu=skylake-avx512"; default: host)", &target_},
@@ -95,6 +102,7 @@ std::vector<runner::Option> CompileFlags::options() {
       {"--libs", "dnnl,cblas", "Let libraries compute products and convolutions", &libs_},
       {"--offload", "dnnl", "Hand whole regions to a library or a plug-in", &offload_},
       {"--offload-exclude", "NODE", "Keep a node from all libraries; may be repeated", &excluded_},
+      {"--records", "FILE.jsonl", "The file that `tune` appends to", &records_},
       {"--optimize", "speed|size|none", "Default: speed", &optimize_, {"speed", "size", "none"}},
   };
 }
@@ -106,7 +114,7 @@ bool CompileFlags::is_library(const std::string& path) const {
   if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
   if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() &&
       constants_.empty() && layouts_.empty() && libs_.empty() && offload_.empty() &&
-      excluded_.empty())
+      excluded_.empty() && records_.empty())
     return true;
   throw UsageError(path + " is compiled already, so options for the compiler cannot apply to it");
 }
@@ -119,8 +127,9 @@ CompileOptions CompileFlags::compile_options() const {
   options.libs = libraries(libs_, "--libs");
   options.offload = libraries(offload_, "--offload");
   options.offload_exclude = excluded_;
+  options.records = records_;
   options.shapes = named_sizes(shapes_, "--shape", false);
-  for (const auto& [name, sizes] : named_sizes(dims_, "--dim", true)) options.dims[name] = sizes[0];
+  options.dims = parse_dims(dims_, "--dim");
   for (const auto& [name, array] : runner::read_named_files(constants_, "--constant")) {
     options.constants[name] = clone(array);  // A file's elements need not be aligned.
   }

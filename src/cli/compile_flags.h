@@ -8,6 +8,10 @@
 
 namespace tw::cli {
 
+/// Reads each NAME=SIZE that was given for `option`.
+std::map<std::string, std::int64_t> parse_dims(std::span<const std::string> assignments,
+                                               const std::string& option);
+
 /// The options that apply wherever a model is compiled.
 class CompileFlags {
  public:
@@ -24,6 +28,7 @@ class CompileFlags {
  private:
   std::string target_;
   std::string optimize_;
+  std::string records_;
   std::vector<std::string> shapes_;
   std::vector<std::string> dims_;
   std::vector<std::string> constants_;

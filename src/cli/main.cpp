@@ -2,12 +2,14 @@
 
 #include "cli/c_header.h"
 #include "cli/compile_flags.h"
+#include "cli/tune_command.h"
 #include "cli/verify_command.h"
 #include "codegen/gpu/nvrtc.h"
 #include "runner/commands.h"
 #include "runner/reports.h"
 #include "support/check.h"
 #include "support/files.h"
+#include "tune/cost_model.h"
 
 namespace tw::cli {
 namespace {
@@ -64,11 +66,28 @@ std::shared_ptr<const Library> open(const CompileFlags& flags, const std::string
                       [&] { return std::make_shared<Library>(compiled.pieces); });
 }
 
+std::vector<runner::Row> compilers_libraries() {
+  const auto row = [](const char* name, std::string (*probe)()) -> runner::Row {
+    try {
+      return {name, probe()};
+    } catch (const Error& error) {
+      return {name, std::string("missing: ") + error.what()};
+    }
+  };
+  const auto xgboost = []() -> std::string {
+    const tuning::CostModel model;
+    return "found";
+  };
+  return {row("nvrtc", gpu::nvrtc_version), row("xgboost", xgboost)};
+}
+
 std::vector<Command> commands(Arguments& arguments) {
-  std::vector<Command> all =
-      runner::running_commands({any_model, arguments.flags.options(), [&](const std::string& path) {
-                                  return open(arguments.flags, path);
-                                }});
+  CompileFlags& flags = arguments.flags;
+  std::vector<Command> all = runner::running_commands(
+      {any_model, flags.options(), [&](const std::string& path) { return open(flags, path); },
+       [&](const std::string& path) {
+         return flags.is_library(path) ? std::vector{map_file(path)} : flags.compile(path).pieces;
+       }});
   all.insert(all.begin(), {"compile", "Compile a model to a native library",
                            arguments.with_flags({
                                {"MODEL", "", "An ONNX or TFLite model", &arguments.model},
@@ -86,13 +105,8 @@ std::vector<Command> commands(Arguments& arguments) {
                                        {"--json", "", "Print JSON", &arguments.json}}),
                  [&] { inspect(arguments); }});
   all.push_back(verify_command(arguments.flags));
-  all.push_back(runner::doctor_command([]() -> std::vector<runner::Row> {
-    try {
-      return {{"nvrtc", gpu::nvrtc_version()}};
-    } catch (const Error& error) {
-      return {{"nvrtc", std::string("missing: ") + error.what()}};
-    }
-  }));
+  all.push_back(tune_command(arguments.flags));
+  all.push_back(runner::doctor_command(compilers_libraries));
   return all;
 }
 

@@ -15,6 +15,7 @@
 #include "runtime/thread_count.h"
 #include "schedule/steps.h"
 #include "strategy/auto_schedule.h"
+#include "strategy/chooser.h"
 #include "strategy/estimate.h"
 #include "support/text.h"
 #include "te/guard.h"
@@ -152,10 +153,14 @@ Program plan_kernel(const Schedule& schedule, const Target& target) {
   return program;
 }
 
-Compiled compile_kernel(const Schedule& schedule, const Target& target) {
+Compiled compile_kernel(const Schedule& schedule, const Target& target, const KernelInfo& choice) {
   const Names names{distinct_names(schedule.state().inputs, true),
                     distinct_names(schedule.state().outputs, false)};
-  return build_library(plan_kernel(schedule, target), names, target);
+  Program program = plan_kernel(schedule, target);
+  KernelInfo& info = program.body.actions.back().kernel.value().info;
+  if (!choice.schedule.empty()) info.schedule = choice.schedule;
+  info.reason = choice.reason;
+  return build_library(program, names, target);
 }
 
 Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
@@ -173,6 +178,20 @@ std::string to_string(const Schedule& schedule) {
 Model build(const Schedule& schedule, std::string_view target, int threads) {
   const int count = runtime::thread_count(threads);
   return make_model(compile_kernel(schedule, resolve_target(target)), count);
+}
+
+Model build(const Schedule& schedule, const CompileOptions& options) {
+  if (options.records.empty()) return build(schedule, options.target, options.threads);
+  const int count = runtime::thread_count(options.threads);
+  const Target target = resolve_target(options.target);
+  Chooser chooser(options, target);
+  KernelInfo choice;
+  const auto tuned =
+      chooser.recall(key_of(schedule, target), ways_of(schedule, target), choice.reason);
+  if (tuned) choice = {.schedule = tuned->origin, .reason = tuned->reason};
+  Compiled compiled = compile_kernel(tuned ? tuned->schedule : schedule, target, choice);
+  chooser.report(1);
+  return make_model(std::move(compiled), count);
 }
 
 }  // namespace tw

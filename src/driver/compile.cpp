@@ -7,11 +7,13 @@
 #include "driver/build_library.h"
 #include "driver/convert_layout.h"
 #include "driver/libraries.h"
+#include "driver/prepare_graph.h"
 #include "import/import.h"
 #include "passes/layouts.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/rewriter.h"
+#include "strategy/chooser.h"
 #include "support/check.h"
 
 namespace tw {
@@ -43,16 +45,12 @@ Graph optimize(Graph graph, const CompileOptions& options) {
   return map_regions(graph, [&](const Graph& region) { return optimize(region, options); });
 }
 
-Compiled compile(Graph graph, const Target& target, CompileOptions options) {
-  const std::vector<Taker> takers = find_takers(graph, options, target);
-  options.layouts = with_layouts_of(takers, options.layouts);
-  check_layout_requests(options.layouts);
-  graph = optimize(std::move(graph), options);
+Compiled compile(Graph graph, const Target& target, const CompileOptions& options) {
+  Chooser chooser(options, target);
   Refusals refusals;
-  if (!takers.empty()) graph = partition(graph, takers, options.offload_exclude, refusals);
-  const bool plain = options.optimize == Optimize::None;
-  Program program =
-      plan_program(plain ? graph : restate_convolutions(tabulate(graph)), target, options.optimize);
+  graph = prepare_graph(std::move(graph), target, options, &chooser, refusals);
+  Program program = plan_program(restate_for_kernels(graph, options.optimize), target,
+                                 options.optimize, &chooser);
   explain_refusals(program.body, refusals);
   run_setup(program);
 
@@ -61,6 +59,7 @@ Compiled compile(Graph graph, const Target& target, CompileOptions options) {
   for (const GraphOutput& output : graph.outputs()) names.outputs.push_back(output.name);
   Compiled compiled = build_library(program, names, target);
   check_linked_regions(compiled);
+  chooser.report(compiled.metadata.kernels.size());
   compiled.source = [code = std::move(compiled.source), text = to_string(graph),
                      dot = to_dot(graph)](std::string_view kind) {
     return kind == "graph" ? text : kind == "dot" ? dot : code(kind);
@@ -69,6 +68,20 @@ Compiled compile(Graph graph, const Target& target, CompileOptions options) {
 }
 
 }  // namespace
+
+Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
+                    const Chooser* chooser, Refusals& refusals) {
+  const std::vector<Taker> takers = find_takers(graph, options, target);
+  options.layouts = with_layouts_of(takers, options.layouts);
+  check_layout_requests(options.layouts);
+  graph = optimize(std::move(graph), options);
+  if (takers.empty()) return graph;
+  return partition(graph, takers, options.offload_exclude, refusals, chooser);
+}
+
+Graph restate_for_kernels(const Graph& graph, Optimize optimize) {
+  return optimize == Optimize::None ? graph : restate_convolutions(tabulate(graph));
+}
 
 Compiled compile_graph(Graph graph, const CompileOptions& options) {
   return compile(dissolve_plain_regions(graph), resolve_target(options.target), options);

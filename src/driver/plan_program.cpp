@@ -134,7 +134,9 @@ class Planner {
     }
     info.implementation = std::move(kernel.implementation);
     info.device = device_name(setting_.target.device);
-    info.schedule = "default";
+    info.schedule = std::move(kernel.origin);
+    if (!info.reason.empty() && !kernel.reason.empty()) info.reason += "; ";
+    info.reason += kernel.reason;
     action.node.sources = info.nodes;
     action.kernel = {std::move(kernel.schedule), std::move(info), kernel.flops};
     (is_setup ? program_.setup : body_.actions).push_back(std::move(action));
@@ -166,8 +168,12 @@ class Planner {
     for (const ValueId value : node.inputs)
       foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
     for (const Graph& region : node.regions) {
-      Planner planner(program_, {region, setting_.target, setting_.optimize,
-                                 find_foldable(region, foldable, true)});
+      Planner planner(program_, {region,
+                                 setting_.target,
+                                 setting_.optimize,
+                                 find_foldable(region, foldable, true),
+                                 {},
+                                 setting_.chooser});
       planner.detach_outputs(action.regions.emplace_back(planner.run(inputs)),
                              std::span(inputs).first(carried));
     }
@@ -187,11 +193,13 @@ class Planner {
 
 }  // namespace
 
-Program plan_program(const Graph& graph, const Target& target, Optimize optimize) {
+Program plan_program(const Graph& graph, const Target& target, Optimize optimize,
+                     Chooser* chooser) {
   Program program;
   std::vector<Port> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(program.add_buffer(graph[input]));
-  program.body = Planner(program, {graph, target, optimize, find_foldable(graph)}).run(inputs);
+  program.body =
+      Planner(program, {graph, target, optimize, find_foldable(graph), {}, chooser}).run(inputs);
   return program;
 }
 

@@ -14,6 +14,8 @@
 
 namespace tw {
 
+class Chooser;
+
 using BufferId = int;
 
 struct Buffer {
@@ -78,7 +80,8 @@ struct Program {
 };
 
 /// Fuses the graph's nodes, and implements and schedules each group.
-Program plan_program(const Graph& graph, const Target& target, Optimize optimize);
+Program plan_program(const Graph& graph, const Target& target, Optimize optimize,
+                     Chooser* chooser = nullptr);
 
 /// Compiles and runs the set-up on this machine, and makes constants of its results.
 void run_setup(Program& program);

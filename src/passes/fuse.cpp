@@ -6,6 +6,7 @@
 #include "graph/layout.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
+#include "strategy/chooser.h"
 #include "strategy/estimate.h"
 #include "strategy/implement.h"
 
@@ -30,6 +31,11 @@ class Fuser {
         is_output_(graph_.value_count()) {
     result_.roles.resize(graph_.nodes().size(), Role::Inside);
     for (const GraphOutput& output : graph_.outputs()) is_output_[output.value] = true;
+    for (const Node& each : graph_.nodes()) {
+      is_users_.push_back(setting.chooser != nullptr && each.pattern != Pattern::Structural &&
+                          !foldable_[each.outputs[0]] &&
+                          setting.chooser->has_users_way(graph_, each));
+    }
   }
 
   Fusion run() {
@@ -40,7 +46,7 @@ class Fuser {
     }
     // Where two anchors meet in one sum, the later takes it, when its other operand is ready.
     for (NodeId id = count - 1; id >= 0 && fuses_; --id) {
-      if (node(id).pattern != Pattern::Complex || !homes_[id].empty()) continue;
+      if (pattern(id) != Pattern::Complex || !homes_[id].empty()) continue;
       Group group{{id}, {id}};
       if (node(id).outputs.size() == 1)
         grow(group, is_contraction(node(id)) ? Moves::Any : Moves::None);
@@ -56,6 +62,8 @@ class Fuser {
 
  private:
   const Node& node(NodeId id) const { return graph_.nodes()[id]; }
+  /// An implementation of the user's is the only anchor of its kernel, whatever its operator.
+  Pattern pattern(NodeId id) const { return is_users_[id] ? Pattern::Complex : node(id).pattern; }
   ValueId end_of(const Group& group) const { return node(group.nodes.back()).outputs[0]; }
 
   void open(Group group) {
@@ -124,9 +132,9 @@ class Fuser {
         return !inside.contains(input) || same(graph_[input].shape, graph_[next.outputs[0]].shape);
       };
       const bool is_move =
-          uses.size() == 1 && next.pattern == Pattern::View && is_allowed_move(next, moves);
+          uses.size() == 1 && pattern(id) == Pattern::View && is_allowed_move(next, moves);
       const bool is_formula =
-          next.pattern == Pattern::Elementwise && std::ranges::all_of(next.inputs, keeps_shape);
+          pattern(id) == Pattern::Elementwise && std::ranges::all_of(next.inputs, keeps_shape);
       if (!is_move && !is_formula) return;
       uses.erase(id);
       nodes.push_back(id);
@@ -142,7 +150,8 @@ class Fuser {
     const ValueId value = end_of(group);
     if (is_output_[value] || graph_[value].users.size() != 1) return false;
     const NodeId id = graph_[value].users[0];
-    if (!node(id).is(op) || node(id).inputs[0] != value || graph_[value].dtype != DType::Float32)
+    if (!node(id).is(op) || is_users_[id] || node(id).inputs[0] != value ||
+        graph_[value].dtype != DType::Float32)
       return false;
     group.nodes.push_back(id);
     group.anchors.push_back(id);
@@ -150,7 +159,7 @@ class Fuser {
   }
 
   void try_attention(NodeId id) {
-    if (!node(id).is("matmul") || !homes_[id].empty()) return;
+    if (!node(id).is("matmul") || is_users_[id] || !homes_[id].empty()) return;
     const Value& scores = graph_[node(id).outputs[0]];
     if (scores.dtype != DType::Float32 || foldable_[node(id).inputs[1]]) return;
     Group group{{id}, {id}};
@@ -168,7 +177,7 @@ class Fuser {
   }
 
   void try_chain(NodeId id) {
-    if (!node(id).is("conv2d") || !homes_[id].empty()) return;
+    if (!node(id).is("conv2d") || is_users_[id] || !homes_[id].empty()) return;
     Group group{{id}, {id}};
     grow(group, Moves::None);
     if (!extend(group, "conv2d") || !should_chain(setting_, node(id), node(group.nodes.back())))
@@ -200,7 +209,7 @@ class Fuser {
     return std::ranges::all_of(users, [&](NodeId user) {
       const Node& reader = node(user);
       if (reader.pattern == Pattern::Structural) return false;  // It may have no result.
-      if (reader.pattern == Pattern::Complex) return users.size() == 1;
+      if (pattern(user) == Pattern::Complex) return users.size() == 1;
       const bool repeats = typical(product(graph_[reader.outputs[0]].shape)) >=
                            2 * typical(product(graph_[value].shape));
       return reader.is("concat") || !repeats;
@@ -238,7 +247,7 @@ class Fuser {
       return;
     }
     std::set<NodeId> groups =
-        current.pattern == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
+        pattern(id) == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
     if (!groups.empty() && current.pattern != Pattern::View && !current.is("reshape") &&
         !widens_bytes(current) && (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
       groups.clear();
@@ -248,10 +257,10 @@ class Fuser {
     } else if (!groups.empty()) {
       homes_[id].assign(groups.begin(), groups.end());
       for (const NodeId last : groups) result_.groups.at(last).nodes.push_back(id);
-    } else if (current.is("reshape")) {
+    } else if (current.is("reshape") && !is_users_[id]) {
       role = Role::Alias;
     } else {
-      open({{id}, current.pattern == Pattern::Complex ? std::vector{id} : std::vector<NodeId>{}});
+      open({{id}, pattern(id) == Pattern::Complex ? std::vector{id} : std::vector<NodeId>{}});
     }
   }
 
@@ -263,6 +272,7 @@ class Fuser {
   std::vector<std::vector<NodeId>>
       homes_;  ///< By node: the last nodes of the groups that it is in.
   std::vector<bool> is_output_;
+  std::vector<bool> is_users_;  ///< By node: whether the user has an implementation of it.
   Fusion result_;
 };
 

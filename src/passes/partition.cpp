@@ -5,9 +5,10 @@
 #include "graph/structure.h"
 #include "offload/merge.h"
 #include "offload/region.h"
+#include "passes/layouts.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
-#include "strategy/implement.h"
+#include "strategy/chooser.h"
 #include "support/text.h"
 
 namespace tw {
@@ -22,8 +23,9 @@ struct Claim {
 class Partitioner {
  public:
   Partitioner(const Graph& graph, std::vector<bool> foldable, std::span<const Taker> takers,
-              std::span<const std::string> excluded, Refusals& refusals)
+              std::span<const std::string> excluded, Refusals& refusals, const Chooser* chooser)
       : graph_(graph),
+        chooser_(chooser),
         takers_(takers),
         excluded_(excluded),
         refusals_(refusals),
@@ -101,7 +103,7 @@ class Partitioner {
 
   /// Each library that accepts the node is one more implementation of it.
   void choose_library(NodeId id) {
-    std::vector<Offer> offers;
+    std::vector<std::string> offers;
     std::vector<Claim> claims;
     for (int index = 0; index < std::ssize(takers_); ++index) {
       const Taker& taker = takers_[index];
@@ -109,14 +111,18 @@ class Partitioner {
       std::optional<Unit> unit;
       for (const Chain& chain : taker.chains) unit = unit ? unit : accepted_match(taker, chain, id);
       if (!unit && !accepts(taker, {id})) continue;
-      offers.push_back({taker.name(), library_priority});
+      offers.push_back(taker.name());
       claims.push_back({unit.value_or(Unit{id}), index});
     }
-    if (offers.empty()) return;
-    const Choice choice = choose_implementation(node(id), offers);
-    if (!choice.offer) return note(id, choice.reason);
-    claims[*choice.offer].reason = choice.reason;
-    claim(claims[*choice.offer]);
+    if (offers.empty() || chooser_ == nullptr) return;
+    // Records know a convolution in the layout in which generated code would compute it.
+    const Unit alone{id};
+    const Graph native = restate_convolutions(make_region(graph_, {&alone, 1}).regions[0]);
+    const Node& restated = *std::ranges::find(native.nodes(), node(id).op, &Node::op);
+    const Choice choice = chooser_->choose_library(native, restated, offers);
+    if (!choice.library) return note(id, choice.reason);
+    claims[*choice.library].reason = choice.reason;
+    claim(claims[*choice.library]);
   }
 
   /// With one for each node that nobody took, in an order in which they can run.
@@ -164,8 +170,9 @@ class Partitioner {
       inputs.push_back(inputs.size() >= carried && foldable_[input]);
     for (Graph& body : outer.regions) {
       const Graph live = remove_dead_code(body);
-      body =
-          Partitioner(live, find_foldable(live, inputs, true), takers_, excluded_, refusals_).run();
+      body = Partitioner(live, find_foldable(live, inputs, true), takers_, excluded_, refusals_,
+                         chooser_)
+                 .run();
     }
     return outer;
   }
@@ -200,6 +207,7 @@ class Partitioner {
   }
 
   const Graph& graph_;
+  const Chooser* chooser_;
   std::span<const Taker> takers_;
   std::span<const std::string> excluded_;
   Refusals& refusals_;
@@ -212,9 +220,9 @@ class Partitioner {
 }  // namespace
 
 Graph partition(const Graph& graph, std::span<const Taker> takers,
-                std::span<const std::string> excluded, Refusals& refusals) {
+                std::span<const std::string> excluded, Refusals& refusals, const Chooser* chooser) {
   const Graph live = remove_dead_code(graph);
-  return Partitioner(live, find_foldable(live), takers, excluded, refusals).run();
+  return Partitioner(live, find_foldable(live), takers, excluded, refusals, chooser).run();
 }
 
 Graph dissolve_plain_regions(const Graph& graph) {

@@ -7,8 +7,9 @@
 #include <filesystem>
 
 #include "runner/outputs.h"
-#include "runner/reports.h"
+#include "runner/report_job.h"
 #include "runtime/inputs.h"
+#include "runtime/session.h"
 #include "runtime/thread_count.h"
 #include "support/check.h"
 #include "support/descriptor.h"
@@ -30,34 +31,23 @@ struct Arguments {
   bool json = false;
   std::string trace;
   std::string html;
+  std::string runner;
 };
 
-/// A model that is ready to run, and the inputs that the user gave.
-struct Job {
-  NamedArrays feeds;
-  runtime::Session session;
-
-  Subject subject(const std::string& model, std::span<const Array> inputs) const {
-    Subject result{model, session.metadata().target, session.threads(), session.metadata().inputs};
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      result.inputs[i].shape.assign(inputs[i].shape().begin(), inputs[i].shape().end());
-    }
-    return result;
-  }
-};
-
-/// Checks all that it can before opening the model, which may mean compiling it.
-Job prepare(const Arguments& arguments, const ModelOpener& opener) {
+/// Checks all that it can before the model is opened, which may mean compiling it.
+NamedArrays read_feeds(const Arguments& arguments) {
   check_destinations(arguments.model, {arguments.output, arguments.trace, arguments.html});
-  const int threads = runtime::thread_count(arguments.threads);
+  runtime::thread_count(arguments.threads);
   NamedArrays feeds = read_named_files(arguments.input_files, "--input");
   if (!arguments.input_archive.empty()) feeds.merge(read_npz(arguments.input_archive));
-  return {std::move(feeds), runtime::Session(opener.open(arguments.model), threads)};
+  return feeds;
 }
 
-void run(const Arguments& arguments, Job& job) {
-  const Metadata& metadata = job.session.metadata();
-  const std::vector<Array> outputs = job.session.run(runtime::order_inputs(metadata, job.feeds));
+void run(const Arguments& arguments, const ModelOpener& opener) {
+  const NamedArrays feeds = read_feeds(arguments);
+  runtime::Session session(opener.open(arguments.model), arguments.threads);
+  const Metadata& metadata = session.metadata();
+  const std::vector<Array> outputs = session.run(runtime::order_inputs(metadata, feeds));
   if (!arguments.output.empty()) write_outputs(arguments.output, metadata.outputs, outputs);
   if (!arguments.output.empty() && arguments.top == 0) return;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -66,20 +56,23 @@ void run(const Arguments& arguments, Job& job) {
   }
 }
 
-void bench(const Arguments& arguments, Job& job) {
-  const std::vector<Array> inputs = runtime::sample_inputs(job.session.metadata(), job.feeds);
-  const Timing timing = runtime::benchmark(job.session, inputs);
-  print((arguments.json ? timing_json : timing_text)(job.subject(arguments.model, inputs), timing));
+void report(const Arguments& arguments, const ModelOpener& opener, bool profiles) {
+  const ReportJob job{arguments.model, read_feeds(arguments), arguments.threads, profiles,
+                      arguments.json};
+  const ReportTexts texts =
+      arguments.runner.empty()
+          ? make_report(job, opener.open(arguments.model))
+          : request_report(job, opener.read(arguments.model), arguments.runner);
+  if (!arguments.trace.empty()) write_text(arguments.trace, texts.trace);
+  if (!arguments.html.empty()) write_text(arguments.html, texts.html);
+  print(texts.summary);
 }
 
-void profile(const Arguments& arguments, Job& job) {
-  const std::vector<Array> inputs = runtime::sample_inputs(job.session.metadata(), job.feeds);
-  const ProfileReport report{job.subject(arguments.model, inputs),
-                             runtime::profile(job.session, inputs),
-                             measure_peak(job.session.threads())};
-  if (!arguments.trace.empty()) write_text(arguments.trace, profile_trace(report));
-  if (!arguments.html.empty()) write_text(arguments.html, profile_html(report));
-  print((arguments.json ? profile_json : profile_text)(report));
+void bench(const Arguments& arguments, const ModelOpener& opener) {
+  report(arguments, opener, false);
+}
+void profile(const Arguments& arguments, const ModelOpener& opener) {
+  report(arguments, opener, true);
 }
 
 /// Both a name and a path may hold '=', so this prefers the first one that a file's name follows.
@@ -96,7 +89,8 @@ std::size_t find_separator(const std::string& assignment) {
 std::vector<Command> running_commands(const ModelOpener& opener) {
   const auto arguments = std::make_shared<Arguments>();
   const auto command = [&](const char* name, const char* help,
-                           void (*action)(const Arguments&, Job&), const std::vector<Option>& own) {
+                           void (*action)(const Arguments&, const ModelOpener&),
+                           const std::vector<Option>& own) {
     std::vector<Option> options{
         {"MODEL", "", opener.help, &arguments->model},
         {"--input", "NAME=FILE.npy", "One input; may be repeated", &arguments->input_files},
@@ -105,21 +99,22 @@ std::vector<Command> running_commands(const ModelOpener& opener) {
          &arguments->threads}};
     options.insert(options.end(), own.begin(), own.end());
     options.insert(options.end(), opener.options.begin(), opener.options.end());
-    return Command{name, help, options, [=] {
-                     Job job = prepare(*arguments, opener);
-                     action(*arguments, job);
-                   }};
+    return Command{name, help, options, [=] { action(*arguments, opener); }};
   };
   const Option json{"--json", "", "Print JSON", &arguments->json};
+  const Option runner{"--runner", "COMMAND",
+                      R"(Measure elsewhere: "ssh board tilewright-run worker")",
+                      &arguments->runner};
   return {
       command(
           "run", "Run a model, and print or save its outputs", run,
           {{"-o,--output", "FILE.npz", "Save the outputs by name", &arguments->output},
            {"--top", "N", "Print the N largest elements of each output's rows", &arguments->top}}),
       command("bench", "Measure a model's latency, on made-up inputs unless some are given", bench,
-              {json}),
+              {json, runner}),
       command("profile", "Measure each kernel against this machine's peak", profile,
               {json,
+               runner,
                {"--trace", "FILE.json", "Write one run as a Chrome trace", &arguments->trace},
                {"--html", "FILE.html", "Write a page with a roofline plot", &arguments->html}}),
   };

@@ -20,6 +20,9 @@ struct ModelOpener {
   std::string help;
   std::vector<Option> options;
   std::function<std::shared_ptr<const runtime::Library>(const std::string& path)> open;
+
+  /// The bytes of the library, which may be for another machine.
+  std::function<std::vector<Array>(const std::string& path)> read;
 };
 
 /// `run`, `bench` and `profile`.
@@ -27,6 +30,9 @@ std::vector<Command> running_commands(const ModelOpener& opener);
 
 /// `doctor`. `more` gives rows for what only the calling program knows.
 Command doctor_command(std::function<std::vector<Row>()> more = {});
+
+/// `worker`.
+Command worker_command();
 
 /// Reads each NAME=FILE.npy that was given for `option`.
 NamedArrays read_named_files(std::span<const std::string> assignments, std::string_view option);

@@ -5,6 +5,7 @@
 #include <map>
 #include <ranges>
 
+#include "schedule/decisions.h"
 #include "schedule/state.h"
 #include "strategy/cpu/contractions.h"
 #include "strategy/cpu/loops.h"
@@ -29,7 +30,8 @@ bool is_worth_inlining(const ScheduleState& state, TensorId id) {
     if (reader.body) return false;
     reads += static_cast<double>(cpu::loads_of(stage.tensor, reader).size()) * count_points(reader);
   }
-  return reads < 2 * count_points(*stage.definition);
+  const double repeats = reads / count_points(*stage.definition);
+  return repeats > 1 && repeats < 10 ? decide("inline", repeats < 2) : repeats < 2;
 }
 
 /// A stage's place in a nest: for each of its axes, the host's axis that it goes along with.

@@ -6,6 +6,7 @@
 #include "graph/layout.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
+#include "schedule/decisions.h"
 #include "strategy/auto_schedule.h"
 #include "te/definition.h"
 
@@ -94,6 +95,7 @@ Tensor Draft::packed(ValueId value, const std::function<Tensor(const Tensor&)>& 
   const Tensor weights = te::placeholder(graph()[value].shape, graph()[value].dtype, "weights");
   const Tensor stage = pack(weights);
   const Tensor result = te::placeholder(stage.shape(), stage.dtype(), stage.name());
+  const Decider untuned;  // Packing is done once, while compiling.
   inputs_.push_back({result, {value, auto_schedule({weights}, {stage}, target().host())}});
   return result;
 }

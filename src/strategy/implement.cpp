@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include "strategy/auto_schedule.h"
+#include "strategy/chooser.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 #include "te/definition.h"
 
 namespace tw {
-namespace {
 
-/// The operators' own tensor expressions, under the schedule that any tensor expression gets.
-ScheduledKernel as_defined(Draft& draft) {
+std::vector<Tensor> defined_outputs(Draft& draft) {
   std::vector<Tensor> outputs;
   for (const ValueId value : draft.last().outputs) {
     const Tensor result = draft.tensor(value);
@@ -19,12 +18,15 @@ ScheduledKernel as_defined(Draft& draft) {
     const bool stores_itself = result->definition->body != nullptr;
     outputs.push_back(stores_itself ? result : draft.output(value, axes, {axes, result(axes)}));
   }
+  return outputs;
+}
+
+ScheduledKernel as_defined(Draft& draft) {
+  const std::vector<Tensor> outputs = defined_outputs(draft);
   Schedule schedule = draft.begin(outputs);
   auto_schedule(schedule, draft.target());
   return draft.finish(std::move(schedule), "loops", count_flops(outputs));
 }
-
-}  // namespace
 
 bool is_contraction(const Node& node) {
   std::string_view name = node.op->name;
@@ -37,11 +39,37 @@ bool is_contraction(const Node& node) {
   return layout == "N" + letters + "C" && node.attrs.text("kernel_layout") == "OI" + letters;
 }
 
-Choice choose_implementation(const Node& node, std::span<const Offer> offers) {
-  const auto best = std::ranges::max_element(offers, {}, &Offer::priority);
-  if (best == offers.end() || best->priority <= generated_priority)
-    return {std::nullopt, "generated code has the highest priority for " + node.op->name};
-  return {best - offers.begin(), best->name + " has the highest priority for " + node.op->name};
+std::vector<Way> built_in_ways(const Setting& setting, const Group& group) {
+  std::vector<Way> ways;
+  const auto add = [&](std::string name, int priority, auto build, double cost = 0) {
+    const auto from_draft = [&setting, &group, build] {
+      Draft draft(setting, group);
+      return build(draft);
+    };
+    ways.push_back({std::move(name), priority, from_draft, cost});
+  };
+  Draft draft(setting, group);
+  const std::size_t anchors = group.anchors.size();
+  const bool contracts =
+      setting.optimize != Optimize::None && anchors > 0 && is_contraction(draft.anchor());
+  if (setting.target.is_gpu()) {
+    const char* name = anchors == 3 ? "attention" : contracts ? "tiled" : "loops";
+    add(name, generated_priority, [anchors](Draft& own) {
+      std::optional<ScheduledKernel> kernel = gpu::implement(own, anchors);
+      return kernel ? *std::move(kernel) : as_defined(own);
+    });
+  } else if (anchors == 3) {
+    add("attention", generated_priority, cpu::attention);
+  } else if (!contracts) {
+    add("loops", generated_priority, as_defined);
+  } else if (draft.anchor().op->name.ends_with("matmul")) {
+    add("matmul", generated_priority, cpu::matmul);
+  } else {
+    for (const cpu::Method& method : cpu::convolution_methods(draft))
+      add(method.name, generated_priority, method.build, method.cycles);
+  }
+  if (contracts && anchors == 1) add("loops", loops_priority, as_defined);
+  return ways;
 }
 
 bool should_chain(const Setting& setting, const Node& first, const Node& second) {
@@ -54,22 +82,16 @@ bool should_chain(const Setting& setting, const Node& first, const Node& second)
 }
 
 ScheduledKernel implement(const Setting& setting, const Group& group) {
-  Draft draft(setting, group);
-  if (setting.target.is_gpu()) {
-    // What is known before the model runs is computed while compiling, on this machine's CPU.
-    if (draft.is_foldable(draft.last().outputs[0])) {
-      const Target host = setting.target.host();
-      return implement({setting.graph, host, setting.optimize, setting.foldable}, group);
-    }
-    std::optional<ScheduledKernel> kernel = gpu::implement(draft, group.anchors.size());
-    return kernel ? *std::move(kernel) : as_defined(draft);
+  // What is known before the model runs is computed while compiling, on this machine's CPU.
+  const bool is_setup = setting.foldable[setting.graph.nodes()[group.nodes.back()].outputs[0]];
+  if (is_setup && setting.target.is_gpu()) {
+    const Target host = setting.target.host();
+    return implement({setting.graph, host, setting.optimize, setting.foldable}, group);
   }
-  if (group.anchors.size() == 3) return cpu::attention(draft);
-  if (setting.optimize == Optimize::None || group.anchors.empty() ||
-      !is_contraction(draft.anchor())) {
-    return as_defined(draft);
-  }
-  return draft.anchor().op->name.ends_with("matmul") ? cpu::matmul(draft) : cpu::convolution(draft);
+  if (!is_setup && setting.chooser != nullptr) return setting.chooser->choose(setting, group);
+  std::vector<Way> ways = built_in_ways(setting, group);
+  rank(ways);
+  return ways[0].build();
 }
 
 ScheduledKernel implement_copy(const Setting& setting, ValueId source, const Exprs& strides) {

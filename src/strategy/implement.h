@@ -8,29 +8,35 @@ namespace tw {
 /// Their epilogues may also reshape and transpose.
 bool is_contraction(const Node& node);
 
-/// A way to compute a node other than by generated code.
-struct Offer {
-  std::string name;
-  int priority = 0;
-};
-
+constexpr int loops_priority = 1;
 constexpr int generated_priority = 10;
 constexpr int library_priority = 20;
 
-struct Choice {
-  std::optional<std::size_t> offer;  ///< None for generated code.
-  std::string reason;
+/// A named implementation that applies to a kernel. It refers to the kernel's setting and group.
+struct Way {
+  std::string name;
+  int priority = 0;
+  std::function<ScheduledKernel()> build;
+  double cost = 0;       ///< By formula, to decide among Tilewright's own of one priority.
+  int specificity = -1;  ///< Of the target of a user's implementation, from 0.
+
+  bool is_users() const { return specificity >= 0; }
 };
 
-/// Decides, before fusion, between generated code and the offers for a node. The highest priority
-/// wins, and among equals the earliest.
-Choice choose_implementation(const Node& node, std::span<const Offer> offers);
+/// Tilewright's own, of which there is at least one.
+std::vector<Way> built_in_ways(const Setting& setting, const Group& group);
 
 /// Whether one kernel should compute two convolutions, of which the second reads the first.
 bool should_chain(const Setting& setting, const Node& first, const Node& second);
 
 /// Chooses how to compute a group, and schedules it.
 ScheduledKernel implement(const Setting& setting, const Group& group);
+
+/// The results of a draft, as its operators define them.
+std::vector<Tensor> defined_outputs(Draft& draft);
+
+/// The same, under the schedule that any tensor expression gets.
+ScheduledKernel as_defined(Draft& draft);
 
 /// A kernel that copies a value to memory that has the given strides, or is dense if there are
 /// none.

@@ -1,6 +1,7 @@
 // The scores of a few queries at a time live in a thread's scratch memory, so memory grows with the
 // length and not with its square. Scaling and masks are the epilogue of the first product.
 #include "ir/simplify.h"
+#include "schedule/decisions.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/tile.h"
@@ -172,7 +173,8 @@ ScheduledKernel attention(Draft& draft) {
 
   Schedule s = draft.begin({a.output});
   std::vector<Loop> loops = own_loops(s, a.output);
-  const auto [block, in_block] = s.split(loops[1], block_queries);
+  const auto [block, in_block] =
+      s.split(loops[1], decide("queries in a block", block_queries, {8, 12, 16, 32, 48, 64, 128}));
   const Loop task = s.fuse({loops[0], block});
   if (repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))
     s.parallel(task);

@@ -6,6 +6,7 @@
 #include "ir/polynomial.h"
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "schedule/decisions.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/tile.h"
 #include "strategy/estimate.h"
@@ -111,7 +112,8 @@ void accumulate(Schedule& s, const Contraction& c, const Tensor& sums, Loop at, 
   const Definition& definition = *s.state().stages[s.state().find(sums)].definition;
   const std::int64_t last = as_integer(definition.reduction->axes.back()->extent).value_or(1);
   // LLVM regroups unrolled sums of integers, and then runs out of registers.
-  const auto [steps, step] = s.split(order.back(), is_float(sums.dtype()) ? std::gcd(last, 4) : 1);
+  const auto [steps, step] =
+      s.split(order.back(), decide_unrolling(last, is_float(sums.dtype()) ? std::gcd(last, 4) : 1));
   order.back() = steps;
   std::erase_if(order, [&](Loop loop) { return loop.id == row.id || loop.id == column.id; });
   order.insert(order.end(), {step, row, column});
@@ -145,7 +147,7 @@ std::vector<Tensor> schedule(Schedule& s, const Contraction& c, const Tensor& ho
 
   // A task packs a panel, which stays in its cache while all rows pass. Where the panels are few,
   // they are all packed first, and a task takes rows.
-  const bool by_panels = panels >= min_tasks || panels >= tiles;
+  const bool by_panels = decide("panels first", panels >= min_tasks || panels >= tiles);
   if (!by_panels) std::swap(outer, inner);
   std::vector<Loop> order = outer;
   order.insert(order.end(), inner.begin(), inner.end());
@@ -161,7 +163,7 @@ std::vector<Tensor> schedule(Schedule& s, const Contraction& c, const Tensor& ho
   std::vector<Tensor> copies;
   for (const Expr& load : c.weights) {
     const auto axes = panel_order(c, load);
-    if (!axes || (tiles < 3 && is_contiguous(load, c.axes.back()))) continue;
+    if (!axes || (is_contiguous(load, c.axes.back()) && !decide("pack", tiles >= 3))) continue;
     copies.push_back(s.cache_read(load->tensor, {sums}, *axes, tile.width()));
     if (by_panels) {
       s.compute_at(copies.back(), task);

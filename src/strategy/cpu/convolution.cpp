@@ -1,4 +1,6 @@
 // Direct convolution: a product whose rows are output pixels, in one run across the image's rows.
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "ir/polynomial.h"
@@ -197,11 +199,20 @@ bool Convolution::is_depthwise() const {
   return groups > 1 && is_constant(channels, 1) && as_integers(window);
 }
 
-ScheduledKernel convolution(Draft& draft) {
+std::vector<Method> convolution_methods(Draft& draft) {
   const Convolution conv(draft.graph(), draft.anchor(draft.anchor_count() - 1));
-  if (conv.is_depthwise()) return depthwise(draft, conv);
-  if (const int tile = best_winograd_tile(draft, conv)) return winograd(draft, conv, tile);
-  return tiled_product(draft, as_product(draft, conv));
+  if (conv.is_depthwise())
+    return {{"depthwise", [conv](Draft& own) { return depthwise(own, conv); }}};
+  std::vector<Method> methods{
+      {"direct", [conv](Draft& own) { return tiled_product(own, as_product(own, conv)); }}};
+  for (const auto& [side, cycles] : winograd_cycles(draft, conv)) {
+    if (side > 0) {
+      methods.push_back({fmt::format("winograd F({},3)", side),
+                         [conv, side](Draft& own) { return winograd(own, conv, side); }});
+    }
+    methods.back().cycles = cycles;
+  }
+  return methods;
 }
 
 }  // namespace tw::cpu

@@ -1,6 +1,7 @@
 // Depthwise convolution: lanes are channels, and a tile is a run of pixels in one output row.
 #include <algorithm>
 
+#include "schedule/decisions.h"
 #include "strategy/cpu/expansion.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
@@ -70,9 +71,11 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   // The sums, one row of weights and one window of inputs must all stay in registers.
   const std::int64_t width = *as_integer(conv.window[last]);
   const std::int64_t limit = as_integer(conv.output[last]) ? max_pixels : max_pixels / 2;
-  const std::int64_t pixels =
-      std::clamp<std::int64_t>(target.vector_registers() - 2 * width, 2, limit);
-  const std::int64_t lanes = target.vector_bytes() / size_of(factors.sum_type);
+  const std::int64_t pixels = decide_between(
+      "pixels", std::clamp<std::int64_t>(target.vector_registers() - 2 * width, 2, limit), 2,
+      as_integer(conv.output[last]) ? 2 * limit : limit);
+  const std::int64_t lanes = target.vector_bytes() / size_of(factors.sum_type) *
+                             (expansion ? 1 : decide("vectors", 1, {1, 2}));
 
   Schedule s = draft.begin({output});
   std::vector<Loop> loops = own_loops(s, output);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/decisions.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
 
@@ -23,10 +24,9 @@ std::int64_t overlap_rows(const Convolution& depthwise) {
 }
 
 /// A band shares the cache with the inputs and outputs that stream past it.
-std::int64_t rows_in_band(const Convolution& first, const Convolution& depthwise,
+std::int64_t rows_in_band(const Convolution& first, const Convolution& depthwise, const Tile& tile,
                           const Target& target) {
-  const std::int64_t row_bytes =
-      typical(first.output[1]) * expansion_tile(first, target).width() * 4;
+  const std::int64_t row_bytes = typical(first.output[1]) * tile.width() * 4;
   const std::int64_t fit = target.private_cache() / 3 / row_bytes;
   return std::max<std::int64_t>((fit - overlap_rows(depthwise)) / depthwise.strides[0], 1);
 }
@@ -36,7 +36,8 @@ std::int64_t rows_in_band(const Convolution& first, const Convolution& depthwise
 bool is_expansion(const Convolution& first, const Convolution& second, const Target& target) {
   if (first.groups != 1 || !second.is_depthwise() || !is_constant(second.filters, 1)) return false;
   const std::int64_t image_bytes = typical(product(first.output) * first.filters) * 4;
-  const std::int64_t band = rows_in_band(first, second, target) * second.strides[0];
+  const std::int64_t band =
+      rows_in_band(first, second, expansion_tile(first, target), target) * second.strides[0];
   return image_bytes > target.private_cache() / 2 &&
          typical(product(first.window) * first.channels) <= max_depth &&
          static_cast<double>(overlap_rows(second)) <= max_overlap * static_cast<double>(band);
@@ -45,7 +46,8 @@ bool is_expansion(const Convolution& first, const Convolution& second, const Tar
 Expansion::Expansion(Draft& draft, const Convolution& depthwise)
     : first(draft.graph(), draft.anchor(0)),
       tile(expansion_tile(first, draft.target())),
-      band_rows(rows_in_band(first, depthwise, draft.target())) {
+      band_rows(decide_size("rows in a band", rows_in_band(first, depthwise, tile, draft.target()),
+                            typical(depthwise.output[0]))) {
   Product p = as_product(draft, first);
   preparations_ = p.preparations;
   if (p.stages_left) {

@@ -11,9 +11,16 @@ ScheduledKernel matmul(Draft& draft);
 /// Two matrix products with a softmax between them, a block of queries at a time.
 ScheduledKernel attention(Draft& draft);
 
-/// Chooses among direct convolution and the two below. A draft with two anchors is an expansion
-/// and the depthwise convolution of its result.
-ScheduledKernel convolution(Draft& draft);
+/// An algorithm that suits a convolution.
+struct Method {
+  std::string name;
+  std::function<ScheduledKernel(Draft&)> build;
+  double cycles = 0;  ///< Estimated, if there is a choice.
+};
+
+/// Direct convolution, and those below. A draft with two anchors is an expansion and the depthwise
+/// convolution of its result.
+std::vector<Method> convolution_methods(Draft& draft);
 
 /// A convolution over channel-last data. Its lists have an entry for each spatial axis.
 struct Convolution {
@@ -49,8 +56,9 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv);
 /// at a time, with overlaps, by the depthwise convolution that reads it.
 bool is_expansion(const Convolution& first, const Convolution& second, const Target& target);
 
-/// The side of the output tile with which Winograd's algorithm is fastest, or 0 if it does not win.
-int best_winograd_tile(Draft& draft, const Convolution& conv);
+/// The estimated cycles of Winograd's algorithm, by the sides of the output tiles that suit the
+/// convolution. If there are any, the entry for 0 is that of direct convolution.
+std::map<int, double> winograd_cycles(Draft& draft, const Convolution& conv);
 ScheduledKernel winograd(Draft& draft, const Convolution& conv, int tile);
 
 }  // namespace tw::cpu

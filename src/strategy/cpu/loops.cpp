@@ -7,6 +7,7 @@
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
 #include "lower/lower.h"
+#include "schedule/decisions.h"
 #include "schedule/state.h"
 #include "strategy/estimate.h"
 
@@ -184,7 +185,8 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
   }
   if (last == none) return result;
   const bool wide = !nest.tenants.empty() && is_shared(last);
-  const std::int64_t lanes = std::min(host.lanes(target) * (wide ? chains : 1), max_lanes);
+  const std::int64_t lanes =
+      std::min(host.lanes(target) * decide("vectors", wide ? chains : 1, {1, 2, 4}), max_lanes);
   const Loop vector = split_lanes(s, nest.host, fuse_range(s, loops, first, last), lanes);
   if (!is_shared(last)) return result;
 
@@ -203,7 +205,12 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
 
 }  // namespace
 
-bool repays_threads(double operations) { return operations > 4 * task_operations; }
+bool repays_threads(double operations) {
+  // Only near the threshold is there a choice worth measuring.
+  const bool repays = operations > 4 * task_operations;
+  const bool is_close = operations > task_operations / 2 && operations < 64 * task_operations;
+  return is_close ? decide("parallel", repays) : repays;
+}
 
 std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
   ExprMap<bool> seen;
@@ -251,7 +258,8 @@ void vectorize_stage(Schedule& s, const Tensor& stage, const Target& target) {
     const int last = accesses.last_axis(accesses.rank(), accesses.count());
     const int first = accesses.first_merged(accesses.rank(), last);
     const bool is_long = typical(accesses.points(first, last)) >= 2 * chains * lanes;
-    split_lanes(s, stage, fuse_range(s, loops, first, last), lanes * (is_long ? chains : 1));
+    split_lanes(s, stage, fuse_range(s, loops, first, last),
+                lanes * decide("totals", is_long ? chains : 1, {1, 2, 4}));
   } else if (const int last = accesses.last_axis(0, accesses.rank()); last != none) {
     split_lanes(s, stage, loops[last], lanes * (accesses.definition().reduction ? chains : 1));
     unroll_window(s, stage, accesses);
@@ -303,7 +311,8 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
   if (parallel && !outer.empty()) {
     // Finding the indices again takes a division for each symbolic extent, so only a task does it.
     const auto first = outer.begin() + last_symbolic;
-    const auto [piece, in_task] = s.split(s.fuse({first, outer.end()}), per_task(each));
+    const auto [piece, in_task] = s.split(
+        s.fuse({first, outer.end()}), decide_size("iterations in a task", per_task(each), 1 << 20));
     outer.erase(first, outer.end());
     outer.push_back(piece);
     s.parallel(s.fuse(outer));

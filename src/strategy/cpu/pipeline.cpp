@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/scalar.h"
+#include "schedule/decisions.h"
 #include "strategy/cpu/stencil.h"
 #include "strategy/estimate.h"
 
@@ -128,7 +129,8 @@ void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<
   }
   const Loop rows = rows_first(s, host, axis);
   std::vector<Loop> homes{vectorize_rows(s, nests[0], axis, target)};
-  const auto [strip, row] = s.split(rows, height);
+  const auto [strip, row] =
+      s.split(rows, decide_size("rows in a strip", height, typical(host.shape()[axis])));
   s.parallel(strip);
   if (homes[0].id == rows.id) homes[0] = row;
   for (std::size_t i = 0; i < nests.size(); ++i) {

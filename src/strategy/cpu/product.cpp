@@ -5,6 +5,7 @@
 #include "ir/scalar.h"
 #include "ir/simplify.h"
 #include "ops/lists.h"
+#include "schedule/decisions.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/small_bytes.h"
@@ -42,15 +43,18 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
     // Where only the batch is open, one image must give the threads enough tasks.
     const std::int64_t least = ceil_div(smallest(p.rows), tile.rows);
     const bool is_short = least >= min_tasks && others < min_tasks;
-    const std::int64_t size =
-        is_short ? std::min(fit, ceil_div(least, ceil_div(min_tasks, others))) : fit;
+    const std::int64_t size = decide_size(
+        "tiles in a block",
+        is_short ? std::min(fit, ceil_div(least, ceil_div(min_tasks, others))) : fit, tiles);
     return {size, ceil_div(least, size), false};
   }
   std::int64_t count = ceil_div(tiles, fit);
   const bool panels_first = count == 1 && !p.shares_rows;
   count = std::max(count, ceil_div(min_tasks, others));
   if (count * others % 2 != 0 && count * others < 4 * min_tasks) ++count;
-  return {ceil_div(tiles, count), std::min(count, tiles), panels_first};
+  count = decide_size("blocks", std::min(count, tiles), tiles);
+  return {ceil_div(tiles, count), count,
+          count > 1 ? decide("panels first", panels_first) : panels_first};
 }
 
 Indices reduce_axes(const Shape& extents) {
@@ -163,7 +167,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   const auto [tiles, row] = s.split(loops[1], tile.rows, is_even ? Tail::Peel : Tail::Balance);
   const auto [block, in_block] = s.split(tiles, blocks.tiles, Tail::Balance);
   const auto [panel, column] = s.split(loops[2], tile.width());
-  const bool stages_by_block = p.stages_left && blocks.count >= min_tasks;
+  const bool stages_by_block = p.stages_left && decide("stage by block", blocks.count >= min_tasks);
   std::vector<Loop> outer{batch, block, panel};
   if (p.shares_rows) std::swap(outer[0], outer[1]);
   if (blocks.panels_first && !stages_by_block) std::swap(outer[1], outer[2]);

@@ -5,6 +5,8 @@
 
 #include "ir/interval.h"
 #include "ir/polynomial.h"
+#include "lower/lower.h"
+#include "schedule/decisions.h"
 #include "schedule/state.h"
 #include "strategy/estimate.h"
 
@@ -90,7 +92,9 @@ bool schedule_stencil(Schedule& s, const Nest& nest, const Target& target) {
   std::vector<Loop> loops = own_loops(s, host);
   const std::int64_t limit = as_integer(height) ? max_tile_rows : max_symbolic_tile_rows;
   const auto [tile, vector, row, lane] = s.tile(
-      loops[rank - 2], loops[rank - 1], std::min<std::int64_t>(std::bit_floor(fit), limit), lanes);
+      loops[rank - 2], loops[rank - 1],
+      decide_between("tile rows", std::min<std::int64_t>(std::bit_floor(fit), limit), 1, limit),
+      std::min(lanes * decide("vectors", 1, {1, 2, 4}), max_lanes));
   s.unroll(row);
   s.vectorize(lane);
   loops.pop_back();

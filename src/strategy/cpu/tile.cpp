@@ -5,6 +5,7 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "schedule/decisions.h"
 #include "schedule/state.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
@@ -104,18 +105,29 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
   // LLVM starts loads early, and spills a sum unless it is left two for that.
   const bool is_fused = is_float(type) && (target.is_arm() || target.has("fma"));
   const std::int64_t spare = target.vector_registers() > 16 ? 3 : is_fused ? 1 : 2;
+  // The sums, the weights and one row's number must all stay in registers.
+  const auto fit = [&](std::int64_t vectors) {
+    return (target.vector_registers() - vectors - spare) / vectors;
+  };
+  std::int64_t widest = std::min(max_vectors, ceil_div(width, lanes));
+  while (fit(widest) < 1) --widest;
   Tile best{1, 1, lanes};
-  for (std::int64_t vectors = 1; vectors <= std::min(max_vectors, ceil_div(width, lanes));
-       ++vectors) {
-    // The sums, the weights and one row's number must all stay in registers.
-    const std::int64_t fit = (target.vector_registers() - vectors - spare) / vectors;
-    for (Tile tile{std::min({fit, limit, height}), vectors, lanes}; tile.rows > 0; --tile.rows) {
+  for (std::int64_t vectors = 1; vectors <= widest; ++vectors) {
+    for (Tile tile{std::min({fit(vectors), limit, height}), vectors, lanes}; tile.rows > 0;
+         --tile.rows) {
       if (is_uneven(tile.rows) && tile.rows > max_symbolic_rows) continue;
       if (cycles(tile) < cycles(best)) best = tile;
       if (as_integer(rows)) break;
     }
   }
-  return best;
+  const std::int64_t vectors = decide_between("tile vectors", best.vectors, 1, widest);
+  const std::int64_t most =
+      std::min({fit(vectors), as_integer(rows) ? limit : max_symbolic_rows, height});
+  const std::int64_t beyond =
+      as_integer(rows) ? std::min({fit(vectors) + 1, limit + 2, height}) : most;
+  return {decide_between("tile rows", vectors == best.vectors ? best.rows : most, (most + 1) / 2,
+                         beyond),
+          vectors, lanes};
 }
 
 Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
@@ -141,6 +153,12 @@ Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, cons
   return panels(outer);
 }
 
+std::int64_t decide_unrolling(const Expr& depth, std::int64_t steps) {
+  std::vector<std::int64_t> divisors{1, 2, 3, 4, 8};
+  std::erase_if(divisors, [&](std::int64_t n) { return as_integer(depth).value_or(1) % n != 0; });
+  return decide("unrolled steps", steps, divisors);
+}
+
 void unroll_tile(Schedule& s, Loop row, Loop column, const Tile& tile) {
   const auto [vector, lane] = s.split(column, tile.lanes);
   s.unroll(row);
@@ -157,7 +175,8 @@ Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
   // LLVM regroups a chain of integer additions, and then runs out of registers.
   const bool unrolls =
       is_float(sums.dtype()) || (tile.vectors <= 2 && adds_by_itself(definition_of(s, sums).value));
-  const auto [steps, step] = s.split(loops.back(), unrolls ? unroll_factor(depth) : 1);
+  const auto [steps, step] =
+      s.split(loops.back(), decide_unrolling(depth, unrolls ? unroll_factor(depth) : 1));
   std::vector<Loop> order(loops.begin() + sums.rank(), loops.end() - 1);
   order.insert(order.end(), {steps, step, row, column});
   s.reorder(order);
@@ -168,7 +187,9 @@ Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
 
 Loop schedule_tile(Schedule& s, const Tensor& output, Loop row, Loop column, const Tensor& sums,
                    Loop at, const Tile& tile) {
-  if (tile.vectors == 1 || count_operations(definition_of(s, output).value) < long_epilogue) {
+  if (tile.vectors == 1 ||
+      !decide("epilogue apart",
+              count_operations(definition_of(s, output).value) >= long_epilogue)) {
     unroll_tile(s, row, column, tile);
     return accumulate_at(s, sums, at, tile);
   }
@@ -188,7 +209,8 @@ Loop schedule_tile(Schedule& s, const Tensor& output, Loop row, Loop column, con
 
 bool is_worth_prefetching(const Tensor& weights) {
   return te::is_input(weights) &&
-         typical(product(weights.shape())) * size_of(weights.dtype()) > 32 * 1024L;
+         decide("prefetch",
+                typical(product(weights.shape())) * size_of(weights.dtype()) > 32 * 1024L);
 }
 
 bool is_plain_load(const Expr& element) { return count_operations(element) <= 1; }

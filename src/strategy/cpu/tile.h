@@ -34,6 +34,9 @@ Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, con
                    const Weight& weight);
 Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, const Expr& column);
 
+/// How many steps of a reduction to unroll: `steps`, unless tuning finds better.
+std::int64_t decide_unrolling(const Expr& depth, std::int64_t steps);
+
 /// Unrolls and vectorizes the loops of a stage over the rows and columns of one tile.
 void unroll_tile(Schedule& s, Loop row, Loop column, const Tile& tile);
 

@@ -6,6 +6,7 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "schedule/decisions.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
@@ -219,7 +220,7 @@ double estimate_cycles(const Convolution& conv, int side, const Target& target, 
 
 }  // namespace
 
-int best_winograd_tile(Draft& draft, const Convolution& conv) {
+std::map<int, double> winograd_cycles(Draft& draft, const Convolution& conv) {
   // A dot product of bytes is faster than anything in 16 bits.
   const Factors factors(draft, draft.anchor());
   const bool in_integers = factors.is_in_pairs() && can_prove(conv.channels % 2 == 0);
@@ -227,11 +228,14 @@ int best_winograd_tile(Draft& draft, const Convolution& conv) {
                        conv.dilations == Ints{1, 1} && conv.groups == 1 &&
                        typical(conv.channels) >= 8 &&
                        (in_integers || draft.graph()[conv.result].dtype == DType::Float32);
-  if (!applies || draft.optimize() != Optimize::Speed || !draft.is_foldable(conv.weights)) return 0;
-  return std::ranges::min({0, 2, 4}, {}, [&](int side) {
-    if (in_integers && side > 0 && !integers::is_exact(side, draft.graph(), conv)) return HUGE_VAL;
-    return estimate_cycles(conv, side, draft.target(), factors.data_type);
-  });
+  if (!applies || draft.optimize() != Optimize::Speed || !draft.is_foldable(conv.weights))
+    return {};
+  std::map<int, double> cycles;
+  for (const int side : {0, 2, 4}) {
+    if (in_integers && side > 0 && !integers::is_exact(side, draft.graph(), conv)) continue;
+    cycles[side] = estimate_cycles(conv, side, draft.target(), factors.data_type);
+  }
+  return cycles;
 }
 
 ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
@@ -241,8 +245,10 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   const Expr tiles = simplify(product(tile_grid(conv, side)));
   const Tile tile = best_tile(target, factors.sum_type, tiles, conv.filters);
   const Stages stages = define_stages(draft, conv, f, tile, factors);
-  const std::int64_t size = block_size(conv, f, tile, target);
-  const bool by_block = typical(tiles) >= min_blocks * size;
+  const std::int64_t size =
+      decide_size("tiles in a block", block_size(conv, f, tile, target), typical(tiles));
+  const bool by_block =
+      typical(tiles) > size && decide("whole blocks", typical(tiles) >= min_blocks * size);
 
   Schedule s = draft.begin({stages.output});
   std::vector<Loop> loops = own_loops(s, stages.output);

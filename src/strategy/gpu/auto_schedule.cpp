@@ -3,6 +3,7 @@
 #include <bit>
 #include <ranges>
 
+#include "schedule/decisions.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
@@ -55,7 +56,8 @@ Teams choose_teams(const Schedule& s, const Nest& nest) {
   const bool short_runs = definition.reduction && !definition.reduction->axes.empty() &&
                           typical(definition.reduction->axes.back()->extent) < warp;
   if (short_runs && rows >= busy_threads) return {};
-  const std::int64_t threads = std::clamp(useful, warp, block_threads);
+  const std::int64_t threads = decide("threads of a row", std::clamp(useful, warp, block_threads),
+                                      {warp, 2 * warp, 4 * warp, block_threads});
   return {block_threads / threads, threads, false};
 }
 
@@ -102,7 +104,8 @@ void schedule_rows(Schedule& s, const Nest& nest) {
 void schedule_elements(Schedule& s, const Tensor& stage) {
   std::vector<Loop> loops = s.get_loops(stage);
   const Expr elements = product(stage.shape());
-  if (typical(elements) >= busy_threads && lanes_in(stage.shape().back()) > 1) {
+  if (lanes_in(stage.shape().back()) > 1 &&
+      decide("vectorize", typical(elements) >= busy_threads)) {
     const auto [vector, lane] = s.split(loops.back(), vector_lanes);
     s.vectorize(lane);
     loops.back() = vector;

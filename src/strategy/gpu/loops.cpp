@@ -2,6 +2,7 @@
 
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
+#include "schedule/decisions.h"
 
 namespace tw::gpu {
 
@@ -29,7 +30,8 @@ bool runs_along(const Expr& element, const Expr& axis) {
 }
 
 Loop spread_over_grid(Schedule& s, const std::vector<Loop>& loops, std::int64_t threads) {
-  const auto [block, thread] = s.split(s.fuse(loops), threads);
+  const auto [block, thread] =
+      s.split(s.fuse(loops), decide("threads", threads, {warp, 2 * warp, 4 * warp, block_threads}));
   s.bind(block, GpuAxis::BlockX);
   s.bind(thread, GpuAxis::ThreadX);
   return thread;

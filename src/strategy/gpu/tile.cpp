@@ -5,6 +5,7 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "schedule/decisions.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/loops.h"
 #include "te/definition.h"
@@ -98,13 +99,30 @@ Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height) {
            tile.rows * tile.columns * std::max(size_of(type), 4) > max_sum_bytes ||
            (height != 0 && (tile.height() != height || tile.columns > vector_lanes));
   });
-  Tile best =
-      std::ranges::min(tiles, {}, [&](const Tile& tile) { return estimate_time(sizes, tile); });
+  const auto fastest = [&] {
+    return std::ranges::min(tiles, {},
+                            [&](const Tile& tile) { return estimate_time(sizes, tile); });
+  };
+  // Each decision narrows the tiles that the next one has to choose from.
+  for (const auto& [name, field] : {std::pair{"tile rows", &Tile::rows},
+                                    {"tile columns", &Tile::columns},
+                                    {"thread rows", &Tile::thread_rows},
+                                    {"thread columns", &Tile::thread_columns}}) {
+    std::vector<std::int64_t> options;
+    options.reserve(tiles.size());
+    for (const Tile& tile : tiles) options.push_back(tile.*field);
+    const std::int64_t chosen = decide(name, fastest().*field, options);
+    std::erase_if(tiles, [&, field = field](const Tile& tile) { return tile.*field != chosen; });
+  }
+  Tile best = fastest();
   // A block waits for global memory once a slab, so a small tile takes deeper ones.
   while (height == 0 && 2 * best.depth * (best.height() + best.width()) <= depth * 2 * max_side &&
          can_prove(sizes.depth % (2 * best.depth) == 0)) {
     best.depth *= 2;
   }
+  if (height == 0)
+    best.depth =
+        decide("slab depth", best.depth, {std::max(best.depth / 2, vector_lanes), 2 * best.depth});
   return best;
 }
 

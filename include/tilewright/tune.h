@@ -1,0 +1,64 @@
+// Searching for faster schedules by measuring them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tilewright/network.h"
+#include "tilewright/schedule.h"
+
+namespace tw {
+
+/// `records` names the file to append to, and `threads` is how many run each trial.
+struct TuneOptions : CompileOptions {
+  // Tuning ends at the first of these limits. 0 is none, and with neither it takes a minute.
+  double seconds = 0;
+  std::int64_t trials = 0;  ///< Candidates. Defaults and second measurements are not counted.
+
+  std::vector<std::string> only;  ///< If given, only kernels with one of these operators are tuned.
+  double timeout = 10;            ///< Seconds after which a trial is taken to hang.
+  bool guided = true;             ///< Otherwise candidates are drawn at random, for comparison.
+  std::optional<std::int64_t> seed;  ///< Without one, tuners that share a file differ.
+
+  /// The symbolic sizes to measure at. The default is 1 for a model's batch, and else 128.
+  std::map<std::string, std::int64_t> sizes;
+
+  std::string runner;   ///< A shell command that starts `tilewright-run worker` somewhere.
+  std::string cluster;  ///< The address of a Ray cluster, whose nodes then start the runner.
+  std::string python;   ///< The interpreter that has Ray. Default: TILEWRIGHT_PYTHON, or python3.
+
+  /// Is asked several times a second. Tuning ends once it says yes, and keeps what it has found.
+  std::function<bool()> interrupted;
+};
+
+/// One distinct kernel. Its times are for one use, and are 0 if it has never been measured.
+struct TunedKernel {
+  std::string name;
+  std::string implementation;  ///< The best.
+  std::int64_t uses = 0;
+  std::int64_t trials = 0;  ///< In this call.
+  double before_ms = 0;
+  double after_ms = 0;
+};
+
+struct TuneReport {
+  std::vector<TunedKernel> kernels;  ///< Those that take the most time come first.
+  std::int64_t trials = 0;
+  std::int64_t failures = 0;  ///< Trials that were wrong, crashed or hung.
+  double seconds = 0;
+};
+
+/// Appends each trial to the records, and goes on from those that are there already.
+TuneReport tune(const Network& network, const TuneOptions& options);
+
+/// Tunes a user's kernel. The candidates are variations of both its schedule and the default one.
+TuneReport tune(const Schedule& schedule, const TuneOptions& options);
+
+/// The table of times before and after.
+std::string to_string(const TuneReport& report);
+
+}  // namespace tw

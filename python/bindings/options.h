@@ -1,0 +1,11 @@
+#pragma once
+
+#include "bindings.h"
+#include "tilewright/options.h"
+
+namespace tw::python {
+
+/// Sets the path of the records, unless it is `None`, and sends their messages to `sys.stderr`.
+void use_records(CompileOptions& options, nb::handle records);
+
+}  // namespace tw::python

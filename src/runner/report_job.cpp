@@ -1,0 +1,87 @@
+#include "runner/report_job.h"
+
+#include <nlohmann/json.hpp>
+
+#include "runner/connection.h"
+#include "runner/reports.h"
+#include "support/strided.h"
+#include "support/text.h"
+
+namespace tw::runner {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr double seconds_to_connect = 60;
+
+}  // namespace
+
+ReportTexts make_report(const ReportJob& job, std::shared_ptr<const runtime::Library> library) {
+  runtime::Session session(std::move(library), job.threads);
+  const Metadata& metadata = session.metadata();
+  const std::vector<Array> inputs = runtime::sample_inputs(metadata, job.feeds);
+  Subject subject{job.model, metadata.target, session.threads(), metadata.inputs};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    subject.inputs[i].shape.assign(inputs[i].shape().begin(), inputs[i].shape().end());
+  }
+  if (!job.profiles)
+    return {(job.json ? timing_json : timing_text)(subject, runtime::benchmark(session, inputs))};
+  const ProfileReport report{subject, runtime::profile(session, inputs),
+                             measure_peak(session.threads())};
+  return {(job.json ? profile_json : profile_text)(report), profile_trace(report),
+          profile_html(report)};
+}
+
+// The parts of a request are JSON, the name and the elements of each input, and then the library.
+
+ReportTexts request_report(const ReportJob& job, std::span<const Array> library,
+                           const std::string& runner) try {
+  Message request{"report", 1, {Array()}};
+  Json json{{"model", printable(job.model)},
+            {"threads", job.threads},
+            {"profiles", job.profiles},
+            {"json", job.json},
+            {"inputs", Json::array()}};
+  for (const auto& [name, array] : job.feeds) {
+    json["inputs"].push_back({{"dtype", dtype_name(array.dtype())}, {"shape", array.shape()}});
+    request.parts.insert(request.parts.end(), {text_bytes(name), array});
+  }
+  request.parts[0] = text_bytes(json.dump());
+  std::string whole;
+  for (const Array& piece : library) whole.append(piece.data<char>(), piece.bytes());
+  request.parts.push_back(text_bytes(std::move(whole)));
+
+  Connection worker(runner, seconds_to_connect);
+  worker.send(request);
+  const std::optional<Message> answer = worker.receive(Deadline::max());
+  if (!answer || answer->parts.size() != 3) throw Error("the worker's answer is malformed");
+  const auto text = [&](int part) { return std::string(bytes_text(answer->parts[part])); };
+  return {text(0), text(1), text(2)};
+} catch (const Disconnected&) {
+  throw Error("the runner " + quote(runner) + " ended before it had measured the model");
+}
+
+Message answer_report(const Message& request) {
+  const Json json = Json::parse(bytes_text(request.parts.at(0)));
+  ReportJob job{.model = json.at("model").get<std::string>(),
+                .threads = json.at("threads").get<int>(),
+                .profiles = json.at("profiles").get<bool>(),
+                .json = json.at("json").get<bool>()};
+  std::size_t part = 1;
+  for (const Json& input : json.at("inputs")) {
+    const std::string name(bytes_text(request.parts.at(part++)));
+    const Array& bytes = request.parts.at(part++);
+    const Array view(parse_dtype(input.at("dtype").get<std::string>()),
+                     input.at("shape").get<std::vector<std::int64_t>>(), bytes.data());
+    if (view.bytes() != bytes.bytes()) throw Error("a request for a report is malformed");
+    job.feeds[name] = clone(view);
+  }
+  ReportTexts texts =
+      make_report(job, std::make_shared<runtime::Library>(std::span(&request.parts.at(part), 1)));
+  return {"report",
+          request.id,
+          {text_bytes(std::move(texts.summary)), text_bytes(std::move(texts.trace)),
+           text_bytes(std::move(texts.html))}};
+}
+
+}  // namespace tw::runner

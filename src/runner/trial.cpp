@@ -1,0 +1,172 @@
+#include "runner/trial.h"
+
+#include <algorithm>
+#include <map>
+
+#include "runner/trial_data.h"
+#include "runtime/measure.h"
+#include "runtime/thread_count.h"
+#include "runtime/thread_pool.h"
+#include "support/dtype.h"
+
+namespace tw::runner {
+namespace {
+
+using runtime::Clock;
+
+/// More than the largest caches hold.
+constexpr std::int64_t max_footprint = 256 << 20;
+constexpr std::size_t weights_alignment = 64;
+
+constexpr std::size_t min_pairs = 7;
+constexpr std::size_t max_pairs = 2000;
+
+/// A candidate this many times slower in each of its first runs is not timed further.
+constexpr double hopeless = 1.3;
+constexpr std::size_t pairs_to_despair = 3;
+
+double quantile(std::vector<double> values, double share) {
+  const auto at = values.begin() + static_cast<int>(share * static_cast<double>(values.size()));
+  std::ranges::nth_element(values, at);
+  return *at;
+}
+
+std::vector<Array> zeros_like(std::span<const Array> arrays) {
+  std::vector<Array> result;
+  for (const Array& array : arrays) {
+    const Array& zeros = result.emplace_back(array.dtype(), array.shape());
+    std::fill_n(zeros.data(), zeros.bytes(), std::byte());
+  }
+  return result;
+}
+
+}  // namespace
+
+class TrialBench::Side {
+ public:
+  Side(const Contender& contender, int threads, std::map<std::int64_t, Array>& samples)
+      : session(std::make_shared<runtime::Library>(std::span(&contender.library, 1)), threads) {
+    for (const TrialInput& input : contender.inputs) {
+      if (!samples.contains(input.id)) samples[input.id] = make_input(input);
+      Array array = samples[input.id].reshaped(input.shape);
+      if (input.packing.bytes() > 0)
+        array = runtime::run_once({&input.packing, 1}, {&array, 1}, threads).at(0);
+      inputs.push_back(array);
+    }
+    std::size_t largest = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (contender.inputs[i].is_weights) largest = std::max(largest, inputs[i].bytes());
+    }
+    for (std::size_t i = 0; i < inputs.size() && session.metadata().device.kind.empty(); ++i) {
+      // Other integers may be indices, which cannot be just any bytes.
+      const TrialInput& input = contender.inputs[i];
+      const bool takes_any =
+          is_float(input.dtype) || (size_of(input.dtype) == 1 && inputs[i].bytes() == largest);
+      if (!input.is_weights || !takes_any || inputs[i].bytes() > max_footprint / 2) continue;
+      streamed.push_back(i);
+      streamed_bytes += static_cast<std::int64_t>(inputs[i].bytes() + weights_alignment);
+    }
+  }
+
+  /// The milliseconds of the kernel alone.
+  double run(std::span<const Array> out) {
+    events_.clear();
+    session.run(inputs, out, &events_);
+    double ms = 1e-6;
+    for (const runtime::KernelEvent& event : events_) {
+      ms += runtime::milliseconds(event.end - event.begin);
+    }
+    return ms;
+  }
+
+  runtime::Session session;
+  std::vector<Array> inputs;
+  std::vector<std::size_t> streamed;  ///< The inputs that are weights, and cold when timed.
+  std::int64_t streamed_bytes = 0;
+
+ private:
+  std::vector<runtime::KernelEvent> events_;
+};
+
+void TrialBench::grow_weights(std::int64_t bytes) {
+  weights_used_ = bytes;
+  if (weights_.bytes() >= weights_used_) return;
+  weights_ = Array();
+  weights_ = make_input({.shape = {bytes / size_of(DType::Float32) + 1}, .is_weights = true});
+  cursor_ = 0;
+}
+
+Array TrialBench::cold_weights(const Array& like) {
+  if (cursor_ + like.bytes() > weights_used_) cursor_ = 0;
+  Array view(like.dtype(), like.shape(), weights_.data() + cursor_);
+  cursor_ += (like.bytes() + weights_alignment - 1) / weights_alignment * weights_alignment;
+  return view;
+}
+
+void TrialBench::evict_all_but(std::span<const Array> inputs) const {
+  const auto touch = [](const volatile std::byte* bytes, std::size_t count) {
+    for (std::size_t i = 0; i < count; i += weights_alignment)
+      static_cast<void>(std::byte{bytes[i]});
+  };
+  touch(weights_.data(), weights_used_);
+  for (const Array& input : inputs) touch(input.data(), input.bytes());
+}
+
+TrialResult TrialBench::race(const Trial& trial, Side& baseline, Side& candidate,
+                             std::span<const Array> out) {
+  grow_weights(std::max({std::min(trial.footprint, max_footprint), baseline.streamed_bytes,
+                         candidate.streamed_bytes}));
+  const auto time = [&](Side& side) {
+    for (const std::size_t i : side.streamed) side.inputs[i] = cold_weights(side.inputs[i]);
+    if (trial.holds_weights) evict_all_but(side.inputs);
+    return side.run(out);
+  };
+  const Deadline enough = seconds_from_now(trial.seconds);
+  const Deadline too_long = seconds_from_now(trial.timeout / 4);
+  std::vector<double> ours;
+  std::vector<double> theirs;
+  std::vector<double> ratios;
+  do {
+    theirs.push_back(time(baseline));
+    ours.push_back(time(candidate));
+    ratios.push_back(theirs.back() / ours.back());
+    if (ours.size() >= pairs_to_despair && std::ranges::max(ratios) * hopeless < 1) break;
+  } while (ours.size() < max_pairs && Clock::now() < (ours.size() < min_pairs ? too_long : enough));
+  // A gain counts only as far as both the quiet runs and the typical pair show it.
+  const double ms = quantile(ours, 0.25);
+  const double speedup = std::min(quantile(theirs, 0.25) / ms, quantile(ratios, 0.5));
+  return {.status = "ok", .ms = ms, .baseline_ms = ms * speedup};
+}
+
+TrialResult TrialBench::run(const Trial& trial) try {
+  const int threads = runtime::thread_count(trial.threads);
+  pool_ = runtime::ThreadPool::shared(threads);
+  std::map<std::int64_t, Array> samples;
+  Side baseline(trial.baseline, threads, samples);
+  Side candidate(trial.candidate, threads, samples);
+  const bool reads_floats = std::ranges::any_of(
+      samples, [](const auto& sample) { return is_float(sample.second.dtype()); });
+  samples.clear();
+
+  // A kernel that writes into a larger tensor leaves the rest of it as it was.
+  const std::vector<Array> expected = zeros_like(baseline.session.run(baseline.inputs));
+  const std::vector<Array> actual = zeros_like(expected);
+  const double baseline_ms = baseline.run(expected);
+  const double ms = candidate.run(actual);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (const auto mismatch = find_mismatch(actual[i], expected[i], reads_floats)) {
+      return {.status = "wrong", .message = *mismatch, .threads = threads};
+    }
+  }
+  const bool is_plainly_slower = ms > 100 + 4 * baseline_ms;
+  TrialResult result = is_plainly_slower ? TrialResult{"ok", "", ms, baseline_ms}
+                                         : race(trial, baseline, candidate, actual);
+  result.threads = threads;
+  return result;
+} catch (const Unsupported&) {
+  throw;
+} catch (const std::exception& error) {
+  return {.status = "failed", .message = error.what()};
+}
+
+}  // namespace tw::runner

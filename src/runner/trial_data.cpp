@@ -1,0 +1,96 @@
+#include "runner/trial_data.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "support/dtype.h"
+
+namespace tw::runner {
+namespace {
+
+/// Made-up elements repeat after this many. It is prime, so no two rows of a tensor are alike.
+constexpr std::int64_t period = 65521;
+
+template <class T>
+void store(const Array& array, std::int64_t at, T value) {
+  array.data<T>()[at] = value;
+}
+
+double element(const Array& array, std::int64_t at) {
+  const DType type = array.dtype();
+  if (type == DType::Float32) return array.data<float>()[at];
+  if (type == DType::Float64) return array.data<double>()[at];
+  if (is_half(type)) return half_to_float(type, array.data<std::uint16_t>()[at]);
+  const int unused = 64 - 8 * size_of(type);
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, array.data() + at * size_of(type), size_of(type));
+  if (!is_signed(type)) return static_cast<double>(bits);
+  return static_cast<double>(static_cast<std::int64_t>(bits << unused) >> unused);
+}
+
+double allowed_error(const Array& expected) {
+  double largest = 0;
+  for (std::int64_t i = 0; i < expected.size(); ++i) {
+    const double value = std::abs(element(expected, i));
+    if (std::isfinite(value)) largest = std::max(largest, value);
+  }
+  const DType type = expected.dtype();
+  return largest * (type == DType::BFloat16 ? 0x1p-5 : type == DType::Float16 ? 0x1p-8 : 1e-3);
+}
+
+}  // namespace
+
+Array make_input(const TrialInput& input) {
+  const DType type = input.dtype;
+  Array array(type, input.shape);
+  if (input.contents.bytes() == array.bytes()) {
+    std::copy_n(input.contents.data(), array.bytes(), array.data());
+    return array;
+  }
+  std::mt19937_64 random(input.id);
+  const float scale = input.is_weights ? 0x1p-27F : 0x1p-23F;
+  for (std::int64_t i = 0; i < std::min(period, array.size()); ++i) {
+    const std::uint64_t bits = random();
+    const float real = static_cast<float>(static_cast<std::int64_t>(bits) >> 40) * scale;
+    if (type == DType::Float64) {
+      store<double>(array, i, real);
+    } else if (type == DType::Float32) {
+      store(array, i, real);
+    } else if (is_half(type)) {
+      store(array, i, float_to_half(type, real));
+    } else {
+      const std::uint64_t whole = type == DType::Bool || size_of(type) > 2 ? bits & 1 : bits;
+      std::memcpy(array.data() + i * size_of(type), &whole, size_of(type));
+    }
+  }
+  const std::size_t block = period * size_of(type);
+  for (std::size_t at = block; at < array.bytes(); at += block) {
+    std::copy_n(array.data(), std::min(block, array.bytes() - at), array.data() + at);
+  }
+  return array;
+}
+
+std::optional<std::string> find_mismatch(const Array& actual, const Array& expected,
+                                         bool are_rounded) {
+  if (std::equal(actual.data(), actual.data() + actual.bytes(), expected.data())) return {};
+  const bool exact = !is_float(expected.dtype());
+  if (exact && !are_rounded) return "integer results differ from the default's";
+  const double allowed = exact ? 1 : allowed_error(expected);
+  std::int64_t near_misses = 0;
+  for (std::int64_t i = 0; i < expected.size(); ++i) {
+    const double found = element(actual, i);
+    const double wanted = element(expected, i);
+    if (found == wanted || (std::isnan(found) && std::isnan(wanted))) continue;
+    if (std::abs(found - wanted) <= allowed && (!exact || ++near_misses <= expected.size() / 100)) {
+      continue;
+    }
+    return fmt::format("element {} is {:g}, but should be {:g}", i, found, wanted);
+  }
+  return {};
+}
+
+}  // namespace tw::runner

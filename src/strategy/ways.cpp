@@ -1,0 +1,146 @@
+#include "strategy/ways.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "lower/gpu/launch.h"
+#include "schedule/steps.h"
+#include "strategy/auto_schedule.h"
+#include "strategy/estimate.h"
+#include "strategy/implement.h"
+#include "support/text.h"
+
+namespace tw {
+namespace {
+
+/// The name of the way that a user's kernel comes with.
+constexpr std::string_view given_way = "given";
+
+ScheduleState without_steps(const Schedule& schedule) {
+  return plain_state(schedule.state().inputs, schedule.state().outputs);
+}
+
+ScheduledKernel as_kernel(Schedule schedule) {
+  const Expr flops = count_flops(schedule.state().outputs);
+  return {std::move(schedule), {}, "loops", flops};
+}
+
+/// A trace can be legal, and still ask for what the target lacks.
+void check_lowering(const ScheduleState& state, const Target& target) {
+  if (target.is_gpu()) {
+    gpu::lower(state, "kernel", target,
+               std::vector<bool>(state.inputs.size() + state.outputs.size()));
+  } else {
+    lower(state, "kernel");
+  }
+}
+
+}  // namespace
+
+std::string rank(std::vector<Way>& ways) {
+  int own_priority = 0;
+  for (const Way& way : ways) {
+    if (!way.is_users()) own_priority = std::max(own_priority, way.priority);
+  }
+  const auto merit = [&](const Way& way) {
+    const bool contends = way.priority >= own_priority;
+    return std::tuple(contends, contends ? way.specificity : 0, way.priority, -way.cost);
+  };
+  // The name settles a tie, so that the order of registration does not.
+  std::ranges::stable_sort(ways, [&](const Way& a, const Way& b) {
+    return merit(a) != merit(b) ? merit(a) > merit(b) : a.name < b.name;
+  });
+  if (ways.size() == 1) return "";
+  const Way& first = ways[0];
+  const Way& second = ways[1];
+  const bool by_target = second.is_users() && first.specificity > second.specificity;
+  const char* why = by_target                                ? "has a more specific target"
+                    : first.priority > second.priority       ? "has a higher priority"
+                    : first.specificity > second.specificity ? "is more specific"
+                    : first.cost < second.cost               ? "has a lower estimated cost"
+                                                             : "is earlier in the alphabet";
+  return fmt::format("it {} than {}", why, second.name);
+}
+
+std::string signature_of(const Graph& graph, const Node& node) {
+  std::vector<std::string> parts;
+  for (const ValueId input : node.inputs) parts.push_back(to_string(graph[input]));
+  for (const auto& [name, attr] : node.attrs) parts.push_back(name + "=" + attr_to_string(attr));
+  return printable(fmt::format("{}({})", node.op->name, join(parts)));
+}
+
+KernelKey key_of(const Setting& setting, const Group& group) {
+  Draft draft(setting, group);
+  const ScheduledKernel plain = draft.finish(draft.begin(defined_outputs(draft)), "", 0);
+  std::string text = structural_key(plain.schedule.state());
+  for (const KernelInput& operand : plain.operands)
+    text += setting.foldable[operand.value] ? "w" : "x";
+  text += std::to_string(static_cast<int>(setting.optimize));
+  std::vector<std::string> signatures;
+  for (const NodeId id : group.anchors.empty() ? std::vector{group.nodes.back()} : group.anchors) {
+    signatures.push_back(signature_of(setting.graph, setting.graph.nodes()[id]));
+  }
+  return {to_string(setting.target), fingerprint(text), join(signatures, "; ")};
+}
+
+KernelKey key_of(const Schedule& schedule, const Target& target) {
+  std::vector<std::string> types;
+  for (const Tensor& input : schedule.state().inputs) {
+    types.push_back(to_string(TensorType{input.dtype(), input.shape()}));
+  }
+  return {to_string(target), fingerprint(structural_key(without_steps(schedule))),
+          printable("kernel(" + join(types) + ")")};
+}
+
+std::vector<Way> ways_of(const Schedule& schedule, const Target& target) {
+  const auto automatic = [schedule, target] {
+    return as_kernel(auto_schedule(schedule.state().inputs, schedule.state().outputs, target));
+  };
+  const auto given = [schedule] {
+    return as_kernel(
+        Schedule(apply_with_decisions(without_steps(schedule), schedule.state().trace)));
+  };
+  std::vector<Way> ways{{"loops", generated_priority, automatic}};
+  if (!schedule.state().is_default) ways.push_back({std::string(given_way), 0, given, 0, 0});
+  return ways;
+}
+
+Variant make_variant(const Way& way, Decider::Wishes wishes) {
+  Decider decider(std::move(wishes));
+  ScheduledKernel kernel = way.build();
+  Record record{.implementation = way.name,
+                .decisions = decider.made(),
+                .expressions = fingerprint(structural_key(without_steps(kernel.schedule))),
+                .trace = kernel.schedule.trace()};
+  return {std::move(kernel), std::move(record)};
+}
+
+Variant restore_variant(std::span<const Way> ways, const Record& record, const Target& target) {
+  // The trace says all of a schedule that a user gave, so it need not be given again.
+  const bool is_given =
+      record.implementation == given_way && record.key.signature.starts_with("kernel(");
+  const auto way =
+      is_given ? ways.begin() : std::ranges::find(ways, record.implementation, &Way::name);
+  demand(way != ways.end(), "the implementation {} is not available", quote(record.implementation));
+  Decider::Wishes wishes;
+  for (const Decision& decision : record.decisions) wishes[decision.name] = decision.value;
+  Variant made = make_variant(*way, std::move(wishes));
+  demand(made.record.expressions == record.expressions, "the implementation {} has changed",
+         quote(record.implementation));
+  ScheduledKernel& kernel = made.kernel;
+  if (kernel.schedule.trace() != record.trace) {
+    kernel.schedule = Schedule(without_steps(kernel.schedule));
+    try {
+      kernel.schedule.replay(record.trace);
+      check_lowering(kernel.schedule.state(), target);
+    } catch (const Error& error) {
+      const std::string_view message = error.what();
+      demand(false, "its trace is refused: {}", message.substr(0, message.find('\n')));
+    }
+  }
+  return {std::move(kernel), record};
+}
+
+}  // namespace tw

@@ -1,0 +1,48 @@
+// The implementations that could compute one kernel, and what records say of them.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "records/records.h"
+#include "strategy/implement.h"
+#include "tilewright/implementation.h"
+
+namespace tw {
+
+/// Puts the default first, and says why it is that. Says nothing if there is no other.
+std::string rank(std::vector<Way>& ways);
+
+/// From 0 for "any" to 2, or -1 if `target` is not of that kind. Throws `InvalidInput` at an
+/// unknown kind.
+int specificity(const std::string& kind, const Target& target);
+
+bool applies(const Implementation& implementation, const Graph& graph, const Node& node,
+             const Target& target);
+Way users_way(const Implementation& implementation, const Setting& setting, const Group& group);
+
+/// Such as "matmul(float32[1, 512], float32[512, 1000])".
+std::string signature_of(const Graph& graph, const Node& node);
+
+KernelKey key_of(const Setting& setting, const Group& group);
+
+/// A user's kernel has one key under all its schedules.
+KernelKey key_of(const Schedule& schedule, const Target& target);
+
+/// The default schedule of a user's kernel, and the user's own if that has steps.
+std::vector<Way> ways_of(const Schedule& schedule, const Target& target);
+
+/// A kernel, and the fields of a record that say how to make it again.
+struct Variant {
+  ScheduledKernel kernel;
+  Record record;
+};
+
+Variant make_variant(const Way& way, Decider::Wishes wishes = {});
+
+/// Throws `ScheduleError`, saying why, if the record no longer applies.
+Variant restore_variant(std::span<const Way> ways, const Record& record, const Target& target);
+
+}  // namespace tw

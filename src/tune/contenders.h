@@ -1,0 +1,62 @@
+// One kernel of a model as a library of its own, which a worker can run.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "driver/program.h"
+#include "offload/taker.h"
+#include "runner/trial.h"
+#include "strategy/draft.h"
+
+namespace tw::tuning {
+
+/// The values at which symbolic sizes are measured.
+class Sizes {
+ public:
+  /// Throws `InvalidInput` if `given` names a size that no input has, or one that is not positive.
+  /// Any other is 128, or 1 for the first axis of inputs that `are_batched`.
+  Sizes(std::span<const Shape> inputs, const std::map<std::string, std::int64_t>& given,
+        bool are_batched);
+
+  std::int64_t of(const Expr& size) const;
+  Ints of(const Shape& shape) const;
+
+ private:
+  std::map<std::string, std::int64_t> values_;
+};
+
+/// A group of nodes, with all that it takes to compile it alone. Several threads may use it.
+class Excerpt {
+ public:
+  Excerpt(Setting setting, Group group, Sizes sizes)
+      : setting(std::move(setting)), group(std::move(group)), sizes_(std::move(sizes)) {}
+
+  runner::Contender compile(const ScheduledKernel& kernel);
+
+  /// The default against a library. Gives nothing if that refuses the group's anchor.
+  std::optional<runner::Trial> compile_rivals(const Taker& library, CompileOptions options) const;
+
+  const Setting setting;
+  const Group group;
+
+ private:
+  /// For a value that lies inside a larger one, this is flat and spans all its elements.
+  TensorType stored_type(ValueId value) const;
+  runner::TrialInput describe(ValueId value) const;
+  Array packer(const Schedule& packing);
+  Array link(Program program, const Exprs& symbols) const;
+
+  Sizes sizes_;
+  std::mutex mutex_;
+  std::map<std::string, Array> packers_;  ///< By structure.
+};
+
+/// The same for a user's kernel.
+runner::Contender compile_contender(const Schedule& schedule, const Target& target,
+                                    const Sizes& sizes);
+
+}  // namespace tw::tuning

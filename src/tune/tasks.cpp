@@ -1,0 +1,190 @@
+#include "tune/tasks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "driver/libraries.h"
+#include "driver/prepare_graph.h"
+#include "import/pin_inputs.h"
+#include "ops/ops.h"
+#include "strategy/chooser.h"
+#include "strategy/estimate.h"
+#include "support/suggest.h"
+#include "support/text.h"
+#include "tune/contenders.h"
+
+namespace tw::tuning {
+namespace {
+
+double bytes_of(std::span<const Tensor> tensors, const Sizes& sizes) {
+  double bytes = 0;
+  for (const Tensor& tensor : tensors)
+    bytes += static_cast<double>(sizes.of(product(tensor.shape()))) * size_of(tensor.dtype());
+  return bytes;
+}
+
+/// The operator under the name that `--only` takes.
+std::string family_of(std::string_view op) {
+  if (op.starts_with("quantized_")) op.remove_prefix(op.find('_') + 1);
+  return std::string(op == "dense" || op == "batch_matmul" ? "matmul" : op);
+}
+
+/// Such as "conv2d 1x56x56x64 by 64x64x3x3, add, relu".
+std::string name_of(const Graph& graph, const Group& group) {
+  const NodeId main = group.anchors.empty() ? group.nodes.back() : group.anchors[0];
+  const Node& node = graph.nodes()[main];
+  std::vector<std::string> operands;
+  for (const ValueId value :
+       std::span(node.inputs).first(std::min<std::size_t>(node.inputs.size(), 2))) {
+    std::vector<std::string> sizes;
+    for (const Expr& size : graph[value].shape) sizes.push_back(to_string(size));
+    if (!sizes.empty()) operands.push_back(join(sizes, "x"));
+  }
+  const auto fused = std::ranges::count_if(group.nodes, [&](NodeId id) { return id != main; });
+  return fmt::format("{} {}{}", node.op->name, join(operands, ", "),
+                     fused == 0 ? "" : fmt::format(" +{}", fused));
+}
+
+/// Watches a model being planned. Its tasks keep it alive, since their ways refer to its graph.
+class Survey : public std::enable_shared_from_this<Survey> {
+ public:
+  Survey(const Network& network, const TuneOptions& options, const Target& target)
+      : options_(options),
+        target_(target),
+        graph_(dissolve_plain_regions(pin_inputs(network.graph(), options))),
+        libraries_(find_takers(graph_, options, target)),
+        chooser_(without_records(options), target) {
+    std::erase_if(libraries_, [](const Taker& taker) { return taker.takes_regions; });
+    Refusals refusals;
+    graph_ = prepare_graph(std::move(graph_), target, options, nullptr, refusals);
+    graph_ = restate_for_kernels(graph_, options.optimize);
+  }
+
+  Workload run() {
+    std::vector<Shape> shapes;
+    for (const ValueId input : graph_.inputs()) shapes.push_back(graph_[input].shape);
+    const Sizes sizes(shapes, options_.sizes, true);
+    Workload workload;
+    chooser_.observer = [&](const Setting& setting, const Group& group) {
+      note(setting, group, sizes, workload.tasks);
+    };
+    const Program program = plan_program(graph_, target_, options_.optimize, &chooser_);
+    chooser_.observer = nullptr;
+    check_only(workload.tasks.empty());
+
+    // Activations share their memory, so the two largest stand for them all.
+    std::int64_t activations = 0;
+    std::set<BufferId> computed;
+    for_each_action(program.body, [&](const Action& action) {
+      for (const Port& port : action.outputs) computed.insert(port.buffer);
+    });
+    for (const BufferId id : buffers_of(program.body)) {
+      const TensorType& type = program.buffers[id].type;
+      const std::int64_t bytes = sizes.of(product(type.shape)) * size_of(type.dtype);
+      if (computed.contains(id)) activations = std::max(activations, 2 * bytes);
+      if (!computed.contains(id)) workload.footprint += bytes;
+    }
+    workload.footprint += activations;
+    return workload;
+  }
+
+ private:
+  static CompileOptions without_records(CompileOptions options) {
+    options.records.clear();
+    return options;
+  }
+
+  bool is_wanted(const Graph& graph, const Group& group) {
+    bool wanted = options_.only.empty();
+    for (const NodeId id : group.nodes) {
+      const std::string& op = *ops_.insert(family_of(graph.nodes()[id].op->name)).first;
+      wanted = wanted || std::ranges::count(options_.only, op, family_of) > 0;
+    }
+    return wanted;
+  }
+
+  void check_only(bool found_none) const {
+    const std::vector<std::string> present(ops_.begin(), ops_.end());
+    for (const std::string& name : options_.only) {
+      const auto is_it = [&](const OpRef& op) { return op->name == family_of(name); };
+      if (!found_none && (ops_.contains(name) || std::ranges::any_of(all_ops(), is_it))) continue;
+      throw InvalidInput(fmt::format("no kernel to tune has the operator {}; they have {}",
+                                     quote(name),
+                                     present.empty() ? "none" : printable(join(present))));
+    }
+  }
+
+  void note(const Setting& setting, const Group& group, const Sizes& sizes,
+            std::vector<Task>& tasks) {
+    if (!is_wanted(setting.graph, group)) return;
+    const KernelKey key = key_of(setting, group);
+    const auto [known, is_new] = index_.try_emplace(key.kernel, tasks.size());
+    if (is_new)
+      tasks.push_back(make_task(key, std::make_shared<Excerpt>(setting, group, sizes), sizes));
+    ++tasks[known->second].uses;
+  }
+
+  Task make_task(const KernelKey& key, const std::shared_ptr<Excerpt>& excerpt,
+                 const Sizes& sizes) {
+    const Setting& setting = excerpt->setting;
+    const Group& group = excerpt->group;
+    std::string reason;
+    Draft draft(setting, group);
+    const Schedule plain = draft.begin(defined_outputs(draft));
+    Task task{
+        .key = key,
+        .name = name_of(setting.graph, group),
+        .flops = static_cast<double>(sizes.of(count_flops(plain.state().outputs))),
+        .bytes = bytes_of(plain.state().inputs, sizes) + bytes_of(plain.state().outputs, sizes),
+        .ways = chooser_.ways(setting, group, reason),
+        .compile = [excerpt, owner = shared_from_this()](const ScheduledKernel& kernel) {
+          return excerpt->compile(kernel);
+        }};
+    if (group.anchors.empty() || !is_contraction(draft.anchor())) return task;
+    for (const Taker& library : libraries_) {
+      task.rivals.push_back({library.name(), [this, excerpt, &library] {
+                               return excerpt->compile_rivals(library, options_);
+                             }});
+    }
+    return task;
+  }
+
+  const TuneOptions& options_;
+  const Target& target_;
+  Graph graph_;
+  std::vector<Taker> libraries_;
+  Chooser chooser_;
+  std::set<std::string> ops_;
+  std::map<std::string, std::size_t> index_;  ///< Of each task, by its kernel.
+};
+
+}  // namespace
+
+Workload find_tasks(const Network& network, const TuneOptions& options, const Target& target) {
+  if (network.graph().outputs().empty()) throw InvalidModel("the graph has no outputs");
+  return std::make_shared<Survey>(network, options, target)->run();
+}
+
+Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const Target& target) {
+  if (!options.only.empty())
+    throw InvalidInput("`only` chooses among a model's kernels, and a schedule is one");
+  const ScheduleState& state = schedule.state();
+  if (state.outputs.empty()) throw InvalidModel("a kernel needs an output");
+  std::vector<Shape> shapes;
+  for (const Tensor& input : state.inputs) shapes.push_back(input.shape());
+  const Sizes sizes(shapes, options.sizes, false);
+  Task task{.key = key_of(schedule, target),
+            .name = state.outputs[0].name(),
+            .uses = 1,
+            .flops = static_cast<double>(sizes.of(count_flops(state.outputs))),
+            .bytes = bytes_of(state.inputs, sizes) + bytes_of(state.outputs, sizes),
+            .ways = ways_of(schedule, target),
+            .compile = [&target, sizes](const ScheduledKernel& kernel) {
+              return compile_contender(kernel.schedule, target, sizes);
+            }};
+  return {{std::move(task)}};
+}
+
+}  // namespace tw::tuning

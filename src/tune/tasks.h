@@ -1,0 +1,45 @@
+// What there is to tune.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/trial.h"
+#include "strategy/ways.h"
+#include "tilewright/tune.h"
+
+namespace tw::tuning {
+
+/// An outside library that might compute a task's kernel.
+struct Rival {
+  std::string name;
+
+  /// Its trial against the default, unless it refuses the kernel.
+  std::function<std::optional<runner::Trial>()> compile;
+};
+
+/// One distinct kernel. Its functions may be called from several threads.
+struct Task {
+  KernelKey key;
+  std::string name;
+  std::int64_t uses = 0;
+  double flops = 0, bytes = 0;
+  std::vector<Way> ways;  ///< The default is first.
+  std::vector<Rival> rivals;
+  std::function<runner::Contender(const ScheduledKernel&)> compile;
+};
+
+struct Workload {
+  std::vector<Task> tasks;
+  std::int64_t footprint = 0;  ///< The bytes that one run of the whole model touches.
+};
+
+/// The kernels that compiling would make, with those that `options.libs` could take. The result
+/// refers to the options and the target. Throws `InvalidInput` if `options.only` matches nothing.
+Workload find_tasks(const Network& network, const TuneOptions& options, const Target& target);
+Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const Target& target);
+
+}  // namespace tw::tuning
