@@ -3,7 +3,7 @@
 A name is a decoder or encoder of `TRANSFORMERS`, or any of torchvision's classifiers. The suffix
 "_symbolic" leaves the batch open, and the length of a text. A last suffix "_dynamo" uses PyTorch's
 newer exporter. A name with a slash, such as "microsoft/resnet-50", is an image classifier on
-huggingface.co, and keeps its trained weights. So do those of `PRETRAINED`, and "all_minilm_l6_v2".
+Hugging Face, and keeps its trained weights. So do those of `PRETRAINED`, and "all_minilm_l6_v2".
 """
 
 import functools
