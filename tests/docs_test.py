@@ -77,3 +77,7 @@ def test_the_links_lead_somewhere(page):
         destination = page.parent / path if path else page
         assert destination.exists(), link
         assert not anchor or anchor in anchors(destination), link
+
+
+def test_the_readme_lists_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
