@@ -7,6 +7,8 @@ add_subdirectory(../.. tilewright EXCLUDE_FROM_ALL)
 find_package(GTest REQUIRED)
 
 add_library(format1 MODULE ../runtime/format1.c)
+# Like generated code, it follows the ABI without using the C++ types that describe it.
+target_compile_options(format1 PRIVATE -fno-sanitize=function)
 add_executable(runtime_tests ../common/scratch.cpp ../runtime/c_api_test.cpp
   ../runtime/library_test.cpp ../runtime/threads_test.cpp)
 add_dependencies(runtime_tests format1)
