@@ -1,5 +1,6 @@
 #include "cli/tune_command.h"
 
+#include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <cmath>
