@@ -7,6 +7,7 @@
 
 #include "schedule/decisions.h"
 #include "schedule/state.h"
+#include "strategy/accesses.h"
 #include "strategy/cpu/contractions.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/pipeline.h"
@@ -28,7 +29,7 @@ bool is_worth_inlining(const ScheduleState& state, TensorId id) {
   for (const TensorId consumer : state.consumers(id)) {
     const Definition& reader = *state.stages[consumer].definition;
     if (reader.body) return false;
-    reads += static_cast<double>(cpu::loads_of(stage.tensor, reader).size()) * count_points(reader);
+    reads += static_cast<double>(loads_of(stage.tensor, reader).size()) * count_points(reader);
   }
   const double repeats = reads / count_points(*stage.definition);
   return repeats > 1 && repeats < 10 ? decide("inline", repeats < 2) : repeats < 2;
@@ -51,7 +52,7 @@ Membership find_membership(const ScheduleState& state, TensorId id,
     const Membership& theirs = members.at(consumer);
     const Definition& reader = *state.stages[consumer].definition;
     if (reader.body || (result.nest != none && result.nest != theirs.nest)) return {};
-    for (const Expr& load : cpu::loads_of(stage.tensor, reader)) {
+    for (const Expr& load : loads_of(stage.tensor, reader)) {
       std::vector<int> axes;
       for (const Expr& index : load->args) {
         const auto found =

@@ -9,6 +9,7 @@
 #include "lower/lower.h"
 #include "schedule/decisions.h"
 #include "schedule/state.h"
+#include "strategy/accesses.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -210,17 +211,6 @@ bool repays_threads(double operations) {
   const bool repays = operations > 4 * task_operations;
   const bool is_close = operations > task_operations / 2 && operations < 64 * task_operations;
   return is_close ? decide("parallel", repays) : repays;
-}
-
-std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
-  ExprMap<bool> seen;
-  std::vector<Expr> loads;
-  visit_exprs(te::as_statement(reader), [&](const Expr& node) {
-    if (node->kind != Kind::Load || !same(node->tensor, tensor)) return;
-    const Expr load = simplify(node);
-    if (seen.emplace(load, true).second) loads.push_back(load);
-  });
-  return loads;
 }
 
 std::int64_t vector_lanes(const Schedule& s, const Tensor& stage, const Target& target) {

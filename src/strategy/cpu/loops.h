@@ -40,9 +40,6 @@ std::int64_t vector_lanes(const Schedule& s, const Tensor& stage, const Target& 
 /// Whether `reader` is one formula, of the shape of `stage`, that takes each element where it lies.
 bool is_read_in_place(const Schedule& s, const Tensor& stage, const Tensor& reader);
 
-/// The distinct loads of `tensor` in a definition.
-std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader);
-
 /// A stage's loops, without those around it.
 std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage);
 

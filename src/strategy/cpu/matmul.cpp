@@ -1,22 +1,12 @@
 #include "ir/simplify.h"
 #include "ops/family.h"
+#include "strategy/accesses.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/product.h"
 #include "te/definition.h"
 
 namespace tw::cpu {
-namespace {
-
-/// `at`, with 0 along each axis that `shape` broadcasts.
-Indices broadcast(Indices at, const Shape& shape) {
-  for (std::size_t axis = 0; axis < at.size(); ++axis) {
-    if (is_constant(shape[axis], 1)) at[axis] = 0;
-  }
-  return at;
-}
-
-}  // namespace
 
 ScheduledKernel matmul(Draft& draft) {
   const ValueId a = draft.anchor().inputs[0];

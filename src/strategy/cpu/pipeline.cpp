@@ -4,6 +4,7 @@
 
 #include "ir/scalar.h"
 #include "schedule/decisions.h"
+#include "strategy/accesses.h"
 #include "strategy/cpu/stencil.h"
 #include "strategy/estimate.h"
 

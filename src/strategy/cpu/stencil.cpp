@@ -8,6 +8,7 @@
 #include "lower/lower.h"
 #include "schedule/decisions.h"
 #include "schedule/state.h"
+#include "strategy/accesses.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {

@@ -7,6 +7,7 @@
 #include "ir/simplify.h"
 #include "schedule/decisions.h"
 #include "schedule/state.h"
+#include "strategy/accesses.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
 
@@ -54,10 +55,6 @@ std::int64_t unroll_factor(const Expr& depth) {
 bool adds_by_itself(const Expr& term) {
   return term->kind == Kind::Math &&
          (term->function == Math::DotBytes || term->function == Math::DotMixedBytes);
-}
-
-const Definition& definition_of(const Schedule& s, const Tensor& stage) {
-  return *s.state().stages[s.state().find(stage)].definition;
 }
 
 }  // namespace

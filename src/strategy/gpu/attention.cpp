@@ -2,6 +2,7 @@
 // scores stay in shared memory if there are a fixed number of keys, and no more than about 256.
 #include "ir/simplify.h"
 #include "ops/family.h"
+#include "strategy/accesses.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/tile.h"

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "schedule/decisions.h"
+#include "strategy/accesses.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"

@@ -1,5 +1,6 @@
 #include "ir/simplify.h"
 #include "ops/family.h"
+#include "strategy/accesses.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/product.h"
 

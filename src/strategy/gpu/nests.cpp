@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/simplify.h"
+#include "strategy/accesses.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/loops.h"
 
@@ -16,17 +17,6 @@ constexpr std::int64_t max_kept_elements = 1024;
 
 /// A longer row is work for more than one block, unless there are rows enough for all blocks.
 constexpr std::int64_t max_row_elements = 16 * 1024L;
-
-std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
-  ExprMap<bool> seen;
-  std::vector<Expr> loads;
-  visit_exprs(te::as_statement(reader), [&](const Expr& node) {
-    if (node->kind != Kind::Load || !same(node->tensor, tensor)) return;
-    const Expr load = simplify(node);
-    if (seen.emplace(load, true).second) loads.push_back(load);
-  });
-  return loads;
-}
 
 bool tests_floats_for_equality(const Definition& definition) {
   bool found = false;
@@ -162,10 +152,6 @@ class NestFinder {
 };
 
 }  // namespace
-
-const Definition& definition_of(const Schedule& s, const Tensor& stage) {
-  return *s.state().stages[s.state().find(stage)].definition;
-}
 
 std::int64_t reduction_length(const Definition& definition) {
   Shape sizes;

@@ -44,8 +44,6 @@ struct Nest {
 /// Inlines cheap stages, and divides the rest into nests. No stage is placed yet.
 std::vector<Nest> form_nests(Schedule& s);
 
-const Definition& definition_of(const Schedule& s, const Tensor& stage);
-
 /// Roughly how many values one element folds.
 std::int64_t reduction_length(const Definition& definition);
 

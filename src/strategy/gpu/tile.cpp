@@ -126,14 +126,6 @@ Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height) {
   return best;
 }
 
-Indices broadcast(Indices at, const Shape& shape) {
-  at.erase(at.begin(), at.end() - std::ssize(shape));
-  for (std::size_t axis = 0; axis < at.size(); ++axis) {
-    if (is_constant(shape[axis], 1)) at[axis] = 0;
-  }
-  return at;
-}
-
 Operand operand_of(Draft& draft, ValueId value,
                    const std::function<Indices(const Expr&, const Expr&, const Expr&)>& locate) {
   const Shape& shape = draft.graph()[value].shape;

@@ -54,9 +54,6 @@ struct Operand {
   bool is_padded = false;  ///< Whether it holds zeros up to the end of its last slab.
 };
 
-/// The trailing indices of `at` that a tensor of `shape` has, with 0 along axes that it broadcasts.
-Indices broadcast(Indices at, const Shape& shape);
-
 /// An operand that reads the matrices of a value, to which `locate` maps the three indices.
 Operand operand_of(Draft& draft, ValueId value,
                    const std::function<Indices(const Expr&, const Expr&, const Expr&)>& locate);

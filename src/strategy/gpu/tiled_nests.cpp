@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ir/simplify.h"
+#include "strategy/accesses.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/nests.h"

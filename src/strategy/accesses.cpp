@@ -1,0 +1,31 @@
+#include "strategy/accesses.h"
+
+#include "ir/simplify.h"
+#include "schedule/state.h"
+
+namespace tw {
+
+const Definition& definition_of(const Schedule& s, const Tensor& stage) {
+  return *s.state().stages[s.state().find(stage)].definition;
+}
+
+std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
+  ExprMap<bool> seen;
+  std::vector<Expr> loads;
+  visit_exprs(te::as_statement(reader), [&](const Expr& node) {
+    if (node->kind != Kind::Load || !same(node->tensor, tensor)) return;
+    const Expr load = simplify(node);
+    if (seen.emplace(load, true).second) loads.push_back(load);
+  });
+  return loads;
+}
+
+Indices broadcast(Indices at, const Shape& shape) {
+  at.erase(at.begin(), at.end() - std::ssize(shape));
+  for (std::size_t axis = 0; axis < at.size(); ++axis) {
+    if (is_constant(shape[axis], 1)) at[axis] = 0;
+  }
+  return at;
+}
+
+}  // namespace tw
