@@ -5,7 +5,7 @@ import sys
 from ray.cluster_utils import Cluster
 
 node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-head = node | {"include_dashboard": False, "temp_dir": sys.argv[1]}
+head = node | {"include_dashboard": False}
 cluster = Cluster(initialize_head=True, head_node_args=head)
 try:
     cluster.add_node(**node)

@@ -146,13 +146,17 @@ def cluster(monkeypatch):
     with tempfile.TemporaryDirectory() as home, monkeypatch.context() as patch:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         patch.setenv("HOME", home)
+        patch.setenv("RAY_TMPDIR", home)
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # It keeps Ray on loopback.
+        patch.setenv("RES_OPTIONS", "attempts:0")  # And this away from the name server.
         patch.setenv("PYTHONPATH", str(BUILD / "python"))
         script = Path(__file__).with_name("local_cluster.py")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, script, home], text=True, **pipes) as process:
-            yield process.stdout.readline().strip()
+        with subprocess.Popen([sys.executable, script], text=True, **pipes) as process:
+            address = process.stdout.readline().strip()
+            assert address.startswith("127.0.0.1:")
+            yield address
 
 
 def test_a_cluster_shares_the_trials_and_outlives_a_worker(cluster, feeds, monkeypatch):
