@@ -1,6 +1,7 @@
 // Depthwise convolution: lanes are channels, and a tile is a run of pixels in one output row.
 #include <algorithm>
 
+#include "ir/scalar.h"
 #include "schedule/decisions.h"
 #include "strategy/cpu/expansion.h"
 #include "strategy/cpu/factors.h"
@@ -74,8 +75,14 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   const std::int64_t pixels = decide_between(
       "pixels", std::clamp<std::int64_t>(target.vector_registers() - 2 * width, 2, limit), 2,
       as_integer(conv.output[last]) ? 2 * limit : limit);
+  // A short row leaves registers for a second vector of channels, which shares the tile's tests.
+  const std::int64_t run_length =
+      ceil_div(typical(conv.output[last]), ceil_div(typical(conv.output[last]), pixels));
+  const bool has_room = run_length < max_pixels &&
+                        2 * (run_length + width + 2) <= target.vector_registers() &&
+                        !factors.is_quantized();
   const std::int64_t lanes = target.vector_bytes() / size_of(factors.sum_type) *
-                             (expansion ? 1 : decide("vectors", 1, {1, 2}));
+                             (expansion ? 1 : decide("vectors", has_room ? 2 : 1, {1, 2}));
 
   Schedule s = draft.begin({output});
   std::vector<Loop> loops = own_loops(s, output);

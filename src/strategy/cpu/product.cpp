@@ -48,7 +48,13 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
         is_short ? std::min(fit, ceil_div(least, ceil_div(min_tasks, others))) : fit, tiles);
     return {size, ceil_div(least, size), false};
   }
-  std::int64_t count = ceil_div(tiles, fit);
+  // With blocks, every thread reads all the weights. Where those outweigh the rows, it is better
+  // that the rows fill the cache, as long as a panel fits beside them.
+  const std::int64_t row_bytes = typical(p.rows * p.row_elements) * size_of(type);
+  const std::int64_t panel_bytes = typical(product(p.depth)) * tile.width() * size_of(type);
+  const bool stay_whole =
+      weight_bytes > row_bytes && row_bytes + panel_bytes <= target.private_cache();
+  std::int64_t count = stay_whole ? 1 : ceil_div(tiles, fit);
   const bool panels_first = count == 1 && !p.shares_rows;
   count = std::max(count, ceil_div(min_tasks, others));
   if (count * others % 2 != 0 && count * others < 4 * min_tasks) ++count;
