@@ -15,6 +15,7 @@
 #include "support/check.h"
 #include "support/suggest.h"
 #include "support/text.h"
+#include "te/guard.h"
 #include "tilewright/network.h"
 
 namespace tw {
@@ -46,6 +47,20 @@ void check_results(const Draft& draft, const std::vector<Tensor>& results) {
   }
 }
 
+/// What holds because the node's operands and results exist: their sizes can be allocated.
+ExprMap<bool> known_conditions(const Draft& draft) {
+  std::vector<te::Precondition> preconditions;
+  for (const auto* values : {&draft.anchor().inputs, &draft.anchor().outputs}) {
+    for (const ValueId value : *values) {
+      const auto zero = [](const Indices&) { return Expr(0); };
+      te::guard_indices(te::compute(draft.graph()[value].shape, zero), preconditions);
+    }
+  }
+  ExprMap<bool> known;
+  for (const te::Precondition& p : preconditions) known.emplace(simplify(p.condition), true);
+  return known;
+}
+
 Defined define_anchor(Draft& draft, const Implementation& implementation) {
   Defined defined;
   for (const ValueId input : draft.anchor().inputs) defined.operands.push_back(draft.tensor(input));
@@ -56,8 +71,9 @@ Defined define_anchor(Draft& draft, const Implementation& implementation) {
   };
   OpCall call{defined.operands, draft.anchor().attrs};
   defined.results = define_op("implementation", definition)->define(call);
+  const ExprMap<bool> known = known_conditions(draft);
   for (const Requirement& requirement : call.requirements) {
-    if (!is_open(requirement)) continue;
+    if (!is_open(requirement) || known.contains(simplify(requirement.condition))) continue;
     throw Unsupported("it needs a check of sizes that the operator does not make: " +
                       to_string(requirement));
   }

@@ -43,6 +43,18 @@ def test_it_is_what_runs_and_is_fused_with_its_neighbours():
     assert_array_equal(y, np.where(X > 0, 2 * X, -7) + 1)
 
 
+def test_one_serves_every_value_of_open_sizes():
+    @tw.register_implementation("relu", target="cpu", priority=20)
+    def marked(x):
+        return te.compute(x.shape, lambda *i: te.select(x[i] > 0, x[i], -7))
+
+    graph = tw.Graph()
+    graph.output("y", tw.ops.relu(graph.input("x", ("rows", "columns"))))
+    model = tw.compile(graph)
+    for x in (X, X[:3, :5], X[:0]):
+        assert_array_equal(model.run({"x": x})[0], np.where(x > 0, x, -7))
+
+
 def test_the_most_specific_target_wins_in_any_order():
     entries = [("any", 50), ("cpu", 12), ("gpu", 11), ("arm", 10), ("cuda", 99)]
     for order in itertools.islice(itertools.permutations(entries), 0, None, 41):
