@@ -1,8 +1,8 @@
 """The manual's examples run, its excerpts are real and its links lead somewhere.
 
-A page's examples run in order, in a folder with a small model.onnx and its input. They are the
-Python blocks, and the `tilewright` lines of the shell blocks. The line `<!-- not run: reason -->`
-exempts the block after it, and `<!-- from PATH -->` marks it as an excerpt of that file.
+A page's examples run in order, beside a small model.onnx, model.tflite and their input. They are
+the Python blocks, and the `tilewright` lines of the shell blocks. The line `<!-- not run: reason
+-->` exempts the block after it, and `<!-- from PATH -->` marks it as an excerpt of that file.
 """
 
 import os
@@ -15,6 +15,7 @@ import pytest
 
 from programs import BUILD, ROOT, call
 from samples import X, dense, save
+from tflite_models import Tensor, Writer
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -42,6 +43,10 @@ def each_page_with(content):
 @each_page_with(lambda page: commands(page) or examples(page, "python"))
 def test_the_examples_run(page, workdir, monkeypatch):
     save(dense())
+    writer = Writer()
+    writer.add("RELU", [Tensor("float32", X.shape)])
+    writer.graph.tensors[0].name = "x"
+    Path("model.tflite").write_bytes(writer.finish())
     for name in ("x.npy", "image.npy"):
         np.save(name, X)
     monkeypatch.setenv("PATH", str(BUILD / "bin"), prepend=os.pathsep)
