@@ -19,8 +19,9 @@ std::string to_string(const Schedule& schedule);
 
 /// A model of one kernel, whose inputs and outputs have the names of their tensors. An index that
 /// certainly leaves its tensor throws `InvalidModel` now; one that may is checked in each run.
+/// With no `target`, it is that of `auto_schedule`, or else the host.
 /// `threads` is how many run the model, and 0 is the default.
-Model build(const Schedule& schedule, std::string_view target = "host", int threads = 0);
+Model build(const Schedule& schedule, std::string_view target = {}, int threads = 0);
 
 /// The same, under the options' `target` and `threads`. If their `records` hold one for these
 /// tensor expressions, its schedule is taken in place of the one given.

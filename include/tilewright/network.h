@@ -19,7 +19,8 @@ namespace tw {
 
 class Graph;
 
-/// An operator's results as tensor expressions. It may be called several times for one node.
+/// An operator's results as tensor expressions. It may be called several times for one node. An
+/// optional ONNX input that is left out before a later one is an undefined tensor.
 using OpDefinition = std::function<std::vector<Tensor>(const std::vector<Tensor>&, const Attrs&)>;
 
 /// The attributes with which an operator works on operands in the layout `to`, where those given

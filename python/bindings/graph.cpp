@@ -51,7 +51,8 @@ OpHandle make_op(handle name, handle compute, handle layout) {
                                                      const Attrs& attrs) {
     return call([&](handle function) {
       nb::list tensors;
-      for (const Tensor& input : inputs) tensors.append(Tensor(input));
+      for (const Tensor& input : inputs)
+        tensors.append(input.defined() ? nb::cast(Tensor(input)) : nb::none());
       return to_tensors(function(*tensors, **to_dict(attrs)), "an operator's result");
     });
   };
@@ -83,8 +84,36 @@ nb::list apply(const OpHandle& op, Network& network, const nb::list& operands, h
   return to_values(network, results);
 }
 
+/// Python's operators are those of `tw.ops`.
+void bind_arithmetic(nb::class_<ValueHandle>& value) {
+  const auto function = [](const char* op) -> nb::object {
+    return nb::module_::import_("tilewright.ops").attr(op);
+  };
+  for (const auto& [name, op] :
+       std::initializer_list<std::pair<std::string, const char*>>{{"add", "add"},
+                                                                  {"sub", "subtract"},
+                                                                  {"mul", "multiply"},
+                                                                  {"truediv", "divide"},
+                                                                  {"matmul", "matmul"}}) {
+    for (const bool is_reflected : {false, true}) {
+      const auto method = [=, op = op](const ValueHandle& self, handle other) {
+        if (std::string_view(op) == "divide" && !is_float(self.value().dtype))
+          throw InvalidModel(
+              "`/` divides floats; for integers use tw.ops.divide, or cast them first");
+        return is_reflected ? function(op)(other, ValueHandle(self))
+                            : function(op)(ValueHandle(self), other);
+      };
+      value.def(((is_reflected ? "__r" : "__") + name + "__").c_str(), method);
+    }
+  }
+  value.def("__neg__", [=](handle self) { return function("negative")(self); });
+  // Has numpy's arrays leave their operators to ours.
+  value.attr("__array_ufunc__") = nb::none();
+}
+
 void bind_value(nb::module_& module) {
   nb::class_<ValueHandle> value(module, "Value", "A tensor of a graph.");
+  bind_arithmetic(value);
   value.def_prop_ro("graph", [](const ValueHandle& self) { return self.network; })
       .def_prop_ro("name", [](const ValueHandle& self) { return to_python(self.value().name); })
       .def_prop_ro("dtype", [](const ValueHandle& self) { return to_numpy(self.value().dtype); })

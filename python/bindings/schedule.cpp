@@ -139,6 +139,10 @@ void bind_records(nb::module_& module) {
   nb::class_<Trace>(module, "Trace", "The steps that a schedule had taken.")
       .def("to_json", [](const Trace& self) { return to_python(self.json); })
       .def("__repr__", [](const Trace& self) { return to_python(self.json); })
+      .def(
+          "__eq__", [](const Trace& a, const Trace& b) { return a.json == b.json; },
+          nb::is_operator())
+      .def("__hash__", [](const Trace& self) { return std::hash<std::string>()(self.json) >> 1; })
       .def("__len__", [](const Trace& self) { return self.steps; });
 }
 
@@ -219,6 +223,7 @@ void bind_schedule(nb::module_& module) {
       .def("replay", replay, arg("trace"),
            "Repeats a trace or its JSON, and returns this schedule.")
       .def("__copy__", [](const Schedule& s) { return s; })
+      .def("__deepcopy__", [](const Schedule& s, handle) { return s; })
       .def("__str__", [](const Schedule& s) { return to_python(to_string(s)); });
 
   module.def(
@@ -235,13 +240,13 @@ void bind_schedule(nb::module_& module) {
         if (!nb::isinstance<Schedule>(given)) reject_type(given, "`schedule`", "a Schedule");
         const auto s = nb::cast<Schedule>(given);
         CompileOptions options;
-        options.target = to_text(target, "`target`");
+        options.target = target.is_none() ? s.state().target : to_text(target, "`target`");
         options.threads = to_threads(threads);
         use_records(options, records);
         const nb::gil_scoped_release released;
         return build(s, options);
       },
-      arg("schedule"), arg("target") = "host", arg("threads") = nb::none(), nb::kw_only(),
+      arg("schedule"), arg("target") = nb::none(), arg("threads") = nb::none(), nb::kw_only(),
       arg("records") = nb::none(),
       "A model of one kernel, whose inputs and outputs have the names of their tensors.");
 }

@@ -34,7 +34,7 @@ Indices to_reduce_axes(nb::handle axes) {
   for (const nb::object& axis : to_items(axes)) {
     if (!nb::isinstance<ReduceAxis>(axis)) {
       throw InvalidModel(std::string("a reduction runs over axes from te.reduce_axis, not over ") +
-                         nb::repr(axis).c_str());
+                         nb::repr(axis).c_str() + "; te.minimum and te.maximum compare two values");
     }
   }
   return to_exprs(axes, "an axis");
@@ -64,6 +64,10 @@ void bind_functions(nb::module_& module) {
   });
   module.def("compute", compute);
   module.def("reduce_axis", [](const Any& extent, const Any& name) {
+    if (nb::isinstance<nb::tuple>(extent) || nb::isinstance<nb::list>(extent)) {
+      throw InvalidInput(
+          "a reduction's axis starts at 0: give its extent, and add any start to it");
+    }
     return ReduceAxis{te::reduce_axis(to_sizes(nb::make_tuple(extent))[0], name_of(name))};
   });
   module.def("reduce", reduce);

@@ -80,6 +80,11 @@ def apply(name: str, op: _core.Op, operands: Sequence[Any], attrs: Mapping[str, 
 def _as_value(graph: _core.Graph, operand: Any, dtype: np.dtype[Any]) -> _core.Value:
     if isinstance(operand, _core.Value):
         return operand
+    if isinstance(operand, list | tuple):
+        raise _core.InvalidInput(
+            f"an operand must be a value, an array or a number, not {type(operand).__name__}; "
+            "attributes are given by keyword"
+        )
     if isinstance(operand, np.generic) or not isinstance(operand, int | float):
         return graph.constant(operand)
     with np.errstate(all="ignore"):

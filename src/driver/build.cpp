@@ -168,6 +168,7 @@ Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
   ScheduleState state =
       auto_schedule(std::move(inputs), std::move(outputs), resolve_target(target)).state();
   state.is_default = true;
+  state.target = target;
   return Schedule(std::move(state));
 }
 
@@ -177,6 +178,7 @@ std::string to_string(const Schedule& schedule) {
 
 Model build(const Schedule& schedule, std::string_view target, int threads) {
   const int count = runtime::thread_count(threads);
+  if (target.empty()) target = schedule.state().target;
   return make_model(compile_kernel(schedule, resolve_target(target)), count);
 }
 

@@ -123,6 +123,8 @@ Callee call_of(const Distinct& distinct, const Action& action, std::int64_t inde
 
 std::string print(const std::vector<Function>& functions, const Target& target,
                   std::string_view kind) {
+  if (kind == "graph" || kind == "dot")
+    throw InvalidInput("a model that is built from a schedule has no graph");
   if (kind != "loops" && kind != "llvm" && kind != "asm") {
     const std::vector<std::string> known{"graph", "dot", "loops", "llvm", "asm", "device"};
     throw InvalidInput(fmt::format("this model has no source of the kind {:?}{}", kind,

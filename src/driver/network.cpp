@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "driver/conventions.h"
 #include "driver/model.h"
 #include "graph/graph.h"
 #include "import/import.h"
@@ -38,32 +39,6 @@ void match_ranks(Graph& graph, std::vector<ValueId>& operands) {
     if (shape.empty() || std::ssize(shape) == rank) continue;
     shape.insert(shape.begin(), rank - shape.size(), 1);
     operand = graph.add(find_op("reshape"), {operand}, {{"shape", shape}})[0];
-  }
-}
-
-/// Lets a name stand for an element type, and a number for a list of one.
-Attr as_written(Attr value, const Attr& model) {
-  const bool is_list = std::holds_alternative<Ints>(model) ||
-                       std::holds_alternative<Reals>(model) || std::holds_alternative<Exprs>(model);
-  if (const auto* name = std::get_if<std::string>(&value)) {
-    return std::holds_alternative<DType>(model) ? Attr(parse_dtype(*name)) : value;
-  }
-  if (is_list && std::holds_alternative<std::int64_t>(value))
-    return Ints{std::get<std::int64_t>(value)};
-  if (is_list && std::holds_alternative<double>(value)) value = Reals{std::get<double>(value)};
-  if (std::holds_alternative<Reals>(value) && std::holds_alternative<Exprs>(model)) {
-    Exprs numbers;
-    for (const double real : std::get<Reals>(value))
-      numbers.push_back(constant(DType::Float64, real));
-    return numbers;
-  }
-  return value;
-}
-
-void count_axes_from_start(Attr& value, int rank) {
-  if (auto* axis = std::get_if<std::int64_t>(&value)) *axis = resolve_axis(*axis, rank);
-  if (auto* axes = std::get_if<Ints>(&value)) {
-    for (std::int64_t& axis : *axes) axis = resolve_axis(axis, rank);
   }
 }
 
@@ -118,14 +93,7 @@ std::vector<Network::Edge> Network::apply(const OpRef& op, const std::vector<Edg
   const auto add = [&] {
     std::vector<ValueId> operands;
     for (const Edge input : inputs) operands.push_back(id_of(*graph_, input));
-    for (const AttrSpec& spec : op->attrs) {
-      const auto given = attrs.find(spec.name);
-      if (given == attrs.end()) continue;
-      given->second = as_written(given->second, spec.fallback);
-      if ((spec.role == AxisRole::Axis || spec.name == "axis") && !operands.empty()) {
-        count_axes_from_start(given->second, graph()[operands[0]].rank());
-      }
-    }
+    attrs = spelled_out(*op, operands.empty() ? Shape() : graph()[operands[0]].shape, attrs);
     if (is_elementwise(*op)) match_ranks(*graph_, operands);
     const std::string name = fmt::format("{}_{}", op->name, graph_->nodes().size());
     return graph_->add(op, std::move(operands), std::move(attrs), {name});

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/absent_inputs.h"
 #include "graph/op.h"
 #include "ops/ops.h"
 #include "schedule/state.h"
@@ -54,6 +55,16 @@ void expect_known_sizes(const ScheduleState& state, const Attrs& attrs) {
   }
 }
 
+std::vector<Tensor> call_with_gaps(const OpDefinition& definition, std::vector<Tensor> inputs,
+                                   Attrs attrs) {
+  if (attrs.contains(absent_inputs)) {
+    for (const std::int64_t position : attrs.integers(absent_inputs))
+      inputs.emplace(inputs.begin() + std::clamp<std::int64_t>(position, 0, std::ssize(inputs)));
+    attrs.erase(absent_inputs);
+  }
+  return definition(inputs, attrs);
+}
+
 /// The user's function sees plain placeholders. Its stages are then made again, with their guards,
 /// over the tensors that the call really has.
 std::vector<Tensor> define_guarded(const OpDefinition& definition, OpCall& call) {
@@ -64,7 +75,7 @@ std::vector<Tensor> define_guarded(const OpDefinition& definition, OpCall& call)
         te::placeholder(input.shape(), input.dtype(), fmt::format("input {}", inputs.size())));
     real[inputs.back()->id] = input;
   }
-  std::vector<Tensor> results = as_distinct_stages(definition(inputs, call.attrs));
+  std::vector<Tensor> results = as_distinct_stages(call_with_gaps(definition, inputs, call.attrs));
   const ScheduleState state = plain_state(inputs, results);
   const ExprFunction redirect = [&](const Expr& node) {
     const auto found = node->kind == Kind::Load ? real.find(node->tensor->id) : real.end();

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "ir/simplify.h"
+#include "support/suggest.h"
 #include "tilewright/error.h"
 
 namespace tw {
@@ -65,7 +66,10 @@ Attrs complete_attrs(const Op& op, Attrs given) {
     const auto spec = std::ranges::find(op.attrs, name, &AttrSpec::name);
     if (spec == op.attrs.end() && op.takes_any_attrs) continue;
     if (spec == op.attrs.end()) {
-      throw InvalidModel(fmt::format("{} has no attribute \"{}\"", op.name, name));
+      std::vector<std::string> known(op.attrs.size());
+      std::ranges::transform(op.attrs, known.begin(), &AttrSpec::name);
+      throw InvalidModel(
+          fmt::format("{} has no attribute \"{}\"{}", op.name, name, did_you_mean(name, known)));
     }
     value = convert(std::move(value), spec->fallback);
     if (value.index() != spec->fallback.index()) {

@@ -148,8 +148,11 @@ std::vector<Op> reduction_ops() {
   return {
       {"reduce", {{"kind", "sum"}, axis_attr("axes", Ints{})}, reduce, true},
       {"arg_reduce", {{"kind", "max"}, axis_attr("axis", 0), {"last", 0}}, arg_reduce, true},
-      {"softmax", {axis_attr("axis", 0)}, softmax, true},
-      {"normalize", {axis_attr("axes", Ints{}), {"epsilon", 1e-5}, {"center", 1}}, normalize, true},
+      {"softmax", {axis_attr("axis", -1)}, softmax, true},
+      {"normalize",
+       {axis_attr("axes", Ints{-1}), {"epsilon", 1e-5}, {"center", 1}},
+       normalize,
+       true},
   };
 }
 

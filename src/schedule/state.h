@@ -92,7 +92,8 @@ struct ScheduleState {
   std::vector<Iter> iters;
   std::vector<PrefetchHint> prefetches;
   std::vector<Step> trace;
-  bool is_default = false;  ///< Whether `auto_schedule` took the last step.
+  bool is_default = false;      ///< Whether `auto_schedule` took the last step.
+  std::string target = "host";  ///< What `build` compiles for, unless it is told otherwise.
 
   /// The stage that writes `tensor`, or the input that it is. Gives `none` for a stranger.
   TensorId find(const Tensor& tensor) const;

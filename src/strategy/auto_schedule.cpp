@@ -12,6 +12,7 @@
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/pipeline.h"
 #include "strategy/cpu/stencil.h"
+#include "strategy/cpu/transposes.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 
@@ -21,9 +22,17 @@ namespace {
 /// A stage of this many operations or fewer costs less to repeat than to store.
 constexpr std::int64_t cheap_operations = 2;
 
+/// Leaves room for the indices and checks that lowering adds.
+constexpr int max_inlined_depth = max_expr_depth / 4;
+
 bool is_worth_inlining(const ScheduleState& state, TensorId id) {
   const Stage& stage = state.stages[id];
   if (state.is_output(id) || stage.definition->body || stage.definition->reduction) return false;
+  for (const TensorId consumer : state.consumers(id)) {
+    const Expr& theirs = state.stages[consumer].definition->value;
+    if (theirs.defined() && theirs->depth + stage.definition->value->depth > max_inlined_depth)
+      return false;
+  }
   if (count_operations(stage.definition->value) <= cheap_operations) return true;
   double reads = 0;
   for (const TensorId consumer : state.consumers(id)) {
@@ -143,7 +152,8 @@ void auto_schedule(Schedule& s, const Target& target) {
   for (const cpu::Pipeline& pipeline : pipelines)
     cpu::schedule_pipeline(s, pipeline, nests[&pipeline], target);
   for (const cpu::Nest& nest : nests[nullptr]) {
-    if (!cpu::schedule_stencil(s, nest, target)) cpu::schedule_nest(s, nest, target);
+    if (!cpu::schedule_transpose(s, nest, target) && !cpu::schedule_stencil(s, nest, target))
+      cpu::schedule_nest(s, nest, target);
   }
 }
 

@@ -274,11 +274,13 @@ Expr prod(Expr value, Indices axes, Expr where) {
 
 Expr reduce_min(Expr value, Indices axes, Expr where) {
   const DType type = value.dtype();
+  if (type == DType::Bool) return fold_with(Kind::And, value, axes, true, where);
   return fold_with(Kind::Min, std::move(value), std::move(axes), highest(type), std::move(where));
 }
 
 Expr reduce_max(Expr value, Indices axes, Expr where) {
   const DType type = value.dtype();
+  if (type == DType::Bool) return fold_with(Kind::Or, value, axes, false, where);
   return fold_with(Kind::Max, std::move(value), std::move(axes), lowest(type), std::move(where));
 }
 

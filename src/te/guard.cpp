@@ -7,6 +7,7 @@
 #include "ir/interval.h"
 #include "ir/simplifier.h"
 #include "support/text.h"
+#include "te/independence.h"
 #include "tilewright/error.h"
 
 namespace tw::te {
@@ -190,6 +191,7 @@ Definition guard_indices(const Tensor& stage, std::vector<Precondition>& precond
     Shape extents;
     for (const Expr& axis : definition.axes) extents.push_back(axis->extent);
     require_shape(stage.name(), extents, preconditions);
+    expect_independent_runs(stage);
     definition.body = guard.statement(definition.body, somewhere);
     return definition;
   }

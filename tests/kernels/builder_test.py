@@ -96,3 +96,28 @@ def test_mistakes_are_refused_as_they_are_written():
     b.finish()
     with pytest.raises(tw.InvalidModel, match="has finished"):
         out[0] = 1
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [(lambda i: 0, lambda i: 0), (lambda i: i + 1, lambda i: i), (lambda i: i, lambda i: i + 1)],
+    ids=["total", "scan", "shift"],
+)
+def test_an_axis_that_is_certainly_not_independent_is_refused(written, read):
+    b = te.Builder(independent=8)
+    (i,) = b.axes
+    out = b.output(9)
+    out[written(i)] = out[read(i)] + 1
+    with pytest.raises(tw.InvalidModel, match=r"axis 0 .* is not independent"):
+        tw.build(tw.Schedule([], b.finish()))
+
+
+def test_one_run_alone_may_write_a_shared_element():
+    b = te.Builder(independent=4)
+    (i,) = b.axes
+    out = b.output(9, "int64")
+    out[2 * i] = i
+    out[2 * i + 1] = out[2 * i] + 10
+    with b.when(i == 3):
+        out[8] = -1
+    assert run(tw.auto_schedule([], b.finish())).tolist() == [0, 10, 1, 11, 2, 12, 3, 13, -1]

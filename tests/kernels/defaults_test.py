@@ -149,3 +149,43 @@ def test_a_stencil_shares_its_loads_between_rows(height, is_reduction):
     assert "unrolled for yi" in str(s)
     a = whole_numbers((2, 47, 71))
     assert_array_equal(run(s, a), sliding_window_view(a[..., 1:], 3, 1).sum(3) - a[:, :-2, :-1])
+
+
+def test_a_stencil_over_colours_keeps_only_a_row_of_sums():
+    A, k = te.placeholder((402, 500, 3), "uint16"), te.reduce_axis(3)
+    C = te.compute((400, 500, 3), lambda y, x, c: te.sum(A[y + k, x, c], k) // 3)
+    s, a = tw.auto_schedule([A], [C]), whole_numbers(A.shape, "uint16", limit=256)
+    assert largest_allocation(s) <= 500 * 3
+    assert_array_equal(run(s, a), (a[:-2] + a[1:-1] + a[2:]) // 3)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+def test_a_large_transpose_goes_by_tiles(dtype):
+    A = te.placeholder((301, 2, 77), dtype)
+    s = tw.auto_schedule([A], [te.compute((77, 2, 301), lambda i, n, j: A[j, n, i] + 1)])
+    assert re.search(r"for jo .*for ii .*vectorized for ji", str(s), re.S)
+    a = whole_numbers(A.shape, dtype, limit=100)
+    assert_array_equal(run(s, a), a.T + 1)
+
+
+def test_a_product_turns_an_operand_that_is_transposed():
+    A, B, k = te.placeholder((260, 50)), te.placeholder((260, 270)), te.reduce_axis(260)
+    s = tw.auto_schedule([A, B], [te.compute((50, 270), lambda i, j: te.sum(A[k, i] * B[k, j], k))])
+    assert "float32[50, 260]" in str(s)
+    a, b = whole_numbers(A.shape), whole_numbers(B.shape)
+    assert_array_equal(run(s, a, b), a.T @ b)
+
+
+def test_a_chain_may_be_longer_than_an_expression_is_deep():
+    A = T = te.placeholder(20, "int32")
+    a = expected = whole_numbers(20, "int32")
+    for _ in range(520):
+        T, expected = te.compute(20, lambda i, T=T: T[i] * 3 + 1), expected * 3 + 1
+    assert_array_equal(run(tw.auto_schedule([A], [T]), a), expected)
+
+
+def test_a_default_schedule_is_built_for_its_own_target():
+    A, B, C = matmul(4, 4, 4)
+    s = tw.auto_schedule([A, B], [C], "llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a72")
+    assert "cortex-a72" in tw.build(s).target
+    assert tw.build(s, "host").target == tw.build(tw.Schedule([A, B], [C])).target

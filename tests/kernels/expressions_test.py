@@ -200,3 +200,10 @@ def test_the_other_math_functions_are_the_c_librarys():
     x = np.linspace(-0.9, 0.9, 16)
     for found, (_, exact) in zip(elementwise([ours for ours, _ in pairs], x), pairs, strict=True):
         assert_allclose(found, exact(x), rtol=1e-13)
+
+
+def test_the_extremes_of_booleans_are_any_and_all():
+    A, k = te.placeholder((3, 70), "bool"), te.reduce_axis(70)
+    a = np.array([[False] * 70, [True] * 70, np.arange(70) == 69])
+    outputs = [te.compute(3, lambda i, f=f: f(A[i, k], k)) for f in (te.max, te.min, te.argmax)]
+    assert_array_equal(run(tw.auto_schedule([A], outputs), a), [a.any(1), a.all(1), a.argmax(1)])

@@ -63,6 +63,10 @@ def test_compiling_a_graph_takes_sizes_and_constants():
         (lambda g, x: ops.add(x), "expected 2 inputs"),
         (lambda g, x: ops.add(1, 2), "a value of a graph"),
         (lambda g, x: ops.relu(x, slope=1), 'no attribute "slope"'),
+        (lambda g, x: ops.concat(x, x, axes=0), 'did you mean "axis"'),
+        (lambda g, x: ops.reshape(x, (2, 2)), "by keyword"),
+        (lambda g, x: ops.reshape(x, shape=(3, -1)), "cannot reshape 4 elements"),
+        (lambda g, x: ops.reshape(x, shape=(-1, -1)), "negative"),
         (lambda g, x: ops.concat(x, x, axis=3), "no axis 3"),
         (lambda g, x: g.input("x", (1,)), "two inputs"),
         (lambda g, x: g.input("y", (-1,)), "impossible shape"),
@@ -138,3 +142,49 @@ def test_the_faults_of_a_registered_operator_name_its_node():
     compiled = tw.compile(model)
     with pytest.raises(tw.InvalidInput, match=r'node "first".*out of bounds'):
         run(compiled, whole_numbers((1, 4)))
+
+
+def test_values_have_pythons_arithmetic():
+    graph, w, a = tw.Graph(), whole_numbers((4, 4)), whole_numbers((4, 4), seed=1)
+
+    def formula(x):
+        return (1 - w @ x) * -x / 4 + x @ w + 8 / (x * x + 1)
+
+    graph.output("y", formula(graph.input("x", (4, 4))))
+    assert_allclose(run(tw.compile(graph), a), formula(a), rtol=1e-6)
+    with pytest.raises(tw.InvalidModel, match="divides floats"):
+        graph.input("i", (4,), "int32") / 2
+
+
+def test_attributes_that_are_left_out_mean_what_they_do_in_numpy():
+    graph, a = tw.Graph(), whole_numbers((2, 3, 5, 5))
+    x = graph.input("x", ("n", 3, 5, 5))
+    powers, centered = np.exp(a), a - a.mean(-1, keepdims=True)
+    cases = [
+        (ops.softmax(x), powers / powers.sum(-1, keepdims=True)),
+        (ops.normalize(x), centered / np.sqrt(a.var(-1, keepdims=True) + 1e-5)),
+        (ops.reduce(x), a.sum(keepdims=True)),
+        (ops.transpose(x), a.T),
+        (ops.transpose(x, perm=[0, -1, 1, 2]), a.transpose(0, -1, 1, 2)),
+        (ops.reshape(x, shape=(-1, 5)), a.reshape(-1, 5)),
+        (ops.conv2d(x, np.eye(3, dtype="float32")[..., None, None], strides=2), a[..., ::2, ::2]),
+    ]
+    for index, (value, _) in enumerate(cases):
+        graph.output(str(index), value)
+    for found, (_, expected) in zip(run(tw.compile(graph), a), cases, strict=True):
+        assert found.shape == expected.shape
+        assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "factor"), [(["x", "", "x"], 101), (["x", "x", ""], 11), (["x", "x", "x"], 111)]
+)
+def test_a_registered_operator_may_have_optional_inputs(inputs, factor):
+    @tw.register_op("com.example.Digits")
+    def digits(ones, tens=None, hundreds=None):
+        given = [(T, 10**p) for p, T in enumerate((ones, tens, hundreds)) if T is not None]
+        return te.compute(ones.shape, lambda *i: sum(T[i] * weight for T, weight in given))
+
+    model = onnx_model(helper.make_node("Digits", inputs, ["y"], domain="com.example"))
+    x = whole_numbers((3, 4))
+    assert_array_equal(run(tw.compile(model), x), x * factor)

@@ -1,5 +1,6 @@
 """Schedule steps, their refusals and their traces."""
 
+import copy
 import json
 import os
 import re
@@ -265,3 +266,14 @@ def test_a_gather_may_have_any_number_of_lanes(lanes, dtype):
     assert not re.search(r"gather.*mm(\d+),\d\), %.mm\1\b", model.source("asm"))
     a, (y, x) = whole_numbers(A.shape, dtype), np.indices(C.shape)
     assert_array_equal(run(model, a), np.where((x + y) % 2 == 0, a[y, (x + y) // 2, 0], 1))
+
+
+def test_a_copy_of_a_schedule_goes_its_own_way():
+    A, B, C = matmul(4, 4, 4)
+    s = tw.Schedule([A, B], [C])
+    other = copy.deepcopy(s)
+    assert other.trace == s.trace
+    other.unroll(other.get_loops(C)[0])
+    assert other.trace != s.trace
+    with pytest.raises(tw.InvalidInput, match="has no graph"):
+        tw.build(s).source("graph")

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/absent_inputs.h"
 #include "import/inputs.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/survey.h"
@@ -182,7 +183,7 @@ class Importer {
       return outputs;
     };
     if (custom != nullptr) {
-      bind(step, composer_.apply(*custom, call.inputs(), call.all_attributes()));
+      bind(step, apply_custom(*custom, call, node.inputs.size()));
     } else if (call.opset == 0) {
       throw InvalidModel("the model imports no opset for this operator; the file may be truncated");
     } else if (node.qualified_type() == "If") {
@@ -192,6 +193,21 @@ class Importer {
     }
     call.expect_all_read();
     return std::nullopt;
+  }
+
+  Terms apply_custom(const OpRef& op, Call& call, std::size_t count) {
+    Attrs attrs = call.all_attributes();
+    Terms given;
+    Ints absent;
+    for (int i = 0; std::cmp_less(i, count); ++i) {
+      if (!call.optional_input(i).defined()) continue;
+      while (std::ssize(given) + std::ssize(absent) < i)
+        absent.push_back(std::ssize(given) + std::ssize(absent));
+      given.push_back(call.input(i));
+    }
+    attrs.erase(absent_inputs);
+    if (!absent.empty()) attrs[absent_inputs] = absent;
+    return composer_.apply(op, given, std::move(attrs));
   }
 
   std::optional<Terms> take_branch(Call& call, const Step& step, Task& task) {

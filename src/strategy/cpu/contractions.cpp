@@ -7,8 +7,10 @@
 #include "ir/scalar.h"
 #include "ir/simplify.h"
 #include "schedule/decisions.h"
+#include "strategy/accesses.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/tile.h"
+#include "strategy/cpu/transposes.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -22,12 +24,16 @@ constexpr std::int64_t max_operations = 12;
 /// With fewer, threads would wait long for the last one.
 constexpr std::int64_t min_tasks = 8;
 
+/// With fewer columns or steps, turning an operand costs more than it saves.
+constexpr std::int64_t min_turned = 256;
+
 /// The columns are the last axis.
 struct Contraction {
   Tensor sums;
   Indices axes;
   int row_axis = none;
   std::vector<Expr> weights;  ///< The loads that vary along the columns.
+  std::vector<Expr> others;
   std::int64_t depth = 1;
 
   int column_axis() const { return static_cast<int>(axes.size()) - 1; }
@@ -70,16 +76,16 @@ std::optional<Contraction> recognize(const Stage& stage) {
   for (const Expr& axis : definition.reduction->axes) {
     c.depth = std::min(c.depth * std::min(typical(axis->extent), 1L << 20), 1L << 20);
   }
-  std::vector<Expr> others;
   visit(simplify(definition.value), [&](const Expr& node) {
-    if (node->kind == Kind::Load) (uses(node, c.axes.back()) ? c.weights : others).push_back(node);
+    if (node->kind == Kind::Load)
+      (uses(node, c.axes.back()) ? c.weights : c.others).push_back(node);
   });
   for (int axis = 0; axis < c.column_axis(); ++axis) {
     const auto varies = [&](const Expr& load) { return uses(load, c.axes[axis]); };
     const bool is_better =
         c.size(axis) >
         (c.row_axis == none ? 1 : std::min<std::int64_t>(c.size(c.row_axis), 16) - 1);
-    if (is_better && std::ranges::any_of(others, varies) &&
+    if (is_better && std::ranges::any_of(c.others, varies) &&
         std::ranges::none_of(c.weights, varies)) {
       c.row_axis = axis;
     }
@@ -122,6 +128,29 @@ void accumulate(Schedule& s, const Contraction& c, const Tensor& sums, Loop at, 
   unroll_tile(s, row, column, tile);
 }
 
+/// Copies each operand whose rows lie side by side, as in the product of a transpose, so that a
+/// tile's steps do not each touch a new line. Gives the copies.
+std::vector<Tensor> turn_operands(Schedule& s, const Contraction& c, const Tensor& sums,
+                                  const Target& target) {
+  std::vector<Tensor> copies;
+  for (const Expr& load : c.others) {
+    const Tensor& source = load->tensor;
+    const Definition& reader = *s.state().stages[s.state().find(sums)].definition;
+    if (source.rank() < 2 || !same(load->args.back(), c.axes[c.row_axis]) ||
+        !uses(load->args.end()[-2], reader.reduction->axes.back()) ||
+        loads_of(source, reader).size() > 1 || (source->definition && source->definition->body)) {
+      continue;
+    }
+    std::vector<int> order(source.rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order.back(), order.end()[-2]);
+    copies.push_back(s.cache_read(source, {sums}, order));
+    const Nest nest = nest_of(s, copies.back());
+    if (!schedule_transpose(s, nest, target)) schedule_nest(s, nest, target);
+  }
+  return copies;
+}
+
 /// Gives the stages that it adds.
 std::vector<Tensor> schedule(Schedule& s, const Contraction& c, const Tensor& host,
                              const Tensor& sums, const Target& target) {
@@ -161,6 +190,8 @@ std::vector<Tensor> schedule(Schedule& s, const Contraction& c, const Tensor& ho
   accumulate(s, c, sums, inner.back(), tile);
 
   std::vector<Tensor> copies;
+  if (c.size(c.column_axis()) >= min_turned && c.depth >= min_turned)
+    copies = turn_operands(s, c, sums, target);
   for (const Expr& load : c.weights) {
     const auto axes = panel_order(c, load);
     if (!axes || (is_contiguous(load, c.axes.back()) && !decide("pack", tiles >= 3))) continue;

@@ -12,6 +12,7 @@ namespace tw::cpu {
 namespace {
 
 constexpr std::int64_t min_rows = 16;
+constexpr std::int64_t max_colours = 4;
 
 /// A strip this many times its halo repeats an eighth of the work at most.
 constexpr std::int64_t strip_per_halo = 8;
@@ -91,7 +92,10 @@ class PipelineFinder {
     }
     const std::int64_t bytes = typical(product(tensor.shape())) * size_of(tensor.dtype());
     const bool is_large = !as_integers(tensor.shape()) || bytes > target_.private_cache() / 4;
-    candidate.saves_memory = candidate.saves_memory || (is_stencil && is_large);
+    // Vectors that run across colours cannot be shared with a reader, but rows can.
+    const bool has_colours =
+        axis < tensor.rank() - 2 && typical(tensor.shape().back()) <= max_colours;
+    candidate.saves_memory = candidate.saves_memory || ((is_stencil || has_colours) && is_large);
     candidate.pipeline.row_axes[id] = axis;
     candidate.pipeline.halo = std::max(candidate.pipeline.halo, member.halo);
     members_[id] = member;
