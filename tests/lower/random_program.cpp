@@ -58,7 +58,7 @@ class ProgramWriter {
   Expr input_size() {
     if (dice_.percent(80)) return any_size();
     if (symbols_.empty() || dice_.percent(40)) {
-      symbols_.push_back(te::var("n" + std::to_string(symbols_.size())));
+      symbols_.push_back(te::var("n" + std::to_string(symbols_made_++)));
       program_.sizes[symbols_.back()] = dice_.percent(80) ? any_size() : Expr(dice_.between(0, 2));
       return symbols_.back();
     }
@@ -231,6 +231,7 @@ class ProgramWriter {
   RandomProgram program_;
   std::vector<Tensor> tensors_;
   std::vector<Expr> symbols_;
+  int symbols_made_ = 0;
   DType type_ = DType::Int32;
 };
 
