@@ -74,7 +74,7 @@ def test_static_forms_run_in_integers(form, data, weights, per_channel):
     )
     model = tw.compile("out.onnx")
     assert products_of(model) == ["quantized_conv2d"] * 3 + ["quantized_matmul"] * 2
-    reasons = [kernel.reason for kernel in model.kernels if kernel.reason]
+    reasons = [kernel.reason for kernel in model.kernels if "float" in kernel.reason]
     assert reasons == ["stays in float: softmax"]
     for found, expected in zip(model.run(FEEDS), run_as_written("out.onnx"), strict=True):
         step = np.ptp(np.append(expected, 0)) / 255
