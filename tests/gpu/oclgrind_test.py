@@ -25,7 +25,9 @@ def test_a_block_that_takes_turns_at_attention_is_clean(workdir):
 
 def test_an_ssd_network_is_clean(workdir):
     graph, feeds, expected = detectors.ssd(side=16)
-    outputs, complaints = grind(tw.compile(graph, target="opencl"), feeds)
+    # With its optimiser, Oclgrind 21.10 gets the boxes wrong. Without it, and on PoCL, they agree.
+    as_written = ("--build-options", "-cl-opt-disable")
+    outputs, complaints = grind(tw.compile(graph, target="opencl"), feeds, *as_written)
     assert complaints == ""
     assert_agree(outputs, [expected])
 
