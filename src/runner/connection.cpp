@@ -36,7 +36,7 @@ Connection::Connection(const std::string& command, double patience,
       hello = receive(seconds_from_now(0.1));
     }
     if (!hello || hello->kind != "hello") {
-      throw Error(runner + " did not answer; it must start `tilewright-run worker`");
+      throw Error(runner + " did not answer in time; it must start `tilewright-run worker`");
     }
     devices_ = static_cast<int>(std::clamp<std::int64_t>(hello->id, 1, max_devices));
   } catch (const Disconnected&) {

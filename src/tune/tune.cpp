@@ -86,7 +86,7 @@ class Tuner {
       : options_(options),
         workload_(std::move(workload)),
         start_(start),
-        seconds_(options.seconds > 0  ? options.seconds
+        seconds_(options.seconds > 0  ? std::max(options.seconds, elapsed())
                  : options.trials > 0 ? HUGE_VAL
                                       : default_seconds),
         writer_(options.records),
@@ -118,7 +118,9 @@ class Tuner {
   TuneReport run() {
     try {
       batch_ = std::max(2 * std::min(runtime::thread_count(0), 8), workers_.devices());
-      for (auto next = efforts_.begin(); next != efforts_.end() && has_time();) {
+      // However short the budget, the heaviest kernels are measured.
+      for (auto next = efforts_.begin();
+           next != efforts_.end() && (next == efforts_.begin() || has_time());) {
         std::vector<Effort*> some;
         while (next != efforts_.end() && some.size() < batch_) some.push_back(&*next++);
         begin(some);
