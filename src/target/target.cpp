@@ -110,6 +110,8 @@ std::int64_t Target::private_cache() const {
       {"znver5", 1024},
       {"znver", 512},
       {"icelake-client", 512},
+      {"icelake-server", 1280},
+      {"tigerlake", 1280},
       {"alderlake", 1280},
       {"raptorlake", 2048},
       {"sapphirerapids", 2048},

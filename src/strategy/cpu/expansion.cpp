@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/scalar.h"
 #include "schedule/decisions.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
@@ -31,6 +32,17 @@ std::int64_t rows_in_band(const Convolution& first, const Convolution& depthwise
   return std::max<std::int64_t>((fit - overlap_rows(depthwise)) / depthwise.strides[0], 1);
 }
 
+/// The same, but a few tasks are made an even number, so that no thread is left with the last.
+std::int64_t rows_in_task(const Convolution& first, const Convolution& depthwise, const Tile& tile,
+                          const Target& target) {
+  const std::int64_t most = rows_in_band(first, depthwise, tile, target);
+  const std::int64_t rows = typical(depthwise.output[0]);
+  const std::int64_t bands = ceil_div(rows, most);
+  const std::int64_t tasks =
+      smallest(first.batch) * bands * ceil_div(typical(first.filters), tile.width());
+  return tasks % 2 != 0 && tasks < 8 ? ceil_div(rows, bands + 1) : most;
+}
+
 }  // namespace
 
 bool is_expansion(const Convolution& first, const Convolution& second, const Target& target) {
@@ -46,7 +58,7 @@ bool is_expansion(const Convolution& first, const Convolution& second, const Tar
 Expansion::Expansion(Draft& draft, const Convolution& depthwise)
     : first(draft.graph(), draft.anchor(0)),
       tile(expansion_tile(first, draft.target())),
-      band_rows(decide_size("rows in a band", rows_in_band(first, depthwise, tile, draft.target()),
+      band_rows(decide_size("rows in a band", rows_in_task(first, depthwise, tile, draft.target()),
                             typical(depthwise.output[0]))) {
   Product p = as_product(draft, first);
   preparations_ = p.preparations;

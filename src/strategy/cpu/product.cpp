@@ -17,6 +17,9 @@ namespace {
 /// With fewer, threads would wait long for the last one.
 constexpr std::int64_t min_tasks = 8;
 
+/// With so many rows, a panel takes longer to use than the next one takes to arrive from memory.
+constexpr std::int64_t streaming_rows = 96;
+
 struct Stages {
   Tensor left, panels, weight_sums;  ///< These may be undefined.
   Tensor sums, output;
@@ -36,8 +39,11 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
   const std::int64_t weight_bytes = typical(product(p.depth) * p.columns) * size_of(type);
   // The cache also holds two panels, and what is written. Small weights stay there, so short
   // blocks cost nothing, and keep the rows in the first level.
+  const std::int64_t cache = target.private_cache();
   const std::int64_t budget =
-      std::clamp<std::int64_t>(weight_bytes / 2, 16 * 1024L, target.private_cache() / 4);
+      weight_bytes > cache
+          ? std::clamp(streaming_rows * tile_bytes / tile.rows, cache / 4, cache / 2)
+          : std::clamp<std::int64_t>(weight_bytes / 2, 16 * 1024L, cache / 4);
   const std::int64_t fit = std::max<std::int64_t>(budget / tile_bytes, 1);
   if (!as_integer(p.rows)) {
     // Where only the batch is open, one image must give the threads enough tasks.
@@ -52,8 +58,7 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
   // that the rows fill the cache, as long as a panel fits beside them.
   const std::int64_t row_bytes = typical(p.rows * p.row_elements) * size_of(type);
   const std::int64_t panel_bytes = typical(product(p.depth)) * tile.width() * size_of(type);
-  const bool stay_whole =
-      weight_bytes > row_bytes && row_bytes + panel_bytes <= target.private_cache();
+  const bool stay_whole = weight_bytes > row_bytes && row_bytes + panel_bytes <= cache;
   std::int64_t count = stay_whole ? 1 : ceil_div(tiles, fit);
   const bool panels_first = count == 1 && !p.shares_rows;
   count = std::max(count, ceil_div(min_tasks, others));

@@ -27,6 +27,9 @@ constexpr std::int64_t max_vectors = 8;
 constexpr std::int64_t cache_way_bytes = 4096;
 constexpr double crowding_cost = 1.1;
 
+/// The cycles that a vector of a thread's first panel waits for memory, as nothing prefetches it.
+constexpr double cold_cycles = 8;
+
 /// From this many operations on, as with a sigmoid, an epilogue waits on its own latency.
 constexpr std::int64_t long_epilogue = 16;
 
@@ -95,7 +98,9 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
                           static_cast<double>(target.private_cache());
     // Where the two alone overflow it, each tile of rows fetches part of the panel again.
     const double crowding = demand > 1 ? crowding_cost + std::max(demand - 2, 0.0) / 8 : 1;
-    return tile.cycles(height, width) * crowding *
+    const double start =
+        depth > 1 && is_float(type) ? cold_cycles * static_cast<double>(tile.vectors) : 0;
+    return (start + tile.cycles(height, width)) * crowding *
            (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
   };
   // Without a fused multiply-add, the product needs a register as well. Where registers abound,
