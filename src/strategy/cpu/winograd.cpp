@@ -96,6 +96,12 @@ Shape tile_grid(const Convolution& conv, int side) {
       Shape{conv.batch, ceil_div(conv.output[0], side), ceil_div(conv.output[1], side)});
 }
 
+/// An open batch is taken to be one image, which is the hardest case to keep fast.
+std::int64_t fewest_tiles(const Convolution& conv, int side) {
+  const Shape grid = tile_grid(conv, side);
+  return smallest(grid[0]) * typical(grid[1] * grid[2]);
+}
+
 /// Each transform is two stages, first down the columns of a tile and then along its rows.
 struct Stages {
   Tensor staged, data_columns, data, weights, sums, products, result_columns, output;
@@ -203,17 +209,17 @@ std::int64_t block_size(const Convolution& conv, const Transforms& f, const Tile
 }
 
 double estimate_cycles(const Convolution& conv, int side, const Target& target, DType type) {
-  const Expr rows = simplify(product(tile_grid(conv, std::max(side, 1))));
+  const std::int64_t rows = fewest_tiles(conv, std::max(side, 1));
   const Tile tile = best_tile(target, DType::Float32, rows, conv.filters);
   const double products = side == 0 ? 9 : (side + 2) * (side + 2);
   const auto channels = static_cast<double>(typical(conv.channels));
   const auto filters = static_cast<double>(typical(conv.filters));
-  const double arithmetic = products * channels * tile.cycles(typical(rows), typical(conv.filters));
+  const double arithmetic = products * channels * tile.cycles(rows, typical(conv.filters));
   const double memory =
       products * channels * filters * size_of(type) / memory_bytes_per_cycle(target);
   // A vector passes through the cache twice in each transform, at about two cycles a pass.
-  const double vectors = static_cast<double>(typical(rows)) * products * (channels + filters) /
-                         (target.vector_bytes() / 4.0);
+  const double vectors =
+      static_cast<double>(rows) * products * (channels + filters) / (target.vector_bytes() / 4.0);
   return std::max(arithmetic, memory) + std::min(arithmetic, memory) / 4 +
          (side == 0 ? 0 : 4 * vectors);
 }
@@ -247,8 +253,8 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   const Stages stages = define_stages(draft, conv, f, tile, factors);
   const std::int64_t size =
       decide_size("tiles in a block", block_size(conv, f, tile, target), typical(tiles));
-  const bool by_block =
-      typical(tiles) > size && decide("whole blocks", typical(tiles) >= min_blocks * size);
+  const bool by_block = typical(tiles) > size &&
+                        decide("whole blocks", fewest_tiles(conv, side) >= min_blocks * size);
 
   Schedule s = draft.begin({stages.output});
   std::vector<Loop> loops = own_loops(s, stages.output);
