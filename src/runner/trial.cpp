@@ -93,13 +93,17 @@ void TrialBench::grow_weights(std::int64_t bytes) {
   if (weights_.bytes() >= weights_used_) return;
   weights_ = Array();
   weights_ = make_input({.shape = {bytes / size_of(DType::Float32) + 1}, .is_weights = true});
-  cursor_ = 0;
+  cursors_ = {};
 }
 
-Array TrialBench::cold_weights(const Array& like) {
-  if (cursor_ + like.bytes() > weights_used_) cursor_ = 0;
-  Array view(like.dtype(), like.shape(), weights_.data() + cursor_);
-  cursor_ += (like.bytes() + weights_alignment - 1) / weights_alignment * weights_alignment;
+/// Each side reads on through a half of its own. A kernel prefetches past the end of its weights
+/// for the next layer, and in one stream that would favour the side that does not.
+Array TrialBench::cold_weights(const Array& like, int side) {
+  const std::size_t half = weights_used_ / 2 / weights_alignment * weights_alignment;
+  std::size_t& cursor = cursors_.at(side);
+  if (cursor + like.bytes() > half) cursor = 0;
+  Array view(like.dtype(), like.shape(), weights_.data() + side * half + cursor);
+  cursor += (like.bytes() + weights_alignment - 1) / weights_alignment * weights_alignment;
   return view;
 }
 
@@ -114,10 +118,11 @@ void TrialBench::evict_all_but(std::span<const Array> inputs) const {
 
 TrialResult TrialBench::race(const Trial& trial, Side& baseline, Side& candidate,
                              std::span<const Array> out) {
-  grow_weights(std::max({std::min(trial.footprint, max_footprint), baseline.streamed_bytes,
-                         candidate.streamed_bytes}));
+  grow_weights(std::max({std::min(trial.footprint, max_footprint), 2 * baseline.streamed_bytes,
+                         2 * candidate.streamed_bytes}));
   const auto time = [&](Side& side) {
-    for (const std::size_t i : side.streamed) side.inputs[i] = cold_weights(side.inputs[i]);
+    for (const std::size_t i : side.streamed)
+      side.inputs[i] = cold_weights(side.inputs[i], &side == &baseline ? 0 : 1);
     if (trial.holds_weights) evict_all_but(side.inputs);
     return side.run(out);
   };

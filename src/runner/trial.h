@@ -2,6 +2,7 @@
 // needs, so any worker can take it, also one that has just been restarted.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -62,14 +63,15 @@ class TrialBench {
   class Side;
 
   void grow_weights(std::int64_t bytes);
-  Array cold_weights(const Array& like);
+  Array cold_weights(const Array& like, int side);
   void evict_all_but(std::span<const Array> inputs) const;
   TrialResult race(const Trial& trial, Side& baseline, Side& candidate, std::span<const Array> out);
 
   /// Stands for all of a model's weights. Each run reads the next part of it, so what a run reads
   /// has been out of use for as long as in the model.
   Array weights_;
-  std::size_t weights_used_ = 0, cursor_ = 0;
+  std::size_t weights_used_ = 0;
+  std::array<std::size_t, 2> cursors_{};
   std::shared_ptr<runtime::ThreadPool> pool_;  ///< Kept from one trial to the next.
 };
 
