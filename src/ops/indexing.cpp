@@ -149,8 +149,7 @@ Tensors scatter(OpCall& call, const Shape& shape, int ordered,
   const Tensor result = builder.output(x.shape(), x.dtype(), "scatter");
   for_each_index(builder, x.shape(), 0, [&](const Indices& i) { builder.store(result, i, x(i)); });
   for_each_index(builder, shape, ordered, [&](const Indices& i) {
-    Indices at = locate(i);
-    for (Expr& index : at) index = builder.let(index);
+    const Indices at = locate(i);
     builder.store(result, at, combine(reduction, result(at), updates(i)));
   });
   return builder.finish();
