@@ -5,6 +5,9 @@
 
 namespace tw {
 
+/// With so many rows, weights take longer to use than the next ones take to arrive from memory.
+constexpr std::int64_t streaming_rows = 96;
+
 /// A size, with every symbol taken to have a middling value.
 std::int64_t typical(const Expr& size);
 

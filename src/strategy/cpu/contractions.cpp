@@ -21,9 +21,6 @@ constexpr std::int64_t min_depth = 8;
 constexpr std::int64_t min_columns = 4;
 constexpr std::int64_t max_operations = 12;
 
-/// With fewer, threads would wait long for the last one.
-constexpr std::int64_t min_tasks = 8;
-
 /// With fewer columns or steps, turning an operand costs more than it saves.
 constexpr std::int64_t min_turned = 256;
 

@@ -40,7 +40,7 @@ std::int64_t rows_in_task(const Convolution& first, const Convolution& depthwise
   const std::int64_t bands = ceil_div(rows, most);
   const std::int64_t tasks =
       smallest(first.batch) * bands * ceil_div(typical(first.filters), tile.width());
-  return tasks % 2 != 0 && tasks < 8 ? ceil_div(rows, bands + 1) : most;
+  return is_lopsided(tasks) ? ceil_div(rows, bands + 1) : most;
 }
 
 }  // namespace

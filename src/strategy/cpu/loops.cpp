@@ -159,11 +159,22 @@ std::int64_t per_task(double operations) {
 struct Arrangement {
   std::vector<Loop> outer, inner;
   double operations = 0;  ///< In one iteration of all the outer loops.
-  int last_symbolic = 0;  ///< The last of the outer loops whose extent is symbolic, if any is.
+  Shape extents;          ///< Of the outer loops.
 
   void add_outer(Loop loop, const Expr& extent) {
-    if (!as_integer(extent)) last_symbolic = static_cast<int>(outer.size());
     outer.push_back(loop);
+    extents.push_back(extent);
+  }
+
+  /// The first of the outer loops that a task runs through. Each further one costs a division in
+  /// every iteration, so they are as few as give enough work, and only the first may be symbolic.
+  int first_in_task() const {
+    int first = static_cast<int>(outer.size()) - 1;
+    for (double work = operations; first > 0 && as_integer(extents[first]); --first) {
+      work *= static_cast<double>(typical(extents[first]));
+      if (work >= task_operations / 4) break;
+    }
+    return first;
   }
 };
 
@@ -198,7 +209,7 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
     return result;
   }
   const auto [block, in_block] = s.split(vector, per_task(each));
-  result.add_outer(block, vectors);
+  result.add_outer(block, simplify(ceil_div(vectors, per_task(each))));
   result.inner = {in_block};
   result.operations = std::min(result.operations, task_operations);
   return result;
@@ -288,7 +299,9 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
   double operations = host.operations(target);
   for (const Tensor& tenant : nest.tenants) operations += Accesses(s, tenant).operations(target);
   const bool parallel = repays_threads(operations) || !as_integers(nest.host.shape());
-  auto [outer, inner, each, last_symbolic] = arrange(s, nest, host, operations, target);
+  const Arrangement arrangement = arrange(s, nest, host, operations, target);
+  std::vector<Loop> outer = arrangement.outer;
+  const std::vector<Loop>& inner = arrangement.inner;
 
   std::vector<Loop> order = outer;
   order.insert(order.end(), inner.begin(), inner.end());
@@ -299,10 +312,10 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
   s.reorder(order);
   unroll_window(s, nest.host, host);
   if (parallel && !outer.empty()) {
-    // Finding the indices again takes a division for each symbolic extent, so only a task does it.
-    const auto first = outer.begin() + last_symbolic;
-    const auto [piece, in_task] = s.split(
-        s.fuse({first, outer.end()}), decide_size("iterations in a task", per_task(each), 1 << 20));
+    const auto first = outer.begin() + arrangement.first_in_task();
+    const auto [piece, in_task] =
+        s.split(s.fuse({first, outer.end()}),
+                decide_size("iterations in a task", per_task(arrangement.operations), 1 << 20));
     outer.erase(first, outer.end());
     outer.push_back(piece);
     s.parallel(s.fuse(outer));

@@ -9,6 +9,12 @@
 
 namespace tw::cpu {
 
+/// With fewer, threads would wait long for the last one.
+constexpr std::int64_t min_tasks = 8;
+
+/// Whether one task is so large a share that two threads should not get an odd number.
+inline bool is_lopsided(std::int64_t tasks) { return tasks % 2 != 0 && tasks < 4 * min_tasks; }
+
 /// A stage that is computed whole, and those that are computed piece by piece inside it.
 struct Nest {
   Tensor host;

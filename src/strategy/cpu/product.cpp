@@ -14,12 +14,6 @@
 namespace tw::cpu {
 namespace {
 
-/// With fewer, threads would wait long for the last one.
-constexpr std::int64_t min_tasks = 8;
-
-/// With so many rows, a panel takes longer to use than the next one takes to arrive from memory.
-constexpr std::int64_t streaming_rows = 96;
-
 struct Stages {
   Tensor left, panels, weight_sums;  ///< These may be undefined.
   Tensor sums, output;
@@ -62,7 +56,7 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
   std::int64_t count = stay_whole ? 1 : ceil_div(tiles, fit);
   const bool panels_first = count == 1 && !p.shares_rows;
   count = std::max(count, ceil_div(min_tasks, others));
-  if (count * others % 2 != 0 && count * others < 4 * min_tasks) ++count;
+  if (is_lopsided(count * others)) ++count;
   count = decide_size("blocks", std::min(count, tiles), tiles);
   return {ceil_div(tiles, count), count,
           count > 1 ? decide("panels first", panels_first) : panels_first};
@@ -147,17 +141,6 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
   return stages;
 }
 
-/// Tasks are made of whole rows of an image where a pixel is short, since finding a pixel's
-/// coordinates would take longer than copying it.
-void schedule_preparation(Schedule& s, const Tensor& stage, const Target& target) {
-  Nest nest = nest_of(s, stage);
-  if (stage.rank() > 3 && is_integer(stage.dtype()) &&
-      typical(stage.shape().back()) * size_of(stage.dtype()) <= 4L * cache_line) {
-    std::erase_if(nest.shared_axes, [&](int axis) { return axis >= stage.rank() - 2; });
-  }
-  schedule_nest(s, nest, target);
-}
-
 }  // namespace
 
 ScheduledKernel tiled_product(Draft& draft, const Product& p) {
@@ -189,8 +172,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
     s.parallel(task);
   const Loop steps = schedule_tile(s, stages.output, row, column, stages.sums, in_block, tile);
 
-  for (const Tensor& stage : p.preparations) schedule_preparation(s, stage, target);
-  std::vector<Tensor> whole;
+  std::vector<Tensor> whole = p.preparations;
   if (stages_by_block) {
     s.compute_at(stages.left, task);
     vectorize_stage(s, stages.left, target);

@@ -60,6 +60,71 @@ bool adds_by_itself(const Expr& term) {
          (term->function == Math::DotBytes || term->function == Math::DotMixedBytes);
 }
 
+/// The tiles that could compute one product, and what each would cost.
+struct TileSpace {
+  const Target& target;
+  DType type;
+  Expr rows;
+  std::int64_t columns;
+  bool scattered;
+  std::int64_t depth;
+
+  std::int64_t lanes() const {
+    return std::min<std::int64_t>(target.vector_bytes() / size_of(type),
+                                  std::bit_ceil<std::uint64_t>(columns));
+  }
+
+  std::int64_t row_limit() const {
+    const bool shares_sets = depth * size_of(type) % (cache_way_bytes / 2) == 0;
+    return scattered || shares_sets ? max_scattered_rows : max_rows;
+  }
+
+  /// The sums, the weights and one row's number must all stay in registers.
+  std::int64_t rows_that_fit(std::int64_t vectors) const {
+    // Without a fused multiply-add, the product needs a register as well. Where registers abound,
+    // LLVM starts loads early, and spills a sum unless it is left two for that.
+    const bool is_fused = is_float(type) && (target.is_arm() || target.has("fma"));
+    const std::int64_t spare = target.vector_registers() > 16 ? 3 : is_fused ? 1 : 2;
+    return (target.vector_registers() - vectors - spare) / vectors;
+  }
+
+  std::int64_t widest() const {
+    std::int64_t vectors = std::min(max_vectors, ceil_div(columns, lanes()));
+    while (rows_that_fit(vectors) < 1) --vectors;
+    return vectors;
+  }
+
+  /// Whether tiles of this height have to find out at run time how many rows they have.
+  bool is_uneven(std::int64_t height) const {
+    return !as_integer(rows) && (is_float(type) || !can_prove(rows % height == 0));
+  }
+
+  double cycles(const Tile& tile) const {
+    // The panel in use and the one that is being fetched must leave half of the cache to the rows.
+    const double demand = static_cast<double>(4 * depth * tile.width() * size_of(type)) /
+                          static_cast<double>(target.private_cache());
+    // Where the two alone overflow it, each tile of rows fetches part of the panel again.
+    const double crowding = demand > 1 ? crowding_cost + std::max(demand - 2, 0.0) / 8 : 1;
+    const double start =
+        depth > 1 && is_float(type) ? cold_cycles * static_cast<double>(tile.vectors) : 0;
+    return (start + tile.cycles(typical(rows), columns)) * crowding *
+           (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
+  }
+
+  Tile cheapest() const {
+    Tile best{1, 1, lanes()};
+    for (std::int64_t vectors = 1; vectors <= widest(); ++vectors) {
+      const std::int64_t tallest = std::min({rows_that_fit(vectors), row_limit(), typical(rows)});
+      for (Tile tile{tallest, vectors, lanes()}; tile.rows > 0; --tile.rows) {
+        if (is_uneven(tile.rows) && tile.rows > max_symbolic_rows) continue;
+        if (cycles(tile) < cycles(best)) best = tile;
+        if (as_integer(rows)) break;
+      }
+    }
+    return best;
+  }
+};
+
 }  // namespace
 
 Expr Tile::padded(const Expr& columns) const {
@@ -83,53 +148,18 @@ double Tile::cycles(std::int64_t all_rows, std::int64_t columns) const {
 
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
                bool scattered, std::int64_t depth) {
-  const std::int64_t height = typical(rows);
-  const std::int64_t width = typical(columns);
-  const auto lanes = std::min<std::int64_t>(target.vector_bytes() / size_of(type),
-                                            std::bit_ceil<std::uint64_t>(width));
-  const bool shares_sets = depth * size_of(type) % (cache_way_bytes / 2) == 0;
-  const std::int64_t limit = scattered || shares_sets ? max_scattered_rows : max_rows;
-  const auto is_uneven = [&](std::int64_t count) {
-    return !as_integer(rows) && (is_float(type) || !can_prove(rows % count == 0));
-  };
-  // The panel in use and the one that is being fetched must leave half of the cache to the rows.
-  const auto cycles = [&](const Tile& tile) {
-    const double demand = static_cast<double>(4 * depth * tile.width() * size_of(type)) /
-                          static_cast<double>(target.private_cache());
-    // Where the two alone overflow it, each tile of rows fetches part of the panel again.
-    const double crowding = demand > 1 ? crowding_cost + std::max(demand - 2, 0.0) / 8 : 1;
-    const double start =
-        depth > 1 && is_float(type) ? cold_cycles * static_cast<double>(tile.vectors) : 0;
-    return (start + tile.cycles(height, width)) * crowding *
-           (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
-  };
-  // Without a fused multiply-add, the product needs a register as well. Where registers abound,
-  // LLVM starts loads early, and spills a sum unless it is left two for that.
-  const bool is_fused = is_float(type) && (target.is_arm() || target.has("fma"));
-  const std::int64_t spare = target.vector_registers() > 16 ? 3 : is_fused ? 1 : 2;
-  // The sums, the weights and one row's number must all stay in registers.
-  const auto fit = [&](std::int64_t vectors) {
-    return (target.vector_registers() - vectors - spare) / vectors;
-  };
-  std::int64_t widest = std::min(max_vectors, ceil_div(width, lanes));
-  while (fit(widest) < 1) --widest;
-  Tile best{1, 1, lanes};
-  for (std::int64_t vectors = 1; vectors <= widest; ++vectors) {
-    for (Tile tile{std::min({fit(vectors), limit, height}), vectors, lanes}; tile.rows > 0;
-         --tile.rows) {
-      if (is_uneven(tile.rows) && tile.rows > max_symbolic_rows) continue;
-      if (cycles(tile) < cycles(best)) best = tile;
-      if (as_integer(rows)) break;
-    }
-  }
-  const std::int64_t vectors = decide_between("tile vectors", best.vectors, 1, widest);
-  const std::int64_t most =
-      std::min({fit(vectors), as_integer(rows) ? limit : max_symbolic_rows, height});
+  const TileSpace space{target, type, rows, typical(columns), scattered, depth};
+  const Tile best = space.cheapest();
+  const std::int64_t vectors = decide_between("tile vectors", best.vectors, 1, space.widest());
+  // Tuning may go a little beyond the limits, which are cautious.
+  const bool is_fixed = as_integer(rows).has_value();
+  const std::int64_t limit = is_fixed ? space.row_limit() : max_symbolic_rows;
+  const std::int64_t most = std::min({space.rows_that_fit(vectors), limit, typical(rows)});
   const std::int64_t beyond =
-      as_integer(rows) ? std::min({fit(vectors) + 1, limit + 2, height}) : most;
+      is_fixed ? std::min({space.rows_that_fit(vectors) + 1, limit + 2, typical(rows)}) : most;
   return {decide_between("tile rows", vectors == best.vectors ? best.rows : most, (most + 1) / 2,
                          beyond),
-          vectors, lanes};
+          vectors, best.lanes};
 }
 
 Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
