@@ -13,6 +13,7 @@
 #include "passes/passes.h"
 #include "passes/quantized.h"
 #include "passes/rewriter.h"
+#include "passes/slice_batch.h"
 #include "strategy/chooser.h"
 #include "support/check.h"
 
@@ -49,8 +50,8 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
   Chooser chooser(options, target);
   Refusals refusals;
   graph = prepare_graph(std::move(graph), target, options, &chooser, refusals);
-  Program program = plan_program(restate_for_kernels(graph, options.optimize), target,
-                                 options.optimize, &chooser);
+  Program program =
+      plan_program(restate_for_kernels(graph, target, options), target, options.optimize, &chooser);
   explain_refusals(program.body, refusals);
   run_setup(program);
 
@@ -79,8 +80,12 @@ Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
   return partition(graph, takers, options.offload_exclude, refusals, chooser);
 }
 
-Graph restate_for_kernels(const Graph& graph, Optimize optimize) {
-  return optimize == Optimize::None ? graph : restate_convolutions(tabulate(graph));
+Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options) {
+  if (options.optimize == Optimize::None) return graph;
+  const Graph restated = restate_convolutions(tabulate(graph));
+  // A user's implementation is owed the sizes that the user has pinned.
+  return target.is_gpu() || !options.implementations.empty() ? restated
+                                                             : slice_batch(restated, target);
 }
 
 Compiled compile_graph(Graph graph, const CompileOptions& options) {

@@ -157,6 +157,14 @@ class EntryWriter {
     fail_if(outputs_(home.index) == 0, action, "\x02");
   }
 
+  /// Several kernels may each write a part of one buffer.
+  void reserve_outputs(const Action& action) {
+    for (const Port& port : action.outputs) {
+      if (!reserved_[port.buffer]) reserve(action, port.buffer);
+      reserved_[port.buffer] = true;
+    }
+  }
+
   void write_actions(const Body& body) {
     for (const Action& action : body.actions) {
       if (action.kernel) {
@@ -171,6 +179,8 @@ class EntryWriter {
         write_draw(action);
       } else if (action.node.is("if")) {
         write_if(action);
+      } else if (action.node.is("slices")) {
+        write_slices(action);
       } else {
         write_loop(action);
       }
@@ -181,10 +191,7 @@ class EntryWriter {
     const Callee& callee = callees_.at(&action);
     Exprs operands;
     Expr bytes = 0;
-    for (const Port& port : action.outputs) {
-      if (!reserved_[port.buffer]) reserve(action, port.buffer);
-      reserved_[port.buffer] = true;
-    }
+    reserve_outputs(action);
     for (const auto* ports : {&action.inputs, &action.outputs}) {
       for (const Port& port : *ports) {
         operands.push_back(address(port));
@@ -287,6 +294,22 @@ class EntryWriter {
     };
     const Stmt if_true = branch(action.regions[0]);
     emit(if_then(action.node.attrs.exprs("condition")[0], if_true, branch(action.regions[1])));
+  }
+
+  /// The slices are as few as they may be, and about equal.
+  void write_slices(const Action& action) {
+    const auto attr = [&](const char* name) { return action.node.attrs.exprs(name)[0]; };
+    const Expr total = attr("total");
+    const Expr first = attr("first");
+    const Expr most = attr("per_thread") * cast(DType::Int64, service("threads"));
+    const Expr step = remember(ceil_div(total, max(ceil_div(total, most), 1)));
+    reserve_outputs(action);
+    bind(first, 0);
+    emit(while_loop(first < total, nested([&] {
+                      bind(attr("items"), min(step, total - first));
+                      write_actions(action.regions[0]);
+                      bind(first, first + step);
+                    })));
   }
 
   /// Makes room for `count` rows of a stacked output, and keeps the first `kept`.

@@ -51,7 +51,7 @@ void place_outputs(const Program& program, MemoryPlan& plan) {
   std::vector<bool> by_kernel(program.buffers.size());
   for (const Action& action : program.body.actions) {
     for (const Port& port : action.outputs)
-      by_kernel[port.buffer] = action.kernel || action.library;
+      by_kernel[port.buffer] = action.kernel || action.library || action.node.is("slices");
   }
   for (std::int64_t i = 0; i < std::ssize(program.body.outputs); ++i) {
     const Port& output = program.body.outputs[i];

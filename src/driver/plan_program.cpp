@@ -30,8 +30,11 @@ class Planner {
       setting_.strides[value] = placement.strides;
   }
 
-  Body run(const std::vector<Port>& inputs) {
+  /// Any `destinations` are where the outputs must end up.
+  Body run(const std::vector<Port>& inputs, const std::vector<Port>& destinations = {}) {
     body_.inputs = inputs;
+    for (std::size_t i = 0; i < destinations.size(); ++i)
+      ports_[graph_.outputs()[i].value] = destinations[i];
     for (std::size_t i = 0; i < inputs.size(); ++i)
       ports_[graph_.inputs()[i]] = retyped(inputs[i], graph_.inputs()[i]);
     // Sizes are checked before anything is allocated for them, so a check runs as early as it can.
@@ -51,6 +54,10 @@ class Planner {
       if (!is_early(graph_.nodes()[id])) add_node(id);
     }
     for (const GraphOutput& output : graph_.outputs()) body_.outputs.push_back(port(output.value));
+    for (std::size_t i = 0; i < destinations.size(); ++i) {
+      if (body_.outputs[i].buffer != destinations[i].buffer)
+        add_copy(graph_.outputs()[i].value, destinations[i], {}, {});
+    }
     return std::move(body_);
   }
 
@@ -79,7 +86,8 @@ class Planner {
   }
 
   Port port_of(ValueId value, const Placement& placement) {
-    return {graph_[value], port(placement.whole).buffer, placement.offset};
+    const Port whole = port(placement.whole);
+    return {graph_[value], whole.buffer, whole.offset + placement.offset};
   }
 
   void add_node(NodeId id) {
@@ -161,6 +169,10 @@ class Planner {
           call_library(graph_, node, setting_.foldable, setting_.target, program_.library_calls++);
       return body_.actions.push_back(std::move(action));
     }
+    if (node.is("slices")) {
+      action.regions.push_back(plan_slices(node, action));
+      return body_.actions.push_back(std::move(action));
+    }
     const std::size_t carried = node.is("loop") ? node.attrs.integer("carried") : 0;
     std::vector<Port> inputs = action.inputs;
     std::copy_n(action.outputs.begin(), carried, inputs.begin());
@@ -168,16 +180,43 @@ class Planner {
     for (const ValueId value : node.inputs)
       foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
     for (const Graph& region : node.regions) {
-      Planner planner(program_, {region,
-                                 setting_.target,
-                                 setting_.optimize,
-                                 find_foldable(region, foldable, true),
-                                 {},
-                                 setting_.chooser});
+      Planner planner = planner_of(region, foldable);
       planner.detach_outputs(action.regions.emplace_back(planner.run(inputs)),
                              std::span(inputs).first(carried));
     }
     body_.actions.push_back(std::move(action));
+  }
+
+  /// The region reads and writes its slices where they lie.
+  Body plan_slices(const Node& node, const Action& action) {
+    const Graph& region = node.regions[0];
+    const auto slice_of = [&](const Port& whole, const TensorType& type) {
+      const Expr skipped = substitute(
+          product(type.shape), {{node.attrs.exprs("items")[0], node.attrs.exprs("first")[0]}});
+      return Port{type, whole.buffer, whole.offset + skipped};
+    };
+    std::vector<Port> inputs = action.inputs;
+    std::vector<bool> foldable;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const bool is_cut = node.attrs.integers("cut")[i] != 0;
+      if (is_cut) inputs[i] = slice_of(inputs[i], region[region.inputs()[i]]);
+      foldable.push_back(!is_cut && setting_.foldable[node.inputs[i]]);
+    }
+    std::vector<Port> destinations;
+    for (std::size_t i = 0; i < action.outputs.size(); ++i)
+      destinations.push_back(slice_of(action.outputs[i], region[region.outputs()[i].value]));
+    return planner_of(region, foldable).run(inputs, destinations);
+  }
+
+  /// `foldable` tells of the region's inputs.
+  Planner planner_of(const Graph& region, const std::vector<bool>& foldable) {
+    return {program_,
+            {region,
+             setting_.target,
+             setting_.optimize,
+             find_foldable(region, foldable, true),
+             {},
+             setting_.chooser}};
   }
 
   Program& program_;

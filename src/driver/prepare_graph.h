@@ -11,6 +11,6 @@ Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
                     const Chooser* chooser, Refusals& refusals);
 
 /// The last rewrites, which only generated code needs.
-Graph restate_for_kernels(const Graph& graph, Optimize optimize);
+Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options);
 
 }  // namespace tw

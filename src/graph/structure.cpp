@@ -126,6 +126,29 @@ std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<Va
   return graph.append(std::move(node), types);
 }
 
+std::vector<ValueId> add_slices(Graph& graph, const SliceSpec& slices, std::vector<ValueId> inputs,
+                                Graph body, std::span<const TensorType> types,
+                                std::vector<std::string> sources) {
+  static const OpRef op = std::make_shared<Op>(Op{"slices",
+                                                  {{"total", Exprs{}},
+                                                   {"per_thread", Exprs{}},
+                                                   {"items", Exprs{}},
+                                                   {"first", Exprs{}},
+                                                   {"cut", Ints{}},
+                                                   {"symbols", Exprs{}}}});
+  Node node{.op = op,
+            .attrs = {{"total", Exprs{slices.total}},
+                      {"per_thread", Exprs{slices.per_thread}},
+                      {"items", Exprs{slices.items}},
+                      {"first", Exprs{variable("first")}},
+                      {"cut", slices.cut},
+                      {"symbols", Exprs{}}},
+            .inputs = std::move(inputs),
+            .sources = std::move(sources)};
+  node.regions.push_back(std::move(body));
+  return graph.append(std::move(node), types);
+}
+
 Exprs bound_symbols(const Graph& graph) {
   Exprs symbols;
   for (const Node& node : graph.nodes()) {

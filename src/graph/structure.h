@@ -59,6 +59,19 @@ struct LoopSpec {
 std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<ValueId> inputs,
                               Graph body, std::vector<std::string> sources);
 
+/// `slices`: runs its one region on consecutive slices of a batch, which lies along the first axis
+/// of its outputs and of the inputs that are `cut`. The region's outputs are those slices.
+/// It has these attributes, and `first`, the symbol for the index of the slice's first item.
+struct SliceSpec {
+  Expr total;       ///< The items in the batch.
+  Expr per_thread;  ///< The most items that a slice has for each thread of the run.
+  Expr items;       ///< The symbol for those of the current slice, inside the region.
+  Ints cut;         ///< By input: 1 if the region takes a slice of it, and 0 if all.
+};
+std::vector<ValueId> add_slices(Graph& graph, const SliceSpec& slices, std::vector<ValueId> inputs,
+                                Graph body, std::span<const TensorType> types,
+                                std::vector<std::string> sources);
+
 /// The symbols that the nodes of `graph` bind, and that therefore end with it if it is a region.
 Exprs bound_symbols(const Graph& graph);
 

@@ -22,6 +22,8 @@ class Sizes {
   Sizes(std::span<const Shape> inputs, const std::map<std::string, std::int64_t>& given,
         bool are_batched);
 
+  void set(const Expr& symbol, std::int64_t value) { values_[symbol->name] = value; }
+
   std::int64_t of(const Expr& size) const;
   Ints of(const Shape& shape) const;
 

@@ -8,7 +8,9 @@
 #include "driver/libraries.h"
 #include "driver/prepare_graph.h"
 #include "import/pin_inputs.h"
+#include "ir/scalar.h"
 #include "ops/ops.h"
+#include "runtime/thread_count.h"
 #include "strategy/chooser.h"
 #include "strategy/estimate.h"
 #include "support/suggest.h"
@@ -59,13 +61,16 @@ class Survey : public std::enable_shared_from_this<Survey> {
     std::erase_if(libraries_, [](const Taker& taker) { return taker.takes_regions; });
     Refusals refusals;
     graph_ = prepare_graph(std::move(graph_), target, options, nullptr, refusals);
-    graph_ = restate_for_kernels(graph_, options.optimize);
+    graph_ = restate_for_kernels(graph_, target, options);
   }
 
   Workload run() {
     std::vector<Shape> shapes;
     for (const ValueId input : graph_.inputs()) shapes.push_back(graph_[input].shape);
-    const Sizes sizes(shapes, options_.sizes, true);
+    Sizes sizes(shapes, options_.sizes, true);
+    for (const Node& node : graph_.nodes()) {
+      if (node.is("slices")) note_slices(node, sizes);
+    }
     Workload workload;
     chooser_.observer = [&](const Setting& setting, const Group& group) {
       note(setting, group, sizes, workload.tasks);
@@ -96,6 +101,16 @@ class Survey : public std::enable_shared_from_this<Survey> {
     return options;
   }
 
+  /// Kernels that run on slices of the batch are measured on one, and count once for each.
+  void note_slices(const Node& node, Sizes& sizes) {
+    const auto attr = [&](const char* name) { return node.attrs.exprs(name)[0]; };
+    const std::int64_t total = sizes.of(attr("total"));
+    const std::int64_t count =
+        ceil_div(total, sizes.of(attr("per_thread")) * runtime::thread_count(options_.threads));
+    sizes.set(attr("items"), ceil_div(total, count));
+    slices_[node.regions.data()] = count;
+  }
+
   bool is_wanted(const Graph& graph, const Group& group) {
     bool wanted = options_.only.empty();
     for (const NodeId id : group.nodes) {
@@ -123,7 +138,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
     const auto [known, is_new] = index_.try_emplace(key.kernel, tasks.size());
     if (is_new)
       tasks.push_back(make_task(key, std::make_shared<Excerpt>(setting, group, sizes), sizes));
-    ++tasks[known->second].uses;
+    tasks[known->second].uses += slices_.try_emplace(&setting.graph, 1).first->second;
   }
 
   Task make_task(const KernelKey& key, const std::shared_ptr<Excerpt>& excerpt,
@@ -157,7 +172,8 @@ class Survey : public std::enable_shared_from_this<Survey> {
   std::vector<Taker> libraries_;
   Chooser chooser_;
   std::set<std::string> ops_;
-  std::map<std::string, std::size_t> index_;  ///< Of each task, by its kernel.
+  std::map<const Graph*, std::int64_t> slices_;  ///< How often each region runs.
+  std::map<std::string, std::size_t> index_;     ///< Of each task, by its kernel.
 };
 
 }  // namespace
