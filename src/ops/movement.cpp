@@ -186,8 +186,9 @@ Tensors concat(OpCall& call) {
 Expr fold_index(const Expr& index, const Expr& size, std::string_view mode) {
   if (mode == "edge") return clamp(index, 0, size - 1);
   if (mode == "wrap") return index % size;
-  const Expr phase = index % (2 * size - 2);
-  return min(phase, 2 * size - 2 - phase);
+  const Expr period = max(2 * size - 2, 1);  // A single element is its own reflection.
+  const Expr phase = index % period;
+  return min(phase, period - phase);
 }
 
 /// A negative amount removes elements, before any are repeated.
