@@ -68,8 +68,8 @@ Tensors reduce(OpCall& call) {
     return {rows.fold(kind == "max" ? te::reduce_max : te::reduce_min, x, kind)};
   }
   // An integer mean must not wrap on the way.
-  const DType type =
-      kind == "mean" && is_signed(x.dtype()) ? DType::Int64 : compute_type(x.dtype());
+  const DType widest = is_signed(x.dtype()) ? DType::Int64 : DType::UInt64;
+  const DType type = kind == "mean" && is_integer(x.dtype()) ? widest : compute_type(x.dtype());
   const Tensor total = rows.fold(
       kind == "prod" ? te::prod : te::sum, [&](const Indices& i) { return cast(type, x(i)); },
       kind);
