@@ -215,4 +215,12 @@ bool same(std::span<const Expr> a, std::span<const Expr> b) {
   return std::ranges::equal(a, b, SameExpr{});
 }
 
+bool is_among(const Expr& expr, std::span<const Expr> list) {
+  return std::ranges::any_of(list, [&](const Expr& other) { return same(expr, other); });
+}
+
+bool is_among(const Tensor& tensor, std::span<const Tensor> list) {
+  return std::ranges::any_of(list, [&](const Tensor& other) { return same(tensor, other); });
+}
+
 }  // namespace tw

@@ -151,6 +151,10 @@ std::string to_string(std::span<const Expr> shape);
 inline bool same(const Expr& a, const Expr& b) { return a->hash == b->hash; }
 bool same(std::span<const Expr> a, std::span<const Expr> b);
 
+/// Whether the `same` one is in the list.
+bool is_among(const Expr& expr, std::span<const Expr> list);
+bool is_among(const Tensor& tensor, std::span<const Tensor> list);
+
 struct SameExpr {
   std::size_t operator()(const Expr& expr) const { return expr->hash.low; }
   bool operator()(const Expr& a, const Expr& b) const { return same(a, b); }

@@ -114,8 +114,7 @@ std::vector<Expr> Polynomial::atoms() const {
   std::vector<Expr> atoms;
   for (const Term& term : terms_) {
     for (const Expr& atom : term.atoms) {
-      const auto is_it = [&](const Expr& other) { return same(atom, other); };
-      if (std::ranges::none_of(atoms, is_it)) atoms.push_back(atom);
+      if (!is_among(atom, atoms)) atoms.push_back(atom);
     }
   }
   return atoms;

@@ -36,17 +36,14 @@ Causes Composer::causes(Terms terms, Exprs formulas) const {
   };
   const auto follow_symbol = [&](const Expr& symbol) {
     if (symbol->kind != Kind::Var || !seen_symbols.insert(symbol->id).second) return;
-    const auto holds_it = [&](const Exprs& list) {
-      return std::ranges::any_of(list, [&](const Expr& entry) { return same(entry, symbol); });
-    };
     const Graph& model = regions_[0]->graph;
     for (const ValueId input : model.inputs()) {
-      if (holds_it(model[input].shape)) causes.shapes.insert(model[input].name);
+      if (is_among(symbol, model[input].shape)) causes.shapes.insert(model[input].name);
     }
     for (const auto& region : regions_) {
       for (const Node& node : region->graph.nodes()) {
         const bool binds = !node.op->define && node.attrs.contains("symbols");
-        if (binds && holds_it(node.attrs.exprs("symbols"))) follow_node(region.get(), node);
+        if (binds && is_among(symbol, node.attrs.exprs("symbols"))) follow_node(region.get(), node);
       }
     }
   };

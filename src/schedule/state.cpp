@@ -16,11 +16,10 @@ constexpr std::int64_t max_plain_factor = 1 << 14;
 }  // namespace
 
 TensorId ScheduleState::find(const Tensor& tensor) const {
-  const auto is_it = [&](const Tensor& other) { return same(tensor, other); };
   for (TensorId id = 0; id < std::ssize(stages); ++id) {
     const Stage& stage = stages[id];
-    if (is_it(stage.tensor)) return id;
-    if (stage.definition && std::ranges::any_of(stage.definition->outputs, is_it)) return id;
+    if (same(tensor, stage.tensor)) return id;
+    if (stage.definition && is_among(tensor, stage.definition->outputs)) return id;
   }
   return none;
 }

@@ -44,9 +44,8 @@ Expr checked_factor(const ScheduleState& state, const Expr& given) {
   }
   const std::vector<Expr> sizes = symbols_of(plain_state(state.inputs, state.outputs));
   visit(given, [&](const Expr& node) {
-    const auto is_it = [&](const Expr& size) { return same(size, node); };
     const bool is_arithmetic = node->kind >= Kind::Add && node->kind <= Kind::Max;
-    demand(is_arithmetic || node->kind == Kind::Const || std::ranges::any_of(sizes, is_it),
+    demand(is_arithmetic || node->kind == Kind::Const || is_among(node, sizes),
            "the factor {} is not a formula of this schedule's sizes", to_string(given));
   });
   demand(!can_prove(given < 1), "the factor {} is under 1", to_string(given));

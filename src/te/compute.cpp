@@ -40,8 +40,7 @@ class ReductionHoister {
   /// The reduction itself stays; only those inside it become stages.
   Expr inside(Expr reduction, const Expr& guard) {
     for (const Expr& axis : scope_) {
-      const auto is_it = [&](const Expr& other) { return same(axis, other); };
-      if (std::any_of(reduction->args.begin() + FirstAxis, reduction->args.end(), is_it)) {
+      if (is_among(axis, std::span(reduction->args).subspan(FirstAxis))) {
         reduction = rebound(reduction, axis);
       }
     }

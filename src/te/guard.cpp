@@ -153,8 +153,7 @@ void expect_own_axes(const Tensor& stage) {
   std::vector<Stmt> parts{as_statement(*stage->definition)};
   for (const Expr& axis : axes) parts.push_back(tw::evaluate(axis->extent));
   for (const Expr& variable : free_names(block(parts)).variables) {
-    const auto is_it = [&](const Expr& axis) { return same(axis, variable); };
-    if (!variable->extent.defined() || std::ranges::any_of(axes, is_it)) continue;
+    if (!variable->extent.defined() || is_among(variable, axes)) continue;
     throw InvalidModel(fmt::format("{} uses the axis {} outside of any reduction over it",
                                    quote(stage.name()), quote(variable->name)));
   }

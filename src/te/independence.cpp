@@ -36,8 +36,7 @@ class CertainAccesses {
   }
 
   bool note(const Expr& element) {
-    const auto is_it = [&](const Tensor& output) { return same(output, element->tensor); };
-    if (all.size() >= max_accesses || std::ranges::none_of(definition_.outputs, is_it) ||
+    if (all.size() >= max_accesses || !is_among(element->tensor, definition_.outputs) ||
         !std::ranges::all_of(element->args, [&](const Expr& i) { return is_foreseen(i); })) {
       return false;
     }

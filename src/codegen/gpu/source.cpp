@@ -157,8 +157,7 @@ class Writer {
   void declare_place() {
     const std::vector<Expr> used = free_names(launch_.function.body).variables;
     const auto introduce = [&](const Expr& variable, std::string_view source) {
-      if (std::ranges::none_of(used, [&](const Expr& name) { return same(name, variable); }))
-        return;
+      if (!is_among(variable, used)) return;
       variables_[variable->id] = {variable->name, Code::Binding::Name, true};
       line("const int {} = {};", variable->name, source);
     };
@@ -222,9 +221,7 @@ class Writer {
     visit(loop, [&](const Stmt& stmt) {
       if (stmt->kind != StmtKind::For || stmt->loop != LoopKind::Vectorized) return;
       const Expr& moved = stmt->body[0]->value;
-      const auto is_source = [&](const Tensor& tensor) { return same(tensor, moved->tensor); };
-      found =
-          found || (moved->kind == Kind::Load && std::ranges::any_of(launch_.shared, is_source));
+      found = found || (moved->kind == Kind::Load && is_among(moved->tensor, launch_.shared));
     });
     return found;
   }

@@ -36,9 +36,8 @@ void find_grid(const Stmt& stmt, ExprMap<Interval>& loops, std::array<Expr, 3>& 
 
 /// `open` counts the axes of the grid that no loop around `stmt` is bound to.
 Stmt assign(const Stmt& stmt, const Launch& launch, int open) {
-  const auto is_target = [&](const Tensor& tensor) { return same(tensor, stmt->tensor); };
   if (stmt->kind == StmtKind::Store && open > 0 &&
-      std::ranges::any_of(launch.function.tensors, is_target)) {
+      is_among(stmt->tensor, launch.function.tensors)) {
     throw Unsupported(fmt::format("every block would write all of {:?}; store it within the block",
                                   stmt->tensor.name()));
   }
