@@ -1,6 +1,7 @@
 // From a schedule to a function that a code generator can take. Each pass has a file of its name.
 #pragma once
 
+#include "ir/interval.h"
 #include "ir/stmt.h"
 #include "schedule/state.h"
 
@@ -46,5 +47,10 @@ Expr thread_index();  ///< Only within a parallel loop.
 
 /// All of the above, in order.
 Kernel lower(const ScheduleState& state, std::string name);
+
+/// The most elements that a flat tensor has in any iteration of `loops`, as a formula of `scalars`.
+/// Throws `Unsupported` if there is none.
+Expr largest_size(const Tensor& tensor, const ExprMap<Interval>& loops,
+                  std::span<const Expr> scalars);
 
 }  // namespace tw

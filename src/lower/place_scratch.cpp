@@ -32,7 +32,7 @@ class ScratchPlanner {
     }
     Stmt result = stmt;
     if (stmt->kind == StmtKind::Allocate) {
-      const Expr elements = largest_size(stmt->tensor);
+      const Expr elements = largest_size(stmt->tensor, loops_, scalars_);
       const Expr bytes = elements * size_of(stmt->tensor.dtype());
       StmtNode node = *stmt;
       if (!as_integer(stmt->tensor.shape()[0]) || as_integer(bytes) > max_stack_bytes) {
@@ -48,22 +48,21 @@ class ScratchPlanner {
   }
 
  private:
-  Expr largest_size(const Tensor& tensor) const {
-    const Expr size = bounds_of(tensor.shape()[0], loops_).max;
-    const auto is_scalar = [&](const Expr& variable) {
-      return std::ranges::any_of(scalars_, [&](const Expr& s) { return same(s, variable); });
-    };
-    if (!size.defined() || !std::ranges::all_of(free_names(evaluate(size)).variables, is_scalar)) {
-      throw Unsupported(fmt::format("the size of {:?} depends on data", tensor.name()));
-    }
-    return simplify(max(size, 0));
-  }
-
   const std::vector<Expr>& scalars_;
   ExprMap<Interval> loops_;
 };
 
 }  // namespace
+
+Expr largest_size(const Tensor& tensor, const ExprMap<Interval>& loops,
+                  std::span<const Expr> scalars) {
+  const Expr size = bounds_of(tensor.shape()[0], loops).max;
+  const auto is_scalar = [&](const Expr& variable) { return is_among(variable, scalars); };
+  if (!size.defined() || !std::ranges::all_of(free_names(evaluate(size)).variables, is_scalar)) {
+    throw Unsupported(fmt::format("the size of {:?} depends on data", tensor.name()));
+  }
+  return simplify(max(size, 0));
+}
 
 Expr thread_count() { return call(DType::Int64, "context.threads", {}); }
 Expr thread_index() { return call(DType::Int64, "thread", {}); }

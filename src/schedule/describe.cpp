@@ -25,11 +25,6 @@ void outline_stages(const ScheduleState& state, IterId at, int depth, std::strin
   }
 }
 
-std::vector<Tensor> tensors_of(const Stage& stage) {
-  const bool imperative = stage.definition && stage.definition->body;
-  return imperative ? stage.definition->outputs : std::vector{stage.tensor};
-}
-
 }  // namespace
 
 std::vector<Expr> symbols_of(const ScheduleState& state) {
@@ -44,7 +39,7 @@ std::vector<Expr> symbols_of(const ScheduleState& state) {
     mention(tensor->address);
   };
   for (const Stage& stage : state.stages) {
-    for (const Tensor& tensor : tensors_of(stage)) mention_tensor(tensor);
+    for (const Tensor& tensor : stage.tensors()) mention_tensor(tensor);
     if (!stage.definition) continue;
     const Stmt statement = mentions.emplace_back(te::as_statement(*stage.definition));
     visit(statement, [&](Stmt stmt) {
@@ -68,7 +63,7 @@ std::string structural_key(const ScheduleState& state) {
   Printer printer(true);
   std::string key = printer.print(symbols_of(state));
   for (const Stage& stage : state.stages) {
-    for (const Tensor& tensor : tensors_of(stage)) {
+    for (const Tensor& tensor : stage.tensors()) {
       key += "\n" + printer.declare(tensor);
       if (!tensor->address.defined()) continue;
       key += " at " + printer.print(tensor->address_axes);

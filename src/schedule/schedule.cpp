@@ -95,9 +95,7 @@ Tensor Schedule::stage(std::string_view name) const {
   std::vector<Tensor> found;
   std::vector<std::string> names;
   for (const Stage& stage : state_->stages) {
-    const bool imperative = stage.definition && stage.definition->body;
-    for (const Tensor& tensor :
-         imperative ? stage.definition->outputs : std::vector{stage.tensor}) {
+    for (const Tensor& tensor : stage.tensors()) {
       names.push_back(tensor.name());
       if (tensor.name() == name) found.push_back(tensor);
     }

@@ -42,6 +42,11 @@ struct Stage {
   std::vector<IterId> loops;  ///< From the outside in.
   IterId compute_at = none;
   std::optional<IterId> store_at;  ///< If it was given.
+
+  /// Its one tensor, or all that its statements write.
+  std::vector<Tensor> tensors() const {
+    return definition && definition->body ? definition->outputs : std::vector{tensor};
+  }
 };
 
 struct PrefetchHint {

@@ -60,6 +60,13 @@ struct Builder::State {
     scopes.back().header.body.pop_back();
   }
 
+  Expr open_loop(Expr extent, LoopKind kind) {
+    if (!is_integer(extent.dtype())) throw InvalidModel("the extent of a loop must be an integer");
+    Expr index = size_variable("j");
+    open(for_loop(index, std::move(extent), block(), kind));
+    return index;
+  }
+
   void open_conditional(StmtKind kind, const Expr& condition) {
     if (condition.dtype() != DType::Bool) throw InvalidModel("a condition must be bool");
     open(make_stmt({.kind = kind, .value = condition, .body = {block()}}));
@@ -119,17 +126,11 @@ void Builder::store(const Tensor& tensor, Indices indices, Expr value) {
 }
 
 Expr Builder::begin_for(Expr extent) {
-  if (!is_integer(extent.dtype())) throw InvalidModel("the extent of a loop must be an integer");
-  Expr index = size_variable("j");
-  state_->open(for_loop(index, std::move(extent), block()));
-  return index;
+  return state_->open_loop(std::move(extent), LoopKind::Serial);
 }
 
 Expr Builder::begin_independent_for(Expr extent) {
-  if (!is_integer(extent.dtype())) throw InvalidModel("the extent of a loop must be an integer");
-  Expr index = size_variable("j");
-  state_->open(for_loop(index, std::move(extent), block(), LoopKind::Independent));
-  return index;
+  return state_->open_loop(std::move(extent), LoopKind::Independent);
 }
 
 void Builder::begin_while(Expr condition) { state_->open_conditional(StmtKind::While, condition); }

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "codegen/llvm/lanes.h"
 #include "codegen/llvm/products.h"
 #include "support/check.h"
 
@@ -16,17 +17,12 @@ using Builder = llvm::IRBuilder<>;
 using llvm::Value;
 using llvm::Intrinsic::ID;
 
-int lanes_of(const Value* value) {
-  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType());
-  return vector == nullptr ? 0 : static_cast<int>(vector->getNumElements());
-}
-
 Value* like(const Value* model, std::int64_t number) {
   return llvm::ConstantInt::getSigned(model->getType(), number);
 }
 
 Value* emit_cast(Builder& b, DType from, DType to, Value* x) {
-  const auto type = [&](DType dtype) { return llvm_type(b.getContext(), dtype, lanes_of(x)); };
+  const auto type = [&](DType dtype) { return llvm_type(b.getContext(), dtype, count_lanes(x)); };
   if (to == DType::Bool) {
     Value* zero = llvm::Constant::getNullValue(x->getType());
     return is_float(from) ? b.CreateFCmpUNE(x, zero) : b.CreateICmpNE(x, zero);
@@ -46,7 +42,7 @@ Value* call_library(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> operand
   const std::string name = std::string(math_name(expr->function)) + (type->isFloatTy() ? "f" : "");
   const llvm::FunctionCallee callee = b.GetInsertBlock()->getModule()->getOrInsertFunction(
       name, llvm::FunctionType::get(type, std::vector(operands.size(), type), false));
-  const int lanes = lanes_of(operands[0]);
+  const int lanes = count_lanes(operands[0]);
   if (lanes == 0) return b.CreateCall(callee, operands);
   Value* result = llvm::PoisonValue::get(operands[0]->getType());
   for (int lane = 0; lane < lanes; ++lane) {
@@ -183,7 +179,7 @@ Value* emit_operation(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> opera
     case Kind::Cast: return emit_cast(b, from, expr.dtype(), x);
     case Kind::Bitcast:
       if (size_of(from) == 1) return emit_cast(b, from, expr.dtype(), x);
-      return b.CreateBitCast(x, llvm_type(b.getContext(), expr.dtype(), lanes_of(x)));
+      return b.CreateBitCast(x, llvm_type(b.getContext(), expr.dtype(), count_lanes(x)));
     case Kind::Not: return b.CreateNot(x);
     case Kind::Math:
       return is_float(from) ? emit_math(b, expr, operands)

@@ -11,6 +11,8 @@
 #include <bit>
 #include <vector>
 
+#include "codegen/llvm/lanes.h"
+
 namespace tw {
 namespace {
 
@@ -27,11 +29,6 @@ constexpr std::array plain_pairs{in::x86_sse2_pmadd_wd, in::x86_avx2_pmadd_wd,
                                  in::x86_avx512_pmaddw_d_512};
 constexpr std::array plain_bytes{in::x86_ssse3_pmadd_ub_sw_128, in::x86_avx2_pmadd_ub_sw,
                                  in::x86_avx512_pmaddubs_w_512};
-
-int count_lanes(const Value* value) {
-  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType());
-  return vector == nullptr ? 0 : static_cast<int>(vector->getNumElements());
-}
 
 /// The same bits, as a vector of integers of another width.
 Value* regrouped(Builder& b, Value* words, int bits) {

@@ -6,16 +6,14 @@
 
 #include <vector>
 
+#include "codegen/llvm/lanes.h"
+
 namespace tw {
 namespace {
 
 namespace in = llvm::Intrinsic;
 using Builder = llvm::IRBuilder<>;
 using llvm::Value;
-
-int count_lanes(const Value* vector) {
-  return static_cast<int>(llvm::cast<llvm::FixedVectorType>(vector->getType())->getNumElements());
-}
 
 /// `count` lanes from `first` on, starting over at the end of the vector.
 Value* lanes_from(Builder& b, Value* vector, int first, int count) {

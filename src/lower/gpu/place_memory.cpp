@@ -1,12 +1,9 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 
 #include "ir/interval.h"
 #include "ir/simplify.h"
 #include "lower/gpu/launch.h"
-#include "tilewright/error.h"
 
 namespace tw::gpu {
 namespace {
@@ -140,24 +137,12 @@ class MemoryPlanner {
     // Unrolling repeats an allocation.
     const auto is_it = [&](const Lifted& other) { return same(other.tensor, tensor); };
     if (std::ranges::none_of(lifted_, is_it)) {
-      const Expr size = largest_size(tensor);
+      const Expr size = largest_size(tensor, ranges_, launch_.function.scalars);
       const auto most = as_integer(size);
       lifted_.push_back(
           {tensor, size, most ? *most * size_of(tensor.dtype()) : Range::unbounded, in_section});
     }
     return result->body[0];
-  }
-
-  Expr largest_size(const Tensor& tensor) const {
-    const Expr size = bounds_of(tensor.shape()[0], ranges_).max;
-    const auto is_scalar = [&](const Expr& name) {
-      return std::ranges::any_of(launch_.function.scalars,
-                                 [&](const Expr& scalar) { return same(scalar, name); });
-    };
-    if (!size.defined() || !std::ranges::all_of(free_names(evaluate(size)).variables, is_scalar)) {
-      throw Unsupported(fmt::format("the size of {:?} depends on data", tensor.name()));
-    }
-    return simplify(max(size, 0));
   }
 
   void move(const Tensor& from, const Tensor& to, std::int64_t stride, const Expr& start) {
