@@ -2,7 +2,7 @@
 
 #include "graph/fold.h"
 #include "passes/passes.h"
-#include "te/definition.h"
+#include "passes/rewriter.h"
 
 namespace tw {
 namespace {
@@ -11,18 +11,6 @@ namespace {
 /// costs more to store and to read than to compute.
 constexpr std::int64_t max_growth = 4;
 constexpr std::int64_t free_elements = 1 << 18;
-
-bool may_fail(const Graph& graph, const Node& node) {
-  std::vector<Tensor> operands;
-  for (const ValueId input : node.inputs)
-    operands.push_back(te::placeholder(graph[input].shape, graph[input].dtype));
-  bool found = false;
-  for (const Tensor& stage : te::stages_of(define(node, operands))) {
-    visit_exprs(te::as_statement(*stage->definition),
-                [&](const Expr& expr) { found = found || expr->kind == Kind::Require; });
-  }
-  return found;
-}
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "passes/rewriter.h"
 #include "te/definition.h"
 
 namespace tw {
@@ -19,10 +20,7 @@ Exprs dense_strides(const Shape& shape) {
 /// Statements store where they like, in a dense tensor.
 bool has_statements(const Graph& graph, const Node& node) {
   if (node.pattern != Pattern::Complex) return false;
-  std::vector<Tensor> operands;
-  for (const ValueId input : node.inputs)
-    operands.push_back(te::placeholder(graph[input].shape, graph[input].dtype));
-  return std::ranges::any_of(define(node, operands),
+  return std::ranges::any_of(define_alone(graph, node),
                              [](const Tensor& t) { return t->definition->body != nullptr; });
 }
 

@@ -4,6 +4,7 @@
 
 #include "graph/structure.h"
 #include "ops/ops.h"
+#include "te/definition.h"
 
 namespace tw {
 namespace {
@@ -114,6 +115,22 @@ bool has_one_use(const Graph& graph, ValueId value) {
 bool is_convolution(const Node& node) {
   return node.is("conv1d") || node.is("conv2d") || node.is("conv3d") ||
          node.is("quantized_conv1d") || node.is("quantized_conv2d") || node.is("quantized_conv3d");
+}
+
+std::vector<Tensor> define_alone(const Graph& graph, const Node& node) {
+  std::vector<Tensor> operands;
+  for (const ValueId input : node.inputs)
+    operands.push_back(te::placeholder(graph[input].shape, graph[input].dtype));
+  return define(node, std::move(operands));
+}
+
+bool may_fail(const Graph& graph, const Node& node) {
+  bool found = false;
+  for (const Tensor& stage : te::stages_of(define_alone(graph, node))) {
+    visit_exprs(te::as_statement(*stage->definition),
+                [&](const Expr& expr) { found = found || expr->kind == Kind::Require; });
+  }
+  return found;
 }
 
 }  // namespace tw

@@ -58,4 +58,10 @@ bool has_one_use(const Graph& graph, ValueId value);
 
 bool is_convolution(const Node& node);
 
+/// The node's tensor expressions over new placeholders, to see what it does.
+std::vector<Tensor> define_alone(const Graph& graph, const Node& node);
+
+/// Whether the node checks elements when it runs, as a gather does its indices.
+bool may_fail(const Graph& graph, const Node& node);
+
 }  // namespace tw

@@ -33,17 +33,6 @@ const OpRef& look_up_op() {
   return op;
 }
 
-/// Nothing for a node that is more than a formula, or that might refuse some of the 256 values.
-std::optional<std::int64_t> cost_of(const Graph& graph, const Node& node) {
-  std::vector<Tensor> operands;
-  for (const ValueId input : node.inputs)
-    operands.push_back(te::placeholder(graph[input].shape, graph[input].dtype));
-  const Expr formula = define(node, operands)[0]->definition->value;
-  bool may_fail = false;
-  visit(formula, [&](const Expr& expr) { may_fail = may_fail || expr->kind == Kind::Require; });
-  return may_fail ? std::nullopt : std::optional(count_operations(formula));
-}
-
 /// How a value follows from one tensor of bytes and from numbers.
 struct Chain {
   ValueId bytes;
@@ -98,9 +87,9 @@ class Tabulator {
         !same(graph_[chain->bytes].shape, result.shape)) {
       return std::nullopt;
     }
-    const auto cost = cost_of(graph_, node);
-    if (!cost) return std::nullopt;
-    chain->costs[result.producer] = *cost;
+    if (may_fail(graph_, node)) return std::nullopt;  // It might refuse some of the 256 values.
+    chain->costs[result.producer] =
+        count_operations(define_alone(graph_, node)[0]->definition->value);
     return chain;
   }
 
