@@ -27,17 +27,7 @@ Term centered_weights(const Term& weights, const Term& zero) {
 }
 
 Term quantized_matmul(const Term& a, const Term& b, const Term& zero) {
-  Composer& composer = a.composer();
-  if (a.rank() == 0 || b.rank() == 0) throw InvalidModel("a scalar is not a matrix");
-  if (b.rank() == 1) return squeeze(quantized_matmul(a, unsqueeze(b, 1), zero), -1);
-  if (a.rank() == 1) return squeeze(quantized_matmul(unsqueeze(a, 0), b, zero), -2);
-  if (b.rank() == 2) return composer.apply("quantized_matmul", {a, b, zero});
-  const Shape batch =
-      broadcast_shape(composer, part(a.shape(), 0, a.rank() - 2), part(b.shape(), 0, b.rank() - 2));
-  const auto batched = [&](const Term& x) {
-    return align(x, joined(batch, part(x.shape(), x.rank() - 2)));
-  };
-  return composer.apply("quantized_matmul", {batched(a), batched(b), zero});
+  return matrix_product("quantized_matmul", a, b, {zero});
 }
 
 }  // namespace tw

@@ -202,17 +202,20 @@ Term log_softmax(const Term& x, std::int64_t axis) {
   return shifted - log(reduce("sum", exp(shifted), {axis}));
 }
 
-Term matmul(const Term& a, const Term& b) {
+Term matmul(const Term& a, const Term& b) { return matrix_product("matmul", a, b, {}); }
+
+Term matrix_product(std::string_view op, const Term& a, const Term& b, const Terms& others) {
   if (a.rank() == 0 || b.rank() == 0) throw InvalidModel("a scalar is not a matrix");
-  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
-  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
-  if (b.rank() == 2) return make("matmul", {a, b});
-  const Shape batch = broadcast_shape(a.composer(), part(a.shape(), 0, a.rank() - 2),
-                                      part(b.shape(), 0, b.rank() - 2));
-  const auto batched = [&](const Term& x) {
-    return align(x, joined(batch, part(x.shape(), x.rank() - 2)));
-  };
-  return make("matmul", {batched(a), batched(b)});
+  if (b.rank() == 1) return squeeze(matrix_product(op, a, unsqueeze(b, 1), others), -1);
+  if (a.rank() == 1) return squeeze(matrix_product(op, unsqueeze(a, 0), b, others), -2);
+  Terms inputs{a, b};
+  if (b.rank() > 2) {
+    const Shape batch = broadcast_shape(a.composer(), part(a.shape(), 0, a.rank() - 2),
+                                        part(b.shape(), 0, b.rank() - 2));
+    for (Term& x : inputs) x = align(x, joined(batch, part(x.shape(), x.rank() - 2)));
+  }
+  inputs.insert(inputs.end(), others.begin(), others.end());
+  return make(op, inputs);
 }
 
 Ints axis_range(int first, int end) {

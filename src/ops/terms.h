@@ -112,6 +112,9 @@ Term softmax(const Term& x, std::int64_t axis);
 Term log_softmax(const Term& x, std::int64_t axis);
 Term matmul(const Term& a, const Term& b);
 
+/// As `matmul`, for any operator that takes two stacks of matrices and then `others`.
+Term matrix_product(std::string_view op, const Term& a, const Term& b, const Terms& others);
+
 /// The axes from `first` up to `end`.
 Ints axis_range(int first, int end);
 

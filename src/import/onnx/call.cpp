@@ -130,6 +130,11 @@ Term Call::list(std::string_view name, int position, int since) {
   return composer.vector(to_shape(values));
 }
 
+Term Call::matrix(int position, std::string_view transposes) {
+  const Term x = ranked(input(position), 2, "each matrix");
+  return flag(transposes) ? transpose(x, {1, 0}) : x;
+}
+
 Ints Call::fixed_integers(const Term& term, std::string_view what) const {
   if (!is_integer(term.dtype())) throw InvalidModel(fmt::format("{} must be integers", what));
   if (is_constant(product(term.shape()), 0)) return {};

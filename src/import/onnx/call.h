@@ -71,6 +71,9 @@ class Call {
   /// A list that was an attribute before the opset `since`, and is an input from then on.
   Term list(std::string_view name, int position, int since);
 
+  /// An input of rank 2, transposed if the attribute `transposes` says so.
+  Term matrix(int position, std::string_view transposes);
+
   /// The elements of a term that decides an axis or a rank, and so must be a constant.
   Ints fixed_integers(const Term& term, std::string_view what) const;
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "import/missing_operators.h"
 #include "import/onnx/operators.h"
 #include "support/text.h"
 
@@ -10,7 +11,6 @@ namespace {
 
 constexpr std::int64_t max_nodes = 1'000'000;
 constexpr int max_depth = 100;
-constexpr std::size_t max_named_nodes = 5;
 
 class Survey {
  public:
@@ -30,16 +30,7 @@ class Survey {
     return total;
   }
 
-  void report() const {
-    std::string lines;
-    for (const auto& [type, nodes] : unsupported_) {
-      const std::size_t named = std::min(nodes.size(), max_named_nodes);
-      lines += fmt::format("\n  {}: node{} {}", printable(type), named > 1 ? "s" : "",
-                           join(std::span(nodes).first(named)));
-      if (named < nodes.size()) lines += fmt::format(" and {} more", nodes.size() - named);
-    }
-    if (!lines.empty()) throw Unsupported("these operators are not supported:" + lines);
-  }
+  void report() const { missing_.report(); }
 
  private:
   static constexpr std::int64_t in_progress = -1;
@@ -57,7 +48,7 @@ class Survey {
     if (find_custom(custom_, node) != nullptr) return 0;
     const FunctionProto* function = model_.function(node);
     if (function == nullptr) {
-      if (find_operator(type) == nullptr) unsupported_[type].push_back(quote(node.name));
+      if (find_operator(type) == nullptr) missing_.add(type, node.name);
       return 0;
     }
     const auto [entry, is_new] = sizes_.try_emplace(function, in_progress);
@@ -72,7 +63,7 @@ class Survey {
   const ModelProto& model_;
   const CustomOperators& custom_;
   std::map<const FunctionProto*, std::int64_t> sizes_;
-  std::map<std::string, std::vector<std::string>> unsupported_;
+  MissingOperators missing_;
 };
 
 }  // namespace

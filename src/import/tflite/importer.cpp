@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "import/inputs.h"
+#include "import/missing_operators.h"
 #include "import/tflite/operators.h"
 #include "support/check.h"
 #include "support/strided.h"
@@ -19,7 +20,6 @@ namespace {
 /// The body of a loop is converted more than once. This bounds how often, over the whole model.
 constexpr std::int64_t max_conversions_per_operator = 32;
 constexpr int max_depth = 32;
-constexpr std::size_t max_named_nodes = 5;
 
 const Operator* find_operator(std::string_view name) {
   static const Operators all = [] {
@@ -36,8 +36,16 @@ const Operator* find_operator(std::string_view name) {
 }
 
 /// Operators have no names, so each goes by that of its first result.
-std::string name_of(const OperatorDef& op, const Subgraph& graph) {
+const std::string& name_of(const OperatorDef& op, const Subgraph& graph) {
   return op.outputs.empty() ? op.type : graph.tensors[op.outputs[0]].name;
+}
+
+/// What to do about an operator that is not supported.
+std::string_view advice_on(std::string_view type) {
+  if (type == "edgetpu-custom-op") return "use the model from before the Edge TPU compiler";
+  if (type == "VAR_HANDLE") return "convert the model with its state as inputs and outputs";
+  if (type.starts_with("Flex")) return "convert the model without SELECT_TF_OPS";
+  return {};
 }
 
 /// The others would take the bits of a complex number for an integer.
@@ -101,28 +109,16 @@ class Importer {
   }
 
  private:
-  /// Names all that is missing at once.
   void survey() {
-    std::map<std::string, std::vector<std::string>> unsupported;
+    MissingOperators missing;
     for (const Subgraph& graph : graphs_) {
       conversions_left_ += max_conversions_per_operator * (std::ssize(graph.operators) + 1);
       for (const OperatorDef& op : graph.operators) {
         if (find_custom(op) != nullptr || find_operator(op.type) != nullptr) continue;
-        std::vector<std::string>& nodes = unsupported[op.type];
-        nodes.push_back(nodes.size() < max_named_nodes ? quote(name_of(op, graph)) : "");
+        missing.add(op.type, name_of(op, graph), advice_on(op.type));
       }
     }
-    std::string lines;
-    for (const auto& [type, nodes] : unsupported) {
-      const std::size_t named = std::min(nodes.size(), max_named_nodes);
-      lines += fmt::format("\n  {}: node{} {}", printable(type), named > 1 ? "s" : "",
-                           join(std::span(nodes).first(named)));
-      if (named < nodes.size()) lines += fmt::format(" and {} more", nodes.size() - named);
-      if (type == "edgetpu-custom-op") lines += "; use the model from before the Edge TPU compiler";
-      if (type == "VAR_HANDLE") lines += "; convert the model with its state as inputs and outputs";
-      if (type.starts_with("Flex")) lines += "; convert the model without SELECT_TF_OPS";
-    }
-    if (!lines.empty()) throw Unsupported("these operators are not supported:" + lines);
+    missing.report();
   }
 
   const OpRef* find_custom(const OperatorDef& op) const {
@@ -167,7 +163,7 @@ class Importer {
   }
 
   void convert(const OperatorDef& op, const Subgraph& graph, Terms& values, int depth) {
-    const std::string name = name_of(op, graph);
+    const std::string& name = name_of(op, graph);
     composer_.set_source(name);
     Terms inputs;
     for (const std::int64_t index : op.inputs) {

@@ -1,8 +1,8 @@
 #include "import/onnx/operators/activations.h"
 
 #include <cmath>
-#include <numbers>
 
+#include "import/composites.h"
 #include "import/onnx/operators.h"
 
 namespace tw::onnx {
@@ -66,12 +66,6 @@ Term softplus(const Term& x) {
   const Term u = exp(-abs(x));
   const Term sum = u + 1;
   return relu(x) + where(equal(sum, 1), u, log(sum) * u / (sum - 1));
-}
-
-Term gelu(const Term& x, bool approximate) {
-  const Term step = approximate ? tanh((x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
-                                : elementwise("erf", {x * (1 / std::numbers::sqrt2)});
-  return x * 0.5 * (step + 1);
 }
 
 Operators activation_operators() {

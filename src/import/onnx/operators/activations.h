@@ -12,6 +12,5 @@ inline Term hard_sigmoid(const Term& x, double alpha, double beta) {
   return clip(x * alpha + beta, 0, 1);
 }
 Term softplus(const Term& x);
-Term gelu(const Term& x, bool approximate);
 
 }  // namespace tw::onnx

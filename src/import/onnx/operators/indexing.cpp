@@ -1,4 +1,5 @@
 // Gathers and scatters.
+#include "import/composites.h"
 #include "import/onnx/operators.h"
 
 namespace tw::onnx {
@@ -72,10 +73,7 @@ Terms one_hot(Call& call) {
 Terms reverse_sequence(Call& call) {
   const Term x = call.input(0);
   const std::int64_t time = call.integer("time_axis", 0);
-  const Term lengths = along_axis(call.input(1), call.integer("batch_axis", 1), x.rank());
-  const Term steps = along_axis(iota(call.composer, x.size(time)), time, x.rank());
-  const Term sources = where(steps < lengths, lengths - 1 - steps, steps);
-  return {gather_elements(x, expand(sources, x.shape()), time)};
+  return {reverse_starts(x, call.input(1), time, call.integer("batch_axis", 1))};
 }
 
 }  // namespace

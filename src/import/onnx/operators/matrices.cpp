@@ -11,11 +11,7 @@ namespace tw::onnx {
 namespace {
 
 Terms gemm(Call& call) {
-  const auto operand = [&](int position, std::string_view flag) {
-    const Term x = ranked(call.input(position), 2, "each matrix");
-    return call.flag(flag) ? transpose(x, {1, 0}) : x;
-  };
-  const Term a = operand(0, "transA");
+  const Term a = call.matrix(0, "transA");
   const double alpha = call.real("alpha", 1);
   const double beta = call.real("beta", 1);
   // Scaled integers are truncated once, after they have been added.
@@ -24,7 +20,7 @@ Terms gemm(Call& call) {
     const Term term = is_exact ? x : cast(DType::Float64, x);
     return factor == 1 ? term : term * factor;
   };
-  const Term y = scaled(matmul(a, operand(1, "transB")), alpha);
+  const Term y = scaled(matmul(a, call.matrix(1, "transB")), alpha);
   const Term c = call.optional_input(2);
   return {cast(a.dtype(), c.defined() && beta != 0 ? y + align(scaled(c, beta), y.shape()) : y)};
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "import/composites.h"
 #include "import/onnx/operators.h"
 #include "ir/simplify.h"
 
@@ -125,15 +126,7 @@ Terms split(Call& call) {
   if (std::ssize(sizes) != count) {
     throw InvalidModel(fmt::format("there are {} sizes for {} outputs", sizes.size(), count));
   }
-  Terms parts;
-  Expr offset = 0;
-  for (const Expr& size : sizes) {
-    parts.push_back(slice(x, axis, offset, size));
-    offset = simplify(offset + size);
-  }
-  call.composer.require(offset == total, "the parts add up to {} but the axis has the size {}",
-                        {offset, total});
-  return parts;
+  return cut(x, axis, sizes);
 }
 
 Terms concatenate(Call& call) {
@@ -194,10 +187,7 @@ Terms tile(Call& call) {
     throw InvalidModel(fmt::format("there are {} repeats for {} axes", repeats.size(), x.rank()));
   }
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (is_constant(repeats[axis], 1)) continue;
-    const Term once = unsqueeze(x, axis);
-    x = reshape(expand(once, replaced(once.shape(), axis, repeats[axis])),
-                replaced(x.shape(), axis, x.size(axis) * repeats[axis]));
+    if (!is_constant(repeats[axis], 1)) x = repeat(x, axis, repeats[axis]);
   }
   return {x};
 }

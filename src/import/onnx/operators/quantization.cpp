@@ -1,5 +1,6 @@
 // Quantized operators. Their sums are exact, in 32-bit integers.
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/activations.h"
 #include "import/onnx/operators/windows.h"
 #include "ops/quantized.h"
 
@@ -116,12 +117,8 @@ Terms linear_conv(Call& call) {
 // ONNX Runtime's tools write the operators that follow, in a domain of their own.
 
 Terms linear_gemm(Call& call) {
-  const auto operand = [&](int position, std::string_view flag) {
-    const Term x = ranked(call.input(position), 2, "each matrix");
-    return call.flag(flag) ? transpose(x, {1, 0}) : x;
-  };
-  const Term a = operand(0, "transA");
-  Term sums = integer_matmul(a, call.input(2), operand(3, "transB"), call.input(5));
+  const Term a = call.matrix(0, "transA");
+  Term sums = integer_matmul(a, call.input(2), call.matrix(3, "transB"), call.input(5));
   if (const Term bias = call.optional_input(6); bias.defined()) sums = sums + bias;
   const Term scale = call.one(call.input(1)) * call.real("alpha", 1);
   if (!call.optional_input(7).defined()) {
@@ -185,10 +182,7 @@ Term concatenate(Call& call) {
   return concat(parts, call.integer("axis"));
 }
 
-Term leaky(Call& call) {
-  const Term x = real_input(call, 0);
-  return where(x < 0, x * call.real("alpha", 0.01), x);
-}
+Term leaky(Call& call) { return leaky_relu(real_input(call, 0), call.real("alpha", 0.01)); }
 
 Term real_softmax(Call& call) {
   const Term x = real_input(call, 0);

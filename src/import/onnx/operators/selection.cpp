@@ -1,18 +1,11 @@
 // Operators that pick elements by their values. Data decides the sizes of most of their results.
 #include <algorithm>
 
+#include "import/composites.h"
 #include "import/onnx/operators.h"
-#include "ops/ops.h"
 
 namespace tw::onnx {
 namespace {
-
-/// The row-major positions of the true elements.
-Term true_positions(const Term& mask) {
-  Composer& composer = mask.composer();
-  const Terms found = composer.apply(find_op("true_positions"), {flatten(mask)});
-  return slice(found[0], 0, 0, composer.read_count(found[1]));
-}
 
 /// One vector for each axis of `shape`, each with a new axis at `new_axis`.
 Terms coordinates(Term positions, const Shape& shape, int new_axis) {

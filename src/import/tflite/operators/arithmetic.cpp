@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "import/composites.h"
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
 #include "tilewright/error.h"
@@ -175,10 +176,7 @@ Term fake_quantize(const Call& call) {
 
 Term gelu(const Call& call) {
   const Term x = call.real(0);
-  const Term step = call.options(Options::Gelu, 1).flag(0)
-                        ? tanh((x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
-                        : elementwise("erf", {x * (1 / std::numbers::sqrt2)});
-  return call.from_real(x * 0.5 * (step + 1));
+  return call.from_real(tw::gelu(x, call.options(Options::Gelu, 1).flag(0)));
 }
 
 Term change_quantization(const Call& call) {

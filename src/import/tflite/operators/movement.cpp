@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "import/composites.h"
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
 #include "ir/simplify.h"
@@ -84,18 +85,6 @@ Term pack(const Call& call) {
   for (int i = 1; i < std::ssize(call.inputs()); ++i)
     parts.push_back(unsqueeze(call.input(i), axis));
   return concat(parts, axis);
-}
-
-Terms cut(const Term& x, std::int64_t axis, const Exprs& sizes) {
-  Terms parts;
-  Expr start = 0;
-  for (const Expr& size : sizes) {
-    parts.push_back(slice(x, axis, start, size));
-    start = simplify(start + size);
-  }
-  x.composer().require(start == x.size(axis), "the parts cover {} of {} elements",
-                       {start, x.size(axis)});
-  return parts;
 }
 
 Terms unpack(const Call& call) {
@@ -213,11 +202,7 @@ Term pad_with_mirror(const Call& call) {
 Term tile(const Call& call) {
   Term y = call.input(0);
   const Exprs counts = call.sizes(1, y.rank());
-  for (int axis = 0; axis < std::ssize(counts); ++axis) {
-    const Term spread = unsqueeze(y, axis);
-    y = reshape(expand(spread, replaced(spread.shape(), axis, counts[axis])),
-                replaced(y.shape(), axis, y.size(axis) * counts[axis]));
-  }
+  for (int axis = 0; axis < std::ssize(counts); ++axis) y = repeat(y, axis, counts[axis]);
   return y;
 }
 
@@ -227,14 +212,11 @@ Term reverse(const Call& call) {
   return y;
 }
 
-/// Reverses the start of each sequence, which has a length of its own.
 Term reverse_sequences(const Call& call) {
   const Table options = call.options(Options::ReverseSequence, 2);
   const Term& x = call.input(0);
-  const int axis = resolve_axis(options.integer(0), x.rank());
-  const Term lengths = along_axis(cast(DType::Int64, call.input(1)), options.integer(1), x.rank());
-  const Term at = along_axis(iota(call.composer, x.size(axis)), axis, x.rank());
-  return gather_elements(x, expand(where(at < lengths, lengths - 1 - at, at), x.shape()), axis);
+  return reverse_starts(x, cast(DType::Int64, call.input(1)), options.integer(0),
+                        options.integer(1));
 }
 
 /// A start is moved as far as it takes for the update to fit.

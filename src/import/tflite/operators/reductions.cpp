@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "import/composites.h"
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
 #include "ir/simplify.h"
-#include "ops/ops.h"
 #include "tilewright/error.h"
 
 namespace tw::tflite {
@@ -92,9 +92,7 @@ Terms top_k(const Call& call) {
 Term coordinates_of_true(const Call& call) {
   const Term& x = call.input(0);
   if (x.rank() == 0) throw InvalidModel("a scalar has no coordinates");
-  const Terms found =
-      call.composer.apply(find_op("true_positions"), {flatten(cast(DType::Bool, x))});
-  Term positions = unsqueeze(slice(found[0], 0, 0, call.composer.read_count(found[1])), 1);
+  Term positions = unsqueeze(true_positions(cast(DType::Bool, x)), 1);
   Terms columns(x.rank());
   for (int axis = x.rank() - 1; axis > 0; --axis) {
     columns[axis] = positions % x.size(axis);
