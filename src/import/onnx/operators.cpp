@@ -12,23 +12,12 @@ const Operators& all_operators() {
     Operators all = {
         {"If", nullptr, "The model's outputs must have one rank whichever branch runs."}};
     for (const auto family : {
-             activation_operators,
-             arithmetic_operators,
-             attention_operators,
-             convolution_operators,
-             indexing_operators,
-             loop_operators,
-             matrix_operators,
-             movement_operators,
-             normalization_operators,
-             quantization_operators,
-             random_operators,
-             recurrent_operators,
-             reduction_operators,
-             resize_operators,
-             sampling_operators,
-             selection_operators,
-             shape_operators,
+             activation_operators,  arithmetic_operators,   attention_operators,
+             convolution_operators, indexing_operators,     loop_operators,
+             matrix_operators,      movement_operators,     normalization_operators,
+             pooling_operators,     quantization_operators, random_operators,
+             recurrent_operators,   reduction_operators,    resize_operators,
+             sampling_operators,    selection_operators,    shape_operators,
              signal_operators,
          }) {
       for (Operator& op : family()) all.push_back(std::move(op));

@@ -43,6 +43,7 @@ Operators loop_operators();
 Operators matrix_operators();
 Operators movement_operators();
 Operators normalization_operators();
+Operators pooling_operators();
 Operators quantization_operators();
 Operators random_operators();
 Operators recurrent_operators();

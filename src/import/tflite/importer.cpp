@@ -24,9 +24,9 @@ constexpr int max_depth = 32;
 const Operator* find_operator(std::string_view name) {
   static const Operators all = [] {
     Operators list;
-    for (const auto family :
-         {arithmetic_operators, detection_operators, image_operators, movement_operators,
-          product_operators, reduction_operators, sequence_operators}) {
+    for (const auto family : {arithmetic_operators, detection_operators, image_operators,
+                              movement_operators, product_operators, recurrent_operators,
+                              reduction_operators, signal_operators, subgraph_operators}) {
       for (Operator& op : family()) list.push_back(std::move(op));
     }
     return list;

@@ -29,8 +29,10 @@ Operators detection_operators();
 Operators image_operators();
 Operators movement_operators();
 Operators product_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
-Operators sequence_operators();
+Operators signal_operators();
+Operators subgraph_operators();
 
 /// The zeros before and after an axis, for the padding code "same" (0) or "valid" (1).
 std::pair<Expr, Expr> window_padding(int code, const Expr& size, const Expr& reach,
