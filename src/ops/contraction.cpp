@@ -119,6 +119,41 @@ struct Convolution {
   }
 };
 
+/// The same for a transposed convolution.
+struct TransposedConvolution {
+  Shape input, kernel, output;
+  Ints strides, dilations;
+  Exprs before;
+  std::int64_t groups;
+
+  TransposedConvolution(OpCall& call, Shape input_shape, Shape kernel_shape)
+      : input(std::move(input_shape)),
+        kernel(std::move(kernel_shape)),
+        groups(call.attrs.integer("groups")) {
+    const int spatial = static_cast<int>(input.size()) - 2;
+    strides = positive_integers_of(call, "strides", spatial);
+    dilations = positive_integers_of(call, "dilations", spatial);
+    const auto pads = [&](const std::string& name) {
+      return call.attrs.exprs(name).empty() ? Exprs(spatial, 0) : exprs_of(call, name, spatial);
+    };
+    before = pads("pads_before");
+    const Exprs after = pads("pads_after");
+    if (groups < 1) throw InvalidModel(fmt::format("there cannot be {} groups", groups));
+    call.require(input[1] == kernel[1], "the input has {} channels but the weights expect {}",
+                 {input[1], kernel[1]});
+    call.require(kernel[1] % groups == 0, "{} channels do not divide into {} groups",
+                 {kernel[1], groups});
+    output = {input[0], kernel[0] * groups};
+    for (int axis = 0; axis < spatial; ++axis) {
+      call.require((kernel[axis + 2] > 0) & (input[axis + 2] > 0),
+                   "the kernel or the image is empty");
+      output.push_back((input[axis + 2] - 1) * strides[axis] +
+                       (kernel[axis + 2] - 1) * dilations[axis] + 1 - before[axis] - after[axis]);
+    }
+    require_sizes(call, output);
+  }
+};
+
 /// The sizes are needed only where a layout has padding, and are in the order NCHW or OIHW.
 std::vector<AttrSpec> convolution_attrs(const std::string& letters, const std::string& channels) {
   return {{"strides", Ints{}},
@@ -172,49 +207,27 @@ Op transposed_convolution(const std::string& letters, bool quantized = false) {
     const LaidOut x(call, 0, "data_layout", "data_sizes", "NC" + letters);
     const LaidOut weights(call, 1, "kernel_layout", "kernel_sizes", "OI" + letters);
     const int spatial = static_cast<int>(letters.size());
-    const Shape& input = x.sizes;
-    const Shape& kernel = weights.sizes;
-    const Ints strides = positive_integers_of(call, "strides", spatial);
-    const Ints dilations = positive_integers_of(call, "dilations", spatial);
-    const auto pads = [&](const std::string& name) {
-      return call.attrs.exprs(name).empty() ? Exprs(spatial, 0) : exprs_of(call, name, spatial);
-    };
-    const Exprs before = pads("pads_before");
-    const Exprs after = pads("pads_after");
-    const std::int64_t groups = call.attrs.integer("groups");
-    if (groups < 1) throw InvalidModel(fmt::format("there cannot be {} groups", groups));
-    call.require(input[1] == kernel[1], "the input has {} channels but the weights expect {}",
-                 {input[1], kernel[1]});
-    call.require(kernel[1] % groups == 0, "{} channels do not divide into {} groups",
-                 {kernel[1], groups});
-    Shape output = {input[0], kernel[0] * groups};
-    for (int axis = 0; axis < spatial; ++axis) {
-      call.require((kernel[axis + 2] > 0) & (input[axis + 2] > 0),
-                   "the kernel or the image is empty");
-      output.push_back((input[axis + 2] - 1) * strides[axis] +
-                       (kernel[axis + 2] - 1) * dilations[axis] + 1 - before[axis] - after[axis]);
-    }
-    require_sizes(call, output);
-    operands.expect_zero_points(input[0]);
+    const TransposedConvolution conv(call, x.sizes, weights.sizes);
+    operands.expect_zero_points(conv.input[0]);
 
     const auto element = [&](const Indices& stored) {
       const Indices out = x.layout.logical_indices(stored);
-      Indices axes = {te::reduce_axis(kernel[1] / groups, "c")};
-      const Expr group = groups == 1 ? Expr(0) : out[1] / kernel[0];
-      Indices at = {out[0], group * (kernel[1] / groups) + axes[0]};
-      Indices tap = {out[1] - group * kernel[0], at[1]};
-      Expr hits = x.layout.holds_element(out, output);
+      Indices axes = {te::reduce_axis(conv.kernel[1] / conv.groups, "c")};
+      const Expr group = conv.groups == 1 ? Expr(0) : out[1] / conv.kernel[0];
+      Indices at = {out[0], group * (conv.kernel[1] / conv.groups) + axes[0]};
+      Indices tap = {out[1] - group * conv.kernel[0], at[1]};
+      Expr hits = x.layout.holds_element(out, conv.output);
       for (int axis = 0; axis < spatial; ++axis) {
-        axes.push_back(te::reduce_axis(kernel[axis + 2], "r"));
+        axes.push_back(te::reduce_axis(conv.kernel[axis + 2], "r"));
         tap.push_back(axes.back());
-        const Expr spread = out[axis + 2] + before[axis] - axes.back() * dilations[axis];
-        at.push_back(spread / strides[axis]);
-        hits =
-            hits & (spread % strides[axis] == 0) & (at.back() >= 0) & (at.back() < input[axis + 2]);
+        const Expr spread = out[axis + 2] + conv.before[axis] - axes.back() * conv.dilations[axis];
+        at.push_back(spread / conv.strides[axis]);
+        hits = hits & (spread % conv.strides[axis] == 0) & (at.back() >= 0) &
+               (at.back() < conv.input[axis + 2]);
       }
       return te::sum(operands.multiply(x(at), weights(tap), out[0]), axes, hits);
     };
-    return {converted(te::compute(x.layout.stored_shape(output), element, "conv_transpose"),
+    return {converted(te::compute(x.layout.stored_shape(conv.output), element, "conv_transpose"),
                       operands.result_type())};
   };
   return {fmt::format("{}conv{}d_transpose", quantized ? "quantized_" : "", letters.size()),

@@ -37,97 +37,137 @@ void fold_rows(Schedule& s, const Tensor& stage, Loop block, std::int64_t thread
   reduce_over_threads(s, {loops[2]}, threads / block_queries, GpuAxis::ThreadX);
 }
 
+/// The softmax of scores [heads, queries, keys], in the stages that are kept for a block.
+struct Softmax {
+  Tensor scores, peak, total;
+
+  explicit Softmax(Tensor all) : scores(std::move(all)) {
+    const Shape& domain = scores.shape();
+    const auto fold = [&](Expr (*reducer)(Expr, Indices, Expr), const auto& element,
+                          const char* name) {
+      const auto row = [&](const Indices& i) {
+        const Expr k = te::reduce_axis(domain[2]);
+        return reducer(element(Indices{i[0], i[1], k}), {k}, true);
+      };
+      return te::compute({domain[0], domain[1]}, row, name);
+    };
+    peak = fold(te::reduce_max, scores, "peak");
+    total = fold(te::sum, [&](const Indices& i) { return power(i); }, "total");
+  }
+
+  Expr power(const Indices& i) const { return exp(scores(i) - peak(i[0], i[1])); }
+  Expr weight(const Indices& i) const { return power(i) * (1 / total(i[0], i[1])); }
+};
+
+/// The group's tensors as one matrix for each head, with the epilogues between its three anchors.
+class Attention {
+ public:
+  explicit Attention(Draft& draft)
+      : first(draft.anchor(0)), second(draft.anchor(2)), draft_(draft) {
+    const Shape& shape = shape_of(first.outputs[0]);
+    head_axes_ = part(shape, 0, std::ssize(shape) - 2);
+    heads = simplify(product(head_axes_));
+    queries = shape.end()[-2];
+    keys = shape.back();
+    depth = shape_of(first.inputs[0]).back();
+    features = shape_of(second.outputs[0]).back();
+  }
+
+  const Node& first;
+  const Node& second;
+  Expr heads, queries, keys, depth, features;
+
+  Operand operand(ValueId value) const {
+    return operand_of(draft_, value,
+                      [this, value](const Expr& head, const Expr& row, const Expr& column) {
+                        return broadcast(at(head, row, column), shape_of(value));
+                      });
+  }
+
+  /// Those past the last key are minus infinity, and so add nothing.
+  Tensor scores(const Tensor& sums) const {
+    const auto score = [&](const Indices& i) {
+      const Element sum{at(i[0], i[1], i[2]), sums(i)};
+      return select((i[1] < queries) & is_below(i[2], keys),
+                    draft_.forward(first.outputs[0], sum, draft_.anchor(1).inputs[0]).value,
+                    lowest(sums.dtype()));
+    };
+    return te::compute(sums.shape(), score, "scores");
+  }
+
+  Operand weights(const Softmax& softmax) const {
+    const auto element = [this, softmax](const Expr& head, const Expr& row, const Expr& key) {
+      const ValueId from = draft_.anchor(1).outputs[0];
+      const Shape rows = part(shape_of(from), 0, std::ssize(shape_of(from)) - 1);
+      const Element weight{joined(unflatten_index(head * queries + row, rows), {key}),
+                           softmax.weight({head, row, key})};
+      return select(is_below(key, keys), draft_.forward(from, weight, second.inputs[0]).value, 0);
+    };
+    return {element, false, vector_lanes};
+  }
+
+  Operand values() const {
+    Operand result = operand(second.inputs[1]);
+    result.element = [this, read = result.element](const Expr& head, const Expr& key,
+                                                   const Expr& column) {
+      return select(is_below(key, keys), read(head, key, column), 0);
+    };
+    return result;
+  }
+
+  Tensor output(const Tensor& sums) const {
+    const Indices i = te::axes_of(sums.shape());
+    const ValueId to = draft_.last().outputs[0];
+    return draft_.output(to, i,
+                         draft_.forward(second.outputs[0], {at(i[0], i[1], i[2]), sums(i)}, to),
+                         (i[1] < queries) & is_below(i[2], features));
+  }
+
+ private:
+  const Shape& shape_of(ValueId value) const { return draft_.graph()[value].shape; }
+
+  Indices at(const Expr& head, const Expr& row, const Expr& column) const {
+    return joined(unflatten_index(head, head_axes_), {row, column});
+  }
+
+  Draft& draft_;
+  Shape head_axes_;
+};
+
 }  // namespace
 
 ScheduledKernel attention(Draft& draft) {
   constexpr DType type = DType::Float32;
-  const Graph& graph = draft.graph();
-  const Node& first = draft.anchor(0);
-  const Node& second = draft.anchor(2);
-  const Shape& shape = graph[first.outputs[0]].shape;
-  const int rank = static_cast<int>(shape.size());
-  const Expr heads = simplify(product(part(shape, 0, rank - 2)));
-  const Expr& queries = shape[rank - 2];
-  const Expr& keys = shape.back();
-  const Expr& features = graph[second.outputs[0]].shape.back();
-
-  const auto at = [&](const Expr& head, const Expr& row, const Expr& column) {
-    return joined(unflatten_index(head, part(shape, 0, rank - 2)), {row, column});
-  };
-  const auto operand = [&](ValueId value) {
-    return operand_of(draft, value,
-                      [&, value](const Expr& head, const Expr& row, const Expr& column) {
-                        return broadcast(at(head, row, column), graph[value].shape);
-                      });
-  };
-
-  const ProductSizes score_sizes{heads, queries, keys, graph[first.inputs[0]].shape.back()};
+  const Attention a(draft);
+  const ProductSizes score_sizes{a.heads, a.queries, a.keys, a.depth};
   const Tile score_tile = best_tile(score_sizes, type, block_queries);
-  const TiledProduct products(score_sizes, score_tile, type, operand(first.inputs[0]),
-                              operand(first.inputs[1]));
-  const Shape& domain = products.sums().shape();
-  // The scores past the last key are minus infinity, and so add nothing.
-  const auto score = [&](const Indices& i) {
-    const Element sum{at(i[0], i[1], i[2]), products.sums()(i)};
-    return select((i[1] < queries) & is_below(i[2], keys),
-                  draft.forward(first.outputs[0], sum, draft.anchor(1).inputs[0]).value,
-                  lowest(type));
-  };
-  const Tensor scores = te::compute(domain, score, "scores");
-  const auto fold = [&](Expr (*reducer)(Expr, Indices, Expr), const auto& element,
-                        const char* name) {
-    const auto row = [&](const Indices& i) {
-      const Expr k = te::reduce_axis(domain[2]);
-      return reducer(element(i[0], i[1], k), {k}, true);
-    };
-    return te::compute({heads, domain[1]}, row, name);
-  };
-  const Tensor peak = fold(te::reduce_max, scores, "peak");
-  const auto power = [&](const Expr& head, const Expr& row, const Expr& key) {
-    return exp(scores(head, row, key) - peak(head, row));
-  };
-  const Tensor total = fold(te::sum, power, "total");
+  const TiledProduct products(score_sizes, score_tile, type, a.operand(a.first.inputs[0]),
+                              a.operand(a.first.inputs[1]));
+  const Softmax softmax(a.scores(products.sums()));
 
-  const ValueId softmax = draft.anchor(1).outputs[0];
-  const Operand weights{
-      [&](const Expr& head, const Expr& row, const Expr& key) {
-        const Shape rows = part(graph[softmax].shape, 0, graph[softmax].rank() - 1);
-        const Element weight{joined(unflatten_index(head * queries + row, rows), {key}),
-                             power(head, row, key) * (1 / total(head, row))};
-        return select(is_below(key, keys), draft.forward(softmax, weight, second.inputs[0]).value,
-                      0);
-      },
-      false, vector_lanes};
-  Operand values = operand(second.inputs[1]);
-  values.element = [&, read = values.element](const Expr& head, const Expr& key,
-                                              const Expr& column) {
-    return select(is_below(key, keys), read(head, key, column), 0);
-  };
-  const ProductSizes value_sizes{heads, queries, features, domain[2]};
+  const Operand values = a.values();
+  const ProductSizes value_sizes{a.heads, a.queries, a.features, products.sums().shape()[2]};
   const Tile value_tile = best_tile(value_sizes, type, block_queries);
-  const TiledProduct mixed(value_sizes, value_tile, type, weights, values);
-  const Indices i = te::axes_of(mixed.sums().shape());
-  const ValueId to = draft.last().outputs[0];
-  const Tensor output = draft.output(
-      to, i, draft.forward(second.outputs[0], {at(i[0], i[1], i[2]), mixed.sums()(i)}, to),
-      (i[1] < queries) & is_below(i[2], features));
+  const TiledProduct mixed(value_sizes, value_tile, type, a.weights(softmax), values);
+  const Tensor output = a.output(mixed.sums());
 
   Schedule s = draft.begin({output});
   std::vector<Loop> loops = s.get_loops(output);
   const auto [rows, row] = s.split(loops[1], block_queries);
   const auto [panel, column] = s.split(loops[2], value_tile.width());
   s.reorder({panel, row});
-  const Loop block =
-      spread_groups(s, s.fuse({loops[0], rows}), heads * ceil_div(queries, block_queries), keys);
+  const Loop block = spread_groups(s, s.fuse({loops[0], rows}),
+                                   a.heads * ceil_div(a.queries, block_queries), a.keys);
   mixed.schedule(s, panel, row, column);
-  for (const Tensor& stage : {total, peak}) fold_rows(s, stage, block, score_tile.threads());
-  loops = s.get_loops(scores);
-  s.compute_at(scores, block);
+  for (const Tensor& stage : {softmax.total, softmax.peak})
+    fold_rows(s, stage, block, score_tile.threads());
+  loops = s.get_loops(softmax.scores);
+  s.compute_at(softmax.scores, block);
   const auto [key_panel, key] = s.split(loops[2], score_tile.width());
   s.reorder({key_panel, loops[1]});
   products.schedule(s, key_panel, loops[1], key);
   return draft.finish(std::move(s), "attention",
-                      2 * heads * queries * keys * (score_sizes.depth + features));
+                      2 * a.heads * a.queries * a.keys * (a.depth + a.features));
 }
 
 }  // namespace tw::gpu
