@@ -16,15 +16,14 @@
 
 namespace tw {
 
+struct Compiled;
+
 /// Inputs by name.
 using Feeds = std::map<std::string, Array>;
 
 /// A compiled model. Copies share one library, and any number of threads may use it at once.
 class Model {
  public:
-  class State;
-  explicit Model(std::shared_ptr<State> state);
-
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::vector<KernelInfo>& kernels() const;
@@ -42,10 +41,16 @@ class Model {
   Timing benchmark(const Feeds& feeds = {}) const;
   std::vector<KernelProfile> profile(const Feeds& feeds = {}) const;
 
-  /// The "graph", "dot", "loops", "llvm" or "asm" text of a model compiled in this process.
+  /// The "graph", "dot", "loops", "llvm", "asm" or "device" text of a model compiled in this
+  /// process.
   std::string source(std::string_view kind) const;
 
  private:
+  class State;
+  explicit Model(std::shared_ptr<State> state);
+  friend Model make_model(Compiled compiled, int threads);
+  friend Model load(const std::string& path, int threads);
+
   std::shared_ptr<State> state_;
 };
 

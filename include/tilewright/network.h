@@ -56,11 +56,10 @@ class Network {
   DType dtype(Edge edge) const;
   const Shape& shape(Edge edge) const;
 
-  /// For the compiler's own use.
-  explicit Network(Graph graph);
-  const Graph& graph() const { return *graph_; }
-
  private:
+  friend const Graph& graph_of(const Network& network);
+  friend Network network_of(Graph graph);
+
   std::shared_ptr<Graph> graph_;
 };
 

@@ -25,8 +25,8 @@ struct KernelInfo {
   std::vector<std::string> nodes;  ///< The names that its nodes have in the source model.
   std::vector<std::string> ops;
   std::string implementation;
-  std::string device;    ///< "cpu"
-  std::string schedule;  ///< "default" or "user"
+  std::string device;    ///< "cpu", "opencl", "cuda" or a library's name.
+  std::string schedule;  ///< "default", "record" or "user".
   std::string reason;    ///< Why it runs where and how it does, if there was a choice.
 };
 

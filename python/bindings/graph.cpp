@@ -3,10 +3,10 @@
 #include "arrays.h"
 #include "attributes.h"
 #include "callback.h"
+#include "driver/network.h"
 #include "expressions.h"
 #include "ops/ops.h"
 #include "support/text.h"
-#include "tilewright/network.h"
 #include "tilewright/passes.h"
 #include "values.h"
 
@@ -20,15 +20,15 @@ struct ValueHandle {
   Network network;
   ValueId id;
 
-  const Value& value() const { return network.graph()[id]; }
-  Network::Edge edge() const { return {id, &network.graph()}; }
+  const Value& value() const { return graph_of(network)[id]; }
+  Network::Edge edge() const { return {id, &graph_of(network)}; }
 };
 
 struct NodeHandle {
   Network network;
   NodeId id;
 
-  const Node& node() const { return network.graph().nodes()[id]; }
+  const Node& node() const { return graph_of(network).nodes()[id]; }
 };
 
 struct OpHandle {
@@ -151,7 +151,7 @@ void bind_node(nb::module_& module) {
           "regions",
           [](const NodeHandle& self) {
             nb::list regions;
-            for (const Graph& region : self.node().regions) regions.append(Network(region));
+            for (const Graph& region : self.node().regions) regions.append(network_of(region));
             return regions;
           },
           "Copies of the graphs that a region, a branch or a loop holds.")
@@ -178,11 +178,11 @@ void bind_network(nb::module_& module) {
           },
           arg("name"), arg("value"))
       .def_prop_ro("inputs",
-                   [](const Network& self) { return to_values(self, self.graph().inputs()); })
+                   [](const Network& self) { return to_values(self, graph_of(self).inputs()); })
       .def_prop_ro("outputs",
                    [](const Network& self) {
                      nb::dict outputs;
-                     for (const GraphOutput& output : self.graph().outputs()) {
+                     for (const GraphOutput& output : graph_of(self).outputs()) {
                        outputs[to_python(output.name)] = ValueHandle{self, output.value};
                      }
                      return outputs;
@@ -190,7 +190,7 @@ void bind_network(nb::module_& module) {
       .def_prop_ro("nodes",
                    [](const Network& self) {
                      nb::list nodes;
-                     for (NodeId id = 0; id < std::ssize(self.graph().nodes()); ++id)
+                     for (NodeId id = 0; id < std::ssize(graph_of(self).nodes()); ++id)
                        nodes.append(NodeHandle{self, id});
                      return nodes;
                    })
@@ -244,7 +244,7 @@ void bind_graph(nb::module_& module) {
   });
   module.def("compile_graph", [](const Network& network, const CompileOptions& options) {
     // Another thread may go on adding to the graph.
-    const Network copy(network.graph());
+    const Network copy = network_of(graph_of(network));
     const nb::gil_scoped_release released;
     return compile(copy, options);
   });

@@ -178,9 +178,9 @@ void bind_model(nb::module_& module) {
       .def("profile", profile, nb::arg("feeds") = nb::none(),
            "As `benchmark`, but returns a row for each kernel.")
       .def("save", save, nb::arg("path").none(), "Writes the library.")
-      .def(
-          "source", source, nb::arg("kind").none(),
-          R"(The "graph", "dot", "loops", "llvm" or "asm" text of a model compiled in this process.)")
+      .def("source", source, nb::arg("kind").none(),
+           R"(The "graph", "dot", "loops", "llvm", "asm" or "device" text of a model compiled in )"
+           "this process.")
       .def("__repr__", show("Model(inputs={0.inputs}, outputs={0.outputs})"));
   bind_constructors(module);
 }

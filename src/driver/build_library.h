@@ -14,7 +14,7 @@ struct Names {
 
 /// Lowers and compiles each distinct kernel, several at a time, and links them with the entry
 /// function and the weights. The program's set-up must have run. Each size of an input is a
-/// constant or a symbol. The result's `source` knows "loops", "llvm" and "asm".
+/// constant or a symbol. The result's `source` knows "loops", "llvm", "asm" and "device".
 Compiled build_library(const Program& program, const Names& names, const Target& target);
 
 }  // namespace tw

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "codegen/codegen.h"
+#include "driver/network.h"
 #include "driver/program.h"
 #include "passes/layouts.h"
 #include "passes/passes.h"
@@ -46,7 +47,7 @@ Graph convert_layout(const Graph& graph, const LayoutRequests& requests) {
 }
 
 Network convert_layout(const Network& network, const LayoutRequests& layouts) {
-  return Network(convert_layout(network.graph(), layouts));
+  return network_of(convert_layout(graph_of(network), layouts));
 }
 
 }  // namespace tw

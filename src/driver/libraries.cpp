@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "driver/convert_layout.h"
+#include "driver/network.h"
 #include "offload/generate.h"
 #include "offload/region.h"
 #include "ops/ops.h"
@@ -77,7 +78,7 @@ std::vector<Taker> find_takers(const Graph& graph, const CompileOptions& options
 }
 
 Network partition(const Network& network, const PartitionOptions& options) {
-  const Graph& graph = network.graph();
+  const Graph& graph = graph_of(network);
   check_excluded(graph, options.exclude);
   std::vector<Taker> takers;
   for (const std::string& name : options.libraries) takers.push_back(library_taker(name, true));
@@ -88,8 +89,8 @@ Network partition(const Network& network, const PartitionOptions& options) {
   // A lone operator must not break up a composite that it could be part of.
   std::ranges::stable_sort(chains, std::greater(), [](const Chain& c) { return c.links.size(); });
   Refusals refusals;
-  return Network(partition(layouts.empty() ? graph : convert_layout(graph, layouts), takers,
-                           options.exclude, refusals));
+  return network_of(partition(layouts.empty() ? graph : convert_layout(graph, layouts), takers,
+                              options.exclude, refusals));
 }
 
 LibraryCall call_library(const Graph& graph, const Node& region, const std::vector<bool>& foldable,

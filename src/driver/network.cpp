@@ -1,4 +1,4 @@
-#include "tilewright/network.h"
+#include "driver/network.h"
 
 #include <fmt/format.h>
 
@@ -60,11 +60,19 @@ Expr input_size(const Graph& graph, const Shape& earlier, const Expr& size) {
 
 }  // namespace
 
-Network::Network() : Network(Graph()) {}
-Network::Network(Graph graph) : graph_(std::make_shared<Graph>(std::move(graph))) {}
+const Graph& graph_of(const Network& network) { return *network.graph_; }
+
+Network network_of(Graph graph) {
+  Network network;
+  *network.graph_ = std::move(graph);
+  return network;
+}
+
+Network::Network() : graph_(std::make_shared<Graph>()) {}
 
 Network::Edge Network::input(std::string name, Shape shape, DType dtype) {
-  if (std::ranges::any_of(graph_->inputs(), [&](ValueId id) { return graph()[id].name == name; })) {
+  if (std::ranges::any_of(graph_->inputs(),
+                          [&](ValueId id) { return (*graph_)[id].name == name; })) {
     throw InvalidModel("there are two inputs named " + quote(name));
   }
   TensorType type{dtype};
@@ -93,7 +101,7 @@ std::vector<Network::Edge> Network::apply(const OpRef& op, const std::vector<Edg
   const auto add = [&] {
     std::vector<ValueId> operands;
     for (const Edge input : inputs) operands.push_back(id_of(*graph_, input));
-    attrs = spelled_out(*op, operands.empty() ? Shape() : graph()[operands[0]].shape, attrs);
+    attrs = spelled_out(*op, operands.empty() ? Shape() : (*graph_)[operands[0]].shape, attrs);
     if (is_elementwise(*op)) match_ranks(*graph_, operands);
     const std::string name = fmt::format("{}_{}", op->name, graph_->nodes().size());
     return graph_->add(op, std::move(operands), std::move(attrs), {name});
@@ -105,23 +113,23 @@ std::vector<Network::Edge> Network::apply(const OpRef& op, const std::vector<Edg
   return results;
 }
 
-DType Network::dtype(Edge edge) const { return graph()[id_of(graph(), edge)].dtype; }
-const Shape& Network::shape(Edge edge) const { return graph()[id_of(graph(), edge)].shape; }
+DType Network::dtype(Edge edge) const { return (*graph_)[id_of(*graph_, edge)].dtype; }
+const Shape& Network::shape(Edge edge) const { return (*graph_)[id_of(*graph_, edge)].shape; }
 
-std::string to_string(const Network& network) { return to_string(network.graph()); }
+std::string to_string(const Network& network) { return to_string(graph_of(network)); }
 
 Network import_model(const std::string& path, const ImportOptions& options) {
-  return Network(import_file(path, options));
+  return network_of(import_file(path, options));
 }
 
 Network import_model(std::span<const std::byte> model, const ImportOptions& options) {
-  return Network(import_bytes(model, options));
+  return network_of(import_bytes(model, options));
 }
 
 Model compile(const Network& network, const CompileOptions& options) {
   const int threads = runtime::thread_count(options.threads);
-  if (network.graph().outputs().empty()) throw InvalidModel("the graph has no outputs");
-  return make_model(compile_graph(pin_inputs(network.graph(), options), options), threads);
+  if (graph_of(network).outputs().empty()) throw InvalidModel("the graph has no outputs");
+  return make_model(compile_graph(pin_inputs(graph_of(network), options), options), threads);
 }
 
 }  // namespace tw

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "driver/libraries.h"
+#include "driver/network.h"
 #include "driver/prepare_graph.h"
 #include "import/pin_inputs.h"
 #include "ir/scalar.h"
@@ -55,7 +56,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
   Survey(const Network& network, const TuneOptions& options, const Target& target)
       : options_(options),
         target_(target),
-        graph_(dissolve_plain_regions(pin_inputs(network.graph(), options))),
+        graph_(dissolve_plain_regions(pin_inputs(graph_of(network), options))),
         libraries_(find_takers(graph_, options, target)),
         chooser_(without_records(options), target) {
     std::erase_if(libraries_, [](const Taker& taker) { return taker.takes_regions; });
@@ -179,7 +180,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
 }  // namespace
 
 Workload find_tasks(const Network& network, const TuneOptions& options, const Target& target) {
-  if (network.graph().outputs().empty()) throw InvalidModel("the graph has no outputs");
+  if (graph_of(network).outputs().empty()) throw InvalidModel("the graph has no outputs");
   return std::make_shared<Survey>(network, options, target)->run();
 }
 

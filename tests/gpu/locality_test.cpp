@@ -5,6 +5,7 @@
 
 #include "codegen/codegen.h"
 #include "driver/device_code.h"
+#include "driver/network.h"
 #include "ir/interpreter.h"
 
 #include "tilewright/network.h"
@@ -109,7 +110,7 @@ Traffic trace(std::string_view op, const Shape& data, const std::vector<std::int
       constant ? network.constant(values) : network.input("w", to_shape(weights), DType::Float32);
   network.output("y", network.apply(op, {x, w}, attrs)[0]);
   const Target target = resolve_target("opencl");
-  const Program program = plan_program(network.graph(), target, Optimize::Speed);
+  const Program program = plan_program(graph_of(network), target, Optimize::Speed);
   DeviceKernel kernel;
   kernel.lower(program.body.actions.at(0), "kernel", target);
   EXPECT_EQ(program.body.actions.size() * kernel.launches.size(), 1);
