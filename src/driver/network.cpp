@@ -42,6 +42,15 @@ void match_ranks(Graph& graph, std::vector<ValueId>& operands) {
   }
 }
 
+/// Throws what adding the elementwise operator would, before `match_ranks` has changed the graph.
+void rehearse(const Graph& graph, const OpRef& op, std::vector<ValueId> operands,
+              const Attrs& attrs) {
+  Graph scratch;
+  for (ValueId& operand : operands) operand = scratch.add_input("", graph[operand]);
+  match_ranks(scratch, operands);
+  scratch.add(op, std::move(operands), attrs);
+}
+
 Expr input_size(const Graph& graph, const Shape& earlier, const Expr& size) {
   if (as_integer(size)) return cast(DType::Int64, size);
   if (size->kind != Kind::Var || !size->nonnegative || size->extent.defined()) {
@@ -102,7 +111,10 @@ std::vector<Network::Edge> Network::apply(const OpRef& op, const std::vector<Edg
     std::vector<ValueId> operands;
     for (const Edge input : inputs) operands.push_back(id_of(*graph_, input));
     attrs = spelled_out(*op, operands.empty() ? Shape() : (*graph_)[operands[0]].shape, attrs);
-    if (is_elementwise(*op)) match_ranks(*graph_, operands);
+    if (is_elementwise(*op)) {
+      rehearse(*graph_, op, operands, attrs);
+      match_ranks(*graph_, operands);
+    }
     const std::string name = fmt::format("{}_{}", op->name, graph_->nodes().size());
     return graph_->add(op, std::move(operands), std::move(attrs), {name});
   };

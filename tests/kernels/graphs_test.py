@@ -80,6 +80,14 @@ def test_mistakes_are_named(mistake, message):
         mistake(graph, graph.input("x", (4,), "int32"))
 
 
+def test_an_operator_that_cannot_broadcast_leaves_the_graph_as_it_was():
+    graph = tw.Graph()
+    x, y = graph.input("x", ("n", 3)), graph.input("y", (4,))
+    with pytest.raises(tw.InvalidModel, match="add: the sizes 3 and 4"):
+        ops.add(x, y)
+    assert graph.nodes == []
+
+
 def test_an_imported_model_can_be_looked_at_and_extended():
     graph = tw.import_model(onnx_model(helper.make_node("Softmax", ["x"], ["y"], name="scores")))
     assert [(node.op, node.name, node.attrs) for node in graph.nodes] == [
