@@ -7,59 +7,25 @@
 #include <cmath>
 #include <future>
 #include <list>
-#include <set>
 
 #include "codegen/codegen.h"
 #include "runtime/thread_count.h"
 #include "support/text.h"
+#include "tune/measurer.h"
 #include "tune/progress.h"
-#include "tune/search.h"
-#include "tune/workers.h"
+#include "tune/resume.h"
 
 namespace tw {
 namespace tuning {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using runner::Contender;
-using runner::Trial;
 using runner::TrialResult;
 
 constexpr double default_seconds = 60;
-constexpr double seconds_to_measure = 0.03;
-constexpr double seconds_to_remeasure = 0.2;
 
 /// How long after the budget a trial that has been started is still waited for.
 constexpr double seconds_of_overtime = 4;
-
-/// A task is over once so many of its proposals in a row have turned out to be old code.
-constexpr int max_repeats = 40;
-
-/// What is known of one task.
-struct Effort {
-  const Task& task;
-  Search search;
-  std::vector<Record> records;
-  std::set<std::string> identities;  ///< Of all that have been tried.
-  std::set<std::string> libraries;   ///< By `code_of`, since different steps can give one code.
-  Record standard;                   ///< The default.
-  Record leader;                     ///< The fastest generated code that has been confirmed.
-  std::optional<Contender> standard_code, leader_code;
-  std::int64_t trials = 0;
-  double spent = 0;  ///< In trials, but a gain halves it.
-  int repeats = 0;
-
-  bool is_open() const { return standard.ms > 0 && repeats < max_repeats; }
-  double weight() const { return static_cast<double>(task.uses) * standard.ms / leader.speedup(); }
-};
-
-/// A record that lacks only its times, and the code to measure for it.
-struct Attempt {
-  Effort* effort;
-  Record record;
-  std::optional<Trial> trial;  ///< None if it could not be compiled.
-  double baseline_speedup = 1;
-};
 
 /// Runs the jobs at once. Compiling never overlaps with measuring, which it would disturb.
 template <class Job>
@@ -67,17 +33,6 @@ void for_each_at_once(std::size_t count, const Job& job) {
   std::vector<std::future<void>> jobs;
   for (std::size_t i = 0; i < count; ++i) jobs.push_back(std::async(std::launch::async, job, i));
   for (std::future<void>& each : jobs) each.get();
-}
-
-std::string code_of(const Record& record, const Contender& code) {
-  return record.implementation + fingerprint(bytes_text(code.library));
-}
-
-Outcome failure_of(const TrialResult& result) {
-  return result.status == "wrong"     ? Outcome::Wrong
-         : result.status == "crashed" ? Outcome::Crashed
-         : result.status == "timeout" ? Outcome::Timeout
-                                      : Outcome::Failed;
 }
 
 class Tuner {
@@ -91,7 +46,7 @@ class Tuner {
                                       : default_seconds),
         writer_(options.records),
         progress_(options.log),
-        workers_(options, [this] {
+        measurer_(options, workload_.footprint, [this] {
           return is_interrupted() || elapsed() > seconds_ + seconds_of_overtime;
         }) {
     const Records earlier(options.records, log_or_default(options.log));
@@ -117,7 +72,7 @@ class Tuner {
 
   TuneReport run() {
     try {
-      batch_ = std::max(2 * std::min(runtime::thread_count(0), 8), workers_.devices());
+      batch_ = std::max(2 * std::min(runtime::thread_count(0), 8), measurer_.devices());
       // However short the budget, the heaviest kernels are measured.
       for (auto next = efforts_.begin();
            next != efforts_.end() && (next == efforts_.begin() || has_time());) {
@@ -133,8 +88,7 @@ class Tuner {
     }
     const TuneReport result = report();
     progress_.finish(result);
-    const auto is_measured = [](const Effort& effort) { return effort.standard.ms > 0; };
-    if (!last_failure_.empty() && std::ranges::none_of(efforts_, is_measured))
+    if (!last_failure_.empty() && std::ranges::none_of(efforts_, &Effort::is_measured))
       throw Error("no kernel could be measured: " + last_failure_);
     return result;
   }
@@ -151,95 +105,28 @@ class Tuner {
     return interrupted_ = interrupted_ || (options_.interrupted && options_.interrupted());
   }
 
-  Attempt attempt_for(Effort& effort, Record record) const {
-    record.key = effort.task.key;
-    record.flops = effort.task.flops;
-    record.bytes = effort.task.bytes;
-    record.baseline = effort.standard.baseline;
-    return {&effort, std::move(record)};
-  }
-
-  /// Compiles the default, and takes up what earlier runs have found.
-  Attempt resume(Effort& effort) const {
-    const Variant standard = make_variant(effort.task.ways[0]);
-    effort.standard.baseline = standard.record.identity();
-    Attempt attempt = attempt_for(effort, standard.record);
-    attempt.record.outcome = Outcome::Default;
-    effort.standard_code = effort.task.compile(standard.kernel);
-    effort.libraries.insert(code_of(standard.record, *effort.standard_code));
-    effort.search.note_built(standard.record);
-    effort.identities.insert(standard.record.identity());
-    std::erase_if(effort.records, [&](const Record& record) {
-      return record.baseline != effort.standard.baseline && record.outcome != Outcome::Wrong;
-    });
-    for (const Record& record : effort.records) {
-      effort.identities.insert(record.identity());
-      effort.search.note_measured(record);
-      if (record.outcome == Outcome::Default) effort.standard = effort.leader = record;
-    }
-    effort.spent = static_cast<double>(effort.records.size());
-    for (const Record& record : winners(effort.records)) {
-      if (record.outcome == Outcome::Default) break;
-      effort.leader_code = recompile(effort, record);
-      if (!effort.leader_code) continue;
-      effort.leader = record;
-      break;
-    }
-    if (effort.standard.ms == 0) attempt.trial = {*effort.standard_code, *effort.standard_code};
-    return attempt;
-  }
-
-  std::optional<Contender> recompile(const Effort& effort, const Record& record) const {
-    try {
-      return effort.task.compile(restore_variant(effort.task.ways, record, target_).kernel);
-    } catch (const Error&) {
-      return std::nullopt;  // It no longer applies.
-    }
-  }
-
   void begin(std::span<Effort* const> efforts) {
     std::vector<Attempt> attempts(efforts.size());
-    for_each_at_once(efforts.size(), [&](std::size_t i) { attempts[i] = resume(*efforts[i]); });
+    for_each_at_once(efforts.size(),
+                     [&](std::size_t i) { attempts[i] = resume(*efforts[i], target_); });
     std::erase_if(attempts, [](const Attempt& attempt) { return !attempt.trial; });
-    measure_twice_if_lost(attempts);
-    // An earlier run may have ended between finding a winner and measuring it again.
+    measure_known_code(attempts);
     attempts.clear();
     for (Effort* effort : efforts) {
-      const auto best = std::ranges::max_element(effort->records, {}, [&](const Record& record) {
-        return is_unconfirmed(*effort, record) ? record.speedup() : 0;
-      });
-      if (best == effort->records.end() || !is_unconfirmed(*effort, *best)) continue;
-      if (const std::optional<Contender> code = recompile(*effort, *best))
-        attempts.push_back(second_attempt(*effort, *best, *code));
+      if (std::optional<Attempt> attempt = unfinished_attempt(*effort, target_))
+        attempts.push_back(*std::move(attempt));
     }
-    measure_twice_if_lost(attempts);
-  }
-
-  static bool is_unconfirmed(const Effort& effort, const Record& record) {
-    const auto settles = [identity = record.identity()](const Record& other) {
-      return other.outcome != Outcome::Measured && other.identity() == identity;
-    };
-    return record.outcome == Outcome::Measured && effort.standard.ms > 0 &&
-           record.speedup() >= min_speedup * effort.leader.speedup() &&
-           std::ranges::none_of(effort.records, settles);
-  }
-
-  Attempt second_attempt(Effort& effort, const Record& record, const Contender& code) const {
-    Attempt attempt = attempt_for(effort, record);
-    attempt.record.outcome = Outcome::Remeasured;
-    attempt.trial = {effort.standard_code.value(), code};
-    return attempt;
+    measure_known_code(attempts);
   }
 
   void measure_rivals(Effort& effort) {
     for (const Rival& rival : effort.task.rivals) {
-      Attempt attempt = attempt_for(
-          effort, {.implementation = rival.name, .trace = "null", .outcome = Outcome::Remeasured});
-      if (!has_time() || effort.standard.ms == 0 ||
-          !effort.identities.insert(attempt.record.identity()).second)
+      Attempt attempt = effort.attempt_for(
+          {.implementation = rival.name, .trace = "null", .outcome = Outcome::Remeasured});
+      if (!has_time() || !effort.is_measured() || !effort.note_tried(attempt.record, nullptr))
         continue;
       attempt.trial = rival.compile();
-      if (attempt.trial) measure_twice_if_lost({attempt});
+      if (attempt.trial) measure_known_code({attempt});
     }
   }
 
@@ -269,47 +156,21 @@ class Tuner {
     return proposals;
   }
 
-  /// Gives a record with no trace for decisions that do not go together.
-  Attempt build(Effort& effort, const Proposal& proposal) const {
-    Attempt attempt{&effort};
-    try {
-      const Variant variant = make_variant(*proposal.way, proposal.wishes);
-      attempt = attempt_for(effort, variant.record);
-      if (effort.identities.contains(attempt.record.identity())) return attempt;
-      attempt.trial = {effort.leader_code ? *effort.leader_code : effort.standard_code.value(),
-                       effort.task.compile(variant.kernel)};
-      attempt.record.outcome = Outcome::Measured;
-      attempt.baseline_speedup = effort.leader.speedup();
-    } catch (const Error& error) {
-      attempt.record.message = error.what();
-    }
-    return attempt;
-  }
-
-  static bool is_new(const Attempt& attempt) {
-    Effort& effort = *attempt.effort;
-    return !attempt.record.trace.empty() &&
-           effort.identities.insert(attempt.record.identity()).second &&
-           (!attempt.trial ||
-            effort.libraries.insert(code_of(attempt.record, attempt.trial->candidate)).second);
-  }
-
-  /// One batch of candidates. Says whether there was any.
-  bool search() {
-    const auto proposals = propose();
+  /// Compiles the proposals, and gives those that are new code.
+  std::vector<Attempt> build(std::span<const std::pair<Effort*, Proposal>> proposals) {
     std::vector<Attempt> built(proposals.size());
     for_each_at_once(built.size(), [&](std::size_t i) {
-      built[i] = build(*proposals[i].first, proposals[i].second);
+      built[i] = proposals[i].first->first_attempt(proposals[i].second);
     });
     std::vector<Attempt> attempts;
     for (std::size_t i = 0; i < built.size(); ++i) {
       Effort& effort = *built[i].effort;
       const Record& record = built[i].record;
-      const auto& [way, wishes] = proposals[i].second;
-      if (record.trace.empty() && wishes.empty())
+      if (record.trace.empty() && proposals[i].second.wishes.empty())
         progress_.say(fmt::format("warning: {}: {}", printable(effort.task.name), record.message));
       if (!record.trace.empty()) effort.search.note_built(record);
-      if (!is_new(built[i])) {
+      const runner::Contender* code = built[i].trial ? &built[i].trial->candidate : nullptr;
+      if (record.trace.empty() || !effort.note_tried(record, code)) {
         ++effort.repeats;
         effort.spent -= 1;
         continue;
@@ -321,74 +182,46 @@ class Tuner {
         conclude(built[i], {"failed", record.message}, true);
       }
     }
-    measure(attempts,
-            [&](Attempt& attempt, const TrialResult& result) { conclude(attempt, result, true); });
+    return attempts;
+  }
+
+  /// One batch of candidates. Says whether there was any.
+  bool search() {
+    const auto proposals = propose();
+    std::vector<Attempt> attempts = build(proposals);
+    measurer_.measure(attempts, [&](Attempt& attempt, const TrialResult& result) {
+      conclude(attempt, result, true);
+    });
     std::ranges::sort(attempts, std::greater(),
                       [](const Attempt& a) { return a.record.speedup(); });
     for (const Attempt& attempt : attempts) {
-      if (attempt.record.ms == 0 || !is_unconfirmed(*attempt.effort, attempt.record)) continue;
-      measure_twice_if_lost(
-          {second_attempt(*attempt.effort, attempt.record, attempt.trial.value().candidate)});
+      Effort& effort = *attempt.effort;
+      if (attempt.record.ms == 0 || !effort.is_unconfirmed(attempt.record)) continue;
+      measure_known_code({effort.second_attempt(attempt.record, attempt.trial.value().candidate)});
     }
     return !proposals.empty();
   }
 
-  void measure(std::span<Attempt> attempts,
-               const std::function<void(Attempt&, const TrialResult&)>& done) {
-    std::vector<Trial> trials;
-    for (const Attempt& attempt : attempts) {
-      Trial& trial = trials.emplace_back(attempt.trial.value());
-      trial.threads = options_.threads;
-      trial.footprint = workload_.footprint;
-      trial.seconds =
-          attempt.record.outcome == Outcome::Remeasured ? seconds_to_remeasure : seconds_to_measure;
-      // A slow kernel is not a hung one, and how slow the default is has yet to be seen.
-      const double default_ms = attempt.effort->standard.ms;
-      trial.timeout =
-          default_ms > 0 ? options_.timeout + 20 * default_ms / 1000 : 6 * options_.timeout;
-    }
-    workers_.measure(trials,
-                     [&](std::size_t i, const TrialResult& result) { done(attempts[i], result); });
-  }
-
-  /// For code that is known to be good, where a lost worker would cost far more than one trial.
-  void measure_twice_if_lost(std::vector<Attempt> attempts) {
-    for (const bool is_last : {false, true}) {
-      std::vector<Attempt> lost;
-      measure(attempts, [&](Attempt& attempt, const TrialResult& result) {
-        if (result.status == "crashed" && !is_last) return lost.push_back(attempt);
-        conclude(attempt, result, false);
-      });
-      attempts = std::move(lost);
-    }
+  /// Defaults, libraries and second measurements, which do not count as trials.
+  void measure_known_code(std::vector<Attempt> attempts) {
+    measurer_.measure_twice_if_lost(
+        std::move(attempts),
+        [&](Attempt& attempt, const TrialResult& result) { conclude(attempt, result, false); });
   }
 
   void conclude(Attempt& attempt, const TrialResult& result, bool is_candidate) {
     Effort& effort = *attempt.effort;
-    Record& record = attempt.record;
+    const Record& record = attempt.record;
     const bool is_default = record.outcome == Outcome::Default;
-    const bool succeeded = result.status == "ok" && result.ms > 0;
-    if (!succeeded) record.outcome = failure_of(result);
-    record.ms = succeeded ? result.ms : 0;
-    record.default_ms = is_default ? record.ms : result.baseline_ms * attempt.baseline_speedup;
-    record.threads = result.threads;
-    record.message = result.message.substr(0, result.message.find('\n'));
+    complete_record(attempt, result);
+    const bool succeeded = record.ms > 0;
     writer_.append(record);
-
-    effort.records.push_back(record);
-    effort.search.note_measured(record);
+    effort.note_measured(attempt);
     if (model_) model_->add(record);
     if (is_candidate) {
       ++effort.trials;
       ++trials_;
       failures_ += succeeded ? 0 : 1;
-    }
-    if (is_default && succeeded) effort.standard = effort.leader = record;
-    if (record.outcome == Outcome::Remeasured && !record.is_of_library() &&
-        record.speedup() >= std::max(min_speedup, effort.leader.speedup())) {
-      effort.leader = record;
-      effort.leader_code = attempt.trial.value().candidate;
-      effort.spent /= 2;
     }
     if (record.outcome == Outcome::Wrong || (is_default && !succeeded)) {
       last_failure_ = printable(record.message);
@@ -405,19 +238,7 @@ class Tuner {
 
   TuneReport report() const {
     TuneReport result{.trials = trials_, .failures = failures_, .seconds = elapsed()};
-    for (const Effort& effort : efforts_) {
-      const Record* best = &effort.leader;
-      for (const Record& record : effort.records) {
-        const bool is_rival =
-            record.is_of_library() &&
-            std::ranges::count(effort.task.rivals, record.implementation, &Rival::name) > 0;
-        if (is_rival && record.speedup() > std::max(min_speedup, best->speedup())) best = &record;
-      }
-      const double ms = effort.standard.ms;
-      result.kernels.push_back(
-          {effort.task.name, ms > 0 ? best->implementation : effort.task.ways[0].name,
-           effort.task.uses, effort.trials, ms, ms > 0 ? ms / best->speedup() : 0});
-    }
+    for (const Effort& effort : efforts_) result.kernels.push_back(effort.summary());
     std::ranges::stable_sort(result.kernels, std::greater(), [](const TunedKernel& kernel) {
       return static_cast<double>(kernel.uses) * kernel.before_ms;
     });
@@ -431,7 +252,7 @@ class Tuner {
   const double seconds_;
   RecordWriter writer_;
   Progress progress_;
-  Workers workers_;
+  Measurer measurer_;
   std::optional<CostModel> model_;
   std::list<Effort> efforts_;
   std::size_t batch_ = 1;
