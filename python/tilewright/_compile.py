@@ -45,21 +45,7 @@ def compile(
     Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.
     `records` is a file that `tune` has written.
     """
-    options = _core.Options(
-        target=target,
-        shapes=shapes,
-        dims=dims,
-        constants=constants,
-        layouts=layouts,
-        libs=libs,
-        offload=offload,
-        offload_exclude=offload_exclude,
-        records=records,
-        optimize=optimize,
-        threads=threads,
-    )
-    offer_registered(options)
-    offer_implementations(options)
+    options = options_among(locals())
     if isinstance(source, _core.Graph):
         return _core.compile_graph(source, options)
     if isinstance(source, str | os.PathLike):
@@ -75,11 +61,19 @@ def import_model(
     constants: Mapping[str, Any] | None = None,
 ) -> _core.Graph:
     """Reads a model as `compile` does, and stops at its graph."""
-    options = _core.Options(shapes=shapes, dims=dims, constants=constants)
-    offer_registered(options)
+    options = options_among(locals())
     if isinstance(source, str | os.PathLike):
         return _core.import_file(source, options)
     return _core.import_bytes(bytes_of(source), options)
+
+
+def options_among(arguments: Mapping[str, Any]) -> _core.Options:
+    """Those of a call's arguments that are keywords of `compile`, and all that is registered."""
+    keywords = compile.__kwdefaults__ or {}
+    options = _core.Options(**{name: arguments[name] for name in keywords if name in arguments})
+    offer_registered(options)
+    offer_implementations(options)
+    return options
 
 
 def bytes_of(source: object) -> bytes:

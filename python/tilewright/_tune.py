@@ -11,8 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tilewright import _core
-from tilewright._compile import Libraries, Source, import_model
-from tilewright._implementations import offer_implementations
+from tilewright._compile import Libraries, Source, import_model, options_among
 
 
 def tune(
@@ -57,21 +56,10 @@ def tune(
         raise _core.InvalidInput(f'`search` is "guided" or "random", not {search!r}')
     if cluster and importlib.util.find_spec("ray") is None:
         raise _core.Unsupported("a cluster needs Ray: pip install 'tilewright[cluster]'")
-    pins: dict[str, Any] = {"shapes": shapes, "dims": dims, "constants": constants}
     if not isinstance(source, _core.Graph | _core.Schedule):
-        source, pins = import_model(source, **pins), {}
-    options = _core.Options(
-        target=target,
-        layouts=layouts,
-        libs=libs,
-        offload=offload,
-        offload_exclude=offload_exclude,
-        records=records,
-        optimize=optimize,
-        threads=threads,
-        **pins,
-    )
-    offer_implementations(options)
+        source = import_model(source, shapes=shapes, dims=dims, constants=constants)
+        shapes = dims = constants = None
+    options = options_among(locals())
     return _core.tune(
         source,
         options,
