@@ -63,4 +63,11 @@ nb::dict to_dict(const Attrs& attrs) {
   return dict;
 }
 
+nb::object call_with(nb::handle function, const std::vector<Tensor>& inputs, const Attrs& attrs) {
+  nb::list tensors;
+  for (const Tensor& input : inputs)
+    tensors.append(input.defined() ? nb::cast(Tensor(input)) : nb::none());
+  return function(*tensors, **to_dict(attrs));
+}
+
 }  // namespace tw::python

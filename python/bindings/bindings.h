@@ -6,6 +6,12 @@ namespace tw::python {
 
 namespace nb = nanobind;
 
+template <class Action>
+auto without_gil(const Action& action) {
+  const nb::gil_scoped_release released;
+  return action();
+}
+
 // One function, and one file, for each subject.
 void bind_errors(nb::module_& module);
 void bind_options(nb::module_& module);

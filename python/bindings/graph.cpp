@@ -50,10 +50,7 @@ OpHandle make_op(handle name, handle compute, handle layout) {
   const auto definition = [call = Callback(compute)](const std::vector<Tensor>& inputs,
                                                      const Attrs& attrs) {
     return call([&](handle function) {
-      nb::list tensors;
-      for (const Tensor& input : inputs)
-        tensors.append(input.defined() ? nb::cast(Tensor(input)) : nb::none());
-      return to_tensors(function(*tensors, **to_dict(attrs)), "an operator's result");
+      return to_tensors(call_with(function, inputs, attrs), "an operator's result");
     });
   };
   const auto rule = [call = Callback(layout)](const Attrs& attrs, const std::string& from,
@@ -234,19 +231,16 @@ void bind_graph(nb::module_& module) {
   bind_passes(module);
   module.def("import_file", [](handle path, const CompileOptions& options) {
     const std::string name = to_path(path);
-    const nb::gil_scoped_release released;
-    return import_model(name, options);
+    return without_gil([&] { return import_model(name, options); });
   });
   module.def("import_bytes", [](const nb::bytes& model, const CompileOptions& options) {
     const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
-    const nb::gil_scoped_release released;
-    return import_model(bytes, options);
+    return without_gil([&] { return import_model(bytes, options); });
   });
   module.def("compile_graph", [](const Network& network, const CompileOptions& options) {
     // Another thread may go on adding to the graph.
     const Network copy = network_of(graph_of(network));
-    const nb::gil_scoped_release released;
-    return compile(copy, options);
+    return without_gil([&] { return compile(copy, options); });
   });
 }
 

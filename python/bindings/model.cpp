@@ -9,19 +9,6 @@
 namespace tw::python {
 namespace {
 
-template <class Action>
-auto without_gil(const Action& action) {
-  const nb::gil_scoped_release released;
-  return action();
-}
-
-template <class Item>
-nb::list to_list(const std::vector<Item>& items) {
-  nb::list list;
-  for (const Item& item : items) list.append(nb::cast(item, nb::rv_policy::copy));
-  return list;
-}
-
 bool is_for_cuda(const Model& model) { return model.target().starts_with("cuda"); }
 
 Feeds to_feeds(const Model& model, nb::handle mapping) {

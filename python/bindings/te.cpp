@@ -125,11 +125,7 @@ void bind_builder(nb::module_& module) {
       .def("begin_if", [](Builder& b, const Any& condition) { b.begin_if(operand(condition)); })
       .def("begin_else", &Builder::begin_else)
       .def("end", &Builder::end)
-      .def("finish", [](Builder& b) {
-        nb::list results;
-        for (Tensor& result : b.finish()) results.append(std::move(result));
-        return results;
-      });
+      .def("finish", [](Builder& b) { return to_list(b.finish()); });
 }
 
 }  // namespace

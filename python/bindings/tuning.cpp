@@ -18,12 +18,6 @@ struct ImplementationHandle {
   std::shared_ptr<const Implementation> implementation;
 };
 
-nb::object call_with(handle function, const std::vector<Tensor>& inputs, const Attrs& attrs) {
-  nb::list tensors;
-  for (const Tensor& input : inputs) tensors.append(Tensor(input));
-  return function(*tensors, **to_dict(attrs));
-}
-
 ImplementationHandle make_implementation(handle op, handle name, handle target, handle priority,
                                          handle define, handle condition) {
   const std::int64_t rank = to_integer(priority, "`priority`");
@@ -101,13 +95,7 @@ void bind_tuning(nb::module_& module) {
       .def_ro("after_ms", &TunedKernel::after_ms);
 
   nb::class_<TuneReport>(module, "TuneReport", "What one call of `tune` did. It prints as a table.")
-      .def_prop_ro("kernels",
-                   [](const TuneReport& self) {
-                     nb::list list;
-                     for (const TunedKernel& kernel : self.kernels)
-                       list.append(TunedKernel(kernel));
-                     return list;
-                   })
+      .def_prop_ro("kernels", [](const TuneReport& self) { return to_list(self.kernels); })
       .def_ro("trials", &TuneReport::trials)
       .def_ro("failures", &TuneReport::failures, "Trials that were wrong, crashed or hung.")
       .def_ro("seconds", &TuneReport::seconds)

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "bindings.h"
 
@@ -27,6 +28,14 @@ std::int64_t to_integer(nb::handle number, std::string_view what);
 
 /// `None` is 0, the default.
 int to_threads(nb::handle threads);
+
+/// Copies of the items.
+template <class Item>
+nb::list to_list(const std::vector<Item>& items) {
+  nb::list list;
+  for (const Item& item : items) list.append(nb::cast(item, nb::rv_policy::copy));
+  return list;
+}
 
 /// Visits the items of a mapping whose keys are names. `None` has no items.
 void for_each_item(nb::handle mapping, std::string_view what,
