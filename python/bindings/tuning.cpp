@@ -3,6 +3,7 @@
 
 #include "attributes.h"
 #include "callback.h"
+#include "driver/network.h"
 #include "expressions.h"
 #include "strategy/ways.h"
 #include "support/text.h"
@@ -64,12 +65,13 @@ TuneReport run_tuning(handle source, const CompileOptions& given, double seconds
     if (!interruption && PyErr_CheckSignals() != 0) interruption.emplace();
     return interruption.has_value();
   };
+  // Another thread may go on adding to the graph, or taking steps.
   const auto run = [&](const auto copy) {
-    const nb::gil_scoped_release released;
-    return tune(copy, options);
+    return without_gil([&] { return tune(copy, options); });
   };
-  const TuneReport report = nb::isinstance<Schedule>(source) ? run(nb::cast<Schedule>(source))
-                                                             : run(nb::cast<Network>(source));
+  const TuneReport report = nb::isinstance<Schedule>(source)
+                                ? run(nb::cast<Schedule>(source))
+                                : run(network_of(graph_of(nb::cast<Network>(source))));
   options.log(to_string(report));
   if (interruption) throw nb::python_error(*interruption);
   return report;
