@@ -1,13 +1,13 @@
 #include "cli/tune_command.h"
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <cmath>
 #include <csignal>
 #include <memory>
 
 #include "runner/commands.h"
+#include "support/parse_number.h"
 #include "support/split.h"
 #include "support/text.h"
 #include "tilewright/tune.h"
@@ -32,10 +32,8 @@ struct TuneArguments {
 };
 
 double parse_seconds(const std::string& text, const std::string& option) {
-  double seconds = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(seconds) ||
-      seconds <= 0)
+  const double seconds = parse_number<double>(text).value_or(0);
+  if (!std::isfinite(seconds) || seconds <= 0)
     throw UsageError(option + " takes a positive number of seconds, not " + quote(text));
   return seconds;
 }

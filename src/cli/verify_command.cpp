@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "codegen/codegen.h"
 #include "driver/model.h"
@@ -14,6 +13,7 @@
 #include "runtime/measure.h"
 #include "runtime/thread_count.h"
 #include "support/check.h"
+#include "support/parse_number.h"
 #include "support/suggest.h"
 #include "support/text.h"
 
@@ -31,9 +31,8 @@ struct Arguments {
 
 std::optional<double> parse_tolerance(const std::string& text) {
   if (text.empty()) return std::nullopt;
-  double value = -1;
-  const char* last = text.data() + text.size();
-  if (std::from_chars(text.data(), last, value).ptr == last && value >= 0) return value;
+  const double value = parse_number<double>(text).value_or(-1);
+  if (value >= 0) return value;
   throw runner::UsageError("--tolerance takes a number, such as 1e-4, not " + quote(text));
 }
 

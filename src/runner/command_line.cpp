@@ -1,10 +1,10 @@
 #include "runner/command_line.h"
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <csignal>
 #include <cstdio>
 
+#include "support/parse_number.h"
 #include "support/suggest.h"
 #include "support/text.h"
 #include "support/version.h"
@@ -14,9 +14,8 @@ namespace tw::runner {
 namespace {
 
 int positive_number(const std::string& option, const std::string& text) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number < 1) {
+  const int number = parse_number<int>(text).value_or(0);
+  if (number < 1) {
     throw UsageError(option + " takes a positive whole number, not " + quote(text));
   }
   return number;

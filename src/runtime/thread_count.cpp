@@ -1,11 +1,11 @@
 #include "runtime/thread_count.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <string>
 
 #include "runtime/topology.h"
+#include "support/parse_number.h"
 #include "support/text.h"
 #include "tilewright/error.h"
 
@@ -13,9 +13,8 @@ namespace tw::runtime {
 namespace {
 
 int parse_setting(std::string_view text) {
-  int count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc() || end != text.end() || count < 0 || count > max_threads) {
+  const int count = parse_number<int>(text).value_or(-1);
+  if (count < 0 || count > max_threads) {
     throw InvalidInput("TILEWRIGHT_NUM_THREADS is " + quote(text) +
                        ", but must be a number from 1 to " + std::to_string(max_threads) +
                        ", or 0 for the default");

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdlib>
 
+#include "support/parse_number.h"
 #include "support/text.h"
 #include "tilewright/error.h"
 
@@ -27,9 +27,8 @@ std::size_t choose_device(std::string_view kind, std::size_t count) {
   if (count == 0) throw Unsupported("there is no " + std::string(kind) + " device");
   const char* setting = std::getenv("TILEWRIGHT_DEVICE");
   const std::string_view text = setting == nullptr || *setting == '\0' ? "0" : setting;
-  std::size_t index = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), index);
-  if (problem == std::errc() && end == text.data() + text.size() && index < count) return index;
+  const std::size_t index = parse_number<std::size_t>(text).value_or(count);
+  if (index < count) return index;
   throw Unsupported("TILEWRIGHT_DEVICE is " + quote(text) + ", but the " + std::string(kind) +
                     " devices are numbered 0 to " + std::to_string(count - 1));
 }
