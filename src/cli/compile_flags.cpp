@@ -91,8 +91,8 @@ std::map<std::string, std::int64_t> parse_dims(std::span<const std::string> assi
   return dims;
 }
 
-std::vector<runner::Option> CompileFlags::options() {
-  return {
+std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> own) {
+  const std::vector<runner::Option> shared{
       {"--target", "TARGET", R"(Such as "llvm -mcpu=skylake-avx512"; default: host)", &target_},
       {"--shape", "NAME=1,3,224,224", "Pin an input's shape; may be repeated", &shapes_},
       {"--dim", "NAME=SIZE", "Pin a named size; may be repeated", &dims_},
@@ -105,6 +105,8 @@ std::vector<runner::Option> CompileFlags::options() {
       {"--records", "FILE.jsonl", "The file that `tune` appends to", &records_},
       {"--optimize", "speed|size|none", "Default: speed", &optimize_, {"speed", "size", "none"}},
   };
+  own.insert(own.end(), shared.begin(), shared.end());
+  return own;
 }
 
 bool CompileFlags::is_library(const std::string& path) const {

@@ -15,8 +15,8 @@ std::map<std::string, std::int64_t> parse_dims(std::span<const std::string> assi
 /// The options that apply wherever a model is compiled.
 class CompileFlags {
  public:
-  /// They store into this object.
-  std::vector<runner::Option> options();
+  /// A command's `own` options, and then these, which store into this object.
+  std::vector<runner::Option> options(std::vector<runner::Option> own = {});
 
   /// Whether the file is a library that is compiled already. No flag can apply to one, so this
   /// throws `UsageError` if any was given.

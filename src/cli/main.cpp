@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <filesystem>
 
 #include "cli/c_header.h"
@@ -16,7 +15,6 @@ namespace tw::cli {
 namespace {
 
 using runner::Command;
-using runner::Option;
 using runtime::Library;
 
 constexpr const char* any_model = "An ONNX or TFLite model, or a library made by `compile`";
@@ -28,11 +26,6 @@ struct Arguments {
   std::string header;
   std::string emit;
   bool json = false;
-
-  std::vector<Option> with_flags(std::vector<Option> options) {
-    std::ranges::move(flags.options(), std::back_inserter(options));
-    return options;
-  }
 };
 
 void compile(const Arguments& arguments) {
@@ -90,7 +83,7 @@ std::vector<Command> commands(Arguments& arguments) {
          return flags.is_library(path) ? std::vector{map_file(path)} : flags.compile(path).pieces;
        }});
   all.insert(all.begin(), {"compile", "Compile a model to a native library",
-                           arguments.with_flags({
+                           flags.options({
                                {"MODEL", "", "An ONNX or TFLite model", &arguments.model},
                                {"-o,--output", "FILE.so", "Write the library", &arguments.output},
                                {"--header", "FILE.h", "Write a C header for it", &arguments.header},
@@ -102,11 +95,11 @@ std::vector<Command> commands(Arguments& arguments) {
                            }),
                            [&] { compile(arguments); }});
   all.push_back({"inspect", "List a model's target, inputs, outputs and kernels",
-                 arguments.with_flags({{"MODEL", "", any_model, &arguments.model},
-                                       {"--json", "", "Print JSON", &arguments.json}}),
+                 flags.options({{"MODEL", "", any_model, &arguments.model},
+                                {"--json", "", "Print JSON", &arguments.json}}),
                  [&] { inspect(arguments); }});
-  all.push_back(verify_command(arguments.flags));
-  all.push_back(tune_command(arguments.flags));
+  all.push_back(verify_command(flags));
+  all.push_back(tune_command(flags));
   all.push_back(runner::doctor_command(compilers_libraries));
   return all;
 }

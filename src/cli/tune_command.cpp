@@ -73,7 +73,7 @@ void run(const TuneArguments& arguments, const CompileFlags& flags) {
 
 runner::Command tune_command(CompileFlags& flags) {
   const auto arguments = std::make_shared<TuneArguments>();
-  std::vector<runner::Option> options{
+  const std::vector<runner::Option> options{
       {"MODEL", "", "An ONNX or TFLite model", &arguments->model},
       {"--seconds", "N", "The budget; default: 60, unless --trials is given", &arguments->seconds},
       {"--trials", "N", "The most candidates to measure", &arguments->trials},
@@ -86,9 +86,8 @@ runner::Command tune_command(CompileFlags& flags) {
       {"--runner", "COMMAND", R"(Measure elsewhere: "ssh board tilewright-run worker")",
        &arguments->runner},
       {"--cluster", "ADDRESS", "Spread the trials over a Ray cluster", &arguments->cluster}};
-  std::ranges::move(flags.options(), std::back_inserter(options));
-  return {"tune", "Search for faster schedules, and append them to a records file", options,
-          [arguments, &flags] { run(*arguments, flags); }};
+  return {"tune", "Search for faster schedules, and append them to a records file",
+          flags.options(options), [arguments, &flags] { run(*arguments, flags); }};
 }
 
 }  // namespace tw::cli

@@ -22,11 +22,9 @@ namespace {
 
 struct Arguments {
   std::string model;
-  std::vector<std::string> input_files;
-  std::string input_archive;
+  runner::RunFlags flags;
   std::string expected;
   std::string tolerance;
-  int threads = 0;
 };
 
 std::optional<double> parse_tolerance(const std::string& text) {
@@ -42,10 +40,9 @@ class Verifier {
       : path_(arguments.model),
         flags_(flags),
         tolerance_(parse_tolerance(arguments.tolerance)),
-        threads_(runtime::thread_count(arguments.threads)),
-        feeds_(runner::read_named_files(arguments.input_files, "--input")) {
-    if (!arguments.input_archive.empty()) feeds_.merge(runner::read_npz(arguments.input_archive));
-    given_ = feeds_.size();
+        threads_(runtime::thread_count(arguments.flags.threads)),
+        feeds_(arguments.flags.read_inputs()),
+        given_(feeds_.size()) {
     if (arguments.expected.empty()) return;
     expected_ = runner::read_npz(arguments.expected);
     if (expected_.empty()) throw InvalidInput(arguments.expected + " holds no arrays");
@@ -130,25 +127,20 @@ class Verifier {
   std::optional<double> tolerance_;
   int threads_;
   Feeds feeds_, expected_;
-  std::size_t given_ = 0;  ///< How many of the feeds are the user's own.
+  std::size_t given_;  ///< How many of the feeds are the user's own.
 };
 
 }  // namespace
 
 runner::Command verify_command(CompileFlags& flags) {
   const auto arguments = std::make_shared<Arguments>();
-  std::vector<runner::Option> options = {
+  const std::vector<runner::Option> options = arguments->flags.options(
       {"MODEL", "", "A model, or with --expected a library made by `compile`", &arguments->model},
-      {"--input", "NAME=FILE.npy", "One input; may be repeated", &arguments->input_files},
-      {"--inputs", "FILE.npz", "Inputs by name", &arguments->input_archive},
-      {"--expected", "FILE.npz", "Outputs or inner tensors by name; default: the plain build's",
-       &arguments->expected},
-      {"--tolerance", "X", "As a share of a tensor's largest element; default: 1e-3",
-       &arguments->tolerance},
-      {"--threads", "N", "Default: TILEWRIGHT_NUM_THREADS, else every usable core",
-       &arguments->threads}};
-  std::ranges::move(flags.options(), std::back_inserter(options));
-  return {"verify", "Name the first tensor that goes wrong", options,
+      {{"--expected", "FILE.npz", "Outputs or inner tensors by name; default: the plain build's",
+        &arguments->expected},
+       {"--tolerance", "X", "As a share of a tensor's largest element; default: 1e-3",
+        &arguments->tolerance}});
+  return {"verify", "Name the first tensor that goes wrong", flags.options(options),
           [arguments, &flags] { Verifier(*arguments, flags).run(); }};
 }
 

@@ -23,9 +23,7 @@ namespace fs = std::filesystem;
 
 struct Arguments {
   std::string model;
-  std::vector<std::string> input_files;
-  std::string input_archive;
-  int threads = 0;
+  RunFlags flags;
   std::string output;
   int top = 0;
   bool json = false;
@@ -37,15 +35,13 @@ struct Arguments {
 /// Checks all that it can before the model is opened, which may mean compiling it.
 NamedArrays read_feeds(const Arguments& arguments) {
   check_destinations(arguments.model, {arguments.output, arguments.trace, arguments.html});
-  runtime::thread_count(arguments.threads);
-  NamedArrays feeds = read_named_files(arguments.input_files, "--input");
-  if (!arguments.input_archive.empty()) feeds.merge(read_npz(arguments.input_archive));
-  return feeds;
+  runtime::thread_count(arguments.flags.threads);
+  return arguments.flags.read_inputs();
 }
 
 void run(const Arguments& arguments, const ModelOpener& opener) {
   const NamedArrays feeds = read_feeds(arguments);
-  runtime::Session session(opener.open(arguments.model), arguments.threads);
+  runtime::Session session(opener.open(arguments.model), arguments.flags.threads);
   const Metadata& metadata = session.metadata();
   const std::vector<Array> outputs = session.run(runtime::order_inputs(metadata, feeds));
   if (!arguments.output.empty()) write_outputs(arguments.output, metadata.outputs, outputs);
@@ -57,7 +53,7 @@ void run(const Arguments& arguments, const ModelOpener& opener) {
 }
 
 void report(const Arguments& arguments, const ModelOpener& opener, bool profiles) {
-  const ReportJob job{arguments.model, read_feeds(arguments), arguments.threads, profiles,
+  const ReportJob job{arguments.model, read_feeds(arguments), arguments.flags.threads, profiles,
                       arguments.json};
   const ReportTexts texts =
       arguments.runner.empty()
@@ -86,18 +82,29 @@ std::size_t find_separator(const std::string& assignment) {
 
 }  // namespace
 
+std::vector<Option> RunFlags::options(const Option& model, const std::vector<Option>& own) {
+  std::vector<Option> all{
+      model,
+      {"--input", "NAME=FILE.npy", "One input; may be repeated", &input_files},
+      {"--inputs", "FILE.npz", "Inputs by name", &input_archive},
+      {"--threads", "N", "Default: TILEWRIGHT_NUM_THREADS, else every usable core", &threads}};
+  all.insert(all.end(), own.begin(), own.end());
+  return all;
+}
+
+NamedArrays RunFlags::read_inputs() const {
+  NamedArrays feeds = read_named_files(input_files, "--input");
+  if (!input_archive.empty()) feeds.merge(read_npz(input_archive));
+  return feeds;
+}
+
 std::vector<Command> running_commands(const ModelOpener& opener) {
   const auto arguments = std::make_shared<Arguments>();
   const auto command = [&](const char* name, const char* help,
                            void (*action)(const Arguments&, const ModelOpener&),
                            const std::vector<Option>& own) {
-    std::vector<Option> options{
-        {"MODEL", "", opener.help, &arguments->model},
-        {"--input", "NAME=FILE.npy", "One input; may be repeated", &arguments->input_files},
-        {"--inputs", "FILE.npz", "Inputs by name", &arguments->input_archive},
-        {"--threads", "N", "Default: TILEWRIGHT_NUM_THREADS, else every usable core",
-         &arguments->threads}};
-    options.insert(options.end(), own.begin(), own.end());
+    std::vector<Option> options =
+        arguments->flags.options({"MODEL", "", opener.help, &arguments->model}, own);
     options.insert(options.end(), opener.options.begin(), opener.options.end());
     return Command{name, help, options, [=] { action(*arguments, opener); }};
   };

@@ -25,6 +25,18 @@ struct ModelOpener {
   std::function<std::vector<Array>(const std::string& path)> read;
 };
 
+/// The options that apply wherever a model runs.
+struct RunFlags {
+  std::vector<std::string> input_files;
+  std::string input_archive;
+  int threads = 0;
+
+  /// MODEL's option, then these, then a command's `own`. These store into this object.
+  std::vector<Option> options(const Option& model, const std::vector<Option>& own);
+
+  NamedArrays read_inputs() const;
+};
+
 /// `run`, `bench` and `profile`.
 std::vector<Command> running_commands(const ModelOpener& opener);
 
