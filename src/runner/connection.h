@@ -10,6 +10,9 @@
 
 namespace tw::runner {
 
+/// The patience that ssh and Ray need.
+constexpr double seconds_to_connect = 60;
+
 /// A worker, here or elsewhere, behind the standard input and output of a shell command.
 class Connection {
  public:

@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "runner/elements.h"
 #include "runner/npy.h"
 #include "runner/table.h"
 #include "runner/zip.h"
@@ -19,26 +20,11 @@
 namespace tw::runner {
 namespace {
 
-/// A `long double` holds every element of every type exactly.
-long double element(const Array& array, std::int64_t index) {
-  switch (array.dtype()) {
-    case DType::Bool:
-    case DType::UInt8: return array.data<std::uint8_t>()[index];
-    case DType::UInt16: return array.data<std::uint16_t>()[index];
-    case DType::UInt32: return array.data<std::uint32_t>()[index];
-    case DType::UInt64: return array.data<std::uint64_t>()[index];
-    case DType::Int8: return array.data<std::int8_t>()[index];
-    case DType::Int16: return array.data<std::int16_t>()[index];
-    case DType::Int32: return array.data<std::int32_t>()[index];
-    case DType::Int64: return array.data<std::int64_t>()[index];
-    case DType::Float32: return array.data<float>()[index];
-    case DType::Float64: return array.data<double>()[index];
-    default: return half_to_float(array.dtype(), array.data<std::uint16_t>()[index]);
-  }
-}
+// A `long double` holds every element of every type exactly.
+using Exact = long double;
 
 std::string element_text(const Array& array, std::int64_t index) {
-  const long double value = element(array, index);
+  const Exact value = element<Exact>(array, index);
   if (is_float(array.dtype())) return fmt::format("{:.6g}", static_cast<double>(value));
   if (array.dtype() == DType::Bool) return value != 0 ? "true" : "false";
   return value < 0 ? std::to_string(static_cast<std::int64_t>(value))
@@ -76,7 +62,7 @@ std::string top_elements(const Array& array, int count) {
   std::int64_t length = 1;
   for (const std::int64_t size : array.shape()) length = size > 1 ? size : length;
   const auto rank = [&](std::int64_t index) {
-    const long double value = element(array, index);
+    const Exact value = element<Exact>(array, index);
     return std::tuple(std::isnan(value), std::isnan(value) ? 0 : value, -index);
   };
   std::vector<Row> rows;

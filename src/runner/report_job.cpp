@@ -12,8 +12,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr double seconds_to_connect = 60;
-
 }  // namespace
 
 ReportTexts make_report(const ReportJob& job, std::shared_ptr<const runtime::Library> library) {
@@ -47,9 +45,7 @@ ReportTexts request_report(const ReportJob& job, std::span<const Array> library,
     request.parts.insert(request.parts.end(), {text_bytes(name), array});
   }
   request.parts[0] = text_bytes(json.dump());
-  std::string whole;
-  for (const Array& piece : library) whole.append(piece.data<char>(), piece.bytes());
-  request.parts.push_back(text_bytes(std::move(whole)));
+  request.parts.push_back(join_bytes(library));
 
   Connection worker(runner, seconds_to_connect);
   worker.send(request);

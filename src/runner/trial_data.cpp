@@ -7,6 +7,7 @@
 #include <cstring>
 #include <random>
 
+#include "runner/elements.h"
 #include "support/dtype.h"
 
 namespace tw::runner {
@@ -20,22 +21,10 @@ void store(const Array& array, std::int64_t at, T value) {
   array.data<T>()[at] = value;
 }
 
-double element(const Array& array, std::int64_t at) {
-  const DType type = array.dtype();
-  if (type == DType::Float32) return array.data<float>()[at];
-  if (type == DType::Float64) return array.data<double>()[at];
-  if (is_half(type)) return half_to_float(type, array.data<std::uint16_t>()[at]);
-  const int unused = 64 - 8 * size_of(type);
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, array.data() + at * size_of(type), size_of(type));
-  if (!is_signed(type)) return static_cast<double>(bits);
-  return static_cast<double>(static_cast<std::int64_t>(bits << unused) >> unused);
-}
-
 double allowed_error(const Array& expected) {
   double largest = 0;
   for (std::int64_t i = 0; i < expected.size(); ++i) {
-    const double value = std::abs(element(expected, i));
+    const double value = std::abs(element<double>(expected, i));
     if (std::isfinite(value)) largest = std::max(largest, value);
   }
   const DType type = expected.dtype();
@@ -82,8 +71,8 @@ std::optional<std::string> find_mismatch(const Array& actual, const Array& expec
   const double allowed = exact ? 1 : allowed_error(expected);
   std::int64_t near_misses = 0;
   for (std::int64_t i = 0; i < expected.size(); ++i) {
-    const double found = element(actual, i);
-    const double wanted = element(expected, i);
+    const double found = element<double>(actual, i);
+    const double wanted = element<double>(expected, i);
     if (found == wanted || (std::isnan(found) && std::isnan(wanted))) continue;
     if (std::abs(found - wanted) <= allowed && (!exact || ++near_misses <= expected.size() / 100)) {
       continue;

@@ -80,4 +80,10 @@ Array text_bytes(std::string text) {
 
 std::string_view bytes_text(const Array& bytes) { return {bytes.data<char>(), bytes.bytes()}; }
 
+Array join_bytes(std::span<const Array> pieces) {
+  std::string whole;
+  for (const Array& piece : pieces) whole.append(piece.data<char>(), piece.bytes());
+  return text_bytes(std::move(whole));
+}
+
 }  // namespace tw

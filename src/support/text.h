@@ -28,4 +28,7 @@ std::string shape_text(std::span<const Dim> shape);
 Array text_bytes(std::string text);
 std::string_view bytes_text(const Array& bytes);
 
+/// The bytes of all the pieces, one after another.
+Array join_bytes(std::span<const Array> pieces);
+
 }  // namespace tw

@@ -24,12 +24,6 @@ constexpr std::size_t max_sent_floats = 32 << 10;
 
 Exprs symbols_in(const Expr& expr) { return free_names(evaluate(expr)).variables; }
 
-Array joined(std::span<const Array> pieces) {
-  std::string whole;
-  for (const Array& piece : pieces) whole.append(piece.data<char>(), piece.bytes());
-  return text_bytes(std::move(whole));
-}
-
 }  // namespace
 
 Sizes::Sizes(std::span<const Shape> inputs, const std::map<std::string, std::int64_t>& given,
@@ -96,7 +90,7 @@ Array Excerpt::packer(const Schedule& packing) {
                                   .inputs = program.body.inputs,
                                   .outputs = program.body.outputs});
   const Array library =
-      joined(build_library(program, {{"weights"}, {"packed"}}, setting.target.host()).pieces);
+      join_bytes(build_library(program, {{"weights"}, {"packed"}}, setting.target.host()).pieces);
   const std::scoped_lock lock(mutex_);
   return packers_[key] = library;
 }
@@ -114,7 +108,7 @@ Array Excerpt::link(Program program, const Exprs& symbols) const {
     port.type.shape = to_shape(sizes_.of(port.type.shape));
     names.outputs.push_back(std::to_string(names.outputs.size()));
   }
-  return joined(build_library(program, names, setting.target).pieces);
+  return join_bytes(build_library(program, names, setting.target).pieces);
 }
 
 runner::Contender Excerpt::compile(const ScheduledKernel& kernel) {
@@ -183,7 +177,7 @@ std::optional<runner::Trial> Excerpt::compile_rivals(const Taker& library,
 
 runner::Contender compile_contender(const Schedule& schedule, const Target& target,
                                     const Sizes& sizes) {
-  runner::Contender contender{joined(compile_kernel(schedule, target).pieces)};
+  runner::Contender contender{join_bytes(compile_kernel(schedule, target).pieces)};
   for (const Tensor& input : schedule.state().inputs)
     contender.inputs.push_back(
         {std::ssize(contender.inputs), input.dtype(), sizes.of(input.shape())});

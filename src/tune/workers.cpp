@@ -15,15 +15,13 @@ using runner::Deadline;
 using runner::seconds_from_now;
 using runner::shell_word;
 
-constexpr double seconds_to_connect = 60;
-
 /// A worker times itself out. This much later it is taken to be beyond that.
 constexpr double seconds_of_grace = 20;
 
 /// The worker that was installed with this library, or on another machine the one in its PATH.
 std::string own_worker() {
   Dl_info library{};
-  ::dladdr(&seconds_to_connect, &library);
+  ::dladdr(&seconds_of_grace, &library);
   std::error_code ignored;
   fs::path folder = fs::weakly_canonical(library.dli_fname, ignored);
   for (int level = 0; level < 3; ++level) {
@@ -52,7 +50,8 @@ Workers::Workers(const TuneOptions& options, std::function<bool()> gives_up)
 
 int Workers::devices() {
   if (!connection_)
-    connection_ = std::make_unique<runner::Connection>(command_, seconds_to_connect, gives_up_);
+    connection_ =
+        std::make_unique<runner::Connection>(command_, runner::seconds_to_connect, gives_up_);
   return connection_->devices();
 }
 
