@@ -1,4 +1,4 @@
-"""Long Fourier transforms, which are split into shorter ones, against numpy."""
+"""Fourier transforms, which are split into shorter ones, against numpy."""
 
 import numpy as np
 import pytest
@@ -24,4 +24,15 @@ def test_a_complex_signal_is_transformed_along_any_axis():
     text = "g (float[1000, n, 2] x) => (y) <int64 a = {0}> { y = DFT<inverse = 1>(x, , a) }"
     x = floats(1000, 3, 2)
     expected = in_parts(np.fft.ifft(x[..., 0] + 1j * x[..., 1], axis=0))
+    assert_agree(tw.compile(parse(text)).run({"x": x}), [expected], tolerance=1e-5)
+
+
+@pytest.mark.parametrize("inverse", [0, 1])
+@pytest.mark.parametrize(("samples", "length"), [(2, 2), (9, 6), (7, 7), (50, 64), (512, 512)])
+def test_a_short_complex_signal_is_cut_or_padded_to_the_length(samples, length, inverse):
+    text = f"""g (float[3, k, 2] x) => (y) <int64 n = {{{length}}}> {{
+        y = DFT<inverse = {inverse}>(x, n) }}"""
+    x = floats(3, samples, 2)
+    transform = np.fft.ifft if inverse else np.fft.fft
+    expected = in_parts(transform(x[..., 0] + 1j * x[..., 1], length))
     assert_agree(tw.compile(parse(text)).run({"x": x}), [expected], tolerance=1e-5)

@@ -32,18 +32,23 @@ std::int64_t first_factor(const Expr& length) {
   return factor;
 }
 
+/// Multiplies the complex `x` [signals, rows, columns, 2] by the roots of its rows times columns.
+Term twiddle(const Term& x, bool inverse) {
+  const auto [cosines, sines] =
+      roots(x.composer(), x.dtype(), x.size(1), x.size(2), x.size(1) * x.size(2), inverse);
+  return slice(x, 3, 0, 1) * concat({cosines, sines}, 2) +
+         slice(x, 3, 1, 1) * concat({-sines, cosines}, 2);
+}
+
+Term across(const Term& x) { return transpose(x, {0, 2, 1, 3}); }
+
 Term fourier(const Term& x, const Expr& length, const Expr& bins, bool inverse);
 
 /// Cooley and Tukey's step, on `x` [signals, first, second, 1 or 2].
 Term fourier_in_two_steps(const Term& x, bool inverse) {
   const Expr first = x.size(1);
   const Expr second = x.size(2);
-  const auto across = [](const Term& t) { return transpose(t, {0, 2, 1, 3}); };
-  const Term inner = fourier(across(x), first, first, inverse);
-  const auto [cosines, sines] =
-      roots(x.composer(), x.dtype(), second, first, first * second, inverse);
-  const Term turned = slice(inner, 3, 0, 1) * concat({cosines, sines}, 2) +
-                      slice(inner, 3, 1, 1) * concat({-sines, cosines}, 2);
+  const Term turned = twiddle(fourier(across(x), first, first, inverse), inverse);
   return across(fourier(across(turned), second, second, inverse));
 }
 
@@ -70,6 +75,22 @@ Term fourier(const Term& x, const Expr& length, const Expr& bins, bool inverse) 
   return reshape(inverse ? y / length : y, joined(batch, {bins, 2}));
 }
 
+/// All bins. A complex signal that one product could take is first folded by a butterfly, which
+/// halves the multiplications. A real one would turn complex by that, and gain nothing.
+Term whole_spectrum(const Term& x, const Expr& length, bool inverse) {
+  const std::int64_t known = as_integer(simplify(length)).value_or(1);
+  if (known <= 0 || known % 2 != 0 || known > longest_direct || !can_prove(x.size(-1) == 2))
+    return fourier(x, length, length, inverse);
+  const Shape batch = part(x.shape(), 0, x.rank() - 2);
+  const std::int64_t half = known / 2;
+  const Term halves = reshape(pad(x, -2, 0, length - x.size(-2)), {product(batch), 2, half, 2});
+  const Term low = slice(halves, 1, 0, 1);
+  const Term high = slice(halves, 1, 1, 1);
+  const Term folded = twiddle(concat({low + high, low - high}, 1), inverse);
+  const Term y = across(fourier(folded, half, half, inverse));
+  return reshape(inverse ? y / 2 : y, joined(batch, {length, 2}));
+}
+
 Terms dft(Call& call) {
   const Term given = call.optional_input(2);
   const std::int64_t listed = given.defined() ? call.fixed_integers(call.one(given), "the axis")[0]
@@ -86,8 +107,8 @@ Terms dft(Call& call) {
                                        : x.size(-2);
   const Expr half = length / 2 + 1;
   const Term used = slice(x, -2, 0, max(min(x.size(-2), to_real ? half : length), 0));
-  if (!to_real)
-    return {move_axis(fourier(used, length, onesided ? half : length, inverse), -2, axis)};
+  if (!onesided) return {move_axis(whole_spectrum(used, length, inverse), -2, axis)};
+  if (!to_real) return {move_axis(fourier(used, length, half, false), -2, axis)};
   // Every bin but the first and the middle one also stands for its conjugate.
   const Term bins = unsqueeze(iota(call.composer, used.size(-2)), 1);
   const Term doubled = where(equal(bins, 0) | equal(bins * 2, length), used, used * 2);
