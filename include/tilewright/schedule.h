@@ -105,11 +105,11 @@ class Schedule {
   std::string trace() const;
   void replay(std::string_view trace);
 
-  /// For the compiler's own use.
-  explicit Schedule(ScheduleState state);
-  const ScheduleState& state() const { return *state_; }
-
  private:
+  friend const ScheduleState& state_of(const Schedule& schedule);
+  friend Schedule schedule_of(ScheduleState state);
+  explicit Schedule(ScheduleState state);
+
   std::shared_ptr<const ScheduleState> state_;
 };
 

@@ -47,8 +47,8 @@ std::vector<Loop> loops_of(const nb::args& given) {
 }
 
 NamedLoop named(const Schedule& s, Loop loop) {
-  const Iter& iter = s.state().iters[loop.id];
-  return {loop, s.state().stages[iter.stage].tensor.name() + "." + iter.name};
+  const Iter& iter = state_of(s).iters[loop.id];
+  return {loop, state_of(s).stages[iter.stage].tensor.name() + "." + iter.name};
 }
 
 nb::list named(const Schedule& s, std::span<const Loop> loops) {
@@ -102,7 +102,7 @@ void bind(Schedule& s, handle loop, handle axis) {
   }
   throw ScheduleError(
       R"(a loop is bound to "blockIdx.x", "threadIdx.x" or their like for y and z, not )" +
-      quote(name) + "\n\n" + outline(s.state()));
+      quote(name) + "\n\n" + outline(state_of(s)));
 }
 
 nb::object replay(nb::pointer_and_handle<Schedule> self, handle trace) {
@@ -219,7 +219,7 @@ void bind_schedule(nb::module_& module) {
           [](const Schedule& s, handle stage) { return named(s, s.get_loops(stage_of(s, stage))); },
           arg("stage"), "The loops around a stage, then its own, from the outside in.")
       .def_prop_ro("trace",
-                   [](const Schedule& s) { return Trace{s.trace(), s.state().trace.size()}; })
+                   [](const Schedule& s) { return Trace{s.trace(), state_of(s).trace.size()}; })
       .def("replay", replay, arg("trace"),
            "Repeats a trace or its JSON, and returns this schedule.")
       .def("__copy__", [](const Schedule& s) { return s; })
@@ -240,7 +240,7 @@ void bind_schedule(nb::module_& module) {
         if (!nb::isinstance<Schedule>(given)) reject_type(given, "`schedule`", "a Schedule");
         const auto s = nb::cast<Schedule>(given);
         CompileOptions options;
-        options.target = target.is_none() ? s.state().target : to_text(target, "`target`");
+        options.target = target.is_none() ? state_of(s).target : to_text(target, "`target`");
         options.threads = to_threads(threads);
         use_records(options, records);
         const nb::gil_scoped_release released;

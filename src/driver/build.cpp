@@ -115,11 +115,11 @@ std::vector<std::string> distinct_names(const std::vector<Tensor>& tensors, bool
 }  // namespace
 
 Program plan_kernel(const Schedule& schedule, const Target& target) {
-  const ScheduleState& given = schedule.state();
+  const ScheduleState& given = state_of(schedule);
   if (given.outputs.empty()) throw InvalidModel("a kernel needs an output");
   const InputSizes sizes(given.inputs);
   Preconditions preconditions = sizes.preconditions();
-  const Schedule guarded(with_guards(given, preconditions));
+  const Schedule guarded = schedule_of(with_guards(given, preconditions));
   for (const Expr& symbol : symbols_of(plain_state(given.inputs, given.outputs))) {
     if (sizes.is_known(symbol)) continue;
     throw InvalidModel(fmt::format("the size {} does not follow from the shapes of the inputs",
@@ -154,8 +154,8 @@ Program plan_kernel(const Schedule& schedule, const Target& target) {
 }
 
 Compiled compile_kernel(const Schedule& schedule, const Target& target, const KernelInfo& choice) {
-  const Names names{distinct_names(schedule.state().inputs, true),
-                    distinct_names(schedule.state().outputs, false)};
+  const Names names{distinct_names(state_of(schedule).inputs, true),
+                    distinct_names(state_of(schedule).outputs, false)};
   Program program = plan_kernel(schedule, target);
   KernelInfo& info = program.body.actions.back().kernel.value().info;
   if (!choice.schedule.empty()) info.schedule = choice.schedule;
@@ -166,19 +166,19 @@ Compiled compile_kernel(const Schedule& schedule, const Target& target, const Ke
 Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
                        std::string_view target) {
   ScheduleState state =
-      auto_schedule(std::move(inputs), std::move(outputs), resolve_target(target)).state();
+      state_of(auto_schedule(std::move(inputs), std::move(outputs), resolve_target(target)));
   state.is_default = true;
   state.target = target;
-  return Schedule(std::move(state));
+  return schedule_of(std::move(state));
 }
 
 std::string to_string(const Schedule& schedule) {
-  return to_string(build_loops(schedule.state()).body);
+  return to_string(build_loops(state_of(schedule)).body);
 }
 
 Model build(const Schedule& schedule, std::string_view target, int threads) {
   const int count = runtime::thread_count(threads);
-  if (target.empty()) target = schedule.state().target;
+  if (target.empty()) target = state_of(schedule).target;
   return make_model(compile_kernel(schedule, resolve_target(target)), count);
 }
 

@@ -110,12 +110,12 @@ struct Distinct {
 };
 
 std::string structure_of(const Action& action, const Target& target) {
-  const std::string key = structural_key(action.kernel->schedule.state());
+  const std::string key = structural_key(state_of(action.kernel->schedule));
   return target.is_gpu() ? fmt::format("{}\n{}", key, fmt::join(aligned_ports(action), "")) : key;
 }
 
 Callee call_of(const Distinct& distinct, const Action& action, std::int64_t index) {
-  const Exprs symbols = symbols_of(action.kernel->schedule.state());
+  const Exprs symbols = symbols_of(state_of(action.kernel->schedule));
   return {index, distinct.kernel.function.name, symbols,
           substitute(distinct.kernel.scratch_bytes, distinct.kernel.function.scalars, symbols),
           distinct.may_fault};
@@ -174,7 +174,7 @@ Compiled build_library(const Program& program, const Names& names, const Target&
                  [&] {
                    job.kernel = target.is_gpu()
                                     ? job.device.lower(*job.first, job.name, target)
-                                    : lower(job.first->kernel->schedule.state(), job.name);
+                                    : lower(state_of(job.first->kernel->schedule), job.name);
                    objects[i] = generate_code(job.kernel.function, target, CodeForm::Object);
                  });
     job.may_fault = job.device.may_fault();

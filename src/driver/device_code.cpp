@@ -22,7 +22,7 @@ std::vector<bool> aligned_ports(const Action& action) {
 
 Kernel DeviceKernel::lower(const Action& action, const std::string& name, const Target& target) {
   gpu::LoweredKernel lowered =
-      gpu::lower(action.kernel->schedule.state(), name, target, aligned_ports(action));
+      gpu::lower(state_of(action.kernel->schedule), name, target, aligned_ports(action));
   launches = std::move(lowered.launches);
   for (const gpu::Launch& launch : launches) {
     functions.push_back(gpu::write_function(launch, target.device));

@@ -275,8 +275,7 @@ class EntryWriter {
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Shape& shape = action.outputs[i].type.shape;
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-        const auto is_it = [&](const Expr& symbol) { return same(symbol, shape[axis]); };
-        if (std::ranges::any_of(symbols, is_it)) bind(shape[axis], sources[i].type.shape[axis]);
+        if (is_among(shape[axis], symbols)) bind(shape[axis], sources[i].type.shape[axis]);
       }
     }
     for (std::size_t i = 0; i < sources.size(); ++i) {
@@ -344,8 +343,7 @@ class EntryWriter {
                       hand_over(action, std::span(body.outputs).first(carried));
                       bind(iteration, iteration + 1);
                     })));
-    const auto is_total = [&](const Expr& symbol) { return same(symbol, attr("iterations")); };
-    if (std::ranges::any_of(action.node.attrs.exprs("symbols"), is_total))
+    if (is_among(attr("iterations"), action.node.attrs.exprs("symbols")))
       bind(attr("iterations"), iteration);
   }
 

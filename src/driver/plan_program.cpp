@@ -151,9 +151,9 @@ class Planner {
   }
 
   Port packed(ValueId value, const Schedule& packing, const KernelInfo& user) {
-    const auto [known, is_new] = packed_.try_emplace({value, structural_key(packing.state())});
+    const auto [known, is_new] = packed_.try_emplace({value, structural_key(state_of(packing))});
     if (!is_new) return known->second;
-    const Tensor& result = packing.state().outputs[0];
+    const Tensor& result = state_of(packing).outputs[0];
     known->second = program_.add_buffer({result.dtype(), result.shape()});
     add_kernel({packing, {{value}}, "loops", 0}, {.nodes = user.nodes, .ops = {"pack"}},
                {known->second}, true);

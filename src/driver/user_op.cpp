@@ -30,8 +30,7 @@ std::vector<Tensor> as_distinct_stages(std::vector<Tensor> results) {
   for (auto result = results.begin(); result != results.end(); ++result) {
     if (!result->defined()) throw InvalidModel("a result of the operator is undefined");
     const Tensor tensor = *result;
-    const auto is_it = [&](const Tensor& other) { return same(tensor, other); };
-    if (te::is_input(tensor) || std::any_of(results.begin(), result, is_it)) {
+    if (te::is_input(tensor) || is_among(tensor, {results.begin(), result})) {
       *result = te::compute(tensor.shape(), [&](const Indices& i) { return tensor(i); });
     }
   }
@@ -49,7 +48,7 @@ void expect_known_sizes(const ScheduleState& state, const Attrs& attrs) {
   }
   const Exprs symbols = free_names(block(known)).variables;
   for (const Expr& symbol : symbols_of(state)) {
-    if (std::ranges::any_of(symbols, [&](const Expr& s) { return same(s, symbol); })) continue;
+    if (is_among(symbol, symbols)) continue;
     throw InvalidModel(
         fmt::format("the size {} does not follow from the operator's inputs", quote(symbol->name)));
   }

@@ -60,7 +60,7 @@ auto all_or_nothing(Schedule& schedule, const Steps& steps) try {
   return result;
 } catch (const ScheduleError& error) {
   const std::string_view message = error.what();
-  refuse(schedule.state(), message.substr(0, message.find("\n\n")));
+  refuse(state_of(schedule), message.substr(0, message.find("\n\n")));
 }
 
 /// The product of factors, in which constants stop short of overflow.
@@ -90,6 +90,10 @@ Schedule::Schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs)
 
 Schedule::Schedule(ScheduleState state)
     : state_(std::make_shared<const ScheduleState>(std::move(state))) {}
+
+const ScheduleState& state_of(const Schedule& schedule) { return *schedule.state_; }
+
+Schedule schedule_of(ScheduleState state) { return Schedule(std::move(state)); }
 
 Tensor Schedule::stage(std::string_view name) const {
   std::vector<Tensor> found;

@@ -119,6 +119,9 @@ struct ScheduleState {
   void redefine(TensorId stage, Definition definition);
 };
 
+const ScheduleState& state_of(const Schedule& schedule);
+Schedule schedule_of(ScheduleState state);
+
 /// The state of a schedule that has had no steps.
 ScheduleState plain_state(std::vector<Tensor> inputs, std::vector<Tensor> outputs);
 

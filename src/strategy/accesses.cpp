@@ -6,7 +6,7 @@
 namespace tw {
 
 const Definition& definition_of(const Schedule& s, const Tensor& stage) {
-  return *s.state().stages[s.state().find(stage)].definition;
+  return *state_of(s).stages[state_of(s).find(stage)].definition;
 }
 
 std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {

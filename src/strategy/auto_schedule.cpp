@@ -104,16 +104,16 @@ std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stag
   // A nest lies in one pipeline or in none, and in one all its stages work on the same row.
   const auto may_join = [&](TensorId id, const Membership& membership) {
     if (membership.nest == none) return false;
-    const TensorId host = s.state().find(nests[membership.nest].host);
+    const TensorId host = state_of(s).find(nests[membership.nest].host);
     const cpu::Pipeline* pipeline = pipeline_of(pipelines, host);
     return pipeline == pipeline_of(pipelines, id) &&
            (pipeline == nullptr ||
             membership.host_axes[pipeline->row_axes.at(id)] == pipeline->row_axes.at(host));
   };
   for (const TensorId id : stages) {
-    const Tensor stage = s.state().stages[id].tensor;
+    const Tensor stage = state_of(s).stages[id].tensor;
     const bool stands_alone = cpu::is_interleaved(s, stage, target);
-    const Membership& membership = members[id] = find_membership(s.state(), id, members);
+    const Membership& membership = members[id] = find_membership(state_of(s), id, members);
     if (!stands_alone && may_join(id, membership) &&
         join(nests[membership.nest], stage, membership))
       continue;
@@ -123,10 +123,10 @@ std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stag
     nests.push_back(cpu::nest_of(s, stage));
     if (stands_alone) {
       members.erase(id);
-    } else if (s.state().stages[id].definition->reduction) {
+    } else if (state_of(s).stages[id].definition->reduction) {
       // The totals stay in registers, and are stored once.
       nests.back().tenants.push_back(s.cache_write(stage));
-      members[s.state().find(nests.back().tenants.back())] = members[id];
+      members[state_of(s).find(nests.back().tenants.back())] = members[id];
     }
   }
   return nests;
@@ -136,18 +136,18 @@ std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stag
 
 void auto_schedule(Schedule& s, const Target& target) {
   if (target.is_gpu()) return gpu::auto_schedule(s);
-  const std::vector<TensorId> order = s.state().order;
+  const std::vector<TensorId> order = state_of(s).order;
   for (const TensorId id : order | std::views::reverse) {
-    if (is_worth_inlining(s.state(), id)) s.compute_inline(Tensor(s.state().stages[id].tensor));
+    if (is_worth_inlining(state_of(s), id)) s.compute_inline(Tensor(state_of(s).stages[id].tensor));
   }
   const std::set<TensorId> done = cpu::schedule_contractions(s, target);
-  std::vector<TensorId> rest(s.state().order.rbegin(), s.state().order.rend());
+  std::vector<TensorId> rest(state_of(s).order.rbegin(), state_of(s).order.rend());
   std::erase_if(rest, [&](TensorId id) { return done.contains(id); });
 
-  const std::vector<cpu::Pipeline> pipelines = cpu::find_pipelines(s.state(), rest, target);
+  const std::vector<cpu::Pipeline> pipelines = cpu::find_pipelines(state_of(s), rest, target);
   std::map<const cpu::Pipeline*, std::vector<cpu::Nest>> nests;
   for (cpu::Nest& nest : form_nests(s, rest, pipelines, target)) {
-    nests[pipeline_of(pipelines, s.state().find(nest.host))].push_back(std::move(nest));
+    nests[pipeline_of(pipelines, state_of(s).find(nest.host))].push_back(std::move(nest));
   }
   for (const cpu::Pipeline& pipeline : pipelines)
     cpu::schedule_pipeline(s, pipeline, nests[&pipeline], target);

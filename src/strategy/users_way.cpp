@@ -67,7 +67,7 @@ Defined define_anchor(Draft& draft, const Implementation& implementation) {
   const auto definition = [&](const std::vector<Tensor>& inputs, const Attrs& attrs) {
     defined.placeholders = inputs;
     defined.schedule = implementation.define(inputs, attrs);
-    return defined.schedule->state().outputs;
+    return state_of(*defined.schedule).outputs;
   };
   OpCall call{defined.operands, draft.anchor().attrs};
   defined.results = define_op("implementation", definition)->define(call);
@@ -135,9 +135,9 @@ std::vector<Step> translate(std::vector<Step> steps, const ScheduleState& plain,
 
 /// The user's stages get the user's steps. Those around them are inlined, or else computed whole.
 Schedule with_users_steps(Schedule s, const Defined& defined, const Target& target) {
-  const ScheduleState& users = defined.schedule->state();
+  const ScheduleState& users = state_of(*defined.schedule);
   const ScheduleState plain = plain_state(users.inputs, users.outputs);
-  const ScheduleState fused = s.state();
+  const ScheduleState fused = state_of(s);
   const std::vector<TensorId> tensors = match_tensors(defined, plain, fused);
   const std::vector<Step> steps = translate(users.trace, plain, fused, tensors);
   std::set<TensorId> named;
@@ -153,7 +153,7 @@ Schedule with_users_steps(Schedule s, const Defined& defined, const Target& targ
       s.compute_inline(stage);
     }
   }
-  s = Schedule(apply_with_decisions(s.state(), steps));
+  s = schedule_of(apply_with_decisions(state_of(s), steps));
   for (const Tensor& stage : whole) {
     if (!target.is_gpu()) {
       cpu::schedule_nest(s, cpu::nest_of(s, stage), target);
@@ -169,7 +169,7 @@ ScheduledKernel build(const Implementation& implementation, const Setting& setti
   Draft draft(setting, group);
   const Defined defined = define_anchor(draft, implementation);
   draft.provide(defined.results);
-  if (defined.schedule->state().trace.empty()) {
+  if (state_of(*defined.schedule).trace.empty()) {
     ScheduledKernel kernel = as_defined(draft);
     kernel.implementation = implementation.name;
     return kernel;

@@ -19,11 +19,11 @@ namespace {
 constexpr std::string_view given_way = "given";
 
 ScheduleState without_steps(const Schedule& schedule) {
-  return plain_state(schedule.state().inputs, schedule.state().outputs);
+  return plain_state(state_of(schedule).inputs, state_of(schedule).outputs);
 }
 
 ScheduledKernel as_kernel(Schedule schedule) {
-  const Expr flops = count_flops(schedule.state().outputs);
+  const Expr flops = count_flops(state_of(schedule).outputs);
   return {std::move(schedule), {}, "loops", flops};
 }
 
@@ -74,7 +74,7 @@ std::string signature_of(const Graph& graph, const Node& node) {
 KernelKey key_of(const Setting& setting, const Group& group) {
   Draft draft(setting, group);
   const ScheduledKernel plain = draft.finish(draft.begin(defined_outputs(draft)), "", 0);
-  std::string text = structural_key(plain.schedule.state());
+  std::string text = structural_key(state_of(plain.schedule));
   for (const KernelInput& operand : plain.operands)
     text += setting.foldable[operand.value] ? "w" : "x";
   text += std::to_string(static_cast<int>(setting.optimize));
@@ -87,7 +87,7 @@ KernelKey key_of(const Setting& setting, const Group& group) {
 
 KernelKey key_of(const Schedule& schedule, const Target& target) {
   std::vector<std::string> types;
-  for (const Tensor& input : schedule.state().inputs) {
+  for (const Tensor& input : state_of(schedule).inputs) {
     types.push_back(to_string(TensorType{input.dtype(), input.shape()}));
   }
   return {to_string(target), fingerprint(structural_key(without_steps(schedule))),
@@ -96,14 +96,14 @@ KernelKey key_of(const Schedule& schedule, const Target& target) {
 
 std::vector<Way> ways_of(const Schedule& schedule, const Target& target) {
   const auto automatic = [schedule, target] {
-    return as_kernel(auto_schedule(schedule.state().inputs, schedule.state().outputs, target));
+    return as_kernel(auto_schedule(state_of(schedule).inputs, state_of(schedule).outputs, target));
   };
   const auto given = [schedule] {
     return as_kernel(
-        Schedule(apply_with_decisions(without_steps(schedule), schedule.state().trace)));
+        schedule_of(apply_with_decisions(without_steps(schedule), state_of(schedule).trace)));
   };
   std::vector<Way> ways{{"loops", generated_priority, automatic}};
-  if (!schedule.state().is_default) ways.push_back({std::string(given_way), 0, given, 0, 0});
+  if (!state_of(schedule).is_default) ways.push_back({std::string(given_way), 0, given, 0, 0});
   return ways;
 }
 
@@ -131,10 +131,10 @@ Variant restore_variant(std::span<const Way> ways, const Record& record, const T
          quote(record.implementation));
   ScheduledKernel& kernel = made.kernel;
   if (kernel.schedule.trace() != record.trace) {
-    kernel.schedule = Schedule(without_steps(kernel.schedule));
+    kernel.schedule = schedule_of(without_steps(kernel.schedule));
     try {
       kernel.schedule.replay(record.trace);
-      check_lowering(kernel.schedule.state(), target);
+      check_lowering(state_of(kernel.schedule), target);
     } catch (const Error& error) {
       const std::string_view message = error.what();
       demand(false, "its trace is refused: {}", message.substr(0, message.find('\n')));

@@ -79,10 +79,10 @@ runner::TrialInput Excerpt::describe(ValueId value) const {
 }
 
 Array Excerpt::packer(const Schedule& packing) {
-  const std::string key = structural_key(packing.state());
+  const std::string key = structural_key(state_of(packing));
   if (const std::scoped_lock lock(mutex_); packers_.contains(key)) return packers_.at(key);
-  const Tensor& from = packing.state().inputs[0];
-  const Tensor& to = packing.state().outputs[0];
+  const Tensor& from = state_of(packing).inputs[0];
+  const Tensor& to = state_of(packing).outputs[0];
   Program program;
   program.body.inputs = {program.add_buffer({from.dtype(), from.shape()})};
   program.body.outputs = {program.add_buffer({to.dtype(), simplify(to.shape())})};
@@ -112,7 +112,7 @@ Array Excerpt::link(Program program, const Exprs& symbols) const {
 }
 
 runner::Contender Excerpt::compile(const ScheduledKernel& kernel) {
-  const ScheduleState& state = kernel.schedule.state();
+  const ScheduleState& state = state_of(kernel.schedule);
   runner::Contender contender;
   Program program;
   for (std::size_t i = 0; i < kernel.operands.size(); ++i) {
@@ -178,7 +178,7 @@ std::optional<runner::Trial> Excerpt::compile_rivals(const Taker& library,
 runner::Contender compile_contender(const Schedule& schedule, const Target& target,
                                     const Sizes& sizes) {
   runner::Contender contender{join_bytes(compile_kernel(schedule, target).pieces)};
-  for (const Tensor& input : schedule.state().inputs)
+  for (const Tensor& input : state_of(schedule).inputs)
     contender.inputs.push_back(
         {std::ssize(contender.inputs), input.dtype(), sizes.of(input.shape())});
   return contender;

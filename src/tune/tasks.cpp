@@ -152,8 +152,8 @@ class Survey : public std::enable_shared_from_this<Survey> {
     Task task{
         .key = key,
         .name = name_of(setting.graph, group),
-        .flops = static_cast<double>(sizes.of(count_flops(plain.state().outputs))),
-        .bytes = bytes_of(plain.state().inputs, sizes) + bytes_of(plain.state().outputs, sizes),
+        .flops = static_cast<double>(sizes.of(count_flops(state_of(plain).outputs))),
+        .bytes = bytes_of(state_of(plain).inputs, sizes) + bytes_of(state_of(plain).outputs, sizes),
         .ways = chooser_.ways(setting, group, reason),
         .compile = [excerpt, owner = shared_from_this()](const ScheduledKernel& kernel) {
           return excerpt->compile(kernel);
@@ -187,7 +187,7 @@ Workload find_tasks(const Network& network, const TuneOptions& options, const Ta
 Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const Target& target) {
   if (!options.only.empty())
     throw InvalidInput("`only` chooses among a model's kernels, and a schedule is one");
-  const ScheduleState& state = schedule.state();
+  const ScheduleState& state = state_of(schedule);
   if (state.outputs.empty()) throw InvalidModel("a kernel needs an output");
   std::vector<Shape> shapes;
   for (const Tensor& input : state.inputs) shapes.push_back(input.shape());

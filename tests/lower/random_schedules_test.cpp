@@ -88,11 +88,11 @@ Schedule random_schedule(Dice& dice, const RandomProgram& program, const std::st
   Schedule s = is_default ? auto_schedule(program.inputs, program.outputs, target)
                           : Schedule(program.inputs, program.outputs);
   for (auto tries = is_default ? dice.between(0, 2) : dice.between(2, 22); tries > 0; --tries) {
-    const ScheduleState* before = &s.state();
+    const ScheduleState* before = &state_of(s);
     try {
       take_random_step(dice, s);
     } catch (const ScheduleError& error) {
-      EXPECT_EQ(&s.state(), before);
+      EXPECT_EQ(&state_of(s), before);
       EXPECT_THAT(error.what(), ::testing::HasSubstr("[...] = ..."));
     }
   }
@@ -117,8 +117,8 @@ bool check(const RandomProgram& program, const Schedule& s, const std::string& t
   }
   Schedule replayed(program.inputs, program.outputs);
   replayed.replay(s.trace());
-  EXPECT_EQ(structural_key(replayed.state()), structural_key(s.state()));
-  expect_equal(interpret(build_loops(s.state()), program), expected, "the interpreter");
+  EXPECT_EQ(structural_key(state_of(replayed)), structural_key(state_of(s)));
+  expect_equal(interpret(build_loops(state_of(s)), program), expected, "the interpreter");
   const Model model = build(s, target, 2);
   for (const bool at_end : {false, true}) {
     expect_equal(run(model, program, expected, at_end), expected, "the compiled code");
@@ -156,7 +156,7 @@ TEST(RandomSchedules, EachStepIsRefusedOrKeepsTheResult) {
     Dice dice(seed);
     const RandomProgram program = random_program(dice);
     const Schedule s = random_schedule(dice, program, target);
-    steps += s.state().trace.size();
+    steps += state_of(s).trace.size();
     if (count == 1) {
       for (const auto& [symbol, size] : program.sizes)
         fmt::print("{} = {}\n", symbol->name, to_string(size));

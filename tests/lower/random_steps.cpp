@@ -13,7 +13,7 @@ class Stepper {
   Stepper(Dice& dice, Schedule& schedule)
       : dice_(dice),
         s_(schedule),
-        state_(schedule.state()),
+        state_(state_of(schedule)),
         id_(dice.pick(state_.order)),
         stage_(state_.stages[id_]) {}
 

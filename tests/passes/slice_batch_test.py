@@ -23,7 +23,7 @@ INDEPENDENT = [
     "{Y} = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>({X})",
     "{T} = GlobalAveragePool({X}) {Y} = Sub({X}, {T})",
     "{T} = Conv({X}, half) {U} = Conv({E}, half) {Y} = Concat<axis=1>({T}, {U})",
-    ]
+]
 MIXING = [
     "{Y} = Softmax<axis=0>({X})",
     "{T} = ReduceMax<axes=[0]>({X}) {Y} = Sub({E}, {T})",

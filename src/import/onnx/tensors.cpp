@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstring>
 
 #include "graph/graph.h"
 #include "ir/scalar.h"
 #include "support/check.h"
 #include "support/files.h"
+#include "support/parse_number.h"
 #include "support/text.h"
 
 namespace tw::onnx {
@@ -93,12 +93,8 @@ Array from_bytes(DType type, const Ints& shape, std::string_view bytes,
 }
 
 std::uint64_t parse_count(std::string_view text) {
-  std::uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    throw InvalidModel(fmt::format("{} is not an offset or a length", quote(text)));
-  }
-  return value;
+  if (const auto count = parse_number<std::uint64_t>(text)) return *count;
+  throw InvalidModel(fmt::format("{} is not an offset or a length", quote(text)));
 }
 
 bool is_within(const fs::path& file, const fs::path& folder) {

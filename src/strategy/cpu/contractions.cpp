@@ -99,10 +99,10 @@ std::optional<Contraction> recognize(const Stage& stage) {
 
 /// The only reader, if it takes each sum where it lies, and so can while that is in a register.
 std::optional<Tensor> find_epilogue(const Schedule& s, TensorId id) {
-  const std::vector<TensorId> readers = s.state().consumers(id);
-  if (s.state().is_output(id) || readers.size() != 1) return std::nullopt;
-  const Tensor& reader = s.state().stages[readers[0]].tensor;
-  if (!is_read_in_place(s, s.state().stages[id].tensor, reader)) return std::nullopt;
+  const std::vector<TensorId> readers = state_of(s).consumers(id);
+  if (state_of(s).is_output(id) || readers.size() != 1) return std::nullopt;
+  const Tensor& reader = state_of(s).stages[readers[0]].tensor;
+  if (!is_read_in_place(s, state_of(s).stages[id].tensor, reader)) return std::nullopt;
   return reader;
 }
 
@@ -112,7 +112,7 @@ void accumulate(Schedule& s, const Contraction& c, const Tensor& sums, Loop at, 
   std::vector<Loop> order = own_loops(s, sums);
   const Loop row = order[c.row_axis];
   const Loop column = order[c.column_axis()];
-  const Definition& definition = *s.state().stages[s.state().find(sums)].definition;
+  const Definition& definition = definition_of(s, sums);
   const std::int64_t last = as_integer(definition.reduction->axes.back()->extent).value_or(1);
   // LLVM regroups unrolled sums of integers, and then runs out of registers.
   const auto [steps, step] =
@@ -132,7 +132,7 @@ std::vector<Tensor> turn_operands(Schedule& s, const Contraction& c, const Tenso
   std::vector<Tensor> copies;
   for (const Expr& load : c.others) {
     const Tensor& source = load->tensor;
-    const Definition& reader = *s.state().stages[s.state().find(sums)].definition;
+    const Definition& reader = definition_of(s, sums);
     if (source.rank() < 2 || !same(load->args.back(), c.axes[c.row_axis]) ||
         !uses(load->args.end()[-2], reader.reduction->axes.back()) ||
         loads_of(source, reader).size() > 1 || (source->definition && source->definition->body)) {
@@ -180,7 +180,7 @@ std::vector<Tensor> schedule(Schedule& s, const Contraction& c, const Tensor& ho
   order.insert(order.end(), {row, column});
   s.reorder(order);
   const Loop task = s.fuse(outer);
-  const double operations = count_points(*s.state().stages[s.state().find(sums)].definition);
+  const double operations = count_points(definition_of(s, sums));
   if (!as_integers(host.shape()) || repays_threads(operations / static_cast<double>(tile.lanes)))
     s.parallel(task);
   unroll_tile(s, row, column, tile);
@@ -207,16 +207,16 @@ std::vector<Tensor> schedule(Schedule& s, const Contraction& c, const Tensor& ho
 
 std::set<TensorId> schedule_contractions(Schedule& s, const Target& target) {
   std::set<TensorId> done;
-  for (const TensorId id : std::vector(s.state().order)) {
-    const std::optional<Contraction> c = recognize(s.state().stages[id]);
+  for (const TensorId id : std::vector(state_of(s).order)) {
+    const std::optional<Contraction> c = recognize(state_of(s).stages[id]);
     if (!c) continue;
     std::optional<Tensor> epilogue = find_epilogue(s, id);
-    if (epilogue && done.contains(s.state().find(*epilogue))) epilogue.reset();
+    if (epilogue && done.contains(state_of(s).find(*epilogue))) epilogue.reset();
     const Tensor host = epilogue.value_or(c->sums);
     const Tensor sums = epilogue ? c->sums : s.cache_write(c->sums);
     std::vector<Tensor> stages = schedule(s, *c, host, sums, target);
     stages.insert(stages.end(), {host, sums});
-    for (const Tensor& stage : stages) done.insert(s.state().find(stage));
+    for (const Tensor& stage : stages) done.insert(state_of(s).find(stage));
   }
   return done;
 }

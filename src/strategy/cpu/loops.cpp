@@ -28,8 +28,7 @@ constexpr double max_unrolled_operations = 100;
 class Accesses {
  public:
   Accesses(const Schedule& s, const Tensor& stage)
-      : definition_(*s.state().stages[s.state().find(stage)].definition),
-        axes_(all_axes(definition_)) {
+      : definition_(definition_of(s, stage)), axes_(all_axes(definition_)) {
     if (definition_.body) return;
     int widest = size_of(stage.dtype());
     const auto note = [&](const Expr& node) {
@@ -146,7 +145,7 @@ void unroll_window(Schedule& s, const Tensor& stage, const Accesses& accesses) {
   const auto each = static_cast<double>(count_operations(definition.value) + 1);
   if (!points || *points * each > max_unrolled_operations) return;
   for (const Loop loop : own_loops(s, stage)) {
-    if (s.state().iters[loop.id].reduces) s.unroll(loop);
+    if (state_of(s).iters[loop.id].reduces) s.unroll(loop);
   }
 }
 
@@ -229,7 +228,7 @@ std::int64_t vector_lanes(const Schedule& s, const Tensor& stage, const Target& 
 }
 
 bool is_read_in_place(const Schedule& s, const Tensor& stage, const Tensor& reader) {
-  const Definition& definition = *s.state().stages[s.state().find(reader)].definition;
+  const Definition& definition = definition_of(s, reader);
   const auto is_in_place = [&](const Expr& load) {
     return same(load->args, simplify(definition.axes));
   };
@@ -239,12 +238,12 @@ bool is_read_in_place(const Schedule& s, const Tensor& stage, const Tensor& read
 
 std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage) {
   const std::vector<Loop> loops = s.get_loops(stage);
-  return {loops.end() - std::ssize(s.state().stages[s.state().find(stage)].loops), loops.end()};
+  return {loops.end() - std::ssize(state_of(s).stages[state_of(s).find(stage)].loops), loops.end()};
 }
 
 Nest nest_of(const Schedule& s, const Tensor& host) {
   Nest nest{host};
-  const Indices& axes = s.state().stages[s.state().find(host)].definition->axes;
+  const Indices& axes = definition_of(s, host).axes;
   for (int axis = 0; axis < std::ssize(axes); ++axis) {
     if (!is_constant(axes[axis]->extent, 1)) nest.shared_axes.push_back(axis);
   }

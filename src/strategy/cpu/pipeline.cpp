@@ -143,7 +143,7 @@ void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<
     if (i > 0) {
       s.compute_at(nest.host, row);
       s.store_at(nest.host, strip);
-      const int own_axis = pipeline.row_axes.at(s.state().find(nest.host));
+      const int own_axis = pipeline.row_axes.at(state_of(s).find(nest.host));
       rows_first(s, nest.host, own_axis);
       homes.push_back(vectorize_rows(s, nest, own_axis, target));
     }

@@ -68,7 +68,7 @@ std::int64_t window_size(const std::vector<Expr>& loads, int axis, const Definit
 bool schedule_stencil(Schedule& s, const Nest& nest, const Target& target) {
   const Tensor& host = nest.host;
   const Tensor& window = nest.tenants.empty() ? host : nest.tenants[0];
-  const Stage stage = s.state().stages[s.state().find(window)];
+  const Stage stage = state_of(s).stages[state_of(s).find(window)];
   const Definition& definition = *stage.definition;
   const int rank = host.rank();
   if (rank < 2 || nest.tenants.size() > 1 || definition.body ||

@@ -5,6 +5,7 @@
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
 #include "schedule/state.h"
+#include "strategy/accesses.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -32,7 +33,7 @@ int source_axis(const Expr& load, const Indices& axes) {
 
 bool schedule_transpose(Schedule& s, const Nest& nest, const Target& target) {
   const Tensor& host = nest.host;
-  const Definition definition = *s.state().stages[s.state().find(host)].definition;
+  const Definition definition = definition_of(s, host);
   if (!nest.tenants.empty() || definition.body || definition.reduction || host.rank() < 2 ||
       typical(host.shape().back()) < min_columns) {
     return false;

@@ -47,9 +47,9 @@ bool is_worth_inlining(const ScheduleState& state, TensorId id) {
 std::set<TensorId> divide_long_reductions(Schedule& s) {
   constexpr std::int64_t part = 16 * block_threads;
   std::set<TensorId> partials;
-  const std::vector<TensorId> order = s.state().order;
+  const std::vector<TensorId> order = state_of(s).order;
   for (const TensorId id : order) {
-    const Tensor stage = s.state().stages[id].tensor;
+    const Tensor stage = state_of(s).stages[id].tensor;
     if (reduction_length(definition_of(s, stage)) <= max_row_elements ||
         typical(product(stage.shape())) >= warp) {
       continue;
@@ -57,7 +57,7 @@ std::set<TensorId> divide_long_reductions(Schedule& s) {
     const std::vector<Loop> loops = s.get_loops(stage);
     const Loop parts = s.split(s.fuse({loops.begin() + stage.rank(), loops.end()}), part).first;
     const Tensor partial = s.rfactor(parts);
-    partials.insert(s.state().find(partial));
+    partials.insert(state_of(s).find(partial));
   }
   return partials;
 }
@@ -78,7 +78,7 @@ class NestFinder {
   NestFinder(Schedule& s, std::set<TensorId> whole) : s_(s), whole_(std::move(whole)) {}
 
   std::vector<Nest> find() {
-    const std::vector<TensorId> order = s_.state().order;
+    const std::vector<TensorId> order = state_of(s_).order;
     for (const TensorId id : order | std::views::reverse) {
       if (whole_.contains(id) || !join(id)) open(id);
     }
@@ -93,7 +93,7 @@ class NestFinder {
 
   /// A stage can join a nest only if all its readers are in that one.
   std::optional<Home> find_home(TensorId id) const {
-    const ScheduleState& state = s_.state();
+    const ScheduleState& state = state_of(s_);
     std::optional<Home> home;
     if (state.is_output(id) || state.stages[id].definition->body) return {};
     for (const TensorId consumer : state.consumers(id)) {
@@ -125,7 +125,7 @@ class NestFinder {
       return !is_constant(nest.host().shape()[axis], 1) &&
              std::ranges::count(home->host_axes, axis) == 0;
     });
-    nest.members.push_back({s_.state().stages[id].tensor, home->host_axes});
+    nest.members.push_back({state_of(s_).stages[id].tensor, home->host_axes});
     if (!fits(nest)) return false;
     nests_[home->nest] = std::move(nest);
     homes_[id] = *home;
@@ -133,16 +133,16 @@ class NestFinder {
   }
 
   void open(TensorId id) {
-    const Tensor stage = s_.state().stages[id].tensor;
+    const Tensor stage = state_of(s_).stages[id].tensor;
     std::vector<int> axes(stage.rank());
     for (int axis = 0; axis < stage.rank(); ++axis) axes[axis] = axis;
     homes_[id] = {static_cast<int>(nests_.size()), axes};
     nests_.push_back({{{stage, axes}}, axes});
-    if (!s_.state().stages[id].definition->reduction || axes.empty()) return;
+    if (!state_of(s_).stages[id].definition->reduction || axes.empty()) return;
     // The totals stay in registers, and are stored once.
     const Tensor totals = s_.cache_write(stage);
     nests_.back().members.push_back({totals, axes});
-    homes_[s_.state().find(totals)] = homes_[id];
+    homes_[state_of(s_).find(totals)] = homes_[id];
   }
 
   Schedule& s_;
@@ -161,9 +161,9 @@ std::int64_t reduction_length(const Definition& definition) {
 }
 
 std::vector<Nest> form_nests(Schedule& s) {
-  const std::vector<TensorId> order = s.state().order;
+  const std::vector<TensorId> order = state_of(s).order;
   for (const TensorId id : order | std::views::reverse) {
-    if (is_worth_inlining(s.state(), id)) s.compute_inline(Tensor(s.state().stages[id].tensor));
+    if (is_worth_inlining(state_of(s), id)) s.compute_inline(Tensor(state_of(s).stages[id].tensor));
   }
   return NestFinder(s, divide_long_reductions(s)).find();
 }
