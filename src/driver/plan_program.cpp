@@ -19,11 +19,18 @@ namespace {
 
 bool is_empty(const Port& port) { return is_constant(product(port.type.shape), 0); }
 
+/// What all regions share, so that weights are stored once.
+struct Weights {
+  std::map<std::tuple<const void*, DType, Ints>, Port> constants;
+  std::map<std::tuple<BufferId, std::string, std::string>, Port>
+      packed;  ///< By offset and packing.
+};
+
 /// Plans one graph, which may be a region.
 class Planner {
  public:
-  Planner(Program& program, Setting setting)
-      : program_(program), setting_(std::move(setting)), graph_(setting_.graph) {
+  Planner(Program& program, Weights& weights, Setting setting)
+      : program_(program), weights_(weights), setting_(std::move(setting)), graph_(setting_.graph) {
     fusion_ = fuse(setting_);
     parts_ = place_parts(setting_, fusion_);
     for (const auto& [value, placement] : parts_.written)
@@ -80,9 +87,13 @@ class Planner {
   Port port(ValueId value) {
     if (const auto found = ports_.find(value); found != ports_.end()) return found->second;
     const auto part = parts_.written.find(value);
-    return ports_[value] = part != parts_.written.end()
-                               ? port_of(value, part->second)
-                               : program_.add_buffer(graph_[value], graph_[value].constant);
+    if (part != parts_.written.end()) return ports_[value] = port_of(value, part->second);
+    const std::optional<Array>& constant = graph_[value].constant;
+    if (!constant) return ports_[value] = program_.add_buffer(graph_[value]);
+    const auto [known, is_new] =
+        weights_.constants.try_emplace({constant->data(), constant->dtype(), constant->shape()});
+    if (is_new) known->second = program_.add_buffer(graph_[value], constant);
+    return known->second;
   }
 
   Port port_of(ValueId value, const Placement& placement) {
@@ -151,7 +162,9 @@ class Planner {
   }
 
   Port packed(ValueId value, const Schedule& packing, const KernelInfo& user) {
-    const auto [known, is_new] = packed_.try_emplace({value, structural_key(state_of(packing))});
+    const Port from = port(value);
+    const auto [known, is_new] = weights_.packed.try_emplace(
+        {from.buffer, to_string(from.offset), structural_key(state_of(packing))});
     if (!is_new) return known->second;
     const Tensor& result = state_of(packing).outputs[0];
     known->second = program_.add_buffer({result.dtype(), result.shape()});
@@ -205,21 +218,26 @@ class Planner {
     std::vector<Port> destinations;
     for (std::size_t i = 0; i < action.outputs.size(); ++i)
       destinations.push_back(slice_of(action.outputs[i], region[region.outputs()[i].value]));
-    return planner_of(region, foldable).run(inputs, destinations);
+    const ExprMap<Expr> batch{{node.attrs.exprs("items")[0], node.attrs.exprs("total")[0]}};
+    return planner_of(region, foldable, batch).run(inputs, destinations);
   }
 
   /// `foldable` tells of the region's inputs.
-  Planner planner_of(const Graph& region, const std::vector<bool>& foldable) {
+  Planner planner_of(const Graph& region, const std::vector<bool>& foldable,
+                     ExprMap<Expr> batch = {}) {
     return {program_,
+            weights_,
             {region,
              setting_.target,
              setting_.optimize,
              find_foldable(region, foldable, true),
              {},
-             setting_.chooser}};
+             setting_.chooser,
+             std::move(batch)}};
   }
 
   Program& program_;
+  Weights& weights_;
   Setting setting_;
   const Graph& graph_;
   bool is_quantized_ = is_quantized(graph_);
@@ -227,7 +245,6 @@ class Planner {
   Parts parts_;
   Body body_;
   std::map<ValueId, Port> ports_;
-  std::map<std::pair<ValueId, std::string>, Port> packed_;
 };
 
 }  // namespace
@@ -237,8 +254,9 @@ Program plan_program(const Graph& graph, const Target& target, Optimize optimize
   Program program;
   std::vector<Port> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(program.add_buffer(graph[input]));
-  program.body =
-      Planner(program, {graph, target, optimize, find_foldable(graph), {}, chooser}).run(inputs);
+  Weights weights;
+  const Setting setting{graph, target, optimize, find_foldable(graph), {}, chooser};
+  program.body = Planner(program, weights, setting).run(inputs);
   return program;
 }
 

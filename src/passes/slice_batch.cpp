@@ -85,6 +85,14 @@ class Slicer {
     return std::ranges::count(step.nodes, graph_[value].producer) > 0;
   }
 
+  /// A slice of weights could not be packed beforehand.
+  bool cuts_weights(const Node& node, const SlicedNode& sliced) const {
+    const auto is_cut = [&](int i) {
+      return sliced.takes_slice[i] && setting_.foldable[node.inputs[i]];
+    };
+    return is_contraction(node) && (is_cut(0) || is_cut(1));
+  }
+
   /// Works back from the step's result to what it needs of each operand.
   void find_uses(Step& step) const {
     const Node& last = last_of(step);
@@ -98,8 +106,8 @@ class Slicer {
       }
       if (!uses.contains({node.outputs[0], true})) continue;
       std::optional<SlicedNode> sliced = slice_node(graph_, node, batch_);
-      slices = sliced.has_value();
-      if (!sliced) break;
+      slices = sliced.has_value() && !cuts_weights(node, *sliced);
+      if (!sliced || !slices) break;
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
         uses.emplace(node.inputs[i], sliced->takes_slice[i]);
       step.sliced.emplace(*id, *std::move(sliced));
@@ -256,12 +264,15 @@ class Slicer {
 }  // namespace
 
 Graph slice_batch(const Graph& graph, const Target& target) {
-  for (const ValueId input : graph.inputs()) {
-    if (graph[input].rank() < 2) continue;
-    const Expr& total = graph[input].shape[0];
-    return as_integer(total).value_or(2) < 2 ? graph : Slicer(graph, target, total).run();
-  }
-  return graph;
+  if (graph.inputs().empty()) return graph;
+  const auto item_size = [&](ValueId input) -> std::int64_t {
+    const Shape& shape = graph[input].shape;
+    return shape.size() < 2 ? 0 : typical(product(std::span(shape).subspan(1)));
+  };
+  const ValueId main = std::ranges::max(graph.inputs(), {}, item_size);
+  if (item_size(main) == 0) return graph;
+  const Expr& total = graph[main].shape[0];
+  return as_integer(total).value_or(2) < 2 ? graph : Slicer(graph, target, total).run();
 }
 
 }  // namespace tw

@@ -29,6 +29,7 @@ struct Setting {
   std::vector<bool> foldable;        ///< By value: whether it is known before the model runs.
   std::map<ValueId, Exprs> strides;  ///< Of the values that lie inside a larger one.
   Chooser* chooser = nullptr;        ///< Knows the records, and the user's implementations.
+  ExprMap<Expr> batch;  ///< In a slice of a batch: the whole size, by the slice's symbol.
 };
 
 struct KernelInput {

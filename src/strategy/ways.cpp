@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "ir/simplify.h"
 #include "lower/gpu/launch.h"
 #include "schedule/steps.h"
 #include "strategy/auto_schedule.h"
@@ -64,9 +65,13 @@ std::string rank(std::vector<Way>& ways) {
   return fmt::format("it {} than {}", why, second.name);
 }
 
-std::string signature_of(const Graph& graph, const Node& node) {
+std::string signature_of(const Graph& graph, const Node& node, const ExprMap<Expr>& batch) {
   std::vector<std::string> parts;
-  for (const ValueId input : node.inputs) parts.push_back(to_string(graph[input]));
+  for (const ValueId input : node.inputs) {
+    TensorType type = graph[input];
+    for (Expr& size : type.shape) size = simplify(substitute(size, batch));
+    parts.push_back(to_string(type));
+  }
   for (const auto& [name, attr] : node.attrs) parts.push_back(name + "=" + attr_to_string(attr));
   return printable(fmt::format("{}({})", node.op->name, join(parts)));
 }
@@ -80,7 +85,7 @@ KernelKey key_of(const Setting& setting, const Group& group) {
   text += std::to_string(static_cast<int>(setting.optimize));
   std::vector<std::string> signatures;
   for (const NodeId id : group.anchors.empty() ? std::vector{group.nodes.back()} : group.anchors) {
-    signatures.push_back(signature_of(setting.graph, setting.graph.nodes()[id]));
+    signatures.push_back(signature_of(setting.graph, setting.graph.nodes()[id], setting.batch));
   }
   return {to_string(setting.target), fingerprint(text), join(signatures, "; ")};
 }

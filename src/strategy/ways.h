@@ -23,8 +23,8 @@ bool applies(const Implementation& implementation, const Graph& graph, const Nod
              const Target& target);
 Way users_way(const Implementation& implementation, const Setting& setting, const Group& group);
 
-/// Such as "matmul(float32[1, 512], float32[512, 1000])".
-std::string signature_of(const Graph& graph, const Node& node);
+/// Such as "matmul(float32[1, 512], float32[512, 1000])". It names the whole of a `batch`.
+std::string signature_of(const Graph& graph, const Node& node, const ExprMap<Expr>& batch = {});
 
 KernelKey key_of(const Setting& setting, const Group& group);
 

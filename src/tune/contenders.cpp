@@ -45,7 +45,7 @@ Sizes::Sizes(std::span<const Shape> inputs, const std::map<std::string, std::int
 }
 
 std::int64_t Sizes::of(const Expr& size) const {
-  const Expr value = simplify(transform(size, [&](const Expr& node) {
+  const Expr value = simplify(transform(substitute(size, own_), [&](const Expr& node) {
     if (node->kind != Kind::Var) return node;
     const auto found = values_.find(node->name);
     return integer(node.dtype(), found == values_.end() ? default_size : found->second);

@@ -22,13 +22,17 @@ class Sizes {
   Sizes(std::span<const Shape> inputs, const std::map<std::string, std::int64_t>& given,
         bool are_batched);
 
-  void set(const Expr& symbol, std::int64_t value) { values_[symbol->name] = value; }
+  /// For a symbol of the compiler's own, whose name may also be a user's.
+  void set(const Expr& symbol, std::int64_t value) {
+    own_[symbol] = integer(symbol.dtype(), value);
+  }
 
   std::int64_t of(const Expr& size) const;
   Ints of(const Shape& shape) const;
 
  private:
   std::map<std::string, std::int64_t> values_;
+  ExprMap<Expr> own_;
 };
 
 /// A group of nodes, with all that it takes to compile it alone. Several threads may use it.

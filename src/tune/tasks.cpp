@@ -50,6 +50,12 @@ std::string name_of(const Graph& graph, const Group& group) {
                      fused == 0 ? "" : fmt::format(" +{}", fused));
 }
 
+/// How often the kernels of a graph run, and at which sizes.
+struct Runs {
+  std::int64_t count;
+  Sizes sizes;
+};
+
 /// Watches a model being planned. Its tasks keep it alive, since their ways refer to its graph.
 class Survey : public std::enable_shared_from_this<Survey> {
  public:
@@ -68,13 +74,14 @@ class Survey : public std::enable_shared_from_this<Survey> {
   Workload run() {
     std::vector<Shape> shapes;
     for (const ValueId input : graph_.inputs()) shapes.push_back(graph_[input].shape);
-    Sizes sizes(shapes, options_.sizes, true);
+    const Sizes sizes(shapes, options_.sizes, true);
     for (const Node& node : graph_.nodes()) {
       if (node.is("slices")) note_slices(node, sizes);
     }
     Workload workload;
     chooser_.observer = [&](const Setting& setting, const Group& group) {
-      note(setting, group, sizes, workload.tasks);
+      const auto found = slices_.find(&setting.graph);
+      note(setting, group, found == slices_.end() ? Runs{1, sizes} : found->second, workload.tasks);
     };
     const Program program = plan_program(graph_, target_, options_.optimize, &chooser_);
     chooser_.observer = nullptr;
@@ -103,13 +110,13 @@ class Survey : public std::enable_shared_from_this<Survey> {
   }
 
   /// Kernels that run on slices of the batch are measured on one, and count once for each.
-  void note_slices(const Node& node, Sizes& sizes) {
+  void note_slices(const Node& node, Sizes sizes) {
     const auto attr = [&](const char* name) { return node.attrs.exprs(name)[0]; };
     const std::int64_t total = sizes.of(attr("total"));
     const std::int64_t count =
         ceil_div(total, sizes.of(attr("per_thread")) * runtime::thread_count(options_.threads));
     sizes.set(attr("items"), ceil_div(total, count));
-    slices_[node.regions.data()] = count;
+    slices_.emplace(node.regions.data(), Runs{count, std::move(sizes)});
   }
 
   bool is_wanted(const Graph& graph, const Group& group) {
@@ -132,14 +139,15 @@ class Survey : public std::enable_shared_from_this<Survey> {
     }
   }
 
-  void note(const Setting& setting, const Group& group, const Sizes& sizes,
+  void note(const Setting& setting, const Group& group, const Runs& runs,
             std::vector<Task>& tasks) {
     if (!is_wanted(setting.graph, group)) return;
     const KernelKey key = key_of(setting, group);
     const auto [known, is_new] = index_.try_emplace(key.kernel, tasks.size());
+    const auto& [count, sizes] = runs;
     if (is_new)
       tasks.push_back(make_task(key, std::make_shared<Excerpt>(setting, group, sizes), sizes));
-    tasks[known->second].uses += slices_.try_emplace(&setting.graph, 1).first->second;
+    tasks[known->second].uses += count;
   }
 
   Task make_task(const KernelKey& key, const std::shared_ptr<Excerpt>& excerpt,
@@ -173,8 +181,8 @@ class Survey : public std::enable_shared_from_this<Survey> {
   std::vector<Taker> libraries_;
   Chooser chooser_;
   std::set<std::string> ops_;
-  std::map<const Graph*, std::int64_t> slices_;  ///< How often each region runs.
-  std::map<std::string, std::size_t> index_;     ///< Of each task, by its kernel.
+  std::map<const Graph*, Runs> slices_;
+  std::map<std::string, std::size_t> index_;  ///< Of each task, by its kernel.
 };
 
 }  // namespace

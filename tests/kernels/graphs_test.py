@@ -72,6 +72,7 @@ def test_compiling_a_graph_takes_sizes_and_constants():
         (lambda g, x: g.input("y", (-1,)), "impossible shape"),
         (lambda g, x: tw.compile(g), "no outputs"),
         (lambda g, x: tw.register_op("relu", abs), "built-in"),
+        (lambda g, x: tw.register_op("slices", abs), "built-in"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

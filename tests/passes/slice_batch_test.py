@@ -6,6 +6,7 @@ from onnx import numpy_helper
 
 import tilewright as tw
 from onnx_models import assert_agree, floats, parse, reference_session
+from tuning import NEVER_FASTER, kernel_of, scripted
 
 # An item of this shape is a slice by itself. With a batch of 4, channels can be mistaken for items.
 ITEM = (4, 256, 256)
@@ -103,6 +104,58 @@ def test_weights_that_outweigh_the_items_are_read_once():
     model.graph.initializer.append(numpy_helper.from_array(floats(512, 512), "w"))
     rows = tw.compile(model, threads=1).profile({"x": floats(2000, 512)})
     assert [row.calls for row in rows] == [1, 1]
+
+
+def test_weights_for_each_item_are_still_packed():
+    model = parse("g (float[4, 512, 256] x) => (y) { h = MatMul(x, w) y = MatMul(h, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(floats(4, 256, 256), "w"))
+    rows = tw.compile(model, threads=1).profile({"x": floats(4, 512, 256)})
+    assert [row.calls for row in rows] == [1, 1]
+
+
+def test_chains_share_their_weights(tmp_path):
+    def library_bytes(chains):
+        model = chain([INDEPENDENT[1], INDEPENDENT[1], MIXING[0]] * chains, 4)
+        checked(model, 4).save(tmp_path / "model.so")
+        return (tmp_path / "model.so").stat().st_size
+
+    assert library_bytes(3) - library_bytes(1) < floats(*WEIGHTS["m"]).nbytes
+
+
+def test_a_small_first_input_does_not_hide_the_batch():
+    model = parse(
+        "g (float[1, 256] b, float[4, 1024, 256] x) => (y)"
+        "{ h = Add(x, b) s = Softmax(h) y = MatMul(s, m) }"
+    )
+    model.graph.initializer.append(numpy_helper.from_array(floats(256, 256), "m"))
+    feeds = {"b": floats(1, 256), "x": floats(4, 1024, 256)}
+    assert {row.calls for row in tw.compile(model, threads=1).profile(feeds)} == {4}
+
+
+@pytest.mark.parametrize("speedup", [0.5, 30])
+def test_records_of_slices_choose_between_a_library_and_generated_code(speedup, tmp_path):
+    model = chain(INDEPENDENT[:2], 4)
+    options = {"records": tmp_path / "records.jsonl", "libs": "dnnl", "threads": 1}
+    runner = scripted(f"{speedup} if library else 2")
+    tw.tune(model, runner=runner, trials=2, only="conv2d", **options)
+    assert kernel_of(tw.compile(model, **options), "conv").device == (
+        "dnnl" if speedup > 2 else "cpu"
+    )
+
+
+@pytest.mark.parametrize("name", ["n", "items"])
+def test_each_chain_is_tuned_at_the_size_of_its_own_slices(name, tmp_path):
+    model = parse(
+        f"g (float[{name}, 4, 256, 256] x) => (y) {{ a = Conv(x, w) b = Conv(a, w)"
+        "c = Softmax<axis=0>(b) d = Conv<strides=[4, 4]>(c, w) e = Softmax<axis=0>(d)"
+        "f = Conv(e, w) y = Conv(f, w) }"
+    )
+    model.graph.initializer.append(numpy_helper.from_array(floats(*WEIGHTS["w"]), "w"))
+    options = {"records": tmp_path / "records.jsonl", "runner": NEVER_FASTER, "threads": 1}
+    report = tw.tune(model, trials=1, only="conv2d", sizes={name: 64}, **options)
+    rows = tw.compile(model, threads=1).profile({"x": floats(64, *ITEM)})
+    calls = {row.calls for row in rows if "conv2d" in row.ops}
+    assert len(calls) == 3 and {kernel.uses for kernel in report.kernels} == calls
 
 
 @pytest.mark.parametrize("seed", range(8))
