@@ -96,6 +96,14 @@ def test_winograd_with_partial_tiles(seed):
     assert any(name.startswith("winograd") for name in p.check(p.pick((), (0,), (2, 3))))
 
 
+@pytest.mark.parametrize("side", [9, 14, 16, 17])
+@pytest.mark.parametrize("seed", range(3))
+def test_depthwise_rows_of_about_one_tile(seed, side):
+    p = Problem(seed)
+    p.epilogue(p.convolve(p.tensor([1, 40, 5, side]), 1, 1, [3, 3], 40, pads=[1] * 4))
+    assert "depthwise" in p.check()
+
+
 @pytest.mark.parametrize("seed", range(9))
 def test_inverted_residual_blocks(seed):
     p = Problem(seed)

@@ -72,9 +72,13 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   // The sums, one row of weights and one window of inputs must all stay in registers.
   const std::int64_t width = *as_integer(conv.window[last]);
   const std::int64_t limit = as_integer(conv.output[last]) ? max_pixels : max_pixels / 2;
+  const std::int64_t most = as_integer(conv.output[last]) ? 2 * limit : limit;
+  const std::int64_t room = target.vector_registers() - 2 * width;
+  // A tile that is a whole row has nothing to test at its ends.
+  const bool takes_row = as_integer(conv.output[last]) && !factors.is_quantized() &&
+                         typical(conv.output[last]) <= std::min(most, room - 2 * width - 2);
   const std::int64_t pixels = decide_between(
-      "pixels", std::clamp<std::int64_t>(target.vector_registers() - 2 * width, 2, limit), 2,
-      as_integer(conv.output[last]) ? 2 * limit : limit);
+      "pixels", takes_row ? most : std::clamp<std::int64_t>(room, 2, limit), 2, most);
   // A short row leaves registers for a second vector of channels, which shares the tile's tests.
   const std::int64_t run_length =
       ceil_div(typical(conv.output[last]), ceil_div(typical(conv.output[last]), pixels));

@@ -16,8 +16,18 @@ constexpr std::int64_t max_depth = 128;
 /// Neighbouring bands both compute the rows between them, which may add this share of the work.
 constexpr double max_overlap = 0.2;
 
+/// Up to this depth, writing and reading the band counts for more than the shape of the tile.
+constexpr std::int64_t max_shallow_depth = 48;
+
+std::int64_t depth_of(const Convolution& conv) {
+  return typical(product(conv.window) * conv.channels);
+}
+
+/// A shallow product gets one cache line of channels, so that the rows under a window stay close.
 Tile expansion_tile(const Convolution& first, const Target& target) {
-  return best_tile(target, DType::Float32, first.output[1], first.filters);
+  const std::int64_t width =
+      depth_of(first) <= max_shallow_depth ? cache_line / 4 : typical(first.filters);
+  return best_tile(target, DType::Float32, first.output[1], first.filters, false, 1, width);
 }
 
 std::int64_t overlap_rows(const Convolution& depthwise) {
@@ -50,8 +60,7 @@ bool is_expansion(const Convolution& first, const Convolution& second, const Tar
   const std::int64_t image_bytes = typical(product(first.output) * first.filters) * 4;
   const std::int64_t band =
       rows_in_band(first, second, expansion_tile(first, target), target) * second.strides[0];
-  return image_bytes > target.private_cache() / 2 &&
-         typical(product(first.window) * first.channels) <= max_depth &&
+  return image_bytes > target.private_cache() / 2 && depth_of(first) <= max_depth &&
          static_cast<double>(overlap_rows(second)) <= max_overlap * static_cast<double>(band);
 }
 

@@ -111,9 +111,10 @@ struct TileSpace {
            (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
   }
 
-  Tile cheapest() const {
+  Tile cheapest(std::int64_t max_width) const {
     Tile best{1, 1, lanes()};
-    for (std::int64_t vectors = 1; vectors <= widest(); ++vectors) {
+    const std::int64_t most = std::min(widest(), ceil_div(max_width, lanes()));
+    for (std::int64_t vectors = 1; vectors <= most; ++vectors) {
       const std::int64_t tallest = std::min({rows_that_fit(vectors), row_limit(), typical(rows)});
       for (Tile tile{tallest, vectors, lanes()}; tile.rows > 0; --tile.rows) {
         if (is_uneven(tile.rows) && tile.rows > max_symbolic_rows) continue;
@@ -147,9 +148,9 @@ double Tile::cycles(std::int64_t all_rows, std::int64_t columns) const {
 }
 
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
-               bool scattered, std::int64_t depth) {
+               bool scattered, std::int64_t depth, std::optional<std::int64_t> max_width) {
   const TileSpace space{target, type, rows, typical(columns), scattered, depth};
-  const Tile best = space.cheapest();
+  const Tile best = space.cheapest(max_width.value_or(space.columns));
   const std::int64_t vectors = decide_between("tile vectors", best.vectors, 1, space.widest());
   // Tuning may go a little beyond the limits, which are cautious.
   const bool is_fixed = as_integer(rows).has_value();

@@ -23,9 +23,10 @@ struct Tile {
 };
 
 /// `scattered` rows are not evenly spaced in memory, so each needs a register for its address.
-/// `depth` is the number of steps in a panel.
+/// `depth` is the number of steps in a panel. Only tuning goes beyond `max_width` columns.
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
-               bool scattered = false, std::int64_t depth = 1);
+               bool scattered = false, std::int64_t depth = 1,
+               std::optional<std::int64_t> max_width = {});
 
 using Weight = std::function<Expr(const Indices& outer, const Indices& depth, const Expr& column)>;
 

@@ -22,6 +22,9 @@ using Sample = std::function<Expr(int)>;
 /// With fewer blocks of tiles than this, threads share the panels too.
 constexpr std::int64_t min_blocks = 8;
 
+/// With so many tiles, a block of its own hides the time that a thread takes to read all weights.
+constexpr std::int64_t min_private_tiles = 24;
+
 /// What a core gets from main memory, where a network's weights are when their turn comes. The
 /// mesh of Intel's server chips gives less than others do.
 double memory_bytes_per_cycle(const Target& target) {
@@ -194,9 +197,13 @@ void schedule_pass(Schedule& s, Loop line, Loop along, Loop channel, std::int64_
   s.vectorize(lane);
 }
 
-/// The tiles in a block, whose transformed data and products must stay in the cache together.
-std::int64_t block_size(const Convolution& conv, const Transforms& f, const Tile& tile,
-                        const Target& target) {
+struct Blocking {
+  std::int64_t tiles;  ///< Their transformed data and products must stay in the cache together.
+  bool whole;          ///< Whether a block is one task, so that no thread reads another's data.
+};
+
+Blocking choose_blocks(const Convolution& conv, const Transforms& f, const Tile& tile,
+                       const Target& target) {
   const Expr all = simplify(product(tile_grid(conv, f.outputs)));
   const std::int64_t bytes = 4L * f.points() * f.points() * (typical(conv.channels) + tile.width());
   const std::int64_t weights = 4L * f.points() * f.points() * typical(conv.channels * conv.filters);
@@ -205,7 +212,14 @@ std::int64_t block_size(const Convolution& conv, const Transforms& f, const Tile
   const std::int64_t rows =
       std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows;
   const std::int64_t most = streams ? std::max<std::int64_t>(rows, 50) : rows;
-  return as_integer(all) ? ceil_div(typical(all), ceil_div(typical(all), most)) : most;
+  const std::int64_t size =
+      as_integer(all) ? ceil_div(typical(all), ceil_div(typical(all), most)) : most;
+  const std::int64_t fewest = fewest_tiles(conv, f.outputs);
+  // A single block has a task for each panel. Where it can, it makes as many from its tiles.
+  const std::int64_t panels = ceil_div(typical(conv.filters), tile.width());
+  if (as_integer(all) && fewest <= size && fewest >= panels * min_private_tiles)
+    return {ceil_div(fewest, panels), true};
+  return {size, fewest >= min_blocks * size};
 }
 
 double estimate_cycles(const Convolution& conv, int side, const Target& target, DType type) {
@@ -251,10 +265,9 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   const Expr tiles = simplify(product(tile_grid(conv, side)));
   const Tile tile = best_tile(target, factors.sum_type, tiles, conv.filters);
   const Stages stages = define_stages(draft, conv, f, tile, factors);
-  const std::int64_t size =
-      decide_size("tiles in a block", block_size(conv, f, tile, target), typical(tiles));
-  const bool by_block = typical(tiles) > size &&
-                        decide("whole blocks", fewest_tiles(conv, side) >= min_blocks * size);
+  const Blocking blocks = choose_blocks(conv, f, tile, target);
+  const std::int64_t size = decide_size("tiles in a block", blocks.tiles, typical(tiles));
+  const bool by_block = typical(tiles) > size && decide("whole blocks", blocks.whole);
 
   Schedule s = draft.begin({stages.output});
   std::vector<Loop> loops = own_loops(s, stages.output);
