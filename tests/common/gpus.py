@@ -130,6 +130,13 @@ CASES = {
     "matmul_open": _case(
         "matmul", "y = MatMul(x, w)", {"x": (21, 20)}, {"w": (20, 8)}, [(0, 0, "n")]
     ),
+    "matmul_by_head": _case(
+        "matmul",
+        "y = MatMul(x, w)",
+        {"x": (2, 3, 9, 20)},
+        {"w": (3, 20, 8)},
+        [(0, 0, "n"), (0, 3, "k")],
+    ),
     "convolution": _case(
         "implicit matmul",
         "c = Conv(x, w); r = Relu(c); y = Conv(r, v)",

@@ -102,7 +102,10 @@ def _tensors(folder, kind):
 
 
 def check_stored_test(folder: Path, form="given", atol=1e-7, **options):
-    """Runs a folder laid out as ONNX's backend tests, with its inputs in one of three forms."""
+    """Runs a folder laid out as ONNX's backend tests, with its inputs in one of four forms.
+
+    In "weights", the first input has open sizes and the others are constants.
+    """
     model = onnx.load(folder / "model.onnx")
     prepared = onnx_backend.prepare(
         with_symbolic_sizes(model) if form == "symbolic" else model, **options
@@ -116,6 +119,10 @@ def check_stored_test(folder: Path, form="given", atol=1e-7, **options):
         }
         if form == "constant":
             outputs = onnx_backend.run_model(with_constants(model, feeds), {}, **options)
+        elif form == "weights":
+            data_feeds = {name: feeds.pop(name) for name in list(feeds)[:1]}
+            variant = with_symbolic_sizes(with_constants(model, feeds))
+            outputs = onnx_backend.run_model(variant, data_feeds, **options)
         else:
             outputs = prepared.run(feeds)
         for actual, tensor in zip(outputs, _tensors(data, "output"), strict=True):

@@ -24,7 +24,7 @@ def test_node_test_passes(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", ["constant", "symbolic"])
+@pytest.mark.parametrize("form", ["constant", "symbolic", "weights"])
 @pytest.mark.parametrize("name", PASSING)
 def test_node_test_passes_with_other_inputs(name, form):
     check_stored_test(NODE_TESTS / name, form)
@@ -37,7 +37,7 @@ def test_any_other_node_test_is_refused(name):
 
 
 @pytest.mark.parametrize("optimize", ["speed", "none"])
-@pytest.mark.parametrize("form", ["given", "constant", "symbolic"])
+@pytest.mark.parametrize("form", ["given", "constant", "symbolic", "weights"])
 @pytest.mark.parametrize("name", CASES)
 def test_case_passes(name, form, optimize):
     check_stored_test(HERE / "cases" / name, form, optimize=optimize)

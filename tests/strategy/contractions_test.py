@@ -129,6 +129,15 @@ def test_matrix_products(seed):
     p.check(p.pick((), (len(left),)))
 
 
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize("open_axes", [(), (0,), (1, 3), range(5)])
+@pytest.mark.parametrize("right", [[4], [3, 1], [2, 1, 4]])
+def test_weights_may_repeat_along_any_axes(right, open_axes, constant):
+    p = Problem(0)
+    p.node("MatMul", p.tensor([2, 3, 4, 7, 16]), p.tensor([*right, 16, 19], constant))
+    assert "matmul" in p.check(open_axes)
+
+
 @pytest.mark.parametrize("seed", range(9))
 def test_attention_is_one_kernel(seed):
     p = Problem(seed)

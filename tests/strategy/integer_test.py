@@ -7,6 +7,7 @@ import pytest
 from onnx.helper import make_node
 
 import tilewright as tw
+from onnx_models import with_symbolic_sizes
 from quantized_models import assemble, convolve, random_bytes, random_product
 
 RUNNABLE_TARGETS = ["host", "llvm -mcpu=x86-64-v2", "llvm -mcpu=x86-64-v3"]
@@ -34,6 +35,19 @@ def test_a_few_large_pairs_of_weights_do_not_saturate(target, data_type):
     if target.endswith("v3"):
         assert "vpmaddubsw" in compiled.source("asm")
     np.testing.assert_array_equal(compiled.run({"x": x})[0], (x.astype(int) - 9) @ w)
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_an_open_count_of_zero_points_is_one_or_one_for_each_row(count):
+    rng = np.random.default_rng(0)
+    x, zero = (random_bytes(rng, np.uint8, shape) for shape in ((2, 3, 5, 9), (count,)))
+    w = random_bytes(rng, np.int8, (3, 9, 20))
+    feeds = {"x": x, "zero": zero}
+    model = assemble(
+        [make_node("MatMulInteger", ["x", "w", "zero"], ["y"])], feeds, ["y"], {"w": w}
+    )
+    (y,) = tw.compile(with_symbolic_sizes(model)).run(feeds)
+    np.testing.assert_array_equal(y, (x.astype(int) - zero[:, None]) @ w)
 
 
 @pytest.mark.parametrize(("channels", "side"), [(114, 4), (116, 2)])

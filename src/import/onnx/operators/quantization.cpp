@@ -79,7 +79,10 @@ Term rescale(const Term& sums, const Term& first, const Term& second, const Term
 
 Term integer_matmul(const Term& a, const Term& a_zero, const Term& b, const Term& b_zero) {
   const Term weights = centered_weights(b, or_zero(b_zero, b));
-  const Term zero = or_zero(a_zero, a);
+  Term zero = or_zero(a_zero, a);
+  // An open count of zero points may turn out to be one for all rows.
+  if (zero.rank() == 1 && a.rank() > 1 && !as_integer(zero.size(0)))
+    zero = align(zero, {a.size(-2)});
   if (zero.rank() < 2) return quantized_matmul(a, weights, zero);
   return matmul(cast(DType::Int32, a) - cast(DType::Int32, zero), cast(DType::Int32, weights));
 }
