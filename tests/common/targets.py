@@ -5,8 +5,10 @@ from pathlib import Path
 
 _FLAGS = Path("/proc/cpuinfo").read_text().split()
 
+IS_X86 = platform.machine() == "x86_64"
+
 RUNNABLE_TARGETS = ["host"]
-if platform.machine() == "x86_64":
+if IS_X86:
     RUNNABLE_TARGETS.append("llvm -mcpu=x86-64-v2")
     if "avx512f" in _FLAGS:
         RUNNABLE_TARGETS.append("llvm -mcpu=x86-64-v3")

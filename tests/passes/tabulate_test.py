@@ -8,7 +8,7 @@ from onnx.helper import make_node
 
 import tilewright as tw
 from quantized_models import assemble, random_bytes
-from targets import RUNNABLE_TARGETS
+from targets import IS_X86, RUNNABLE_TARGETS
 
 rng = np.random.default_rng(0)
 
@@ -30,9 +30,10 @@ def silu(dtype, shape, scale=0.05):
     return assemble(nodes, {"x": x}, ["y"], constants, True), x, levels.clip(-128, 127)
 
 
-@pytest.mark.parametrize(
-    "target", [*RUNNABLE_TARGETS, "llvm -mattr=-avx512vbmi", "llvm -mcpu=x86-64"]
-)
+FEWER_SHUFFLES = ["llvm -mattr=-avx512vbmi", "llvm -mcpu=x86-64"] if IS_X86 else []
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS + FEWER_SHUFFLES)
 @pytest.mark.parametrize(("dtype", "shape"), [(np.int8, (3, 301)), (np.uint8, (29, 21))])
 def test_an_activation_is_one_table(target, dtype, shape):
     model, x, expected = silu(dtype, shape)

@@ -9,8 +9,7 @@ from onnx.helper import make_node
 import tilewright as tw
 from onnx_models import with_symbolic_sizes
 from quantized_models import assemble, convolve, random_bytes, random_product
-
-RUNNABLE_TARGETS = ["host", "llvm -mcpu=x86-64-v2", "llvm -mcpu=x86-64-v3"]
+from targets import RUNNABLE_TARGETS
 
 
 @pytest.mark.parametrize("seed", range(24))
