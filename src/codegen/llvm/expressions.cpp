@@ -19,6 +19,15 @@ llvm::Constant* ramp(llvm::LLVMContext& context, int lanes, std::int64_t stride)
   return llvm::ConstantDataVector::get(context, values);
 }
 
+/// Products of sizes that are themselves sums, as after padding by run-time amounts, give these.
+bool has_many_terms(Expr sum) {
+  constexpr int many = 12;
+  int terms = 1;
+  for (; terms < many && (sum->kind == Kind::Add || sum->kind == Kind::Sub); ++terms)
+    sum = Expr(sum->args[0]);
+  return terms == many;
+}
+
 }  // namespace
 
 bool Emitter::varies(const Expr& expr) {
@@ -62,7 +71,9 @@ llvm::Value* Emitter::compute(const Expr& expr) {
   }
   llvm::SmallVector<Value*, 2> operands;
   for (const Expr& arg : expr->args) operands.push_back(widened(arg, lanes));
-  return emit_operation(b_, expr, operands, scopes_.facts(), target_);
+  Value* result = emit_operation(b_, expr, operands, scopes_.facts(), target_);
+  // LLVM's strength reduction tries every way to regroup a sum, but does not look through this.
+  return is_index(expr) && has_many_terms(expr) ? b_.CreateFreeze(result) : result;
 }
 
 /// Compares indices that are linear in the lane in 32 bits, which halves the work. Null otherwise.
