@@ -32,7 +32,7 @@ void check_excluded(const Graph& graph, std::span<const std::string> excluded) {
   list_sources(graph, names);
   for (const std::string& name : excluded) {
     if (std::ranges::count(names, name) > 0) continue;
-    throw InvalidInput("there is no node " + quote(name) + " to exclude" +
+    throw InvalidInput("there is no node " + quote(name) + " to exclude, or it does no work" +
                        did_you_mean(name, names));
   }
 }

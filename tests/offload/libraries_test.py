@@ -32,7 +32,13 @@ def test_random_networks_agree_under_onednn(seed):
     network = Network(seed, (2, 2, 1, 2, 3)[seed % 5], batch="n" if seed % 3 == 0 else None)
     network.conv("x")
     model = network.grow(14)
-    excluded = [network.pick(network.nodes[1:]).name] if seed % 2 else []
+    sizes = {name: np.prod(shape) for name, shape in network.shapes.items()}
+    working = [
+        node
+        for node in network.nodes[1:]
+        if node.op_type != "Pad" or sizes[node.output[0]] > sizes[node.input[0]]
+    ]
+    excluded = [network.pick(working).name] if seed % 2 else []
     options = {"libs": "cblas,dnnl"} if seed % 7 == 6 else {"offload": "dnnl"}
     compiled = tw.compile(
         model, offload_exclude=excluded, optimize="speed" if seed % 4 else "none", **options
