@@ -7,10 +7,14 @@
 namespace tw::onnx {
 namespace {
 
+/// Scales or zero points, which may broadcast to `x` but never enlarge it.
+Term fit(const Term& values, const Term& x) {
+  return values.rank() == 0 ? values : align(values, x.shape());
+}
+
 /// Applies "quantize" or "dequantize" to operands that broadcast against `x`.
 Term requantize(std::string_view op, const Term& x, const Term& scale, const Term& zero) {
-  const auto fit = [&](const Term& y) { return y.rank() == 0 ? y : align(y, x.shape()); };
-  return x.composer().apply(op, {x, fit(scale), fit(zero)});
+  return x.composer().apply(op, {x, fit(scale, x), fit(zero, x)});
 }
 
 /// A scale or zero point for the whole of `x`, for each position along an axis, or for each block.
@@ -72,36 +76,47 @@ Term by_row(const Term& values) { return values.rank() == 1 ? along_axis(values,
 
 Term rescale(const Term& sums, const Term& first, const Term& second, const Term& result,
              const Term& zero) {
-  const auto real = [](const Term& x) { return cast(DType::Float32, x); };
-  const Term scaled = real(sums) * (real(first) * real(second) / real(result));
+  const auto real = [&](const Term& x) { return fit(cast(DType::Float32, x), sums); };
+  const Term scaled = cast(DType::Float32, sums) * (real(first) * real(second) / real(result));
   return requantize("quantize", scaled, sums.composer().scalar(DType::Float32, 1), zero);
 }
 
+/// Gives `formula` a vector as a matrix, in which the scales of rows and columns find their axes.
+Term with_matrices(const Term& a, const Term& b,
+                   const std::function<Term(const Term&, const Term&)>& formula) {
+  if (b.rank() == 1) return squeeze(with_matrices(a, unsqueeze(b, 1), formula), -1);
+  if (a.rank() == 1) return squeeze(formula(unsqueeze(a, 0), b), -2);
+  return formula(a, b);
+}
+
 Term integer_matmul(const Term& a, const Term& a_zero, const Term& b, const Term& b_zero) {
-  const Term weights = centered_weights(b, or_zero(b_zero, b));
+  const Term weights = centered_weights(b, fit(or_zero(b_zero, b), b));
   Term zero = or_zero(a_zero, a);
   // An open count of zero points may turn out to be one for all rows.
-  if (zero.rank() == 1 && a.rank() > 1 && !as_integer(zero.size(0)))
-    zero = align(zero, {a.size(-2)});
+  if (zero.rank() == 1 && !as_integer(zero.size(0))) zero = align(zero, {a.size(-2)});
   if (zero.rank() < 2) return quantized_matmul(a, weights, zero);
-  return matmul(cast(DType::Int32, a) - cast(DType::Int32, zero), cast(DType::Int32, weights));
+  return matmul(cast(DType::Int32, a) - cast(DType::Int32, fit(zero, a)),
+                cast(DType::Int32, weights));
 }
 
 Terms matmul_integer(Call& call) {
-  return {
-      integer_matmul(call.input(0), call.optional_input(2), call.input(1), call.optional_input(3))};
+  return {with_matrices(call.input(0), call.input(1), [&](const Term& a, const Term& b) {
+    return integer_matmul(a, call.optional_input(2), b, call.optional_input(3));
+  })};
 }
 
 Terms linear_matmul(Call& call) {
-  const Term sums = integer_matmul(call.input(0), call.input(2), call.input(3), call.input(5));
-  return {rescale(sums, by_row(call.input(1)), call.input(4), by_row(call.input(6)),
-                  by_row(call.input(7)))};
+  return {with_matrices(call.input(0), call.input(3), [&](const Term& a, const Term& b) {
+    return rescale(integer_matmul(a, call.input(2), b, call.input(5)), by_row(call.input(1)),
+                   call.input(4), by_row(call.input(6)), by_row(call.input(7)));
+  })};
 }
 
 Term integer_convolution(Call& call, const Term& x, const Term& x_zero, const Term& weights,
                          const Term& weights_zero) {
   const Term zeros = along_axis(or_zero(weights_zero, weights), 0, weights.rank());
-  return convolve(call, x, centered_weights(weights, zeros), call.one(or_zero(x_zero, x)));
+  return convolve(call, x, centered_weights(weights, fit(zeros, weights)),
+                  call.one(or_zero(x_zero, x)));
 }
 
 Terms conv_integer(Call& call) {
@@ -125,7 +140,7 @@ Terms linear_gemm(Call& call) {
   if (const Term bias = call.optional_input(6); bias.defined()) sums = sums + bias;
   const Term scale = call.one(call.input(1)) * call.real("alpha", 1);
   if (!call.optional_input(7).defined()) {
-    return {cast(DType::Float32, sums) * (scale * call.input(4))};
+    return {cast(DType::Float32, sums) * (scale * fit(call.input(4), sums))};
   }
   return {rescale(sums, scale, call.input(4), call.one(call.input(7)), call.one(call.input(8)))};
 }
@@ -134,10 +149,13 @@ Terms linear_gemm(Call& call) {
 /// `zero_at`, and the bias follows.
 Term real_product(Call& call, const Term& a, const Term& a_scale, const Term& a_zero, int scale_at,
                   int zero_at) {
-  const Term sums = integer_matmul(a, a_zero, call.input(1), call.optional_input(zero_at));
-  const Term y = cast(a_scale.dtype(), sums) * (a_scale * call.input(scale_at));
-  const Term bias = call.optional_input(zero_at + 1);
-  return bias.defined() ? y + bias : y;
+  return with_matrices(a, call.input(1), [&](const Term& left, const Term& right) {
+    const Term sums = integer_matmul(left, a_zero, right, call.optional_input(zero_at));
+    const Term y =
+        cast(a_scale.dtype(), sums) * (fit(a_scale, sums) * fit(call.input(scale_at), sums));
+    const Term bias = call.optional_input(zero_at + 1);
+    return bias.defined() ? y + fit(bias, y) : y;
+  });
 }
 
 Terms matmul_integer_to_float(Call& call) {
