@@ -204,18 +204,25 @@ Term log_softmax(const Term& x, std::int64_t axis) {
 
 Term matmul(const Term& a, const Term& b) { return matrix_product("matmul", a, b, {}); }
 
-Term matrix_product(std::string_view op, const Term& a, const Term& b, const Terms& others) {
+Term with_matrices(const Term& a, const Term& b,
+                   const std::function<Term(const Term&, const Term&)>& formula) {
   if (a.rank() == 0 || b.rank() == 0) throw InvalidModel("a scalar is not a matrix");
-  if (b.rank() == 1) return squeeze(matrix_product(op, a, unsqueeze(b, 1), others), -1);
-  if (a.rank() == 1) return squeeze(matrix_product(op, unsqueeze(a, 0), b, others), -2);
-  Terms inputs{a, b};
-  if (b.rank() > 2) {
-    const Shape batch = broadcast_shape(a.composer(), part(a.shape(), 0, a.rank() - 2),
-                                        part(b.shape(), 0, b.rank() - 2));
-    for (Term& x : inputs) x = align(x, joined(batch, part(x.shape(), x.rank() - 2)));
-  }
-  inputs.insert(inputs.end(), others.begin(), others.end());
-  return make(op, inputs);
+  if (b.rank() == 1) return squeeze(with_matrices(a, unsqueeze(b, 1), formula), -1);
+  if (a.rank() == 1) return squeeze(formula(unsqueeze(a, 0), b), -2);
+  return formula(a, b);
+}
+
+Term matrix_product(std::string_view op, const Term& a, const Term& b, const Terms& others) {
+  return with_matrices(a, b, [&](const Term& left, const Term& right) {
+    Terms inputs{left, right};
+    if (right.rank() > 2) {
+      const Shape batch = broadcast_shape(a.composer(), part(left.shape(), 0, left.rank() - 2),
+                                          part(right.shape(), 0, right.rank() - 2));
+      for (Term& x : inputs) x = align(x, joined(batch, part(x.shape(), x.rank() - 2)));
+    }
+    inputs.insert(inputs.end(), others.begin(), others.end());
+    return make(op, inputs);
+  });
 }
 
 Ints axis_range(int first, int end) {

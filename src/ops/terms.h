@@ -112,6 +112,10 @@ Term softmax(const Term& x, std::int64_t axis);
 Term log_softmax(const Term& x, std::int64_t axis);
 Term matmul(const Term& a, const Term& b);
 
+/// Gives `formula` each vector as a matrix, and drops the added axes from its result.
+Term with_matrices(const Term& a, const Term& b,
+                   const std::function<Term(const Term&, const Term&)>& formula);
+
 /// As `matmul`, for any operator that takes two stacks of matrices and then `others`.
 Term matrix_product(std::string_view op, const Term& a, const Term& b, const Terms& others);
 

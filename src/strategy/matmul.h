@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "strategy/draft.h"
+#include "graph/graph.h"
 
 namespace tw {
 

@@ -17,7 +17,7 @@ ScheduledKernel matmul(Draft& draft) {
             .columns = m.columns,
             .depth = {m.depth},
             .row_elements = m.depth,
-            .result_at = std::bind_front(&Matmul::result_at, m)};
+            .result_at = std::bind_front(&Matmul::result_at, &m)};
   p.implementation = is_constant(p.rows, 1) ? "matrix-vector" : "matmul";
   p.zero_point_at = [&](const Expr& row) { return m.result_at(0, row, 0).end()[-2]; };
   p.left = [&](const Expr& batch, const Expr& row, const Indices& k) {

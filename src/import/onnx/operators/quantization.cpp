@@ -81,14 +81,6 @@ Term rescale(const Term& sums, const Term& first, const Term& second, const Term
   return requantize("quantize", scaled, sums.composer().scalar(DType::Float32, 1), zero);
 }
 
-/// Gives `formula` a vector as a matrix, in which the scales of rows and columns find their axes.
-Term with_matrices(const Term& a, const Term& b,
-                   const std::function<Term(const Term&, const Term&)>& formula) {
-  if (b.rank() == 1) return squeeze(with_matrices(a, unsqueeze(b, 1), formula), -1);
-  if (a.rank() == 1) return squeeze(formula(unsqueeze(a, 0), b), -2);
-  return formula(a, b);
-}
-
 Term integer_matmul(const Term& a, const Term& a_zero, const Term& b, const Term& b_zero) {
   const Term weights = centered_weights(b, fit(or_zero(b_zero, b), b));
   Term zero = or_zero(a_zero, a);
