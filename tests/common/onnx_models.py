@@ -107,9 +107,10 @@ def check_stored_test(folder: Path, form="given", atol=1e-7, **options):
     In "weights", the first input has open sizes and the others are constants.
     """
     model = onnx.load(folder / "model.onnx")
-    prepared = onnx_backend.prepare(
-        with_symbolic_sizes(model) if form == "symbolic" else model, **options
-    )
+    if form in ("given", "symbolic"):
+        prepared = onnx_backend.prepare(
+            with_symbolic_sizes(model) if form == "symbolic" else model, **options
+        )
     data_sets = sorted(folder.glob("test_data_set_*"))
     assert data_sets
     for data in data_sets:

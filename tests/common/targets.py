@@ -10,5 +10,5 @@ IS_X86 = platform.machine() == "x86_64"
 RUNNABLE_TARGETS = ["host"]
 if IS_X86:
     RUNNABLE_TARGETS.append("llvm -mcpu=x86-64-v2")
-    if "avx512f" in _FLAGS:
+    if "avx2" in _FLAGS:
         RUNNABLE_TARGETS.append("llvm -mcpu=x86-64-v3")
