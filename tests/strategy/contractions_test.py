@@ -17,6 +17,7 @@ class Problem:
         self.numbers = np.random.default_rng(seed)
         self.target = RUNNABLE_TARGETS[seed % len(RUNNABLE_TARGETS)]
         self.nodes, self.feeds, self.constants = [], {}, {}
+        self.compiled = None
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -53,9 +54,9 @@ class Problem:
         model = self.model()
         for axis in open_axes:
             model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"size{axis}"
-        compiled = tw.compile(model, target=self.target, threads=2)
-        assert_agree(compiled.run(self.feeds), self.expected())
-        return [kernel.implementation for kernel in compiled.kernels]
+        self.compiled = tw.compile(model, target=self.target, threads=2)
+        assert_agree(self.compiled.run(self.feeds), self.expected())
+        return [kernel.implementation for kernel in self.compiled.kernels]
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -127,6 +128,47 @@ def test_matrix_products(seed):
     weights = p.tensor([*right, depth, columns], p.pick(True, False), depth**-0.5)
     p.epilogue(p.node("MatMul", x, weights))
     p.check(p.pick((), (len(left),)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_deep_products_are_summed_by_slabs(seed):
+    p = Problem(seed)
+    rows, depth, columns = p.pick(9, 30, 101), p.pick(11025, 12000, 12288), p.pick(48, 70, 130)
+    left, right = p.pick(([], []), ([2], []), ([2], [2]))
+    x = p.tensor([*left, rows, depth])
+    if p.pick(True, False):
+        x = p.node("Sigmoid", x)
+    weights = p.tensor([*right, depth, columns], p.pick(True, True, False), depth**-0.5)
+    p.epilogue(p.node("MatMul", x, weights))
+    p.check(p.pick((), (len(left),)))
+    assert "sums_partial" in p.compiled.source("loops")
+
+
+def test_a_depth_that_no_slab_divides_is_summed_whole():
+    p = Problem(0)
+    p.node("MatMul", p.tensor([20, 12007]), p.tensor([12007, 50], True, 0.01))
+    p.check()
+    assert "sums_partial" not in p.compiled.source("loops")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_deep_convolutions_are_summed_by_slabs(seed):
+    p = Problem(seed)
+    channels, window = p.pick((12000, [1, 1]), (1280, [3, 3]), (250, [7, 7]), (6, [40, 48]))
+    groups = p.pick(1, 1, 2)
+    x = p.tensor([p.pick(1, 2), groups * channels, window[0] + 6, window[1] + 7])
+    pads = [p.pick(0, 1) for _ in range(4)]
+    p.epilogue(p.convolve(x, channels, 50, window, groups, strides=[2, 2], pads=pads))
+    p.check(p.pick((), (0,), (2, 3)))
+    assert "sums_partial" in p.compiled.source("loops")
+
+
+@pytest.mark.parametrize(("side", "is_shared"), [(64, False), (256, True)])
+def test_threads_share_one_row_if_its_weights_are_many(side, is_shared):
+    p = Problem(0)
+    p.node("MatMul", p.tensor([1, side]), p.tensor([side, side], True))
+    p.check()
+    assert ("parallel for" in p.compiled.source("loops")) == is_shared
 
 
 @pytest.mark.parametrize("constant", [True, False])

@@ -8,11 +8,16 @@
 #include "schedule/decisions.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/slabs.h"
 #include "strategy/cpu/small_bytes.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
 namespace {
+
+/// The operations that could be done while a vector of weights comes from the second-level cache.
+/// From memory it is more, but a small model's weights never go there.
+constexpr double weight_operations = 3;
 
 struct Stages {
   Tensor left, panels, weight_sums;  ///< These may be undefined.
@@ -26,7 +31,8 @@ struct Blocking {
   bool panels_first;   ///< Whether threads divide the weights between them, rather than the rows.
 };
 
-Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Target& target) {
+Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Target& target,
+                       bool by_slabs) {
   const std::int64_t tiles = ceil_div(typical(p.rows), tile.rows);
   const std::int64_t others = ceil_div(typical(p.columns), tile.width()) * typical(p.batches);
   const std::int64_t tile_bytes = tile.rows * typical(p.row_elements) * size_of(type);
@@ -38,7 +44,9 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
       weight_bytes > cache
           ? std::clamp(streaming_rows * tile_bytes / tile.rows, cache / 4, cache / 2)
           : std::clamp<std::int64_t>(weight_bytes / 2, 16 * 1024L, cache / 4);
-  const std::int64_t fit = std::max<std::int64_t>(budget / tile_bytes, 1);
+  // Slabs of weights stay there even if the rows have to stream past them.
+  const std::int64_t fit =
+      std::max<std::int64_t>(budget / tile_bytes, by_slabs ? streaming_rows / tile.rows : 1);
   if (!as_integer(p.rows)) {
     // Where only the batch is open, one image must give the threads enough tasks.
     const std::int64_t least = ceil_div(smallest(p.rows), tile.rows);
@@ -60,6 +68,14 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
   count = decide_size("blocks", std::min(count, tiles), tiles);
   return {ceil_div(tiles, count), count,
           count > 1 ? decide("panels first", panels_first) : panels_first};
+}
+
+/// In operations on vectors. With few rows, most of the time goes to waiting for the weights.
+double count_work(const Product& p, const Tile& tile, std::int64_t parts) {
+  const auto weights = static_cast<double>(typical(p.batches * p.columns * product(p.depth)));
+  const double each =
+      static_cast<double>(typical(p.rows)) + weight_operations / static_cast<double>(parts);
+  return weights * each / static_cast<double>(tile.lanes);
 }
 
 Indices reduce_axes(const Shape& extents) {
@@ -141,36 +157,61 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
   return stages;
 }
 
+/// Gives the loops over blocks, tiles and rows. Slabs cut a block into tiles by themselves.
+std::vector<Loop> split_rows(Schedule& s, Loop rows, const Product& p, const Tile& tile,
+                             const Blocking& blocks, bool by_slabs) {
+  if (by_slabs) {
+    const auto [block, row] = s.split(rows, blocks.tiles * tile.rows, Tail::Balance);
+    return {block, row};
+  }
+  const bool is_even = can_prove(p.rows % tile.rows == 0);
+  const auto [tiles, row] = s.split(rows, tile.rows, is_even ? Tail::Peel : Tail::Balance);
+  const auto [block, in_block] = s.split(tiles, blocks.tiles, Tail::Balance);
+  return {block, in_block, row};
+}
+
 }  // namespace
 
 ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   const Target& target = draft.target();
   Factors factors(draft, draft.anchor());
-  const Tile tile = best_tile(target, factors.sum_type, p.rows, p.columns, p.scattered,
-                              typical(product(p.depth)) / factors.parts);
+  const std::optional<Slab> slab =
+      choose_slab(target, factors.sum_type, p.rows, p.columns, p.depth);
+  const std::int64_t depth = typical(product(p.depth)) / factors.parts;
+  const Tile tile = best_tile(target, factors.sum_type, p.rows, p.columns,
+                              p.scattered || shares_cache_sets(depth * size_of(factors.sum_type)),
+                              slab ? slab->steps : depth);
   const auto extra_steps = factors.is_in_pairs() ? count_extra_steps(draft, p, tile) : std::nullopt;
   if (extra_steps) factors.use_small_bytes();
-  const Blocking blocks = choose_blocks(p, tile, factors.data_type, target);
+  const Blocking blocks = choose_blocks(p, tile, factors.data_type, target, slab.has_value());
   const Stages stages = define_stages(draft, p, tile, factors, extra_steps.value_or(0));
   const Expr flops = simplify(2 * p.batches * p.rows * p.columns * product(p.depth));
 
   Schedule s = draft.begin({stages.output});
   const std::vector<Loop> loops = own_loops(s, stages.output);
   const Loop batch = loops[0];
-  const bool is_even = can_prove(p.rows % tile.rows == 0);
-  const auto [tiles, row] = s.split(loops[1], tile.rows, is_even ? Tail::Peel : Tail::Balance);
-  const auto [block, in_block] = s.split(tiles, blocks.tiles, Tail::Balance);
+  const std::vector<Loop> rows = split_rows(s, loops[1], p, tile, blocks, slab.has_value());
   const auto [panel, column] = s.split(loops[2], tile.width());
   const bool stages_by_block = p.stages_left && decide("stage by block", blocks.count >= min_tasks);
-  std::vector<Loop> outer{batch, block, panel};
+  std::vector<Loop> outer{batch, rows[0], panel};
   if (p.shares_rows) std::swap(outer[0], outer[1]);
   if (blocks.panels_first && !stages_by_block) std::swap(outer[1], outer[2]);
-  s.reorder({outer[0], outer[1], outer[2], in_block, row, column});
+  std::vector<Loop> order = outer;
+  order.insert(order.end(), rows.begin() + 1, rows.end());
+  order.push_back(column);
+  s.reorder(order);
   if (stages_by_block) outer.pop_back();
   const Loop task = s.fuse(outer);
-  if (!as_integer(flops) || repays_threads(static_cast<double>(typical(flops)) / (2 * tile.lanes)))
-    s.parallel(task);
-  const Loop steps = schedule_tile(s, stages.output, row, column, stages.sums, in_block, tile);
+  if (!as_integer(flops) || repays_threads(count_work(p, tile, factors.parts))) s.parallel(task);
+  WeightLoops reads{.piece = stages_by_block ? panel : task};
+  if (slab) {
+    const auto [vector, lane] = s.split(column, tile.lanes);
+    s.unroll(vector);
+    s.vectorize(lane);
+    reads = accumulate_by_slabs(s, stages.sums, reads.piece, tile, *slab);
+  } else {
+    reads.steps = schedule_tile(s, stages.output, rows[2], column, stages.sums, rows[1], tile);
+  }
 
   std::vector<Tensor> whole = p.preparations;
   if (stages_by_block) {
@@ -186,7 +227,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   // One tile reads its weights in order, which the hardware follows by itself.
   if (stages.panels.defined() && is_worth_prefetching(stages.panels) &&
       typical(p.rows) > tile.rows) {
-    s.prefetch(stages.panels, stages_by_block ? panel : task, steps);
+    s.prefetch(stages.panels, reads.piece, reads.steps);
   }
   return draft.finish(std::move(s), factors.name(p.implementation), flops);
 }

@@ -27,7 +27,7 @@ struct Product {
 };
 
 /// The loops are: block of rows, panel of weights, tile of rows, depth. The epilogue is applied to
-/// a tile's sums while they are in registers.
+/// a tile's sums while they are in registers. A deep product has a loop over slabs in each panel.
 ScheduledKernel tiled_product(Draft& draft, const Product& product);
 
 }  // namespace tw::cpu

@@ -74,10 +74,7 @@ struct TileSpace {
                                   std::bit_ceil<std::uint64_t>(columns));
   }
 
-  std::int64_t row_limit() const {
-    const bool shares_sets = depth * size_of(type) % (cache_way_bytes / 2) == 0;
-    return scattered || shares_sets ? max_scattered_rows : max_rows;
-  }
+  std::int64_t row_limit() const { return scattered ? max_scattered_rows : max_rows; }
 
   /// The sums, the weights and one row's number must all stay in registers.
   std::int64_t rows_that_fit(std::int64_t vectors) const {
@@ -146,6 +143,8 @@ double Tile::cycles(std::int64_t all_rows, std::int64_t columns) const {
   const std::int64_t full_panels = all_vectors / vectors;
   return static_cast<double>(full_panels) * panel(vectors) + panel(all_vectors % vectors);
 }
+
+bool shares_cache_sets(std::int64_t row_bytes) { return row_bytes % (cache_way_bytes / 2) == 0; }
 
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
                bool scattered, std::int64_t depth, std::optional<std::int64_t> max_width) {

@@ -22,8 +22,13 @@ struct Tile {
   double cycles(std::int64_t all_rows, std::int64_t columns) const;
 };
 
-/// `scattered` rows are not evenly spaced in memory, so each needs a register for its address.
-/// `depth` is the number of steps in a panel. Only tuning goes beyond `max_width` columns.
+/// Whether rows that lie so far apart compete for a few sets of the first-level cache.
+bool shares_cache_sets(std::int64_t row_bytes);
+
+/// A tile takes fewer `scattered` rows: those that share sets of the cache, and those that are not
+/// evenly spaced in memory, so that each needs a register for its address.
+/// `depth` is the number of steps in a panel or a slab. Only tuning goes beyond `max_width`
+/// columns.
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
                bool scattered = false, std::int64_t depth = 1,
                std::optional<std::int64_t> max_width = {});
