@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
@@ -47,11 +48,13 @@ double step_cycles(std::int64_t rows, std::int64_t vectors) {
   return std::max({sums / issue_width, loads / issue_width, multiply_add_latency}) + loads / 16;
 }
 
-/// Enough steps to hide the cost of the loop, and none left over.
-std::int64_t unroll_factor(const Expr& depth) {
+/// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
+/// burst, so steps that each take several lines of float weights go in pairs.
+std::int64_t unroll_factor(const Expr& depth, const Tile& tile, DType type) {
   const std::int64_t steps = as_integer(depth).value_or(1);
   if (steps <= 4) return std::max<std::int64_t>(steps, 1);
-  return steps % 4 == 0 ? 4 : steps % 2 == 0 ? 2 : 1;
+  const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
+  return std::gcd(steps, is_wide ? 2 : 4);
 }
 
 /// Whether a term of a sum is one instruction, together with its addition.
@@ -96,6 +99,15 @@ struct TileSpace {
     return !as_integer(rows) && (is_float(type) || !can_prove(rows % height == 0));
   }
 
+  /// With few rows, threads divide the panels. This is the larger of two shares, over an even one.
+  double imbalance(const Tile& tile) const {
+    const std::int64_t vectors = ceil_div(columns, lanes());
+    const std::int64_t panels = ceil_div(vectors, tile.vectors);
+    if (typical(rows) > streaming_rows || panels < min_tasks) return 1;
+    const std::int64_t half = panels / 2 * tile.vectors;
+    return static_cast<double>(2 * std::max(half, vectors - half)) / static_cast<double>(vectors);
+  }
+
   double cycles(const Tile& tile) const {
     // The panel in use and the one that is being fetched must leave half of the cache to the rows.
     const double demand = static_cast<double>(4 * depth * tile.width() * size_of(type)) /
@@ -104,7 +116,7 @@ struct TileSpace {
     const double crowding = demand > 1 ? crowding_cost + std::max(demand - 2, 0.0) / 8 : 1;
     const double start =
         depth > 1 && is_float(type) ? cold_cycles * static_cast<double>(tile.vectors) : 0;
-    return (start + tile.cycles(typical(rows), columns)) * crowding *
+    return (start + tile.cycles(typical(rows), columns)) * crowding * imbalance(tile) *
            (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
   }
 
@@ -208,7 +220,8 @@ Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
   const bool unrolls =
       is_float(sums.dtype()) || (tile.vectors <= 2 && adds_by_itself(definition_of(s, sums).value));
   const auto [steps, step] =
-      s.split(loops.back(), decide_unrolling(depth, unrolls ? unroll_factor(depth) : 1));
+      s.split(loops.back(),
+              decide_unrolling(depth, unrolls ? unroll_factor(depth, tile, sums.dtype()) : 1));
   std::vector<Loop> order(loops.begin() + sums.rank(), loops.end() - 1);
   order.insert(order.end(), {steps, step, row, column});
   s.reorder(order);
