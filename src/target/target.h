@@ -44,6 +44,9 @@ struct Target {
   bool is_arm() const { return !triple.starts_with("x86_64"); }
   bool has(const std::string& feature) const { return features.contains(feature); }
 
+  /// Whether it is one of Intel's cores with AVX-512, or a generic target that may well be.
+  bool is_like_xeon() const { return has("avx512f") && !cpu.starts_with("znver"); }
+
   int vector_bytes() const;
   int vector_registers() const;
 

@@ -22,14 +22,15 @@ using Sample = std::function<Expr(int)>;
 /// With fewer blocks of tiles than this, threads share the panels too.
 constexpr std::int64_t min_blocks = 8;
 
+/// Each block reads all the weights, so it gets this many tiles where that leaves enough blocks.
+constexpr std::int64_t min_block_tiles = 16;
+
 /// With so many tiles, a block of its own hides the time that a thread takes to read all weights.
 constexpr std::int64_t min_private_tiles = 24;
 
 /// What a core gets from main memory, where a network's weights are when their turn comes. The
 /// mesh of Intel's server chips gives less than others do.
-double memory_bytes_per_cycle(const Target& target) {
-  return target.has("avx512f") && !target.cpu.starts_with("znver") ? 5 : 6;
-}
+double memory_bytes_per_cycle(const Target& target) { return target.is_like_xeon() ? 5 : 6; }
 
 /// `options[index]`. Unrolling the loop over `index` leaves only the one that is chosen.
 Expr choose(const Expr& index, const Exprs& options) {
@@ -209,12 +210,14 @@ Blocking choose_blocks(const Convolution& conv, const Transforms& f, const Tile&
   const std::int64_t weights = 4L * f.points() * f.points() * typical(conv.channels * conv.filters);
   // Weights that do not stay in the cache are read again for each block, so those are made long.
   const bool streams = weights > target.private_cache();
-  const std::int64_t rows =
-      std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows;
-  const std::int64_t most = streams ? std::max<std::int64_t>(rows, 50) : rows;
-  const std::int64_t size =
-      as_integer(all) ? ceil_div(typical(all), ceil_div(typical(all), most)) : most;
   const std::int64_t fewest = fewest_tiles(conv, f.outputs);
+  const std::int64_t rows = std::max(
+      std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows,
+      std::min(ceil_div(min_block_tiles, tile.rows) * tile.rows, fewest / min_blocks));
+  const std::int64_t most = streams ? std::max<std::int64_t>(rows, 50) : rows;
+  std::int64_t count = ceil_div(typical(all), most);
+  if (count >= min_blocks && is_lopsided(count)) ++count;
+  const std::int64_t size = as_integer(all) ? ceil_div(typical(all), std::max(count, 1L)) : most;
   // A single block has a task for each panel. Where it can, it makes as many from its tiles.
   const std::int64_t panels = ceil_div(typical(conv.filters), tile.width());
   if (as_integer(all) && fewest <= size && fewest >= panels * min_private_tiles)
