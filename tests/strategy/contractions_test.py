@@ -180,10 +180,11 @@ def test_weights_may_repeat_along_any_axes(right, open_axes, constant):
     assert "matmul" in p.check(open_axes)
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(12))
 def test_attention_is_one_kernel(seed):
     p = Problem(seed)
-    heads, queries, keys, depth = p.pick(1, 3), p.pick(1, 5, 50), p.pick(2, 17, 70), p.pick(8, 40)
+    heads = (1, 3, 4, 6)[seed % 4]
+    queries, keys, depth = p.pick(1, 5, 50), p.pick(2, 17, 70), p.pick(8, 40)
     q, k, v = (p.tensor([2, heads, length, depth]) for length in (queries, keys, keys))
     mask = p.tensor([2, 1, p.pick(1, queries), keys])
     p.feeds[mask][..., 1::3] = -np.inf
@@ -192,6 +193,19 @@ def test_attention_is_one_kernel(seed):
     assert p.check() == ["attention"]
     symbolic = tw.compile(with_symbolic_sizes(p.model()), target=p.target)
     assert_agree(symbolic.run(p.feeds), p.expected())
+
+
+@pytest.mark.parametrize("keys", [0, 1, 37])
+@pytest.mark.parametrize("queries", [1, 30])
+def test_a_few_queries_attend_to_any_number_of_keys(queries, keys):
+    p = Problem(keys)
+    q, k, v = (p.tensor(s) for s in ([8, queries, 16], [8, 16, keys], [8, keys, 16]))
+    p.node("MatMul", p.node("Softmax", p.node("MatMul", q, k)), v)
+    model = p.model()
+    for value, axis in zip(model.graph.input[1:], (2, 1), strict=True):
+        value.type.tensor_type.shape.dim[axis].dim_param = "keys"
+    expected = p.expected() if keys else [np.zeros((8, queries, 16), np.float32)]
+    assert_agree(tw.compile(model, target=p.target, threads=2).run(p.feeds), expected)
 
 
 def test_a_score_that_is_not_a_number_spoils_only_its_own_query():

@@ -13,6 +13,9 @@ namespace {
 /// Each panel of keys and of values is used for this many queries while it is close at hand.
 constexpr std::int64_t block_queries = 24;
 
+/// Up to so many queries, packing the keys and values is a noticeable part of the work.
+constexpr std::int64_t few_queries = 128;
+
 /// A symbolic number of keys is padded to whole panels, so narrow ones spare short sequences.
 Tile best_score_tile(const Target& target, const Expr& queries, const Expr& keys) {
   const std::int64_t two_vectors = 2 * target.vector_bytes() / size_of(DType::Float32);
@@ -155,6 +158,13 @@ class Attention {
   Tensor weights_, total_;
 };
 
+/// Whether a task is a head, which packs its keys and values into the cache that will read them.
+bool takes_whole_heads(const Attention& a) {
+  const std::int64_t heads = smallest(a.heads);
+  return as_integer(a.queries) && typical(a.queries) <= few_queries && heads >= min_tasks &&
+         !is_lopsided(heads);
+}
+
 /// Tiles the rows and columns of a stage that stores the result of `sums`.
 void tile_product(Schedule& s, Loop rows, Loop columns, const Tensor& sums, const Tile& tile) {
   const auto [tiles, row] = s.split(rows, tile.rows, Tail::Balance);
@@ -175,9 +185,11 @@ ScheduledKernel attention(Draft& draft) {
   std::vector<Loop> loops = own_loops(s, a.output);
   const auto [block, in_block] =
       s.split(loops[1], decide("queries in a block", block_queries, {8, 12, 16, 32, 48, 64, 128}));
-  const Loop task = s.fuse({loops[0], block});
+  const bool by_heads = decide("whole heads", takes_whole_heads(a));
+  const Loop task = by_heads ? block : s.fuse({loops[0], block});
+  const Loop head = loops[0];
   if (repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))
-    s.parallel(task);
+    s.parallel(by_heads ? head : task);
   tile_product(s, in_block, loops[2], a.value_sums, a.value_tile);
 
   for (auto stage = a.softmax.rbegin(); stage != a.softmax.rend(); ++stage) {
@@ -190,8 +202,14 @@ ScheduledKernel attention(Draft& draft) {
   s.compute_at(a.staged_queries, task);
   vectorize_stage(s, a.staged_queries, target);
 
-  for (const Tensor& stage : {a.key_panels, a.value_panels})
-    schedule_nest(s, nest_of(s, stage), target);
+  for (const Tensor& stage : {a.key_panels, a.value_panels}) {
+    if (by_heads) {
+      s.compute_at(stage, head);
+      vectorize_stage(s, stage, target);
+    } else {
+      schedule_nest(s, nest_of(s, stage), target);
+    }
+  }
   return draft.finish(std::move(s), "attention", flops);
 }
 
