@@ -186,25 +186,25 @@ ScheduledKernel attention(Draft& draft) {
   const auto [block, in_block] =
       s.split(loops[1], decide("queries in a block", block_queries, {8, 12, 16, 32, 48, 64, 128}));
   const bool by_heads = decide("whole heads", takes_whole_heads(a));
-  const Loop task = by_heads ? block : s.fuse({loops[0], block});
-  const Loop head = loops[0];
+  const Loop each_block = by_heads ? block : s.fuse({loops[0], block});
+  const Loop task = by_heads ? loops[0] : each_block;
   if (repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))
-    s.parallel(by_heads ? head : task);
+    s.parallel(task);
   tile_product(s, in_block, loops[2], a.value_sums, a.value_tile);
 
   for (auto stage = a.softmax.rbegin(); stage != a.softmax.rend(); ++stage) {
-    s.compute_at(*stage, task);
+    s.compute_at(*stage, each_block);
     vectorize_stage(s, *stage, target);
   }
-  s.compute_at(a.scores, task);
+  s.compute_at(a.scores, each_block);
   loops = own_loops(s, a.scores);
   tile_product(s, loops[1], loops[2], a.score_sums, a.score_tile);
-  s.compute_at(a.staged_queries, task);
+  s.compute_at(a.staged_queries, each_block);
   vectorize_stage(s, a.staged_queries, target);
 
   for (const Tensor& stage : {a.key_panels, a.value_panels}) {
     if (by_heads) {
-      s.compute_at(stage, head);
+      s.compute_at(stage, task);
       vectorize_stage(s, stage, target);
     } else {
       schedule_nest(s, nest_of(s, stage), target);

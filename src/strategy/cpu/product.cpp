@@ -44,7 +44,7 @@ Blocking choose_blocks(const Product& p, const Tile& tile, DType type, const Tar
       weight_bytes > cache
           ? std::clamp(streaming_rows * tile_bytes / tile.rows, cache / 4, cache / 2)
           : std::clamp<std::int64_t>(weight_bytes / 2, 16 * 1024L, cache / 4);
-  // Slabs of weights stay there even if the rows have to stream past them.
+  // Slabs of weights stay in the cache even if the rows have to stream past them.
   const std::int64_t fit =
       std::max<std::int64_t>(budget / tile_bytes, by_slabs ? streaming_rows / tile.rows : 1);
   if (!as_integer(p.rows)) {
@@ -157,17 +157,21 @@ Stages define_stages(Draft& draft, const Product& p, const Tile& tile, const Fac
   return stages;
 }
 
-/// Gives the loops over blocks, tiles and rows. Slabs cut a block into tiles by themselves.
-std::vector<Loop> split_rows(Schedule& s, Loop rows, const Product& p, const Tile& tile,
-                             const Blocking& blocks, bool by_slabs) {
+struct RowLoops {
+  Loop block;
+  std::vector<Loop> in_block;  ///< Over tiles and their rows, or only rows if slabs make the tiles.
+};
+
+RowLoops split_rows(Schedule& s, Loop rows, const Product& p, const Tile& tile,
+                    const Blocking& blocks, bool by_slabs) {
   if (by_slabs) {
     const auto [block, row] = s.split(rows, blocks.tiles * tile.rows, Tail::Balance);
-    return {block, row};
+    return {block, {row}};
   }
   const bool is_even = can_prove(p.rows % tile.rows == 0);
   const auto [tiles, row] = s.split(rows, tile.rows, is_even ? Tail::Peel : Tail::Balance);
   const auto [block, in_block] = s.split(tiles, blocks.tiles, Tail::Balance);
-  return {block, in_block, row};
+  return {block, {in_block, row}};
 }
 
 }  // namespace
@@ -190,28 +194,24 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   Schedule s = draft.begin({stages.output});
   const std::vector<Loop> loops = own_loops(s, stages.output);
   const Loop batch = loops[0];
-  const std::vector<Loop> rows = split_rows(s, loops[1], p, tile, blocks, slab.has_value());
+  const auto [block, in_block] = split_rows(s, loops[1], p, tile, blocks, slab.has_value());
   const auto [panel, column] = s.split(loops[2], tile.width());
   const bool stages_by_block = p.stages_left && decide("stage by block", blocks.count >= min_tasks);
-  std::vector<Loop> outer{batch, rows[0], panel};
+  std::vector<Loop> outer{batch, block, panel};
   if (p.shares_rows) std::swap(outer[0], outer[1]);
   if (blocks.panels_first && !stages_by_block) std::swap(outer[1], outer[2]);
   std::vector<Loop> order = outer;
-  order.insert(order.end(), rows.begin() + 1, rows.end());
+  order.insert(order.end(), in_block.begin(), in_block.end());
   order.push_back(column);
   s.reorder(order);
   if (stages_by_block) outer.pop_back();
   const Loop task = s.fuse(outer);
   if (!as_integer(flops) || repays_threads(count_work(p, tile, factors.parts))) s.parallel(task);
-  WeightLoops reads{.piece = stages_by_block ? panel : task};
-  if (slab) {
-    const auto [vector, lane] = s.split(column, tile.lanes);
-    s.unroll(vector);
-    s.vectorize(lane);
-    reads = accumulate_by_slabs(s, stages.sums, reads.piece, tile, *slab);
-  } else {
-    reads.steps = schedule_tile(s, stages.output, rows[2], column, stages.sums, rows[1], tile);
-  }
+  const Loop each_panel = stages_by_block ? panel : task;
+  const WeightLoops reads =
+      slab ? schedule_slabs(s, column, stages.sums, each_panel, tile, *slab)
+           : WeightLoops{each_panel, schedule_tile(s, stages.output, in_block.back(), column,
+                                                   stages.sums, in_block.front(), tile)};
 
   std::vector<Tensor> whole = p.preparations;
   if (stages_by_block) {

@@ -38,15 +38,21 @@ std::optional<Slab> choose_slab(const Target& target, DType type, const Expr& ro
   const std::int64_t steps = typical(product(depth));
   const std::int64_t step_bytes = std::clamp<std::int64_t>(typical(columns) * size_of(type), 1,
                                                            usual_vectors * target.vector_bytes());
-  // The panel in use and the one that is being fetched must leave half of the cache to the rows.
-  const std::int64_t most = std::max(target.private_cache() / 4 / step_bytes, 2 * min_steps);
+  const std::int64_t most = std::max(panel_budget(target) / step_bytes, 2 * min_steps);
+  // Far below that, there is no choice worth measuring.
   if (2 * steps <= most || !decide("slabs", steps > most)) return {};
-  const Slab slab = cut(*extents, decide_size("steps in a slab", most / 2, steps / 2));
+  // Half of it leaves room for a tile that is wider than usual.
+  const std::int64_t wanted = decide_size("steps in a slab", most / 2, steps / 2);
+  const Slab slab = cut(*extents, std::max(wanted, min_steps));
   return slab.steps >= min_steps ? std::optional(slab) : std::nullopt;
 }
 
-WeightLoops accumulate_by_slabs(Schedule& s, const Tensor& sums, Loop panel, const Tile& tile,
-                                const Slab& slab) {
+WeightLoops schedule_slabs(Schedule& s, Loop column, const Tensor& sums, Loop panel,
+                           const Tile& tile, const Slab& slab) {
+  const auto [vector, lane] = s.split(column, tile.lanes);
+  s.unroll(vector);
+  s.vectorize(lane);
+
   const int rank = sums.rank();
   std::vector<Loop> loops = own_loops(s, sums);
   std::vector<Loop> outer(loops.begin() + rank, loops.begin() + rank + slab.axis + 1);
@@ -56,10 +62,9 @@ WeightLoops accumulate_by_slabs(Schedule& s, const Tensor& sums, Loop panel, con
   s.compute_at(sums, panel);
   loops = own_loops(s, sums);
   const Loop piece = loops[rank];
-  const Loop column = loops[rank - 1];
   const auto [tiles, row] = s.split(loops[rank - 2], tile.rows, Tail::Balance);
-  s.reorder({piece, tiles, row, column});
-  unroll_tile(s, row, column, tile);
+  s.reorder({piece, tiles, row, loops[rank - 1]});
+  unroll_tile(s, row, loops[rank - 1], tile);
   return {piece, accumulate_at(s, in_registers, tiles, tile)};
 }
 

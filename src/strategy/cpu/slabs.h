@@ -19,12 +19,13 @@ std::optional<Slab> choose_slab(const Target& target, DType type, const Expr& ro
 /// The loops of a product between which weights can be prefetched.
 struct WeightLoops {
   Loop piece;  ///< Each iteration meets the next weights in memory.
-  Loop steps;  ///< The innermost that is left.
+  Loop steps;  ///< The innermost one over the depth that is not unrolled.
 };
 
 /// Keeps `sums`, whose last axes are rows and columns, in scratch memory in each iteration of
-/// `panel`. Each tile sums a slab in registers, and adds that to them.
-WeightLoops accumulate_by_slabs(Schedule& s, const Tensor& sums, Loop panel, const Tile& tile,
-                                const Slab& slab);
+/// `panel`. Each tile sums a slab in registers, and adds that to them. `column` is the loop of
+/// the stage that then reads them.
+WeightLoops schedule_slabs(Schedule& s, Loop column, const Tensor& sums, Loop panel,
+                           const Tile& tile, const Slab& slab);
 
 }  // namespace tw::cpu

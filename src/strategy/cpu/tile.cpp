@@ -99,7 +99,7 @@ struct TileSpace {
     return !as_integer(rows) && (is_float(type) || !can_prove(rows % height == 0));
   }
 
-  /// With few rows, threads divide the panels. This is the larger of two shares, over an even one.
+  /// With few rows, two threads divide the panels. This is the larger share, over half of all.
   double imbalance(const Tile& tile) const {
     const std::int64_t vectors = ceil_div(columns, lanes());
     const std::int64_t panels = ceil_div(vectors, tile.vectors);
@@ -109,10 +109,9 @@ struct TileSpace {
   }
 
   double cycles(const Tile& tile) const {
-    // The panel in use and the one that is being fetched must leave half of the cache to the rows.
-    const double demand = static_cast<double>(4 * depth * tile.width() * size_of(type)) /
-                          static_cast<double>(target.private_cache());
-    // Where the two alone overflow it, each tile of rows fetches part of the panel again.
+    const double demand = static_cast<double>(depth * tile.width() * size_of(type)) /
+                          static_cast<double>(panel_budget(target));
+    // Where two panels alone overflow the cache, each tile of rows fetches part of the panel again.
     const double crowding = demand > 1 ? crowding_cost + std::max(demand - 2, 0.0) / 8 : 1;
     const double start =
         depth > 1 && is_float(type) ? cold_cycles * static_cast<double>(tile.vectors) : 0;

@@ -22,6 +22,9 @@ struct Tile {
   double cycles(std::int64_t all_rows, std::int64_t columns) const;
 };
 
+/// The most bytes of a panel: with the one that is being fetched, it leaves half the cache to rows.
+inline std::int64_t panel_budget(const Target& target) { return target.private_cache() / 4; }
+
 /// Whether rows that lie so far apart compete for a few sets of the first-level cache.
 bool shares_cache_sets(std::int64_t row_bytes);
 

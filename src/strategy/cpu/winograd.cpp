@@ -211,13 +211,15 @@ Blocking choose_blocks(const Convolution& conv, const Transforms& f, const Tile&
   // Weights that do not stay in the cache are read again for each block, so those are made long.
   const bool streams = weights > target.private_cache();
   const std::int64_t fewest = fewest_tiles(conv, f.outputs);
-  const std::int64_t rows = std::max(
-      std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows,
-      std::min(ceil_div(min_block_tiles, tile.rows) * tile.rows, fewest / min_blocks));
-  const std::int64_t most = streams ? std::max<std::int64_t>(rows, 50) : rows;
+  const std::int64_t fit =
+      std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows;
+  const std::int64_t least =
+      streams ? 50
+              : std::min(ceil_div(min_block_tiles, tile.rows) * tile.rows, fewest / min_blocks);
+  const std::int64_t most = std::max(fit, least);
   std::int64_t count = ceil_div(typical(all), most);
   if (count >= min_blocks && is_lopsided(count)) ++count;
-  const std::int64_t size = as_integer(all) ? ceil_div(typical(all), std::max(count, 1L)) : most;
+  const std::int64_t size = as_integer(all) ? ceil_div(typical(all), count) : most;
   // A single block has a task for each panel. Where it can, it makes as many from its tiles.
   const std::int64_t panels = ceil_div(typical(conv.filters), tile.width());
   if (as_integer(all) && fewest <= size && fewest >= panels * min_private_tiles)
