@@ -21,23 +21,58 @@ struct Compiled;
 /// Inputs by name.
 using Feeds = std::map<std::string, Array>;
 
+/// One stream's state and working memory, for one caller at a time. It keeps its model alive.
+class Session {
+ public:
+  /// A copy is a branch: it starts from the same state, and the two then go their own ways.
+  Session(const Session& other);
+  Session(Session&& other) noexcept;
+  Session& operator=(Session other) noexcept;
+  ~Session();
+
+  /// As `Model::run`. A run that fails leaves the state as it was.
+  std::vector<Array> run(const Feeds& feeds, std::span<const Array> out = {});
+
+  /// Returns the state to its start.
+  void reset();
+
+  const std::string& target() const;
+
+ private:
+  struct Stream;
+  explicit Session(std::unique_ptr<Stream> stream);
+  friend class Model;
+
+  std::unique_ptr<Stream> stream_;
+};
+
 /// A compiled model. Copies share one library, and any number of threads may use it at once.
 class Model {
  public:
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  std::vector<TensorInfo> state() const;  ///< The tensors that one run leaves for the next.
   const std::vector<KernelInfo>& kernels() const;
   const std::string& target() const;
 
   /// Returns the outputs in the model's order: new arrays, or those of `out` if it is not empty.
   /// `out` may overlap the inputs. Throws `InvalidInput` if an array does not suit the model, and
   /// `Unsupported` if the model was compiled for another machine.
+  ///
+  /// If the model has state, this continues a stream of the model's own, and callers take turns.
   std::vector<Array> run(const Feeds& feeds, std::span<const Array> out = {}) const;
+
+  /// Returns the state of the model's own stream to its start.
+  void reset() const;
+
+  /// A new stream, at its start. Throws `Unsupported` as `run` does.
+  Session session() const;
 
   /// Writes the library, for `load`, `tilewright-run` or the C runtime.
   void save(const std::string& path) const;
 
   /// Each of these runs the model for about a second, and makes up the inputs that `feeds` lacks.
+  /// They leave the model's state alone.
   Timing benchmark(const Feeds& feeds = {}) const;
   std::vector<KernelProfile> profile(const Feeds& feeds = {}) const;
 
@@ -46,12 +81,12 @@ class Model {
   std::string source(std::string_view kind) const;
 
  private:
-  class State;
-  explicit Model(std::shared_ptr<State> state);
+  class Shared;
+  explicit Model(std::shared_ptr<Shared> shared);
   friend Model make_model(Compiled compiled, int threads);
   friend Model load(const std::string& path, int threads);
 
-  std::shared_ptr<State> state_;
+  std::shared_ptr<Shared> shared_;
 };
 
 /// Compiles a model file, or its bytes. A model for another machine can be saved, but not run.

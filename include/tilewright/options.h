@@ -30,6 +30,10 @@ struct ImportOptions {
   std::map<std::string, std::int64_t> dims;                 ///< By symbol name.
   std::map<std::string, Array> constants;  ///< Fixes an input, or replaces an initializer.
   CustomOperators operators;
+
+  /// Makes each input here and its output one tensor of state, such as {"h_in", "h_out"}. A `*`
+  /// matches any text, and stands for the same text in the output's name.
+  std::map<std::string, std::string> state;
 };
 
 /// The layouts that operators are to use, such as {"conv2d", {"NHWC", "default"}}.
@@ -42,6 +46,15 @@ struct CompileOptions : ImportOptions {
   Optimize optimize = Optimize::Speed;
   int threads = 0;  ///< How many run the model; 0 is the default. The code does not depend on it.
   LayoutRequests layouts;
+
+  /// "float16", "int8" or "int4": stores the float weights of products narrower, with scales by
+  /// channel or block. By default weights stay as the file has them.
+  std::string weights;
+
+  /// "tf32", "float16" or "bfloat16": lets the products of a float32 model round their operands to
+  /// this type, where the target gains by it. Sums, inputs and outputs stay float32. By default
+  /// nothing is rounded.
+  std::string precision;
 
   // Each library is "dnnl", "cblas", or the name or path of a plug-in. The earliest listed wins.
   std::vector<std::string> libs;             ///< Implement single products and convolutions.

@@ -1,7 +1,7 @@
 /* Runs compiled libraries from C. Link with -ltilewright_runtime.
  *
  * No call throws or exits. A model is immutable, and any number of threads may share it. A session
- * belongs to one caller at a time. */
+ * belongs to one caller at a time, and holds the state of a model that has any. */
 #ifndef TILEWRIGHT_RUNTIME_H
 #define TILEWRIGHT_RUNTIME_H
 
@@ -52,12 +52,19 @@ tw_status tw_model_output(const tw_model* model, size_t index, const tw_tensor_i
 /* `threads` counts the caller's. 0 means TILEWRIGHT_NUM_THREADS, or else every usable core. */
 tw_status tw_session_create(const tw_model* model, int threads, tw_session** session);
 
+/* Makes a new session that starts from this one's state, and then goes its own way. */
+tw_status tw_session_copy(const tw_session* session, tw_session** copy);
+
+/* Returns the session's state to its start. */
+tw_status tw_session_reset(tw_session* session);
+
 /* Accepts NULL. */
 void tw_session_destroy(tw_session* session);
 
 /* Runs the model on tensors in host memory, in the model's order and with any strides. The results
  * are written into `outputs`, which may overlap the inputs. With an `output_count` of 0, the
- * session allocates them instead. A session stays usable after a failed run. */
+ * session allocates them instead. A failed run leaves the session usable, and its state as it was.
+ */
 tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t input_count,
                          const DLTensor* outputs, size_t output_count);
 

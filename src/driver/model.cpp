@@ -15,12 +15,11 @@
 namespace tw {
 
 using runtime::Library;
-using runtime::Session;
 
-class Model::State {
+class Model::Shared {
  public:
   /// Copies the pieces now, since they may view a file or an array that the user goes on to change.
-  State(Compiled compiled, int threads) : compiled(std::move(compiled)), threads_(threads) {
+  Shared(Compiled compiled, int threads) : compiled(std::move(compiled)), threads_(threads) {
     try {
       library_ = std::make_shared<Library>(this->compiled.pieces);
       this->compiled.pieces = {library_->bytes()};
@@ -30,33 +29,33 @@ class Model::State {
     }
   }
 
-  State(const std::shared_ptr<const Library>& library, int threads)
+  Shared(const std::shared_ptr<const Library>& library, int threads)
       : compiled{library->metadata(), {library->bytes()}}, library_(library), threads_(threads) {}
 
-  ~State() {
-    for (const std::atomic<Session*>& session : idle_) delete session.load();
+  ~Shared() {
+    for (const std::atomic<runtime::Session*>& session : idle_) delete session.load();
   }
 
   /// A session that is the caller's alone until the pointer is dropped.
   auto borrow_session() {
-    const auto give_back = [this](Session* session) { keep(session); };
-    return std::unique_ptr<Session, decltype(give_back)>(take(), give_back);
+    const auto give_back = [this](runtime::Session* session) { keep(session); };
+    return std::unique_ptr<runtime::Session, decltype(give_back)>(take(), give_back);
   }
 
   Compiled compiled;
 
  private:
-  Session* take() {
-    for (std::atomic<Session*>& slot : idle_) {
-      if (Session* session = slot.exchange(nullptr)) return session;
+  runtime::Session* take() {
+    for (std::atomic<runtime::Session*>& slot : idle_) {
+      if (runtime::Session* session = slot.exchange(nullptr)) return session;
     }
     if (!library_) throw Unsupported(refusal_);
-    return new Session(library_, threads_);
+    return new runtime::Session(library_, threads_);
   }
 
-  void keep(Session* session) {
-    for (std::atomic<Session*>& slot : idle_) {
-      Session* none = nullptr;
+  void keep(runtime::Session* session) {
+    for (std::atomic<runtime::Session*>& slot : idle_) {
+      runtime::Session* none = nullptr;
       if (slot.compare_exchange_strong(none, session)) return;
     }
     delete session;
@@ -67,40 +66,41 @@ class Model::State {
   int threads_;
 
   /// Owned. They are taken without a lock, which a fork in mid-run would leave held in the child.
-  std::array<std::atomic<Session*>, 64> idle_{};
+  std::array<std::atomic<runtime::Session*>, 64> idle_{};
 };
 
-Model::Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
+Model::Model(std::shared_ptr<Shared> shared) : shared_(std::move(shared)) {}
 
-const std::vector<TensorInfo>& Model::inputs() const { return state_->compiled.metadata.inputs; }
-const std::vector<TensorInfo>& Model::outputs() const { return state_->compiled.metadata.outputs; }
-const std::vector<KernelInfo>& Model::kernels() const { return state_->compiled.metadata.kernels; }
-const std::string& Model::target() const { return state_->compiled.metadata.target; }
+const std::vector<TensorInfo>& Model::inputs() const { return shared_->compiled.metadata.inputs; }
+const std::vector<TensorInfo>& Model::outputs() const { return shared_->compiled.metadata.outputs; }
+const std::vector<KernelInfo>& Model::kernels() const { return shared_->compiled.metadata.kernels; }
+const std::string& Model::target() const { return shared_->compiled.metadata.target; }
 
 std::vector<Array> Model::run(const Feeds& feeds, std::span<const Array> out) const {
-  const auto session = state_->borrow_session();
+  const auto session = shared_->borrow_session();
   return session->run(runtime::order_inputs(session->metadata(), feeds), out);
 }
 
-void Model::save(const std::string& path) const { write_file(path, state_->compiled.pieces); }
+void Model::save(const std::string& path) const { write_file(path, shared_->compiled.pieces); }
 
 Timing Model::benchmark(const Feeds& feeds) const {
-  const auto session = state_->borrow_session();
+  const auto session = shared_->borrow_session();
   return runtime::benchmark(*session, runtime::sample_inputs(session->metadata(), feeds));
 }
 
 std::vector<KernelProfile> Model::profile(const Feeds& feeds) const {
-  const auto session = state_->borrow_session();
+  const auto session = shared_->borrow_session();
   return runtime::profile(*session, runtime::sample_inputs(session->metadata(), feeds)).kernels;
 }
 
 std::string Model::source(std::string_view kind) const {
-  if (state_->compiled.source) return state_->compiled.source(kind);
+  if (shared_->compiled.source) return shared_->compiled.source(kind);
   throw Unsupported("a loaded library holds no source; compile the model to see it");
 }
 
 Model make_model(Compiled compiled, int threads) {
-  return Model(std::make_shared<Model::State>(std::move(compiled), runtime::thread_count(threads)));
+  return Model(
+      std::make_shared<Model::Shared>(std::move(compiled), runtime::thread_count(threads)));
 }
 
 Optimize parse_optimize(std::string_view name) {
@@ -123,7 +123,7 @@ Model compile(std::span<const std::byte> model, const CompileOptions& options) {
 
 Model load(const std::string& path, int threads) {
   const int count = runtime::thread_count(threads);
-  return Model(std::make_shared<Model::State>(std::make_shared<Library>(path), count));
+  return Model(std::make_shared<Model::Shared>(std::make_shared<Library>(path), count));
 }
 
 }  // namespace tw

@@ -65,6 +65,12 @@ struct GraphOutput {
   ValueId value;
 };
 
+/// An input that each run takes from an output of the run before. Both are given by name.
+struct StateTensor {
+  std::string input, output;
+  std::optional<Array> initial;  ///< Zeros by default. A scalar fills the tensor.
+};
+
 /// Nodes are only ever appended, so their order is one in which they can run. A pass builds a new
 /// graph. Each size in an input's shape is a constant or a symbol, except in a region.
 class Graph {
@@ -72,6 +78,7 @@ class Graph {
   ValueId add_input(std::string name, TensorType type);
   ValueId add_constant(Array array, std::string name = {});
   void add_output(std::string name, ValueId value);
+  void add_state(StateTensor tensor) { state_.push_back(std::move(tensor)); }
 
   /// Applies an operator: checks the attributes, infers the types, and appends a `check` for each
   /// requirement that is still open. Small results that are already known, as numbers or in terms
@@ -95,6 +102,9 @@ class Graph {
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<GraphOutput>& outputs() const { return outputs_; }
 
+  /// `inputs` and `outputs` include both ends of each, so that a pass need not know of state.
+  const std::vector<StateTensor>& state() const { return state_; }
+
   /// The node that makes `value`, or null.
   const Node* producer(ValueId value) const;
   bool is_output(ValueId value) const;
@@ -104,6 +114,7 @@ class Graph {
   std::vector<Node> nodes_;
   std::vector<ValueId> inputs_;
   std::vector<GraphOutput> outputs_;
+  std::vector<StateTensor> state_;
   std::unordered_set<Expr, SameExpr, SameExpr> checked_;
 };
 

@@ -37,16 +37,25 @@ struct DeviceCode {
   std::vector<LaunchInfo> launches;
 };
 
+/// A tensor that one run leaves for the next.
+struct StateInfo : TensorInfo {
+  std::vector<Dim> start;  ///< Its shape in the first run. Each name is a size of some input.
+  std::string initial;     ///< Bytes that are repeated to fill it then. None stand for zeros.
+};
+
 /// What a compiled library says about itself. It is read without running any of the library's code.
 struct Metadata {
   std::string target;                 ///< The full target string.
   std::vector<std::string> features;  ///< The CPU features that the code needs, in LLVM's names.
-  std::vector<std::string> symbols;   ///< Every name in the shapes of `inputs`, once.
+  std::vector<std::string> symbols;   ///< Every name in the shapes of `inputs` and `state`, once.
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;  ///< A size may be a formula here, which is only for display.
   std::vector<KernelInfo> kernels;
   std::vector<RegionInfo> regions;
   DeviceCode device;
+
+  /// To the entry function these are further inputs, and further outputs, in this order.
+  std::vector<StateInfo> state;
 };
 
 /// JSON that carries `abi::format_version`.
