@@ -11,7 +11,7 @@
 namespace tw {
 
 /// Throws `InvalidInput`, offering the nearest name, at an unknown CPU, feature or option.
-Target resolve_target(std::string_view text);
+Target resolve_target(std::string_view text, std::string_view precision = "");
 
 enum class CodeForm : std::uint8_t { Object, Llvm, Assembly };
 

@@ -185,7 +185,7 @@ Model build(const Schedule& schedule, std::string_view target, int threads) {
 Model build(const Schedule& schedule, const CompileOptions& options) {
   if (options.records.empty()) return build(schedule, options.target, options.threads);
   const int count = runtime::thread_count(options.threads);
-  const Target target = resolve_target(options.target);
+  const Target target = resolve_target(options.target, options.precision);
   Chooser chooser(options, target);
   KernelInfo choice;
   const auto tuned =

@@ -89,18 +89,19 @@ Graph restate_for_kernels(const Graph& graph, const Target& target, const Compil
 }
 
 Compiled compile_graph(Graph graph, const CompileOptions& options) {
-  return compile(dissolve_plain_regions(graph), resolve_target(options.target), options);
+  return compile(dissolve_plain_regions(graph), resolve_target(options.target, options.precision),
+                 options);
 }
 
 Compiled compile_file(const std::string& path, const CompileOptions& options) {
-  const Target target = resolve_target(options.target);
+  const Target target = resolve_target(options.target, options.precision);
   Graph graph = import_file(path, options);
   return with_context([&] { return path; },
                       [&] { return compile(std::move(graph), target, options); });
 }
 
 Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options) {
-  const Target target = resolve_target(options.target);
+  const Target target = resolve_target(options.target, options.precision);
   return compile(import_bytes(model, options), target, options);
 }
 

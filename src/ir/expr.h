@@ -39,12 +39,8 @@ enum class Math : std::uint8_t {
   Abs, Floor, Ceil, Trunc, Round, Sqrt,
   Exp, Log, Tanh, Erf,  // Polynomials for `Float32`. The C library has all that follow.
   Expm1, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Pow, Fmod,
-  // The rest take two `Int32` and give one. A dot product is over the parts of the two words.
-  DotBytes,         ///< Four `Int8` by four `Int8`.
-  DotMixedBytes,    ///< Four `UInt8` by four `Int8`.
-  DotSmallBytes,    ///< The same, where the sum of each two products is known to fit `Int16`.
-  DotPairs,         ///< Two `Int16` by two `Int16`.
-  ScaleByFraction,  ///< x * y / 2^31, with ties rounded up.
+  Dot,              ///< Of two words, by the multiplier `name`. See ir/words.h.
+  ScaleByFraction,  ///< x * y / 2^31 in `Int32`, with ties rounded up.
 };
 // clang-format on
 

@@ -5,6 +5,7 @@
 
 #include "ir/expr.h"
 #include "ir/scalar.h"
+#include "ir/words.h"
 #include "support/check.h"
 
 namespace tw {
@@ -172,8 +173,8 @@ Expr math(Math function, std::vector<Expr> args) {
   if (args.size() == 2) match_types(args[0], args[1]);
   const DType type = args[0]->literal && function > Math::Round ? DType::Float32 : args[0].dtype();
   args[0] = cast(type, args[0]);
-  if (function > Math::Fmod) {
-    ensure(type == DType::Int32 && args.size() == 2, "a product of words needs two of them");
+  if (function == Math::ScaleByFraction) {
+    ensure(type == DType::Int32 && args.size() == 2, "scaling by a fraction takes two Int32");
   } else if (!is_float(type)) {
     if (function == Math::Abs && is_signed(type)) return max(args[0], -args[0]);
     if (function <= Math::Round) return args[0];
@@ -206,7 +207,10 @@ Expr with_args(const Expr& expr, std::vector<Expr> args) {
     case Kind::Bitcast: return bitcast(expr.dtype(), args[0]);
     case Kind::Not: return ~args[0];
     case Kind::Select: return select(args[0], args[1], args[2]);
-    case Kind::Math: return math(expr->function, std::move(args));
+    case Kind::Math:
+      if (const Multiplier* multiplier = multiplier_of(expr))
+        return dot(*multiplier, args[0], args[1]);
+      return math(expr->function, std::move(args));
     case Kind::Require: return require(args[0], args[1], expr->name);
     default: break;
   }

@@ -56,7 +56,8 @@ std::string callee(const Expr& expr) {
     case Kind::Max: return "max";
     case Kind::Not: return "not";
     case Kind::Select: return "select";
-    case Kind::Math: return std::string(math_name(expr->function));
+    case Kind::Math:
+      return expr->function == Math::Dot ? expr->name : std::string(math_name(expr->function));
     case Kind::Reduce: return "reduce";
     case Kind::Require: return fmt::format("require<{:?}>", expr->name);
     default: return expr->name;

@@ -6,7 +6,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "ir/words.h"
 #include "support/check.h"
+#include "target/multipliers.h"
 
 namespace tw {
 namespace {
@@ -19,37 +21,16 @@ struct MathFunction {
 };
 
 // In the order of `Math`.
-constexpr std::array<MathFunction, 30> math_functions{{
-    {"fabs", std::fabs},
-    {"floor", std::floor},
-    {"ceil", std::ceil},
-    {"trunc", std::trunc},
-    {"rint", std::nearbyint},
-    {"sqrt", std::sqrt},
-    {"exp", std::exp},
-    {"log", std::log},
-    {"tanh", std::tanh},
-    {"erf", std::erf},
-    {"expm1", std::expm1},
-    {"log1p", std::log1p},
-    {"sin", std::sin},
-    {"cos", std::cos},
-    {"tan", std::tan},
-    {"asin", std::asin},
-    {"acos", std::acos},
-    {"atan", std::atan},
-    {"sinh", std::sinh},
-    {"cosh", std::cosh},
-    {"asinh", std::asinh},
-    {"acosh", std::acosh},
-    {"atanh", std::atanh},
-    {"pow", nullptr},
-    {"fmod", nullptr},
-    {"dot_bytes", nullptr},
-    {"dot_mixed_bytes", nullptr},
-    {"dot_small_bytes", nullptr},
-    {"dot_pairs", nullptr},
-    {"scale_by_fraction", nullptr},
+constexpr std::array<MathFunction, 27> math_functions{{
+    {"fabs", std::fabs},   {"floor", std::floor},    {"ceil", std::ceil},
+    {"trunc", std::trunc}, {"rint", std::nearbyint}, {"sqrt", std::sqrt},
+    {"exp", std::exp},     {"log", std::log},        {"tanh", std::tanh},
+    {"erf", std::erf},     {"expm1", std::expm1},    {"log1p", std::log1p},
+    {"sin", std::sin},     {"cos", std::cos},        {"tan", std::tan},
+    {"asin", std::asin},   {"acos", std::acos},      {"atan", std::atan},
+    {"sinh", std::sinh},   {"cosh", std::cosh},      {"asinh", std::asinh},
+    {"acosh", std::acosh}, {"atanh", std::atanh},    {"pow", nullptr},
+    {"fmod", nullptr},     {"dot", nullptr},         {"scale_by_fraction", nullptr},
 }};
 
 Scalar truth(bool value) { return {.integer = value ? 1 : 0}; }
@@ -98,18 +79,6 @@ Scalar apply_integer(Kind kind, bool has_sign, std::int64_t a, std::int64_t b) {
   }
 }
 
-std::int64_t multiply_words(Math function, std::int64_t a, std::int64_t b) {
-  if (function == Math::ScaleByFraction) return (a * b + (1 << 30)) >> 31;
-  const DType right = function == Math::DotPairs ? DType::Int16 : DType::Int8;
-  const DType left =
-      function == Math::DotPairs || function == Math::DotBytes ? right : DType::UInt8;
-  std::int64_t total = 0;
-  for (int below = 0; below < 32; below += 8 * size_of(right)) {
-    total += normalize(left, {a >> below}).integer * normalize(right, {b >> below}).integer;
-  }
-  return total;
-}
-
 template <class Integer>
 Scalar integer_to_float(DType to, Integer value) {
   // Going through a double would round twice.
@@ -138,9 +107,12 @@ Scalar apply_unrounded(const ExprNode& node, std::span<const Scalar> operands) {
     }
     case Kind::Not: return {.integer = type == DType::Bool ? 1 - a.integer : ~a.integer};
     case Kind::Math:
-      if (node.function > Math::Fmod) {
-        return {.integer = multiply_words(node.function, a.integer, operands[1].integer)};
+      if (node.function == Math::Dot) {
+        const Multiplier& multiplier = multiplier_named(node.name);
+        return dot_meaning(multiplier, constant(type, a), constant(type, operands[1]))->value;
       }
+      if (node.function == Math::ScaleByFraction)
+        return {.integer = (a.integer * operands[1].integer + (1 << 30)) >> 31};
       if (node.function == Math::Pow) return {.real = std::pow(a.real, operands[1].real)};
       if (node.function == Math::Fmod) return {.real = std::fmod(a.real, operands[1].real)};
       return {.real = math_functions[static_cast<int>(node.function)].unary(a.real)};

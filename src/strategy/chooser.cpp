@@ -140,7 +140,7 @@ std::optional<ScheduledKernel> Chooser::recall(const KernelKey& key, std::span<c
 }
 
 std::vector<std::vector<Record>> Chooser::winners_for(const std::string& signature) const {
-  const std::string target = to_string(target_);
+  const std::string target = record_name(target_);
   std::vector<std::vector<Record>> lists;
   for (const auto& [key, list] : records_.all()) {
     if (key.first == target && list[0].key.signature == signature) lists.push_back(winners(list));

@@ -13,7 +13,6 @@
 #include "strategy/implement.h"
 #include "strategy/ways.h"
 #include "support/check.h"
-#include "support/suggest.h"
 #include "support/text.h"
 #include "te/guard.h"
 #include "tilewright/network.h"
@@ -186,27 +185,6 @@ ScheduledKernel build(const Implementation& implementation, const Setting& setti
 }
 
 }  // namespace
-
-int specificity(const std::string& kind, const Target& target) {
-  const bool cpu = !target.is_gpu();
-  const auto kinds = std::to_array<std::tuple<std::string, int, bool>>({
-      {"any", 0, true},
-      {"cpu", 1, cpu},
-      {"llvm", 1, cpu},
-      {"gpu", 1, !cpu},
-      {"x86", 2, cpu && !target.is_arm()},
-      {"arm", 2, cpu && target.is_arm()},
-      {"opencl", 2, target.device == DeviceKind::OpenCl},
-      {"cuda", 2, target.device == DeviceKind::Cuda},
-  });
-  std::vector<std::string> names;
-  for (const auto& [name, level, holds] : kinds) {
-    if (name == kind) return holds ? level : -1;
-    names.push_back(name);
-  }
-  throw InvalidInput(fmt::format("the kind of target {} is not one of {}{}", quote(kind),
-                                 join(names), did_you_mean(kind, names)));
-}
 
 bool applies(const Implementation& implementation, const Graph& graph, const Node& node,
              const Target& target) {

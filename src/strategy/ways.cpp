@@ -87,7 +87,7 @@ KernelKey key_of(const Setting& setting, const Group& group) {
   for (const NodeId id : group.anchors.empty() ? std::vector{group.nodes.back()} : group.anchors) {
     signatures.push_back(signature_of(setting.graph, setting.graph.nodes()[id], setting.batch));
   }
-  return {to_string(setting.target), fingerprint(text), join(signatures, "; ")};
+  return {record_name(setting.target), fingerprint(text), join(signatures, "; ")};
 }
 
 KernelKey key_of(const Schedule& schedule, const Target& target) {
@@ -95,7 +95,7 @@ KernelKey key_of(const Schedule& schedule, const Target& target) {
   for (const Tensor& input : state_of(schedule).inputs) {
     types.push_back(to_string(TensorType{input.dtype(), input.shape()}));
   }
-  return {to_string(target), fingerprint(structural_key(without_steps(schedule))),
+  return {record_name(target), fingerprint(structural_key(without_steps(schedule))),
           printable("kernel(" + join(types) + ")")};
 }
 

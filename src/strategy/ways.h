@@ -15,10 +15,6 @@ namespace tw {
 /// Puts the default first, and says why it is that. Says nothing if there is no other.
 std::string rank(std::vector<Way>& ways);
 
-/// From 0 for "any" to 2, or -1 if `target` is not of that kind. Throws `InvalidInput` at an
-/// unknown kind.
-int specificity(const std::string& kind, const Target& target);
-
 bool applies(const Implementation& implementation, const Graph& graph, const Node& node,
              const Target& target);
 Way users_way(const Implementation& implementation, const Setting& setting, const Group& group);

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <sstream>
-#include <utility>
+#include <tuple>
 
 #include "support/split.h"
 #include "support/suggest.h"
+#include "support/text.h"
 #include "tilewright/error.h"
 
 namespace tw {
@@ -16,6 +18,9 @@ namespace {
 
 /// The oldest that current versions of NVRTC serve. Newer devices compile its PTX.
 constexpr int default_cuda_arch = 75;
+
+/// In the order of `Precision`.
+constexpr std::array<std::string_view, 4> precision_names{"", "tf32", "float16", "bfloat16"};
 
 [[noreturn]] void refuse(std::string_view what, const std::string& name,
                          const std::vector<std::string>& known) {
@@ -99,32 +104,12 @@ TargetRequest parse_target(std::string_view text) {
   return request;
 }
 
-int Target::vector_bytes() const { return has("avx512f") ? 64 : has("avx") ? 32 : 16; }
-
-int Target::vector_registers() const { return is_arm() || has("avx512f") ? 32 : 16; }
-
-std::int64_t Target::private_cache() const {
-  // In KiB, by the first prefix of the CPU's name that matches.
-  static constexpr auto sizes = std::to_array<std::pair<std::string_view, int>>({
-      {"znver4", 1024},
-      {"znver5", 1024},
-      {"znver", 512},
-      {"icelake-client", 512},
-      {"icelake-server", 1280},
-      {"tigerlake", 1280},
-      {"alderlake", 1280},
-      {"raptorlake", 2048},
-      {"sapphirerapids", 2048},
-      {"emeraldrapids", 2048},
-      {"graniterapids", 2048},
-      {"neoverse", 1024},
-      {"cortex-x", 1024},
-      {"apple", 2048},
-  });
-  for (const auto& [prefix, size] : sizes) {
-    if (cpu.starts_with(prefix)) return size * 1024L;
-  }
-  return (has("avx512f") ? 1024 : 256) * 1024L;
+Precision parse_precision(std::string_view name) {
+  const auto* const found = std::ranges::find(precision_names, name);
+  if (found != precision_names.end())
+    return static_cast<Precision>(found - precision_names.begin());
+  throw InvalidInput(fmt::format("unknown precision {:?}; use one of {}", name,
+                                 fmt::join(std::span(precision_names).subspan(1), ", ")));
 }
 
 std::string device_name(DeviceKind device) {
@@ -136,6 +121,33 @@ std::string to_string(const Target& target) {
   if (target.device == DeviceKind::Cuda) kind += fmt::format(" -arch=sm_{}", target.cuda_arch);
   const std::string text = fmt::format("{} -mtriple={} -mcpu={}", kind, target.triple, target.cpu);
   return target.attributes.empty() ? text : text + " -mattr=" + target.attributes;
+}
+
+std::string record_name(const Target& target) {
+  if (target.precision == Precision::Full) return to_string(target);
+  return fmt::format("{} precision={}", to_string(target),
+                     precision_names[static_cast<int>(target.precision)]);
+}
+
+int specificity(const std::string& kind, const Target& target) {
+  const bool cpu = !target.is_gpu();
+  const auto kinds = std::to_array<std::tuple<std::string, int, bool>>({
+      {"any", 0, true},
+      {"cpu", 1, cpu},
+      {"llvm", 1, cpu},
+      {"gpu", 1, !cpu},
+      {"x86", 2, cpu && !target.is_arm()},
+      {"arm", 2, cpu && target.is_arm()},
+      {"opencl", 2, target.device == DeviceKind::OpenCl},
+      {"cuda", 2, target.device == DeviceKind::Cuda},
+  });
+  std::vector<std::string> names;
+  for (const auto& [name, level, holds] : kinds) {
+    if (name == kind) return holds ? level : -1;
+    names.push_back(name);
+  }
+  throw InvalidInput(fmt::format("the kind of target {} is not one of {}{}", quote(kind),
+                                 join(names), did_you_mean(kind, names)));
 }
 
 }  // namespace tw

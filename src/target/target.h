@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "target/machines.h"
+
 namespace tw {
 
 enum class DeviceKind : std::uint8_t { Cpu, OpenCl, Cuda };
@@ -27,6 +29,12 @@ struct TargetRequest {
 /// Throws `InvalidInput` at anything that it does not understand.
 TargetRequest parse_target(std::string_view text);
 
+/// The type to which products may round `Float32` operands, where the target gains by it.
+enum class Precision : std::uint8_t { Full, Tf32, Float16, BFloat16 };
+
+/// An empty name is `Full`. Throws `InvalidInput` at an unknown one.
+Precision parse_precision(std::string_view name);
+
 /// The machine to compile for. `resolve_target` makes one.
 struct Target {
   std::string triple;
@@ -38,24 +46,37 @@ struct Target {
   DeviceKind device = DeviceKind::Cpu;
   int cuda_arch = 0;  ///< 80 for sm_80.
 
-  bool is_gpu() const { return device != DeviceKind::Cpu; }
-  Target host() const { return {triple, cpu, features, attributes}; }
+  Precision precision = Precision::Full;
 
+  Machine machine;
+  Gpu gpu;
+
+  bool is_gpu() const { return device != DeviceKind::Cpu; }
+  Target host() const {
+    return {.triple = triple,
+            .cpu = cpu,
+            .features = features,
+            .attributes = attributes,
+            .machine = machine};
+  }
+
+  // For the tables and the code generator. A schedule asks for numbers instead.
   bool is_arm() const { return !triple.starts_with("x86_64"); }
   bool has(const std::string& feature) const { return features.contains(feature); }
 
-  /// Whether it is one of Intel's cores with AVX-512, or a generic target that may well be.
-  bool is_like_xeon() const { return has("avx512f") && !cpu.starts_with("znver"); }
-
-  int vector_bytes() const;
-  int vector_registers() const;
-
-  /// The bytes of the largest cache that a core does not share.
-  std::int64_t private_cache() const;
+  int vector_bytes() const { return machine.vector_bytes; }
+  int vector_registers() const { return machine.vector_registers; }
+  std::int64_t private_cache() const { return machine.private_cache.bytes(); }
 };
 
-constexpr int cache_line = 64;
-
+/// A target string that gives the same target, but for its precision.
 std::string to_string(const Target& target);
+
+/// The same with the precision, which is all that a tuning record depends on.
+std::string record_name(const Target& target);
+
+/// How closely a kind such as "cpu" or "arm" describes `target`: from 0 for "any" to 2, or -1 if
+/// `target` is not of that kind. Throws `InvalidInput` at an unknown kind.
+int specificity(const std::string& kind, const Target& target);
 
 }  // namespace tw

@@ -246,7 +246,7 @@ class Tuner {
   }
 
   const TuneOptions& options_;
-  const Target target_ = resolve_target(options_.target);
+  const Target target_ = resolve_target(options_.target, options_.precision);
   const Workload workload_;
   const Clock::time_point start_;
   const double seconds_;
@@ -267,7 +267,7 @@ TuneReport tune_source(const Source& source, const TuneOptions& options) {
   if (!(options.seconds >= 0) || options.trials < 0 || !(options.timeout > 0))
     throw InvalidInput("the seconds, the trials and the timeout of tuning must be positive");
   runtime::thread_count(options.threads);
-  const Target target = resolve_target(options.target);
+  const Target target = resolve_target(options.target, options.precision);
   return Tuner(options, find_tasks(source, options, target), start).run();
 }
 

@@ -132,7 +132,7 @@ Value* emit_integer(Builder& b, const Expr& expr, Value* x, Value* y, const Fact
   namespace in = llvm::Intrinsic;
   const bool sign = is_signed(expr->args[0].dtype());
   switch (expr->kind) {
-    case Kind::Add: return emit_accumulation(b, x, y);
+    case Kind::Add: return b.CreateAdd(x, y);
     case Kind::Sub: return b.CreateSub(x, y);
     case Kind::Mul: return b.CreateMul(x, y);
     case Kind::Div: return emit_quotient(b, expr, x, y, facts);
@@ -183,7 +183,7 @@ Value* emit_operation(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> opera
     case Kind::Not: return b.CreateNot(x);
     case Kind::Math:
       return is_float(from) ? emit_math(b, expr, operands)
-                            : emit_product(b, expr->function, x, operands[1], target);
+                            : emit_scale_by_fraction(b, x, operands[1], target);
     default:
       return is_float(from) ? emit_float(b, expr, x, operands[1], target)
                             : emit_integer(b, expr, x, operands[1], facts);

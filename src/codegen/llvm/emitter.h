@@ -63,6 +63,10 @@ class Emitter {
   Value* requirement(const Expr& require);
   Value* both(Value* first, Value* second);
 
+  // products.cpp
+  Value* multiply_add(const Expr& expr);
+  bool lies_in_lanes(const Expr& product, int rows);
+
   // memory.cpp
   Access access(const Tensor& tensor, const Expr& offset);
   llvm::Type* element_type(const Tensor& tensor);

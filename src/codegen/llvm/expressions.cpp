@@ -59,11 +59,12 @@ llvm::Value* Emitter::compute(const Expr& expr) {
     case Kind::Text: return b_.CreatePtrToInt(b_.CreateGlobalString(expr->name), b_.getInt64Ty());
     default: break;
   }
+  if (Value* sums = multiply_add(expr)) return sums;
   const int lanes = varies(expr) ? lanes_ : 0;
   if (lanes == 0 && guard_.lanes == nullptr) {
     if (const auto first = first_load_of_word(expr)) {
       Value* address = guarded_pointer((*first)->tensor, Polynomial((*first)->args[0]), nullptr);
-      return b_.CreateAlignedLoad(b_.getInt32Ty(), address, llvm::Align(1));
+      return b_.CreateAlignedLoad(llvm_type(llvm_, expr.dtype()), address, llvm::Align(1));
     }
   }
   if (lanes > 0 && expr->kind >= Kind::Eq && expr->kind <= Kind::Le) {

@@ -102,7 +102,7 @@ std::vector<std::string> host_attributes(const Target& target) {
 
 }  // namespace
 
-Target resolve_target(std::string_view text) {
+Target resolve_target(std::string_view text, std::string_view precision) {
   const TargetRequest request = parse_target(text);
   const std::string own_triple = fmt::format("{}-linux-gnu", host_architecture());
   Target target{canonical_triple(request.triple.empty() ? own_triple : request.triple),
@@ -127,6 +127,9 @@ Target resolve_target(std::string_view text) {
   target.features = features_of(target);
   target.device = request.device;
   target.cuda_arch = request.cuda_arch;
+  target.precision = parse_precision(precision);
+  target.machine = find_machine(target);
+  target.gpu = find_gpu(target);
   if (target.is_arm() ? !target.has("neon") : !target.has("64bit") || !target.has("sse2")) {
     throw InvalidInput(fmt::format("the target {:?} is not a 64-bit CPU with vectors", text));
   }

@@ -1,34 +1,24 @@
-// Every sequence here is exact. `pmaddubsw` saturates, so only `DotSmallBytes` may use it.
 #include "codegen/llvm/products.h"
 
 #include <llvm/Analysis/VectorUtils.h>
-#include <llvm/IR/IntrinsicInst.h>
-#include <llvm/IR/IntrinsicsAArch64.h>
-#include <llvm/IR/IntrinsicsX86.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <vector>
 
+#include "codegen/llvm/arithmetic.h"
+#include "codegen/llvm/emitter.h"
 #include "codegen/llvm/lanes.h"
+#include "ir/simplify.h"
+#include "ir/words.h"
+#include "support/check.h"
+#include "target/multipliers.h"
 
 namespace tw {
 namespace {
 
-namespace in = llvm::Intrinsic;
 using Builder = llvm::IRBuilder<>;
 using llvm::Value;
-
-// For 128, 256 and 512 bits.
-constexpr std::array vnni_bytes{in::x86_avx512_vpdpbusd_128, in::x86_avx512_vpdpbusd_256,
-                                in::x86_avx512_vpdpbusd_512};
-constexpr std::array vnni_pairs{in::x86_avx512_vpdpwssd_128, in::x86_avx512_vpdpwssd_256,
-                                in::x86_avx512_vpdpwssd_512};
-constexpr std::array plain_pairs{in::x86_sse2_pmadd_wd, in::x86_avx2_pmadd_wd,
-                                 in::x86_avx512_pmaddw_d_512};
-constexpr std::array plain_bytes{in::x86_ssse3_pmadd_ub_sw_128, in::x86_avx2_pmadd_ub_sw,
-                                 in::x86_avx512_pmaddubs_w_512};
 
 /// The same bits, as a vector of integers of another width.
 Value* regrouped(Builder& b, Value* words, int bits) {
@@ -46,60 +36,103 @@ Value* lanes_from(Builder& b, Value* vector, int first, int count) {
   return b.CreateShuffleVector(vector, places);
 }
 
-Value* dot_by_shifts(Builder& b, Math function, Value* x, Value* y) {
-  const int bits = function == Math::DotPairs ? 16 : 8;
-  Value* total = llvm::Constant::getNullValue(x->getType());
-  for (int above = 0; above < 32; above += bits) {
-    Value* left = b.CreateShl(x, above);
-    left = function == Math::DotPairs || function == Math::DotBytes ? b.CreateAShr(left, 32 - bits)
-                                                                    : b.CreateLShr(left, 32 - bits);
-    total = b.CreateAdd(total, b.CreateMul(left, b.CreateAShr(b.CreateShl(y, above), 32 - bits)));
-  }
-  return total;
+/// A word of `k` elements for each of `count` lanes, as one vector of the elements.
+llvm::Type* elements_type(Builder& b, DType element, int k, int count) {
+  llvm::Type* type =
+      element == DType::BFloat16 ? b.getBFloatTy() : llvm_type(b.getContext(), element);
+  return llvm::FixedVectorType::get(type, k * count);
 }
 
-/// On exactly one register of 4, 8 or 16 lanes. Null if the target has no instruction for it.
-Value* dot_in_register(Builder& b, Math function, Value* x, Value* y, const Target& target) {
-  llvm::Type* type = x->getType();
-  Value* zero = llvm::Constant::getNullValue(type);
-  if (target.is_arm()) {
-    if (function != Math::DotBytes || !target.has("dotprod")) return nullptr;
-    return b.CreateIntrinsic(type, in::aarch64_neon_sdot,
-                             {zero, regrouped(b, x, 8), regrouped(b, y, 8)});
+/// One instruction, on whole registers. `total` is null unless the multiplier accumulates.
+Value* emit_form(Builder& b, const Multiplier& row, const Multiplier::Form& form, Value* total,
+                 Value* data, Value* weights, const Target& target) {
+  const llvm::Intrinsic::ID id = llvm::Function::lookupIntrinsicID(form.intrinsic);
+  ensure(id != llvm::Intrinsic::not_intrinsic, "LLVM does not know a multiplier's intrinsic");
+  llvm::Type* sums = llvm_type(b.getContext(), row.sum, row.m * form.n);
+  llvm::Type* words = elements_type(b, row.weights, row.k, form.n);
+  if (!llvm::Intrinsic::isOverloaded(id)) {
+    const llvm::FunctionType* declared = llvm::Intrinsic::getType(b.getContext(), id);
+    sums = declared->getReturnType();
+    words = declared->params().back();
   }
-  const int size = std::countr_zero(static_cast<unsigned>(count_lanes(x) / 4));
-  const bool has_vnni = (target.has("avx512vnni") && (size == 2 || target.has("avx512vl"))) ||
-                        (target.has("avxvnni") && size < 2);
-  if (function == Math::DotBytes || (function == Math::DotMixedBytes && !has_vnni)) return nullptr;
-  if (has_vnni) {
-    return b.CreateIntrinsic(type, (function == Math::DotPairs ? vnni_pairs : vnni_bytes)[size],
-                             {zero, x, y});
-  }
-  if (function == Math::DotPairs) {
-    return b.CreateIntrinsic(type, plain_pairs[size], {regrouped(b, x, 16), regrouped(b, y, 16)});
-  }
-  if (!target.has("ssse3")) return nullptr;
-  llvm::Type* halves = llvm::FixedVectorType::get(b.getInt16Ty(), 2 * count_lanes(x));
-  Value* pairs =
-      b.CreateIntrinsic(halves, plain_bytes[size], {regrouped(b, x, 8), regrouped(b, y, 8)});
-  return b.CreateIntrinsic(type, plain_pairs[size], {pairs, llvm::ConstantInt::get(halves, 1)});
+  std::vector<Value*> operands{b.CreateBitCast(data, words), b.CreateBitCast(weights, words)};
+  if (row.weights_first) std::swap(operands[0], operands[1]);
+  if (total != nullptr) operands.insert(operands.begin(), total);
+  Value* result = b.CreateIntrinsic(sums, id, operands);
+  if (!row.saturates()) return result;
+  const Multiplier& adder = multiplier_named(row.finished_by);
+  return emit_form(b, adder, *adder.form_on(target, form.n), nullptr, result,
+                   llvm::ConstantInt::get(sums, 1), target);
 }
 
-Value* dot(Builder& b, Math function, Value* x, Value* y, const Target& target) {
-  const int lanes = count_lanes(x);
-  if (lanes == 0) return dot_by_shifts(b, function, x, y);
-  const int widest = target.has("avx512bw") ? 16 : target.has("avx2") ? 8 : 4;
-  const int width = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(lanes)), 4, widest);
+/// Any number of columns, a register at a time. `weights` has a word for each column.
+Value* emit_multiplier(Builder& b, const Multiplier& row, Value* total, Value* data, Value* weights,
+                       const Target& target) {
+  const int columns = count_lanes(weights);
+  const Multiplier::Form& form = *row.form_on(target, columns);
   std::vector<Value*> parts;
-  for (int first = 0; first < lanes; first += width) {
-    parts.push_back(dot_in_register(b, function, lanes_from(b, x, first, width),
-                                    lanes_from(b, y, first, width), target));
-    if (parts.back() == nullptr) return dot_by_shifts(b, function, x, y);
+  for (int first = 0; first < columns; first += form.n) {
+    parts.push_back(
+        emit_form(b, row, form,
+                  total == nullptr ? nullptr : lanes_from(b, total, first * row.m, form.n * row.m),
+                  row.m > 1 ? data : lanes_from(b, data, first, form.n),
+                  lanes_from(b, weights, first, form.n), target));
   }
-  return lanes_from(b, llvm::concatenateVectors(b, parts), 0, lanes);
+  return lanes_from(b, parts.size() > 1 ? llvm::concatenateVectors(b, parts) : parts[0], 0,
+                    columns * row.m);
 }
 
-Value* scale_by_fraction(Builder& b, Value* x, Value* y, const Target& target) {
+Expr in_lane(const Expr& expr, const Expr& lane, int number) {
+  return simplify(substitute(expr, {{lane, number}}));
+}
+
+}  // namespace
+
+/// Whether each lane has the row and the column that an instruction with several rows gives it.
+bool Emitter::lies_in_lanes(const Expr& product, int rows) {
+  if (rows == 1) return true;
+  if (lanes_ % rows != 0 || active_ != nullptr || guard_.lanes != nullptr) return false;
+  const auto agree = [&](const Expr& operand, int first, int second) {
+    return first == second || same(in_lane(operand, lane_, first), in_lane(operand, lane_, second));
+  };
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const int row = lane % rows;
+    if (!agree(product->args[0], lane, row) || !agree(product->args[1], lane, lane - row))
+      return false;
+  }
+  return true;
+}
+
+/// A `Math::Dot`, or a total and a `Math::Dot` that can add to it. Null for anything else.
+llvm::Value* Emitter::multiply_add(const Expr& expr) {
+  const bool adds = expr->kind == Kind::Add;
+  const Expr& product = adds ? expr->args[1] : expr;
+  const Multiplier* row = multiplier_of(product);
+  if (row == nullptr) return nullptr;
+  const bool is_usable =
+      varies(product) && row->form_on(target_) != nullptr && lies_in_lanes(product, row->m);
+  if (adds && !(is_usable && row->accumulates)) return nullptr;
+  if (!is_usable) {
+    return widened(dot_meaning(*row, product->args[0], product->args[1]),
+                   varies(product) ? lanes_ : 0);
+  }
+  Value* total = nullptr;
+  if (row->accumulates) total = widened(adds ? expr->args[0] : constant(row->sum, 0.0), lanes_);
+  Value* data = nullptr;
+  if (row->m == 1) {
+    data = widened(product->args[0], lanes_);
+  } else {
+    data = llvm::PoisonValue::get(llvm_type(llvm_, product->args[0].dtype(), row->m));
+    for (int i = 0; i < row->m; ++i)
+      data = b_.CreateInsertElement(data, value(in_lane(product->args[0], lane_, i)), i);
+  }
+  Value* weights = widened(product->args[1], lanes_);
+  if (row->m > 1)
+    weights = b_.CreateShuffleVector(weights, llvm::createStrideMask(0, row->m, lanes_ / row->m));
+  return emit_multiplier(b_, *row, total, data, weights, target_);
+}
+
+Value* emit_scale_by_fraction(Builder& b, Value* x, Value* y, const Target& target) {
   const auto rounded = [&](Value* first, Value* second) {
     return b.CreateAdd(b.CreateMul(first, second),
                        llvm::ConstantInt::get(first->getType(), 1 << 30));
@@ -114,7 +147,7 @@ Value* scale_by_fraction(Builder& b, Value* x, Value* y, const Target& target) {
   if (const int whole = static_cast<int>(std::bit_ceil<unsigned>(lanes)); whole != lanes) {
     x = lanes_from(b, x, 0, whole);
     y = lanes_from(b, y, 0, whole);
-    return lanes_from(b, scale_by_fraction(b, x, y, target), 0, lanes);
+    return lanes_from(b, emit_scale_by_fraction(b, x, y, target), 0, lanes);
   }
   // x86 multiplies the low half of each 64 bits, so even and odd lanes can stay where they are.
   const auto even = [&](Value* v) {
@@ -128,25 +161,6 @@ Value* scale_by_fraction(Builder& b, Value* x, Value* y, const Target& target) {
   Value* high = b.CreateBitCast(b.CreateShl(rounded(odd(x), odd(y)), 1), x->getType());
   for (int lane = 0; lane < lanes; ++lane) places[lane] = lane + lane % 2 * lanes;
   return b.CreateShuffleVector(low, high, places);
-}
-
-}  // namespace
-
-Value* emit_product(Builder& b, Math function, Value* x, Value* y, const Target& target) {
-  return function == Math::ScaleByFraction ? scale_by_fraction(b, x, y, target)
-                                           : dot(b, function, x, y, target);
-}
-
-Value* emit_accumulation(Builder& b, Value* total, Value* term) {
-  const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(term);
-  const in::ID id = call == nullptr ? in::not_intrinsic : call->getIntrinsicID();
-  const bool accumulates = id == in::aarch64_neon_sdot || std::ranges::count(vnni_bytes, id) > 0 ||
-                           std::ranges::count(vnni_pairs, id) > 0;
-  if (!accumulates || !llvm::isa<llvm::ConstantAggregateZero>(call->getArgOperand(0))) {
-    return b.CreateAdd(total, term);
-  }
-  return b.CreateCall(call->getCalledFunction(),
-                      {total, call->getArgOperand(1), call->getArgOperand(2)});
 }
 
 }  // namespace tw

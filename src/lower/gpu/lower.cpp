@@ -11,11 +11,6 @@
 namespace tw::gpu {
 namespace {
 
-/// What every device has: OpenCL's promise, and CUDA's limit for arrays of a fixed size.
-std::int64_t shared_limit(const Target& target) {
-  return (target.device == DeviceKind::Cuda ? 48 : 32) * 1024L;
-}
-
 /// Drops what only a CPU has. Vectors come back later, from the unrolled accesses.
 Stmt without_cpu_hints(const Stmt& stmt) {
   if (stmt->kind == StmtKind::Prefetch) return block();
@@ -100,7 +95,7 @@ class KernelLowerer {
                                    free_names(body).tensors, function_.scalars, body});
     assign_threads(launch);
     const Expr outside = used_;
-    for (const Tensor& tensor : place_memory(launch, shared_limit(target_))) {
+    for (const Tensor& tensor : place_memory(launch, target_.gpu.shared_bytes)) {
       put_in_scratch(launch.function.tensors.emplace_back(tensor));
     }
     used_ = outside;

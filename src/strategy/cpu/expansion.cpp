@@ -23,10 +23,9 @@ std::int64_t depth_of(const Convolution& conv) {
   return typical(product(conv.window) * conv.channels);
 }
 
-/// A shallow product gets one cache line of channels, so that the rows under a window stay close.
-/// A Xeon gets three, since it is slow at a tile that loads a number for each multiply-add.
+/// A shallow product gets as few channels as will do, so that the rows under a window stay close.
 Tile expansion_tile(const Convolution& first, const Target& target) {
-  const std::int64_t lines = target.is_like_xeon() ? 3 : 1;
+  const std::int64_t lines = target.machine.lines_per_broadcast;
   const std::int64_t width =
       depth_of(first) <= max_shallow_depth ? lines * cache_line / 4 : typical(first.filters);
   return best_tile(target, DType::Float32, first.output[1], first.filters, false, 1, width);

@@ -14,24 +14,23 @@ Factors::Factors(Draft& draft, const Node& contraction)
   if (contraction.inputs.size() < 3) return;
   zero_ = contraction.inputs[2];
   zeros_ = draft.tensor(zero_);
-  const Target& target = draft.target();
   const bool in_bytes = draft.graph()[contraction.inputs[1]].dtype == DType::Int8;
-  data_type = weight_type_ = DType::Int16;
-  if (in_bytes && (target.has("dotprod") || target.has("avx512vnni") || target.has("avxvnni"))) {
-    dot_ = target.is_arm() ? Math::DotBytes : Math::DotMixedBytes;
-    data_type = target.is_arm() ? DType::Int8 : DType::UInt8;
-    weight_type_ = DType::Int8;
-  } else if (!target.is_arm()) {
-    dot_ = Math::DotPairs;
-  }
-  if (dot_) parts = 4 / size_of(data_type);
+  use(fastest_multiplier(draft.target(), {in_bytes ? DType::Int8 : DType::Int16}));
+}
+
+void Factors::use(const Multiplier& multiplier) {
+  multiplier_ = &multiplier;
+  data_type = multiplier.data;
+  weight_type_ = multiplier.weights;
+  parts = multiplier.k;
 }
 
 void Factors::use_small_bytes() {
-  dot_ = Math::DotSmallBytes;
-  data_type = DType::UInt8;
-  weight_type_ = DType::Int8;
-  parts = 4;
+  use(fastest_multiplier(draft_.target(), {.weights = DType::Int8, .saturates = true}));
+}
+
+const Multiplier& Factors::lane_multiplier() const {
+  return fastest_multiplier(draft_.target(), {DType::Int16});
 }
 
 bool Factors::keeps_zero_point() const { return is_quantized() && size_of(data_type) == 1; }
@@ -59,20 +58,22 @@ Expr Factors::padding(const Expr& position) const {
 Expr Factors::weights(const Part& weight) const {
   Exprs list;
   for (int part = 0; part < parts; ++part) list.push_back(cast(weight_type_, weight(part)));
-  return dot_ ? make_word(list) : list[0];
+  return make_word(list);
 }
 
 Expr Factors::multiply(const Part& data, const Expr& weights) const {
   Exprs list;
   for (int part = 0; part < parts; ++part) list.push_back(cast(data_type, data(part)));
-  return dot_ ? math(*dot_, {make_word(list), weights})
-              : cast(sum_type, list[0]) * cast(sum_type, weights);
+  return multiplier_ != nullptr ? dot(*multiplier_, make_word(list), weights)
+                                : list[0] * cast(sum_type, weights);
 }
 
 Expr Factors::lane_weight(const Expr& weight) const {
   if (!is_quantized()) return cast(sum_type, weight);
-  const Expr narrow = cast(DType::Int16, weight);
-  return draft_.target().is_arm() ? narrow : make_word(Exprs{narrow, integer(DType::Int16, 0)});
+  // Even with its other weights zero, a dot product is faster than a multiplication in 32 bits.
+  Exprs list(lane_multiplier().k, integer(DType::Int16, 0));
+  list[0] = cast(DType::Int16, weight);
+  return make_word(list);
 }
 
 Expr Factors::multiply_lanes(const Expr& element, const Expr& inside, const Expr& position,
@@ -81,9 +82,7 @@ Expr Factors::multiply_lanes(const Expr& element, const Expr& inside, const Expr
   const Expr zero = zero_point(position);
   const Expr value =
       cast(weight.dtype(), select(inside, element, zero)) - cast(weight.dtype(), zero);
-  // On x86 a dot product with half of its weights zero is twice as fast as a multiplication.
-  return draft_.target().is_arm() ? cast(sum_type, value) * cast(sum_type, weight)
-                                  : math(Math::DotPairs, {value, weight});
+  return dot(lane_multiplier(), value, weight);
 }
 
 std::string Factors::name(const std::string& implementation) const {

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "strategy/draft.h"
+#include "target/multipliers.h"
 
 namespace tw::cpu {
 
-/// How a tile holds and multiplies the operands of a contraction. Floats go one at a time. Where
-/// the target has a dot product for them, integers go several to a word of 32 bits.
+/// How a tile holds and multiplies the operands of a contraction. They take the types and the
+/// words of the target's fastest multiplier for them.
 class Factors {
  public:
   /// An element by its place in a word.
@@ -20,7 +20,7 @@ class Factors {
   int parts = 1;  ///< The steps of the reduction that are taken at once.
 
   bool is_quantized() const { return zeros_.defined(); }
-  bool is_in_pairs() const { return dot_ == Math::DotPairs; }
+  bool is_in_pairs() const { return is_quantized() && parts == 2; }
 
   /// For weights of which no pair adds up beyond 128; see small_bytes.h.
   void use_small_bytes();
@@ -48,13 +48,15 @@ class Factors {
   std::string name(const std::string& implementation) const;
 
  private:
+  void use(const Multiplier& multiplier);
+  const Multiplier& lane_multiplier() const;
   bool keeps_zero_point() const;
   Expr zero_point(const Expr& position) const;
 
   Draft& draft_;
   ValueId zero_ = 0;
   DType given_type_, weight_type_;
-  std::optional<Math> dot_;
+  const Multiplier* multiplier_ = nullptr;  ///< Null for a plain multiplication in `sum_type`.
   Tensor zeros_;
 };
 

@@ -182,9 +182,10 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p) {
   const std::optional<Slab> slab =
       choose_slab(target, factors.sum_type, p.rows, p.columns, p.depth);
   const std::int64_t depth = typical(product(p.depth)) / factors.parts;
-  const Tile tile = best_tile(target, factors.sum_type, p.rows, p.columns,
-                              p.scattered || shares_cache_sets(depth * size_of(factors.sum_type)),
-                              slab ? slab->steps : depth);
+  const Tile tile =
+      best_tile(target, factors.sum_type, p.rows, p.columns,
+                p.scattered || shares_cache_sets(target.machine, depth * size_of(factors.sum_type)),
+                slab ? slab->steps : depth);
   const auto extra_steps = factors.is_in_pairs() ? count_extra_steps(draft, p, tile) : std::nullopt;
   if (extra_steps) factors.use_small_bytes();
   const Blocking blocks = choose_blocks(p, tile, factors.data_type, target, slab.has_value());

@@ -66,7 +66,9 @@ std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product&
                                               const Tile& tile) {
   const Target& target = draft.target();
   const Value& weights = draft.graph()[draft.anchor().inputs[1]];
-  if (!target.has("avx2") || !p.stages_left || !is_constant(p.batches, 1) || !weights.constant ||
+  const Multiplier& exact = fastest_multiplier(target, {DType::Int8});
+  const Multiplier& bytes = fastest_multiplier(target, {.weights = DType::Int8, .saturates = true});
+  if (!bytes.saturates() || !p.stages_left || !is_constant(p.batches, 1) || !weights.constant ||
       weights.dtype != DType::Int8 || weights.constant->size() == 0) {
     return std::nullopt;
   }
@@ -89,9 +91,9 @@ std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product&
     }
     most = std::max<std::int64_t>(most, std::ranges::count(needed, true));
   }
-  // Zen has pipes to spare for the additions, and gains only from loading less.
-  const std::int64_t steps_per_extra = target.cpu.starts_with("znver") ? 32 : 4;
-  return most * steps_per_extra <= ceil_div(depth, 4) ? std::optional(most) : std::nullopt;
+  const double saved = 1 - exact.rate_on(target) / bytes.rate_on(target);
+  const bool gains = static_cast<double>(most) <= saved * static_cast<double>(ceil_div(depth, 4));
+  return gains ? std::optional(most) : std::nullopt;
 }
 
 ExtendedPanels extend_panels(Draft& draft, const Product& p, const Tile& tile,

@@ -1,7 +1,7 @@
-// Without VNNI, x86 multiplies bytes a third faster than 16-bit integers, but saturates where the
-// products of a pair of weights add up beyond 16 bits. That takes two weights whose sum is beyond
-// 128. The second of such a pair moves to an extra step at the end of its panel, and a table says
-// which word of the data each step reads.
+// A target's fastest multiplier of bytes may saturate where the products of a pair of weights add
+// up beyond 16 bits. That takes two weights whose sum is beyond 128. The second of such a pair
+// moves to an extra step at the end of its panel, and a table says which word of the data each step
+// reads.
 #pragma once
 
 #include "strategy/cpu/factors.h"

@@ -6,30 +6,21 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "ir/words.h"
 #include "schedule/decisions.h"
 #include "schedule/state.h"
 #include "strategy/accesses.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
+#include "target/multipliers.h"
 
 namespace tw::cpu {
 namespace {
 
-// Cores with wide vectors start two multiply-adds and two loads a cycle.
-constexpr double issue_width = 2;
-constexpr double multiply_add_latency = 4;
-
-/// x86 has 15 general registers, and loops need the rest.
-constexpr std::int64_t max_scattered_rows = 8;
 constexpr std::int64_t max_rows = 12;
 constexpr std::int64_t max_vectors = 8;
 
-/// Addresses this far apart compete for the eight ways of one set of the first-level cache.
-constexpr std::int64_t cache_way_bytes = 4096;
 constexpr double crowding_cost = 1.1;
-
-/// The cycles that a vector of a thread's first panel waits for memory, as nothing prefetches it.
-constexpr double cold_cycles = 8;
 
 /// From this many operations on, as with a sigmoid, an epilogue waits on its own latency.
 constexpr std::int64_t long_epilogue = 16;
@@ -40,12 +31,14 @@ constexpr std::int64_t max_symbolic_rows = 8;
 /// Such a tile also has to work out its rows, which shows beside the few steps that integers take.
 constexpr double uneven_integer_cost = 1.1;
 
-double step_cycles(std::int64_t rows, std::int64_t vectors) {
+double step_cycles(const Machine& machine, std::int64_t rows, std::int64_t vectors) {
   const auto sums = static_cast<double>(rows * vectors);
   // Weights come from the second-level cache, and so count double.
   const auto loads = static_cast<double>(rows + 2 * vectors);
   // Loads are never quite free, which also breaks ties.
-  return std::max({sums / issue_width, loads / issue_width, multiply_add_latency}) + loads / 16;
+  return std::max({sums / machine.multiply_add_units, loads / machine.loads_per_cycle,
+                   machine.multiply_add_latency}) +
+         loads / 16;
 }
 
 /// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
@@ -57,10 +50,10 @@ std::int64_t unroll_factor(const Expr& depth, const Tile& tile, DType type) {
   return std::gcd(steps, is_wide ? 2 : 4);
 }
 
-/// Whether a term of a sum is one instruction, together with its addition.
+/// Whether a term of a sum of bytes is one instruction, together with its addition.
 bool adds_by_itself(const Expr& term) {
-  return term->kind == Kind::Math &&
-         (term->function == Math::DotBytes || term->function == Math::DotMixedBytes);
+  const Multiplier* multiplier = multiplier_of(term);
+  return multiplier != nullptr && multiplier->accumulates && size_of(multiplier->data) == 1;
 }
 
 /// The tiles that could compute one product, and what each would cost.
@@ -77,13 +70,13 @@ struct TileSpace {
                                   std::bit_ceil<std::uint64_t>(columns));
   }
 
-  std::int64_t row_limit() const { return scattered ? max_scattered_rows : max_rows; }
+  std::int64_t row_limit() const { return scattered ? target.machine.address_registers : max_rows; }
 
   /// The sums, the weights and one row's number must all stay in registers.
   std::int64_t rows_that_fit(std::int64_t vectors) const {
     // Without a fused multiply-add, the product needs a register as well. Where registers abound,
     // LLVM starts loads early, and spills a sum unless it is left two for that.
-    const bool is_fused = is_float(type) && (target.is_arm() || target.has("fma"));
+    const bool is_fused = is_float(type) && fastest_multiplier(target).accumulates;
     const std::int64_t spare = target.vector_registers() > 16 ? 3 : is_fused ? 1 : 2;
     return (target.vector_registers() - vectors - spare) / vectors;
   }
@@ -113,10 +106,11 @@ struct TileSpace {
                           static_cast<double>(panel_budget(target));
     // Where two panels alone overflow the cache, each tile of rows fetches part of the panel again.
     const double crowding = demand > 1 ? crowding_cost + std::max(demand - 2, 0.0) / 8 : 1;
-    const double start =
-        depth > 1 && is_float(type) ? cold_cycles * static_cast<double>(tile.vectors) : 0;
-    return (start + tile.cycles(typical(rows), columns)) * crowding * imbalance(tile) *
-           (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
+    const double start = depth > 1 && is_float(type)
+                             ? target.machine.cold_cycles * static_cast<double>(tile.vectors)
+                             : 0;
+    return (start + tile.cycles(target.machine, typical(rows), columns)) * crowding *
+           imbalance(tile) * (is_integer(type) && is_uneven(tile.rows) ? uneven_integer_cost : 1);
   }
 
   Tile cheapest(std::int64_t max_width) const {
@@ -142,20 +136,22 @@ Expr Tile::padded(const Expr& columns) const {
   return simplify(ceil_div(columns, unit) * unit);
 }
 
-double Tile::cycles(std::int64_t all_rows, std::int64_t columns) const {
+double Tile::cycles(const Machine& machine, std::int64_t all_rows, std::int64_t columns) const {
   const std::int64_t tiles = ceil_div(all_rows, rows);
   const std::int64_t all_vectors = ceil_div(columns, lanes);
   const auto panel = [&](std::int64_t count) {
     if (count == 0) return 0.0;
     const std::int64_t taller = all_rows % tiles;
-    return static_cast<double>(taller) * step_cycles(all_rows / tiles + 1, count) +
-           static_cast<double>(tiles - taller) * step_cycles(all_rows / tiles, count);
+    return static_cast<double>(taller) * step_cycles(machine, all_rows / tiles + 1, count) +
+           static_cast<double>(tiles - taller) * step_cycles(machine, all_rows / tiles, count);
   };
   const std::int64_t full_panels = all_vectors / vectors;
   return static_cast<double>(full_panels) * panel(vectors) + panel(all_vectors % vectors);
 }
 
-bool shares_cache_sets(std::int64_t row_bytes) { return row_bytes % (cache_way_bytes / 2) == 0; }
+bool shares_cache_sets(const Machine& machine, std::int64_t row_bytes) {
+  return row_bytes % (machine.first_cache.way_bytes() / 2) == 0;
+}
 
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
                bool scattered, std::int64_t depth, std::optional<std::int64_t> max_width) {

@@ -19,14 +19,14 @@ struct Tile {
   Expr padded(const Expr& columns) const;
 
   /// The cycles that one step of the reduction takes over a whole matrix.
-  double cycles(std::int64_t all_rows, std::int64_t columns) const;
+  double cycles(const Machine& machine, std::int64_t all_rows, std::int64_t columns) const;
 };
 
 /// The most bytes of a panel: with the one that is being fetched, it leaves half the cache to rows.
 inline std::int64_t panel_budget(const Target& target) { return target.private_cache() / 4; }
 
 /// Whether rows that lie so far apart compete for a few sets of the first-level cache.
-bool shares_cache_sets(std::int64_t row_bytes);
+bool shares_cache_sets(const Machine& machine, std::int64_t row_bytes);
 
 /// A tile takes fewer `scattered` rows: those that share sets of the cache, and those that are not
 /// evenly spaced in memory, so that each needs a register for its address.

@@ -11,8 +11,6 @@
 namespace tw::cpu {
 namespace {
 
-constexpr std::int64_t line_bytes = 64;
-
 /// The lines that a shorter row reads are still in the first-level cache when the next needs them.
 constexpr std::int64_t min_columns = 256;
 
@@ -22,7 +20,7 @@ int source_axis(const Expr& load, const Indices& axes) {
   const auto stride = [&](const Expr& axis) {
     return as_integer(linear_stride(offset, axis).value_or(0)).value_or(0);
   };
-  const std::int64_t line = line_bytes / size_of(load.dtype());
+  const std::int64_t line = cache_line / size_of(load.dtype());
   if (stride(axes.back()) < line) return none;
   const auto found = std::ranges::find_if(
       axes, [&](const Expr& axis) { return stride(axis) == 1 && typical(axis->extent) >= line; });
@@ -43,7 +41,7 @@ bool schedule_transpose(Schedule& s, const Nest& nest, const Target& target) {
   visit(definition.value, [&](const Expr& node) {
     if (node->kind != Kind::Load || axis != none) return;
     axis = source_axis(node, definition.axes);
-    rows = line_bytes / size_of(node.dtype());
+    rows = cache_line / size_of(node.dtype());
   });
   if (axis == none) return false;
 

@@ -28,10 +28,6 @@ constexpr std::int64_t min_block_tiles = 16;
 /// With so many tiles, a block of its own hides the time that a thread takes to read all weights.
 constexpr std::int64_t min_private_tiles = 24;
 
-/// What a core gets from main memory, where a network's weights are when their turn comes. The
-/// mesh of Intel's server chips gives less than others do.
-double memory_bytes_per_cycle(const Target& target) { return target.is_like_xeon() ? 5 : 6; }
-
 /// `options[index]`. Unrolling the loop over `index` leaves only the one that is chosen.
 Expr choose(const Expr& index, const Exprs& options) {
   Expr chosen = options.back();
@@ -233,9 +229,10 @@ double estimate_cycles(const Convolution& conv, int side, const Target& target, 
   const double products = side == 0 ? 9 : (side + 2) * (side + 2);
   const auto channels = static_cast<double>(typical(conv.channels));
   const auto filters = static_cast<double>(typical(conv.filters));
-  const double arithmetic = products * channels * tile.cycles(rows, typical(conv.filters));
+  const double arithmetic =
+      products * channels * tile.cycles(target.machine, rows, typical(conv.filters));
   const double memory =
-      products * channels * filters * size_of(type) / memory_bytes_per_cycle(target);
+      products * channels * filters * size_of(type) / target.machine.memory_bytes_per_cycle;
   // A vector passes through the cache twice in each transform, at about two cycles a pass.
   const double vectors =
       static_cast<double>(rows) * products * (channels + filters) / (target.vector_bytes() / 4.0);
