@@ -14,6 +14,7 @@
 #include "passes/quantized.h"
 #include "passes/rewriter.h"
 #include "passes/slice_batch.h"
+#include "passes/widen_halves.h"
 #include "strategy/chooser.h"
 #include "support/check.h"
 
@@ -72,6 +73,7 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
 
 Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
                     const Chooser* chooser, Refusals& refusals) {
+  graph = widen_halves(graph);
   const std::vector<Taker> takers = find_takers(graph, options, target);
   options.layouts = with_layouts_of(takers, options.layouts);
   check_layout_requests(options.layouts);

@@ -71,8 +71,10 @@ std::vector<ValueId> Graph::add(const OpRef& op, std::vector<ValueId> inputs, At
     check_limits(types.back());
   }
 
-  // Quantized weights are left for a product to take as they are.
-  const bool folds = !node.is("dequantize") || types[0].rank() < 2;
+  // Quantized weights are left for a product to take as they are, and an implied cast may never
+  // have to round.
+  const bool folds = node.is("cast") ? !node.attrs.contains("implied")
+                                     : !node.is("dequantize") || types[0].rank() < 2;
   const auto arrays = folds ? fold_constants(*this, node, operands, results) : std::nullopt;
   const auto formulas = !folds || arrays || results.size() != 1
                             ? std::nullopt

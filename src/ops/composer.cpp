@@ -8,6 +8,7 @@
 #include "graph/structure.h"
 #include "ir/simplifier.h"
 #include "ir/simplify.h"
+#include "ops/halves.h"
 #include "ops/open_region.h"
 #include "ops/ops.h"
 #include "support/check.h"
@@ -56,6 +57,14 @@ Term Composer::constant(Array array) {
 }
 
 Term Composer::tensor(DType dtype, const Ints& shape, Exprs elements) {
+  const auto is_exact = [&](const Expr& element) {
+    const auto rounded = as_number(simplify(cast(dtype, element)));
+    return rounded && rounded == as_number(simplify(cast(DType::Float32, element)));
+  };
+  if (is_half(dtype) && !std::ranges::all_of(elements, is_exact)) {
+    return apply(implied_cast(), {tensor(DType::Float32, shape, std::move(elements))},
+                 {{"dtype", dtype}})[0];
+  }
   return {&current(),
           add_sizes(current().graph, {dtype, to_shape(shape)}, std::move(elements), sources_)};
 }
@@ -84,6 +93,7 @@ ValueId Composer::local(const Term& term, OpenRegion& region) {
 }
 
 Terms Composer::apply(const OpRef& op, const Terms& inputs, Attrs attrs) {
+  if (auto results = fold_in_float32(op, inputs, attrs)) return *std::move(results);
   std::vector<ValueId> operands;
   for (const Term& input : inputs) operands.push_back(local(input, current()));
   Terms results = terms(current().graph.add(op, std::move(operands), std::move(attrs), sources_));
@@ -94,6 +104,33 @@ Terms Composer::apply(const OpRef& op, const Terms& inputs, Attrs attrs) {
 
 Term Composer::apply(std::string_view op, const Terms& inputs, Attrs attrs) {
   return apply(find_op(op), inputs, std::move(attrs))[0];
+}
+
+/// Known halves are folded before `widen_halves` sees them, and must not lose precision by that.
+std::optional<Terms> Composer::fold_in_float32(const OpRef& op, Terms inputs, const Attrs& attrs) {
+  const auto half = std::ranges::find_if(inputs, is_half, &Term::dtype);
+  const HalfUse use = half == inputs.end() ? HalfUse::Keeps : half_use(*op, attrs);
+  if (use == HalfUse::Keeps) return std::nullopt;
+  const DType type = half->dtype();
+  bool would_round = use == HalfUse::Computes;
+  for (Term& input : inputs) {
+    if (const Node* node = input.region_->graph.producer(input.id_);
+        node != nullptr && node->op == implied_cast()) {
+      input.id_ = node->inputs[0];
+      would_round = true;
+    }
+    if (!input.value().constant && !input.known_elements()) return std::nullopt;
+  }
+  if (!would_round) return std::nullopt;
+  for (Term& input : inputs) {
+    if (is_half(input.dtype())) input = apply("cast", {input}, {{"dtype", DType::Float32}});
+  }
+  Terms results = apply(op, inputs, attrs);
+  for (Term& result : results) {
+    if (use != HalfUse::Converts && result.dtype() == DType::Float32)
+      result = apply(implied_cast(), {result}, {{"dtype", type}})[0];
+  }
+  return results;
 }
 
 /// Settles comparisons of sizes that the facts decide, such as that of a size with -1.

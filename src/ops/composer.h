@@ -140,6 +140,7 @@ class Composer {
   Terms terms(const std::vector<ValueId>& values) const;
   ValueId local(const Term& term, OpenRegion& region);
   void learn_checks();
+  std::optional<Terms> fold_in_float32(const OpRef& op, Terms inputs, const Attrs& attrs);
   Term decide(const Term& term);
   Exprs read(const Term& term, bool nonnegative);
   Causes causes(Terms terms, Exprs formulas) const;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "ir/simplify.h"
+#include "ops/halves.h"
 #include "support/check.h"
 
 namespace tw {
@@ -46,7 +47,9 @@ Term where(const Term& condition, const Operand& if_true, const Operand& if_fals
 }
 
 Term cast(DType type, const Term& x) {
-  return x.dtype() == type ? x : make("cast", {x}, {{"dtype", type}});
+  if (x.dtype() == type) return x;
+  if (!is_half(type)) return make("cast", {x}, {{"dtype", type}});
+  return x.composer().apply(implied_cast(), {cast(DType::Float32, x)}, {{"dtype", type}})[0];
 }
 
 Term full(Composer& composer, DType type, const Shape& shape, const Expr& element) {

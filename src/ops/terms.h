@@ -68,7 +68,7 @@ inline Term relu(const Term& x) { return elementwise("relu", {x}); }
 
 /// At least one of the two choices must be a term.
 Term where(const Term& condition, const Operand& if_true, const Operand& if_false);
-Term cast(DType type, const Term& x);
+Term cast(DType type, const Term& x);  ///< To a half, it is an `implied_cast`.
 
 Term full(Composer& composer, DType type, const Shape& shape, const Expr& element);
 Term iota(Composer& composer, const Expr& count, DType type = DType::Int64);

@@ -90,6 +90,12 @@ class Fuser {
            std::ranges::all_of(result.users, computes);
   }
 
+  /// Reading a half and widening it costs less than reading a copy of twice the size.
+  bool widens_halves(const Node& step) const {
+    return step.is("cast") && is_half(graph_[step.inputs[0]].dtype) &&
+           graph_[step.outputs[0]].dtype == DType::Float32;
+  }
+
   /// A move must leave a vector of results a vector in memory.
   bool is_allowed_move(const Node& move, Moves moves) const {
     const Shape& from = graph_[move.inputs[0]].shape;
@@ -164,7 +170,7 @@ class Fuser {
     if (scores.dtype != DType::Float32 || foldable_[node(id).inputs[1]]) return;
     Group group{{id}, {id}};
     grow(group, Moves::Rows);
-    if (!extend(group, "softmax")) return;
+    if (!extend(group, "softmax") && !extend(group, "softmax_or_zeros")) return;
     if (node(group.nodes.back()).attrs.integer("axis") != graph_[end_of(group)].rank() - 1) return;
     grow(group, Moves::Rows);
     if (!same(graph_[end_of(group)].shape, scores.shape) || !extend(group, "matmul")) return;
@@ -249,7 +255,8 @@ class Fuser {
     std::set<NodeId> groups =
         pattern(id) == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
     if (!groups.empty() && current.pattern != Pattern::View && !current.is("reshape") &&
-        !widens_bytes(current) && (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
+        !widens_bytes(current) && !widens_halves(current) &&
+        (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
       groups.clear();
     }
     if (current.is("concat") && can_concatenate_in_place(current) && has_part_in_memory(current)) {

@@ -75,7 +75,8 @@ Terms cast_to(Call& call, DType type) {
   // These concern only 8-bit floats.
   call.ignore("saturate");
   call.ignore("round_mode");
-  return {cast(type, call.input(0))};
+  const Term x = call.input(0);
+  return {x.dtype() == type ? x : elementwise("cast", {x}, {{"dtype", type}})};
 }
 
 Terms bit_cast(Call& call) {

@@ -198,6 +198,12 @@ Term choose(const Call& call, bool by_rows) {
 
 Term floor_divide(X a, X b) { return is_float(a.dtype()) ? floor(a / b) : (a - a % b) / b; }
 
+Term convert(const Call& call) {
+  const Term x = call.input(0);
+  const DType type = call.output_tensor().dtype();
+  return x.dtype() == type ? x : elementwise("cast", {x}, {{"dtype", type}});
+}
+
 Term sign(X x) { return cast(x.dtype(), x > 0) - cast(x.dtype(), x < 0); }
 
 Term atan2(X y, X x) {
@@ -214,7 +220,7 @@ Operators arithmetic_operators() {
   return {
       {"ADD", [](C call) { return add(call, Options::Add); }},
       {"ADD_N", add_all},
-      {"CAST", [](C call) { return cast(call.output_tensor().dtype(), call.input(0)); }},
+      {"CAST", convert},
       {"DEQUANTIZE", [](C call) { return cast(DType::Float32, call.real(0)); }},
       {"DIV", divide},
       {"FAKE_QUANT", fake_quantize},
