@@ -110,6 +110,11 @@ Expr power(const Expr& base, const Expr& exponent) {
 
 Expr sigmoid(const Expr& x) { return cast(x.dtype(), 1 / (1 + exp(-widen(x)))); }
 
+/// Minus infinity in the mask wins, even over a NaN or an infinite score.
+Expr add_or_mask(const Expr& score, const Expr& mask) {
+  return select(mask == lowest(mask.dtype()), mask, score + mask);
+}
+
 Expr convert(const Exprs& x, const Attrs& attrs) {
   const DType type = attrs.dtype("dtype");
   if (type == DType::Bool && x[0].dtype() != DType::Bool) return x[0] != 0;
@@ -183,6 +188,7 @@ Expr requantize(const Exprs& x, const Attrs& attrs) {
 std::vector<Op> elementwise_ops() {
   std::vector<Op> ops = {
       binary_op("add", numbers, Kind::Add),
+      binary_op("add_or_mask", floats, add_or_mask),
       binary_op("subtract", numbers, Kind::Sub),
       binary_op("multiply", numbers, Kind::Mul),
       binary_op("divide", numbers, divide),

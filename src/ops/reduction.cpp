@@ -1,5 +1,6 @@
 // Reductions over whole axes, and the operators built around them. Reduced axes stay, with size 1.
 #include "ops/family.h"
+#include "ops/softmax.h"
 
 namespace tw {
 namespace {
@@ -99,7 +100,7 @@ Tensors arg_reduce(OpCall& call) {
   return {rows.fold(last ? te::reduce_max : te::reduce_min, position, "arg_reduce")};
 }
 
-Tensors softmax(OpCall& call) {
+Tensors softmax(OpCall& call, SoftmaxFormulas formulas) {
   call.expect_inputs(1);
   const Tensor& x = call.inputs[0];
   expect_float(x);
@@ -107,13 +108,20 @@ Tensors softmax(OpCall& call) {
   const Tensor peak =
       rows.fold(te::reduce_max, [&](const Indices& i) { return widen(x(i)); }, "max");
   const Tensor powers = te::compute(
-      x.shape(), [&](const Indices& i) { return exp(widen(x(i)) - peak(rows.row_of(i))); }, "exp");
-  const Tensor scale =
-      map(rows.fold(te::sum, powers, "sum"), [](const Expr& sum) { return 1 / sum; }, "reciprocal");
+      x.shape(),
+      [&](const Indices& i) { return formulas.power(widen(x(i)), peak(rows.row_of(i))); }, "exp");
+  const Tensor scale = map(
+      rows.fold(te::sum, powers, "sum"), [&](const Expr& sum) { return formulas.scale(sum); },
+      "reciprocal");
   const auto element = [&](const Indices& i) {
     return cast(x.dtype(), powers(i) * scale(rows.row_of(i)));
   };
   return {te::compute(x.shape(), element, "softmax")};
+}
+
+Op softmax_op(std::string name, SoftmaxFormulas formulas) {
+  const auto define = [=](OpCall& call) { return softmax(call, formulas); };
+  return {std::move(name), {axis_attr("axis", -1)}, define, true};
 }
 
 /// Divides each row by its root mean square, after subtracting its mean if `center` is set.
@@ -148,7 +156,8 @@ std::vector<Op> reduction_ops() {
   return {
       {"reduce", {{"kind", "sum"}, axis_attr("axes", Ints{})}, reduce, true},
       {"arg_reduce", {{"kind", "max"}, axis_attr("axis", 0), {"last", 0}}, arg_reduce, true},
-      {"softmax", {axis_attr("axis", -1)}, softmax, true},
+      softmax_op("softmax", {.or_zeros = false}),
+      softmax_op("softmax_or_zeros", {.or_zeros = true}),
       {"normalize",
        {axis_attr("axes", Ints{-1}), {"epsilon", 1e-5}, {"center", 1}},
        normalize,

@@ -1,6 +1,7 @@
 // The scores of a few queries at a time live in a thread's scratch memory, so memory grows with the
 // length and not with its square. Scaling and masks are the epilogue of the first product.
 #include "ir/simplify.h"
+#include "ops/softmax.h"
 #include "schedule/decisions.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
@@ -115,7 +116,7 @@ class Attention {
     const Tensor peak = fold(te::reduce_max, scores, "peak");
     weights_ = softmax.emplace_back(te::compute(
         {heads, queries, length},
-        [&](const Indices& i) { return exp(scores(i) - peak(i[0], i[1])); }, "powers"));
+        [&](const Indices& i) { return formulas_.power(scores(i), peak(i[0], i[1])); }, "powers"));
     total_ = fold(te::sum, weights_, "total");
 
     // Dividing by the total can wait until the end, unless more is done to the probabilities.
@@ -129,7 +130,9 @@ class Attention {
           Indices place =
               unflatten_index(i[0] * queries + i[1], std::span(shape).first(shape.size() - 1));
           place.push_back(i[2]);
-          return draft_.forward(from, {place, weights_(i) * (1 / total_(i[0], i[1]))}, to).value;
+          return draft_
+              .forward(from, {place, weights_(i) * formulas_.scale(total_(i[0], i[1]))}, to)
+              .value;
         },
         "probabilities"));
     total_ = {};
@@ -150,11 +153,12 @@ class Attention {
     const Indices i = te::axes_of(domain);
     Element element{at(i[0], i[1], i[2]), value_sums(i)};
     if (total_.defined())
-      element.value = element.value * select(keys > 0, 1 / total_(i[0], i[1]), 0);
+      element.value = element.value * select(keys > 0, formulas_.scale(total_(i[0], i[1])), 0);
     const ValueId to = draft_.last().outputs[0];
     output = draft_.output(to, i, draft_.forward(node.outputs[0], element, to), i[2] < features);
   }
 
+  SoftmaxFormulas formulas_{draft_.anchor(1).is("softmax_or_zeros")};
   Tensor weights_, total_;
 };
 

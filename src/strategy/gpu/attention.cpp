@@ -2,6 +2,7 @@
 // scores stay in shared memory if there are a fixed number of keys, and no more than about 256.
 #include "ir/simplify.h"
 #include "ops/family.h"
+#include "ops/softmax.h"
 #include "strategy/accesses.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
@@ -40,8 +41,10 @@ void fold_rows(Schedule& s, const Tensor& stage, Loop block, std::int64_t thread
 /// The softmax of scores [heads, queries, keys], in the stages that are kept for a block.
 struct Softmax {
   Tensor scores, peak, total;
+  SoftmaxFormulas formulas;
 
-  explicit Softmax(Tensor all) : scores(std::move(all)) {
+  Softmax(Tensor all, const Node& node)
+      : scores(std::move(all)), formulas{node.is("softmax_or_zeros")} {
     const Shape& domain = scores.shape();
     const auto fold = [&](Expr (*reducer)(Expr, Indices, Expr), const auto& element,
                           const char* name) {
@@ -55,8 +58,8 @@ struct Softmax {
     total = fold(te::sum, [&](const Indices& i) { return power(i); }, "total");
   }
 
-  Expr power(const Indices& i) const { return exp(scores(i) - peak(i[0], i[1])); }
-  Expr weight(const Indices& i) const { return power(i) * (1 / total(i[0], i[1])); }
+  Expr power(const Indices& i) const { return formulas.power(scores(i), peak(i[0], i[1])); }
+  Expr weight(const Indices& i) const { return power(i) * formulas.scale(total(i[0], i[1])); }
 };
 
 /// The group's tensors as one matrix for each head, with the epilogues between its three anchors.
@@ -143,7 +146,7 @@ ScheduledKernel attention(Draft& draft) {
   const Tile score_tile = best_tile(score_sizes, type, block_queries);
   const TiledProduct products(score_sizes, score_tile, type, a.operand(a.first.inputs[0]),
                               a.operand(a.first.inputs[1]));
-  const Softmax softmax(a.scores(products.sums()));
+  const Softmax softmax(a.scores(products.sums()), draft.anchor(1));
 
   const Operand values = a.values();
   const ProductSizes value_sizes{a.heads, a.queries, a.features, products.sums().shape()[2]};

@@ -45,10 +45,23 @@ Term mask_bias(Call& call, const Term& scores, const Expr& past) {
     }
     bias = align(bias, scores.shape());
   }
-  if (call.flag("is_causal")) allow(keys <= unsqueeze(iota(composer, scores.size(2)), 1) + past);
-  if (const Term lengths = call.optional_input(6); lengths.defined())
-    allow(keys < along_axis(lengths, 0, 4));
+  // The queries follow the past, or are the last of the keys that a static cache holds.
+  Operand first_query = past;
+  if (const Term given = call.optional_input(6); given.defined()) {
+    const Term lengths = align(along_axis(given, 0, 4), scores.shape());
+    allow(keys < lengths);
+    if (!call.optional_input(4).defined()) first_query = lengths - scores.size(2);
+  }
+  if (call.flag("is_causal"))
+    allow(keys <= unsqueeze(iota(composer, scores.size(2)), 1) + first_query);
   return bias;
+}
+
+/// A query that the masks leave no key attends to nothing.
+Term attention_weights(const Term& scores, bool is_masked, DType precision) {
+  const Term x = precision == DType::Float64 ? cast(precision, scores) : scores;
+  return cast(scores.dtype(), is_masked ? x.composer().apply("softmax_or_zeros", {x}, {{"axis", 3}})
+                                        : softmax(x, 3));
 }
 
 Terms attention(Call& call) {
@@ -74,10 +87,9 @@ Terms attention(Call& call) {
   const double cap = call.real("softcap", 0);
   stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
   const Term bias = mask_bias(call, stages[0], key.size(2) - fresh_key.size(2));
-  stages.push_back(bias.defined() ? stages[1] + bias : stages[1]);
-  const bool in_doubles = call.dtype("softmax_precision", query.dtype()) == DType::Float64;
+  stages.push_back(bias.defined() ? elementwise("add_or_mask", {stages[1], bias}) : stages[1]);
   stages.push_back(
-      cast(query.dtype(), softmax(in_doubles ? cast(DType::Float64, stages[2]) : stages[2], -1)));
+      attention_weights(stages[2], bias.defined(), call.dtype("softmax_precision", query.dtype())));
 
   const Term y = matmul(stages[3], cast(query.dtype(), repeat_heads(value, query.size(1))));
   const std::int64_t shown = call.integer("qk_matmul_output_mode", 0);
@@ -157,7 +169,7 @@ Terms rotary_embedding(Call& call) {
 }  // namespace
 
 Operators attention_operators() {
-  return {{"Attention", widened(attention)},
+  return {{"Attention", attention},
           {"LinearAttention", linear_attention},
           {"RotaryEmbedding", widened(rotary_embedding)}};
 }
