@@ -101,6 +101,10 @@ class Schedule {
   /// block after it, evenly spread over the loops from there down to `within`.
   void prefetch(const Tensor& tensor, Loop ahead, Loop within);
 
+  /// Runs `variant`, a schedule of the same tensors, in place of this one where `condition` holds
+  /// for the sizes of a run. Conditions are tested in the order in which they were given.
+  void specialize(Expr condition, const Schedule& variant);
+
   /// The steps so far, as versioned JSON, which `replay` repeats on a schedule with no steps yet.
   std::string trace() const;
   void replay(std::string_view trace);

@@ -302,11 +302,18 @@ class LoopBuilder {
   bool in_parallel_ = false;
 };
 
+Stmt with_variants(const ScheduleState& state) {
+  Stmt body = LoopBuilder(state).build();
+  for (const Step& step : state.trace | std::views::reverse) {
+    if (step.variant) body = if_then(step.factor, with_variants(*step.variant), body);
+  }
+  return body;
+}
+
 }  // namespace
 
 Function build_loops(const ScheduleState& state) {
-  Function function{"kernel", state.inputs, symbols_of(state),
-                    simplify(LoopBuilder(state).build())};
+  Function function{"kernel", state.inputs, symbols_of(state), simplify(with_variants(state))};
   function.tensors.insert(function.tensors.end(), state.outputs.begin(), state.outputs.end());
   return function;
 }

@@ -1,14 +1,18 @@
 #include "lower/lower.h"
 
+#include "lower/grain.h"
+
 namespace tw {
 
 Kernel lower(const ScheduleState& state, std::string name) {
-  Function function = build_loops(state);
+  Grains grains;
+  Function function = build_loops(grains.name(state));
   function.body = vectorize_independent(function.body);
   function = flatten(std::move(function));
   function.name = std::move(name);
   function.body = expand_math(expand_halves(partition(unroll(function.body))));
-  Kernel kernel = place_scratch(std::move(function));
+  Kernel kernel = grains.bind(place_scratch(std::move(function)));
+  kernel.function.scalars = symbols_of(state);
   verify(kernel.function);
   return kernel;
 }

@@ -1,6 +1,7 @@
 // Summaries of a schedule that need no lowering.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -29,7 +30,7 @@ void outline_stages(const ScheduleState& state, IterId at, int depth, std::strin
 
 std::vector<Expr> symbols_of(const ScheduleState& state) {
   std::vector<Stmt> mentions;
-  std::set<std::uint64_t> bound;
+  std::set<std::uint64_t> bound{threads()->id};
   const auto mention = [&](const Expr& expr) {
     if (expr.defined()) mentions.push_back(evaluate(expr));
   };
@@ -53,6 +54,11 @@ std::vector<Expr> symbols_of(const ScheduleState& state) {
       bound.insert({reduction->left->id, reduction->right->id});
     }
     for (const Relation& relation : stage.relations) mention(relation.factor);
+  }
+  for (const Step& step : state.trace) {
+    if (!step.variant) continue;
+    mention(step.factor);
+    std::ranges::for_each(symbols_of(*step.variant), mention);
   }
   std::vector<Expr> symbols = free_names(block(mentions)).variables;
   std::erase_if(symbols, [&](const Expr& variable) { return bound.contains(variable->id); });
@@ -86,6 +92,7 @@ std::string structural_key(const ScheduleState& state) {
                        static_cast<int>(step.tail));
     if (step.kind == StepKind::Bind) key += loop_kind_name(bound_kind(step.axis));
     for (const int axis : step.axes) key += fmt::format(" {}", axis);
+    if (step.variant) key += " {" + structural_key(*step.variant) + "}";
   }
   return key;
 }

@@ -254,6 +254,13 @@ void Schedule::prefetch(const Tensor& tensor, Loop ahead, Loop within) {
       {StepKind::Prefetch, {id_of(state_, tensor)}, {id_of(state_, ahead), id_of(state_, within)}});
 }
 
+void Schedule::specialize(Expr condition, const Schedule& variant) {
+  if (!condition.defined()) refuse(*state_, "the condition is undefined");
+  state_ = after(
+      state_,
+      {.kind = StepKind::Specialize, .factor = std::move(condition), .variant = variant.state_});
+}
+
 std::string Schedule::trace() const { return write_trace(*state_); }
 
 void Schedule::replay(std::string_view trace) {

@@ -77,6 +77,10 @@ void ScheduleState::redefine(TensorId id, Definition definition) {
   stages[id].definition = std::make_shared<const Definition>(std::move(definition));
 }
 
+Expr threads() {
+  return make_expr({.kind = Kind::Var, .name = "threads", .id = 0, .nonnegative = true});
+}
+
 ScheduleState plain_state(std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
   ScheduleState state{variable("schedule")->id, std::move(inputs), std::move(outputs)};
   for (const Tensor& input : state.inputs) {

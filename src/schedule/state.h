@@ -72,6 +72,7 @@ enum class StepKind : std::uint8_t {
   StoreRoot,
   CacheRead,
   Rfactor,
+  Specialize,  ///< The factor is the condition.
 };
 
 constexpr LoopKind bound_kind(GpuAxis axis) {
@@ -87,6 +88,7 @@ struct Step {
   Tail tail = Tail::Peel;
   GpuAxis axis = GpuAxis::BlockX;
   std::vector<int> axes;  ///< The order of a `CacheRead`, or the new axis of an `Rfactor`.
+  std::shared_ptr<const ScheduleState> variant;
 };
 
 struct ScheduleState {
@@ -121,6 +123,9 @@ struct ScheduleState {
 
 const ScheduleState& state_of(const Schedule& schedule);
 Schedule schedule_of(ScheduleState state);
+
+/// The number of threads of a run, which a factor or a condition may depend on.
+Expr threads();
 
 /// The state of a schedule that has had no steps.
 ScheduleState plain_state(std::vector<Tensor> inputs, std::vector<Tensor> outputs);

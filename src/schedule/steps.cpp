@@ -35,6 +35,28 @@ void move_contents(ScheduleState& state, IterId from, IterId to) {
   }
 }
 
+void demand_formula(const ScheduleState& state, const Expr& given, std::string_view role) {
+  std::vector<Expr> sizes = symbols_of(plain_state(state.inputs, state.outputs));
+  sizes.push_back(threads());
+  visit(given, [&](const Expr& node) {
+    const bool is_operator =
+        (node->kind >= Kind::Add && node->kind <= Kind::Or) || node->kind == Kind::Select;
+    const bool is_number = node->kind == Kind::Const && is_integer(node.dtype());
+    demand(is_operator || is_number || is_among(node, sizes),
+           "the {} {} is not a formula of this schedule's sizes", role, to_string(given));
+  });
+}
+
+void check_variant(const ScheduleState& state, const Step& step) {
+  demand(step.factor.dtype() == DType::Bool, "the condition {} is not boolean",
+         to_string(step.factor));
+  demand_formula(state, step.factor, "condition");
+  const auto is_same = [](const Tensor& a, const Tensor& b) { return same(a, b); };
+  demand(std::ranges::equal(state.inputs, step.variant->inputs, is_same) &&
+             std::ranges::equal(state.outputs, step.variant->outputs, is_same),
+         "the variant has other inputs or outputs");
+}
+
 /// A factor is a formula of the schedule's sizes, whatever type of integer it came as.
 Expr checked_factor(const ScheduleState& state, const Expr& given) {
   demand(is_integer(given.dtype()), "the factor {} is not an integer", to_string(given));
@@ -42,12 +64,7 @@ Expr checked_factor(const ScheduleState& state, const Expr& given) {
     demand(number >= 1, "the factor {} is under 1", to_string(given));
     return integer(DType::Int64, number < max_factor ? given->value.integer : max_factor);
   }
-  const std::vector<Expr> sizes = symbols_of(plain_state(state.inputs, state.outputs));
-  visit(given, [&](const Expr& node) {
-    const bool is_arithmetic = node->kind >= Kind::Add && node->kind <= Kind::Max;
-    demand(is_arithmetic || node->kind == Kind::Const || is_among(node, sizes),
-           "the factor {} is not a formula of this schedule's sizes", to_string(given));
-  });
+  demand_formula(state, given, "factor");
   demand(!can_prove(given < 1), "the factor {} is under 1", to_string(given));
   return given;
 }
@@ -161,6 +178,7 @@ void perform(ScheduleState& state, const Step& step) {
     case StepKind::Unroll: return annotate(state, step.loops[0], LoopKind::Unrolled);
     case StepKind::Parallel: return annotate(state, step.loops[0], LoopKind::Parallel);
     case StepKind::Bind: return annotate(state, step.loops[0], bound_kind(step.axis));
+    case StepKind::Specialize: return check_variant(state, step);
     case StepKind::Prefetch:
       return state.prefetches.push_back({step.tensors[0], step.loops[0], step.loops[1]});
   }
@@ -175,7 +193,7 @@ std::string loop_name(const ScheduleState& state, IterId loop) {
 
 ScheduleState apply_step(ScheduleState state, Step step) {
   check_operands(state, step);
-  if (step.factor.defined()) step.factor = checked_factor(state, step.factor);
+  if (step.factor.defined() && !step.variant) step.factor = checked_factor(state, step.factor);
   perform(state, step);
   check_legality(state);
   state.trace.push_back(std::move(step));

@@ -43,10 +43,12 @@ constexpr auto forms = std::to_array<Form>({
     {StepKind::Parallel, "parallel", 0, 1},
     {StepKind::Bind, "bind", 0, 1},
     {StepKind::Prefetch, "prefetch", 1, 2},
+    {StepKind::Specialize, "specialize", 0, 0},
 });
 
 /// In the order of `Kind`, from `Add` on.
-constexpr std::array<std::string_view, 7> operators{"+", "-", "*", "/", "%", "min", "max"};
+constexpr auto operators = std::to_array<std::string_view>(
+    {"+", "-", "*", "/", "%", "min", "max", "==", "!=", "<", "<=", "and", "or"});
 
 bool is_split(StepKind kind) { return kind == StepKind::Split || kind == StepKind::SplitInto; }
 
@@ -62,13 +64,18 @@ Json signature(const ScheduleState& plain) {
 
 Json write_factor(const Expr& factor, const std::vector<Expr>& sizes) {
   if (const auto number = as_integer(factor)) return *number;
+  if (same(factor, threads())) return Json::array({"threads"});
   if (factor->kind == Kind::Var) {
     const auto is_it = [&](const Expr& size) { return same(size, factor); };
     return Json::array({"size", std::ranges::find_if(sizes, is_it) - sizes.begin()});
   }
-  return Json::array({operators.at(static_cast<int>(factor->kind) - static_cast<int>(Kind::Add)),
-                      write_factor(factor->args[0], sizes), write_factor(factor->args[1], sizes)});
+  const int code = static_cast<int>(factor->kind) - static_cast<int>(Kind::Add);
+  Json formula = Json::array({factor->kind == Kind::Select ? "select" : operators.at(code)});
+  for (const Expr& operand : factor->args) formula.push_back(write_factor(operand, sizes));
+  return formula;
 }
+
+Json write_steps(const ScheduleState& state, const std::vector<Expr>& sizes);
 
 Json write_step(const Step& step, const std::vector<Expr>& sizes) {
   Json result{{"step", std::ranges::find(forms, step.kind, &Form::kind)->name}};
@@ -78,7 +85,14 @@ Json write_step(const Step& step, const std::vector<Expr>& sizes) {
   if (step.factor.defined()) result["factor"] = write_factor(step.factor, sizes);
   if (step.tail == Tail::Balance) result["tail"] = "balance";
   if (step.kind == StepKind::Bind) result["to"] = loop_kind_name(bound_kind(step.axis));
+  if (step.variant) result["steps"] = write_steps(*step.variant, sizes);
   return result;
+}
+
+Json write_steps(const ScheduleState& state, const std::vector<Expr>& sizes) {
+  Json steps = Json::array();
+  for (const Step& step : state.trace) steps.push_back(write_step(step, sizes));
+  return steps;
 }
 
 template <class Integer>
@@ -106,6 +120,11 @@ std::vector<int> read_ids(const Json& step, const char* key, int count) {
 Expr read_factor(const Json& factor, const std::vector<Expr>& sizes) {
   if (!factor.is_array()) return integer(DType::Int64, read_integer<std::int64_t>(factor));
   const auto name = factor.at(0).get<std::string>();
+  if (name == "threads") return threads();
+  if (name == "select") {
+    return select(read_factor(factor.at(1), sizes), read_factor(factor.at(2), sizes),
+                  read_factor(factor.at(3), sizes));
+  }
   if (name == "size") {
     const int index = read_integer<int>(factor.at(1));
     demand(index >= 0 && index < std::ssize(sizes), "the trace needs a symbolic size {}", index);
@@ -134,7 +153,8 @@ Step read_step(const Json& json, const std::vector<Expr>& sizes) {
             read_ids(json, "loops", form->loops)};
   demand(!caches || !step.tensors.empty(), "a cache_read in the trace has no stage");
   step.axes = read_ids(json, "axes", caches ? any_number : step.kind == StepKind::Rfactor ? 1 : 0);
-  if (is_split(step.kind) || (caches && json.contains("factor"))) {
+  if (is_split(step.kind) || step.kind == StepKind::Specialize ||
+      (caches && json.contains("factor"))) {
     step.factor = read_factor(json.at("factor"), sizes);
   }
   const std::string tail = json.value("tail", "peel");
@@ -144,13 +164,29 @@ Step read_step(const Json& json, const std::vector<Expr>& sizes) {
   return step;
 }
 
+/// `budget` counts down the steps of all variants together.
+std::vector<Step> read_steps(const Json& holder, const ScheduleState& plain, std::size_t& budget) {
+  const auto& listed = holder.at("steps").get_ref<const Json::array_t&>();
+  demand(listed.size() <= budget, "the trace has more than {} steps", max_steps);
+  budget -= listed.size();
+  const std::vector<Expr> sizes = symbols_of(plain);
+  std::vector<Step> steps;
+  for (const Json& json : listed) {
+    Step& step = steps.emplace_back(read_step(json, sizes));
+    if (step.kind != StepKind::Specialize) continue;
+    ScheduleState variant = plain;
+    for (const Step& own : read_steps(json, plain, budget))
+      variant = apply_step(std::move(variant), own);
+    step.variant = std::make_shared<const ScheduleState>(std::move(variant));
+  }
+  return steps;
+}
+
 }  // namespace
 
 std::string write_trace(const ScheduleState& state) {
   const ScheduleState plain = plain_state(state.inputs, state.outputs);
-  const std::vector<Expr> sizes = symbols_of(plain);
-  Json steps = Json::array();
-  for (const Step& step : state.trace) steps.push_back(write_step(step, sizes));
+  const Json steps = write_steps(state, symbols_of(plain));
   return Json{{"version", trace_version}, {"ranks", signature(plain)}, {"steps", steps}}.dump();
 }
 
@@ -163,12 +199,8 @@ std::vector<Step> read_trace(const ScheduleState& plain, std::string_view text) 
   demand(version == trace_version, "the trace has version {}, but this Tilewright reads version {}",
          version, trace_version);
   demand(trace.at("ranks") == signature(plain), "the trace is for other tensor expressions");
-  const auto& listed = trace.at("steps").get_ref<const Json::array_t&>();
-  demand(listed.size() <= max_steps, "the trace has more than {} steps", max_steps);
-  const std::vector<Expr> sizes = symbols_of(plain);
-  std::vector<Step> steps;
-  for (const Json& step : listed) steps.push_back(read_step(step, sizes));
-  return steps;
+  std::size_t budget = max_steps;
+  return read_steps(trace, plain, budget);
 } catch (const Json::exception&) {
   throw ScheduleError("the trace is not JSON with the expected fields");
 }

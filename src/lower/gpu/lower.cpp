@@ -140,7 +140,8 @@ LoweredKernel lower(const ScheduleState& state, const std::string& name, const T
   Function function = build_loops(state);
   function.name = name;
   std::map<std::uint64_t, Tensor> padded;
-  function.body = pad_rows(without_cpu_hints(function.body), false, padded);
+  function.body =
+      pad_rows(without_cpu_hints(substitute(function.body, {{threads(), 1}})), false, padded);
   function = flatten(std::move(function));
   function.body = expand_math(expand_halves(unroll(function.body)));
   verify(function);
