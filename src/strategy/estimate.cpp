@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "ir/facts.h"
+#include "ir/polynomial.h"
 #include "schedule/state.h"
 
 namespace tw {
 namespace {
 
-constexpr std::int64_t typical_symbol = 128;
+constexpr double ample_size = 128;
 
 /// What a division or a function such as `exp` costs, in additions.
 constexpr std::int64_t slow_operation = 12;
@@ -21,18 +21,46 @@ std::int64_t count_operations(const Expr& value, ExprMap<bool>& seen) {
   return count;
 }
 
-std::int64_t with_symbols_at(const Expr& size, std::int64_t symbol) {
-  const Expr value = transform(size, [&](const Expr& node) {
-    return node->kind == Kind::Var ? integer(node.dtype(), symbol) : node;
-  });
-  return std::clamp<std::int64_t>(as_integer(value).value_or(symbol), 1, 1L << 40);
+double ample(const Expr& size, ExprMap<double>& known);
+
+double ample_atom(const Expr& atom, ExprMap<double>& known) {
+  const auto operand = [&](int i) { return ample(atom->args[i], known); };
+  switch (atom->kind) {
+    case Kind::Div: return std::max(operand(0) / std::max(operand(1), 1.0), ample_size);
+    case Kind::Mod: return operand(1) / 2;
+    case Kind::Min: return std::min(operand(0), operand(1));
+    case Kind::Max: return std::max(operand(0), operand(1));
+    default: return ample_size;
+  }
+}
+
+/// Nothing that is open counts against a size, since it may be small where the rest is not.
+double ample(const Expr& size, ExprMap<double>& known) {
+  if (const auto found = known.find(size); found != known.end()) return found->second;
+  double total = 0;
+  const Polynomial polynomial(size);
+  for (const Polynomial::Term& term : polynomial.terms()) {
+    if (term.coefficient < 0 && !term.atoms.empty()) continue;
+    auto value = static_cast<double>(term.coefficient);
+    for (const Expr& atom : term.atoms) value *= ample_atom(atom, known);
+    total += value;
+  }
+  return known[size] = total;
 }
 
 }  // namespace
 
-std::int64_t typical(const Expr& size) { return with_symbols_at(size, typical_symbol); }
+std::int64_t typical(const Expr& size) {
+  ExprMap<double> known;
+  return static_cast<std::int64_t>(std::clamp(ample(size, known), 1.0, 0x1p40));
+}
 
-std::int64_t smallest(const Expr& size) { return with_symbols_at(size, 1); }
+std::int64_t smallest(const Expr& size) {
+  const Expr value = transform(size, [&](const Expr& node) {
+    return node->kind == Kind::Var ? integer(node.dtype(), 1) : node;
+  });
+  return std::clamp<std::int64_t>(as_integer(value).value_or(1), 1, 1L << 40);
+}
 
 std::int64_t count_operations(const Expr& value) {
   ExprMap<bool> seen;

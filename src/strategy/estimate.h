@@ -8,7 +8,8 @@ namespace tw {
 /// With so many rows, weights take longer to use than the next ones take to arrive from memory.
 constexpr std::int64_t streaming_rows = 96;
 
-/// A size, with every symbol taken to have a middling value.
+/// A size in which whatever is open is ample, however it is derived from the symbols. Schedules
+/// for ample sizes lose little on small ones, which have variants and formulas of their own.
 std::int64_t typical(const Expr& size);
 
 /// A size with each symbol at 1, as for a batch of one image.

@@ -5,7 +5,6 @@
 #include "schedule/decisions.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
-#include "strategy/cpu/tile.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -13,9 +12,6 @@ namespace {
 
 /// Each panel of keys and of values is used for this many queries while it is close at hand.
 constexpr std::int64_t block_queries = 24;
-
-/// Up to so many queries, packing the keys and values is a noticeable part of the work.
-constexpr std::int64_t few_queries = 128;
 
 /// A symbolic number of keys is padded to whole panels, so narrow ones spare short sequences.
 Tile best_score_tile(const Target& target, const Expr& queries, const Expr& keys) {
@@ -162,22 +158,6 @@ class Attention {
   Tensor weights_, total_;
 };
 
-/// Whether a task is a head, which packs its keys and values into the cache that will read them.
-bool takes_whole_heads(const Attention& a) {
-  const std::int64_t heads = smallest(a.heads);
-  return as_integer(a.queries) && typical(a.queries) <= few_queries && heads >= min_tasks &&
-         !is_lopsided(heads);
-}
-
-/// Tiles the rows and columns of a stage that stores the result of `sums`.
-void tile_product(Schedule& s, Loop rows, Loop columns, const Tensor& sums, const Tile& tile) {
-  const auto [tiles, row] = s.split(rows, tile.rows, Tail::Balance);
-  const auto [panel, column] = s.split(columns, tile.width());
-  s.reorder({panel, tiles, row, column});
-  unroll_tile(s, row, column, tile);
-  accumulate_at(s, sums, tiles, tile);
-}
-
 }  // namespace
 
 ScheduledKernel attention(Draft& draft) {
@@ -187,14 +167,17 @@ ScheduledKernel attention(Draft& draft) {
 
   Schedule s = draft.begin({a.output});
   std::vector<Loop> loops = own_loops(s, a.output);
-  const auto [block, in_block] =
-      s.split(loops[1], decide("queries in a block", block_queries, {8, 12, 16, 32, 48, 64, 128}));
-  const bool by_heads = decide("whole heads", takes_whole_heads(a));
-  const Loop each_block = by_heads ? block : s.fuse({loops[0], block});
-  const Loop task = by_heads ? loops[0] : each_block;
-  if (repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))
+  const std::int64_t size =
+      decide("queries in a block", block_queries, {8, 12, 16, 32, 48, 64, 128});
+  const auto [block, in_block] = s.split(loops[1], size);
+  // A task packs its head's keys and values into the cache that will read them, so tasks are few.
+  const Expr blocks = ceil_div(a.queries, size);
+  const auto [part, each_block] = split_into(s, block, blocks, count_parts(blocks, a.heads, 1, 2));
+  const Loop task = s.fuse({loops[0], part});
+  if (!as_integer(simplify(flops)) ||
+      repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))
     s.parallel(task);
-  tile_product(s, in_block, loops[2], a.value_sums, a.value_tile);
+  schedule_product(s, {a.output, a.value_sums, {}, {in_block}, loops[2]}, {a.value_tile});
 
   for (auto stage = a.softmax.rbegin(); stage != a.softmax.rend(); ++stage) {
     s.compute_at(*stage, each_block);
@@ -202,17 +185,13 @@ ScheduledKernel attention(Draft& draft) {
   }
   s.compute_at(a.scores, each_block);
   loops = own_loops(s, a.scores);
-  tile_product(s, loops[1], loops[2], a.score_sums, a.score_tile);
+  schedule_product(s, {a.scores, a.score_sums, {}, {loops[1]}, loops[2]}, {a.score_tile});
   s.compute_at(a.staged_queries, each_block);
   vectorize_stage(s, a.staged_queries, target);
 
   for (const Tensor& stage : {a.key_panels, a.value_panels}) {
-    if (by_heads) {
-      s.compute_at(stage, task);
-      vectorize_stage(s, stage, target);
-    } else {
-      schedule_nest(s, nest_of(s, stage), target);
-    }
+    s.compute_at(stage, task);
+    vectorize_stage(s, stage, target);
   }
   return draft.finish(std::move(s), "attention", flops);
 }

@@ -9,7 +9,7 @@
 #include "schedule/decisions.h"
 #include "strategy/accesses.h"
 #include "strategy/cpu/loops.h"
-#include "strategy/cpu/tile.h"
+#include "strategy/cpu/product_loops.h"
 #include "strategy/cpu/transposes.h"
 #include "strategy/estimate.h"
 
@@ -31,7 +31,6 @@ struct Contraction {
   int row_axis = none;
   std::vector<Expr> weights;  ///< The loads that vary along the columns.
   std::vector<Expr> others;
-  std::int64_t depth = 1;
 
   int column_axis() const { return static_cast<int>(axes.size()) - 1; }
   std::int64_t size(int axis) const { return typical(axes[axis]->extent); }
@@ -70,9 +69,6 @@ std::optional<Contraction> recognize(const Stage& stage) {
     return std::nullopt;
   }
   Contraction c{stage.tensor, definition.axes};
-  for (const Expr& axis : definition.reduction->axes) {
-    c.depth = std::min(c.depth * std::min(typical(axis->extent), 1L << 20), 1L << 20);
-  }
   visit(simplify(definition.value), [&](const Expr& node) {
     if (node->kind == Kind::Load)
       (uses(node, c.axes.back()) ? c.weights : c.others).push_back(node);
@@ -90,8 +86,10 @@ std::optional<Contraction> recognize(const Stage& stage) {
   const auto suits = [&](const Expr& load) {
     return is_contiguous(load, c.axes.back()) || panel_order(c, load);
   };
+  Expr depth = 1;
+  for (const Expr& axis : definition.reduction->axes) depth = depth * axis->extent;
   if (c.row_axis == none || c.weights.empty() || !std::ranges::all_of(c.weights, suits) ||
-      c.depth < min_depth || c.size(c.column_axis()) < min_columns) {
+      typical(depth) < min_depth || c.size(c.column_axis()) < min_columns) {
     return std::nullopt;
   }
   return c;
@@ -106,30 +104,9 @@ std::optional<Tensor> find_epilogue(const Schedule& s, TensorId id) {
   return reader;
 }
 
-/// As `accumulate_at`, for rows that lie along any axis.
-void accumulate(Schedule& s, const Contraction& c, const Tensor& sums, Loop at, const Tile& tile) {
-  s.compute_at(sums, at);
-  std::vector<Loop> order = own_loops(s, sums);
-  const Loop row = order[c.row_axis];
-  const Loop column = order[c.column_axis()];
-  const Definition& definition = definition_of(s, sums);
-  const std::int64_t last = as_integer(definition.reduction->axes.back()->extent).value_or(1);
-  // LLVM regroups unrolled sums of integers, and then runs out of registers.
-  const auto [steps, step] =
-      s.split(order.back(), decide_unrolling(last, is_float(sums.dtype()) ? std::gcd(last, 4) : 1));
-  order.back() = steps;
-  std::erase_if(order, [&](Loop loop) { return loop.id == row.id || loop.id == column.id; });
-  order.insert(order.end(), {step, row, column});
-  s.reorder(order);
-  s.unroll(step);
-  unroll_tile(s, row, column, tile);
-}
-
 /// Copies each operand whose rows lie side by side, as in the product of a transpose, so that a
-/// tile's steps do not each touch a new line. Gives the copies.
-std::vector<Tensor> turn_operands(Schedule& s, const Contraction& c, const Tensor& sums,
-                                  const Target& target) {
-  std::vector<Tensor> copies;
+/// tile's steps do not each touch a new line.
+void turn_operands(Schedule& s, const Contraction& c, const Tensor& sums, const Target& target) {
   for (const Expr& load : c.others) {
     const Tensor& source = load->tensor;
     const Definition& reader = definition_of(s, sums);
@@ -141,66 +118,51 @@ std::vector<Tensor> turn_operands(Schedule& s, const Contraction& c, const Tenso
     std::vector<int> order(source.rank());
     std::iota(order.begin(), order.end(), 0);
     std::swap(order.back(), order.end()[-2]);
-    copies.push_back(s.cache_read(source, {sums}, order));
-    const Nest nest = nest_of(s, copies.back());
+    const Nest nest = nest_of(s, s.cache_read(source, {sums}, order));
     if (!schedule_transpose(s, nest, target)) schedule_nest(s, nest, target);
   }
-  return copies;
 }
 
-/// Gives the stages that it adds.
-std::vector<Tensor> schedule(Schedule& s, const Contraction& c, const Tensor& host,
-                             const Tensor& sums, const Target& target) {
-  const Tile tile =
-      best_tile(target, sum_type(sums.dtype()), c.axes[c.row_axis]->extent, c.axes.back()->extent);
+void schedule(Schedule& s, const Contraction& c, const Tensor& host, const Tensor& sums,
+              const Target& target) {
   const std::vector<Loop> loops = own_loops(s, host);
-  std::vector<Loop> outer;  // Those along which the weights change.
-  std::vector<Loop> inner;
-  std::int64_t panels = ceil_div(c.size(c.column_axis()), tile.width());
-  std::int64_t tiles = ceil_div(c.size(c.row_axis), tile.rows);
+  ProductNest nest{host, sums, {}, {}, loops.back(), c.row_axis - sums.rank()};
+  Product p{1, c.axes[c.row_axis]->extent, c.axes.back()->extent};
+  for (const Expr& axis : definition_of(s, sums).reduction->axes) p.depth.push_back(axis->extent);
+  Expr runs = 1;  // Of rows, each of which is tiled by itself.
   for (int axis = 0; axis < c.column_axis(); ++axis) {
     if (axis == c.row_axis) continue;
     const bool varies =
         std::ranges::any_of(c.weights, [&](const Expr& load) { return uses(load, c.axes[axis]); });
-    (varies ? outer : inner).push_back(loops[axis]);
-    std::int64_t& count = varies ? panels : tiles;
-    count = std::min(count * std::min(c.size(axis), 1L << 20), 1L << 20);
+    (varies ? nest.batches : nest.rows).push_back(loops[axis]);
+    Expr& count = varies ? p.batches : runs;
+    count = count * c.axes[axis]->extent;
   }
-  const auto [row_tile, row] = s.split(loops[c.row_axis], tile.rows, Tail::Balance);
-  const auto [panel, column] = s.split(loops.back(), tile.width());
-  inner.push_back(row_tile);
-  outer.push_back(panel);
+  nest.rows.push_back(loops[c.row_axis]);
+  const Traffic traffic{.row_elements = p.steps(), .packs_weights = true};
+  Blocking b = choose_tile(target, p, traffic, sum_type(sums.dtype()));
+  if (nest.rows.size() > 1 || nest.row_axis != -2) b.slab.reset();
+  if (nest.rows.size() > 1) p.rows = runs * ceil_div(p.rows, b.tile.rows) * b.tile.rows;
+  b = choose_blocks(target, p, traffic, sum_type(sums.dtype()), b);
 
-  // A task packs a panel, which stays in its cache while all rows pass. Where the panels are few,
-  // they are all packed first, and a task takes rows.
-  const bool by_panels = decide("panels first", panels >= min_tasks || panels >= tiles);
-  if (!by_panels) std::swap(outer, inner);
-  std::vector<Loop> order = outer;
-  order.insert(order.end(), inner.begin(), inner.end());
-  order.insert(order.end(), {row, column});
-  s.reorder(order);
-  const Loop task = s.fuse(outer);
-  const double operations = count_points(definition_of(s, sums));
-  if (!as_integers(host.shape()) || repays_threads(operations / static_cast<double>(tile.lanes)))
-    s.parallel(task);
-  unroll_tile(s, row, column, tile);
-  accumulate(s, c, sums, inner.back(), tile);
-
-  std::vector<Tensor> copies;
-  if (c.size(c.column_axis()) >= min_turned && c.depth >= min_turned)
-    copies = turn_operands(s, c, sums, target);
+  if (c.size(c.column_axis()) >= min_turned && typical(p.steps()) >= min_turned)
+    turn_operands(s, c, sums, target);
+  std::vector<Tensor> panels;
   for (const Expr& load : c.weights) {
     const auto axes = panel_order(c, load);
-    if (!axes || (is_contiguous(load, c.axes.back()) && !decide("pack", tiles >= 3))) continue;
-    copies.push_back(s.cache_read(load->tensor, {sums}, *axes, tile.width()));
-    if (by_panels) {
-      s.compute_at(copies.back(), task);
-      vectorize_stage(s, copies.back(), target);
+    const bool is_reused = typical(p.rows) > 2 * b.tile.rows;
+    if (axes && (!is_contiguous(load, c.axes.back()) || decide("pack", is_reused)))
+      panels.push_back(s.cache_read(load->tensor, {sums}, *axes, b.tile.width()));
+  }
+  const Loop piece = schedule_product(s, nest, b, p.rows).piece;
+  for (const Tensor& stage : panels) {
+    if (b.own_panels) {
+      s.compute_at(stage, piece);
+      vectorize_stage(s, stage, target);
     } else {
-      schedule_nest(s, nest_of(s, copies.back()), target);
+      schedule_nest(s, nest_of(s, stage), target);
     }
   }
-  return copies;
 }
 
 }  // namespace
@@ -213,10 +175,10 @@ std::set<TensorId> schedule_contractions(Schedule& s, const Target& target) {
     std::optional<Tensor> epilogue = find_epilogue(s, id);
     if (epilogue && done.contains(state_of(s).find(*epilogue))) epilogue.reset();
     const Tensor host = epilogue.value_or(c->sums);
-    const Tensor sums = epilogue ? c->sums : s.cache_write(c->sums);
-    std::vector<Tensor> stages = schedule(s, *c, host, sums, target);
-    stages.insert(stages.end(), {host, sums});
-    for (const Tensor& stage : stages) done.insert(state_of(s).find(stage));
+    done.insert({id, state_of(s).find(host)});
+    auto added = static_cast<TensorId>(state_of(s).stages.size());
+    schedule(s, *c, host, epilogue ? c->sums : s.cache_write(c->sums), target);
+    for (; added < std::ssize(state_of(s).stages); ++added) done.insert(added);
   }
   return done;
 }

@@ -16,20 +16,9 @@ namespace {
 /// With fewer channels, choosing an address for each tap costs more than a padded copy.
 constexpr std::int64_t min_channels_to_guard = 16;
 
-bool reads_padding(const Convolution& conv) {
-  for (int axis = 0; axis < conv.rank(); ++axis) {
-    const Expr last = conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1);
-    if (!is_constant(conv.before[axis], 0) || !can_prove(last < conv.input[axis])) return true;
-  }
-  return false;
-}
-
 /// An element of the input, or zero in the padding. `at` is the image, coordinates and channel.
 Expr read_padded(Draft& draft, const Convolution& conv, const Factors& factors, const Indices& at) {
-  Expr inside = true;
-  for (int axis = 0; axis < conv.rank(); ++axis)
-    inside = inside & conv.is_inside(axis, at[axis + 1]);
-  return factors.data(draft.read(conv.data, at), inside, at[0]);
+  return factors.data(draft.read(conv.data, at), conv.is_inside(at), at[0]);
 }
 
 /// Whether neighbouring pixels are adjacent in memory, as in a model's own NCHW input.
@@ -113,98 +102,55 @@ class PaddedCopy {
 
 }  // namespace
 
-Product as_product(Draft& draft, const Convolution& conv) {
-  Shape pixels = conv.output;
-  pixels.insert(pixels.begin(), conv.batch);
-  const bool padded = reads_padding(conv);
-  const bool pointwise = is_constant(simplify(product(conv.window)), 1) && !padded;
-  const Expr sample = draft.read(conv.data, te::axes_of(draft.graph()[conv.data].shape));
+std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv) {
+  Product p = conv.as_product();
+  const bool padded = conv.reads_padding();
+  const bool pointwise = conv.is_pointwise();
   const Factors factors(draft, draft.anchor());
-  const bool costly = !is_plain_load(sample) || is_half(sample.dtype()) || factors.is_quantized();
+  const bool costly = is_costly(draft, factors);
   // Planes lie too far apart for one choice of address to serve all the channels.
   const bool can_guard = typical(conv.channels) >= min_channels_to_guard && !is_planar(draft, conv);
   std::optional<PaddedCopy> copy;
   if (!pointwise && (costly || (padded && !can_guard))) copy.emplace(draft, conv, factors);
   // Where channels do not fill whole words, a row of the window is one run of them.
-  const bool in_runs = copy && !can_prove(conv.channels % factors.parts == 0) && conv.groups == 1 &&
-                       conv.dilations.back() == 1;
-
-  Product p{.implementation = conv.groups > 1 ? "grouped"
-                              : pointwise     ? "pointwise"
-                              : copy          ? "padded"
-                                              : "direct",
-            .batches = conv.groups,
-            .rows = simplify(product(pixels)),
-            .columns = conv.filters,
-            .depth = pointwise ? Shape{} : conv.window,
-            .shares_rows = conv.groups > 1,
-            .scattered = !pointwise || !same(conv.input, conv.output),
-            .stages_left = pointwise && costly,
-            .row_elements = conv.channels * conv.groups *
-                            (pointwise ? Expr(1) : product(to_shape(conv.strides)))};
-  p.depth.push_back(in_runs ? conv.window.back() * conv.channels : conv.channels);
-  if (in_runs) p.depth[conv.rank() - 1] = 1;
-  p.zero_point_at = [pixels](const Expr& row) { return unflatten_index(row, pixels)[0]; };
-  if (copy) p.preparations.push_back(copy->tensor);
-  p.left = [&draft, &conv, factors, pixels, copy, pointwise, padded](
-               const Expr& group, const Expr& row, const Indices& k) {
-    Indices at = unflatten_index(row, pixels);
-    for (int axis = 0; axis < conv.rank(); ++axis) {
-      at[axis + 1] = conv.source(axis, at[axis + 1], pointwise ? Expr(0) : k[axis]);
-    }
-    at.push_back(group * conv.channels + k.back());
+  if (copy && !can_prove(conv.channels % factors.parts == 0) && conv.groups == 1 &&
+      conv.dilations.back() == 1) {
+    p.depth.back() = conv.window.back() * conv.channels;
+    p.depth.end()[-2] = 1;
+    p.weight_at = [&conv, at = p.weight_at](const Expr& group, Indices k, const Expr& column) {
+      std::tie(k.end()[-2], k.back()) =
+          std::pair(k.back() / conv.channels, k.back() % conv.channels);
+      return at(group, k, column);
+    };
+  }
+  Rows rows{conv.groups > 1 ? "grouped"
+            : pointwise     ? "pointwise"
+            : copy          ? "padded"
+                            : "direct",
+            {.row_elements = conv.channels * conv.groups *
+                             (pointwise ? Expr(1) : product(to_shape(conv.strides))),
+             .scattered = !pointwise || !same(conv.input, conv.output),
+             .shares_rows = conv.groups > 1,
+             .stages_rows = pointwise && costly}};
+  if (copy) rows.preparations.push_back(copy->tensor);
+  rows.read = [&draft, &conv, factors, copy, padded, left_at = p.left_at](
+                  const Expr& group, const Expr& row, const Indices& k) {
+    const Indices at = left_at(group, row, k);
     return copy     ? (*copy)(at)
            : padded ? read_padded(draft, conv, factors, at)
                     : draft.read(conv.data, at);
   };
-  p.weight_at = [&conv, pointwise, in_runs](const Expr& group, const Indices& k,
-                                            const Expr& column) {
-    Indices at{group * conv.filters + column, k.back()};
-    for (int axis = 0; axis < conv.rank(); ++axis) at.push_back(pointwise ? Expr(0) : k[axis]);
-    if (in_runs)
-      std::tie(at[1], at.back()) = std::pair(k.back() % conv.channels, k.back() / conv.channels);
-    return at;
-  };
-  p.result_at = [&conv, pixels](const Expr& group, const Expr& row, const Expr& column) {
-    Indices at = unflatten_index(row, pixels);
-    at.push_back(group * conv.filters + column);
-    return at;
-  };
-  return p;
-}
-
-Convolution::Convolution(const Graph& graph, const Node& node)
-    : data(node.inputs[0]), weights(node.inputs[1]), result(node.outputs[0]) {
-  const Attrs& attrs = node.attrs;
-  const Shape& from = graph[data].shape;
-  const Shape& kernel = graph[weights].shape;
-  const Shape& to = graph[result].shape;
-  groups = attrs.integer("groups");
-  batch = from[0];
-  channels = kernel[1];
-  filters = simplify(kernel[0] / groups);
-  input.assign(from.begin() + 1, from.end() - 1);
-  window.assign(kernel.begin() + 2, kernel.end());
-  output.assign(to.begin() + 1, to.end() - 1);
-  strides = attrs.integers("strides");
-  dilations = attrs.integers("dilations");
-  before = attrs.exprs("pads_before");
-  strides.resize(rank(), 1);
-  dilations.resize(rank(), 1);
-  before.resize(rank(), 0);
-  flops = 2 * product(to) * product(window) * channels;
-}
-
-bool Convolution::is_depthwise() const {
-  return groups > 1 && is_constant(channels, 1) && as_integers(window);
+  return {p, rows};
 }
 
 std::vector<Method> convolution_methods(Draft& draft) {
   const Convolution conv(draft.graph(), draft.anchor(draft.anchor_count() - 1));
-  if (conv.is_depthwise())
+  if (conv.is_depthwise() && as_integers(conv.window))
     return {{"depthwise", [conv](Draft& own) { return depthwise(own, conv); }}};
-  std::vector<Method> methods{
-      {"direct", [conv](Draft& own) { return tiled_product(own, as_product(own, conv)); }}};
+  std::vector<Method> methods{{"direct", [conv](Draft& own) {
+                                 const auto [p, rows] = direct_product(own, conv);
+                                 return tiled_product(own, p, rows);
+                               }}};
   for (const auto& [side, cycles] : winograd_cycles(draft, conv)) {
     if (side > 0) {
       methods.push_back({fmt::format("winograd F({},3)", side),

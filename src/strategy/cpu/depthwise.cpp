@@ -94,19 +94,27 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   std::vector<Loop> outer(loops.begin(), loops.begin() + last + 1);
   if (last == 0) outer.push_back(run);
   Loop channel = loops[last + 2];
+  const bool parallel = repays_threads(static_cast<double>(typical(conv.flops)) / lanes);
   if (expansion) {
-    const auto [band, row] = s.split(loops[1], expansion->band_rows, Tail::Balance);
+    const auto [band, row] = split_into(s, loops[1], conv.output[0], expansion->bands);
     const auto [panel, in_panel] = s.split(channel, expansion->tile.width());
     s.reorder({band, panel, row, run, pixel});
     outer = {loops[0], band, panel};
     channel = in_panel;
   }
-  const auto [vector, lane] = s.split(channel, lanes);
+  auto [vector, lane] = s.split(channel, lanes);
   s.reorder({run, vector, pixel, lane});
+  if (parallel && !expansion && last > 0) {
+    // A small map has too few rows for many threads, which then divide its channels too.
+    const Expr vectors = ceil_div(result.shape.back(), lanes);
+    const Expr parts = count_parts(vectors, product(std::span(result.shape).first(last + 1)));
+    std::tie(outer.emplace_back(), vector) = split_into(s, vector, vectors, parts);
+    s.reorder({outer.back(), run});
+  }
   s.unroll(pixel);
   s.vectorize(lane);
   const Loop task = s.fuse(outer);
-  if (repays_threads(static_cast<double>(typical(conv.flops)) / lanes)) s.parallel(task);
+  if (parallel) s.parallel(task);
 
   s.compute_at(sums, vector);
   loops = own_loops(s, sums);

@@ -16,6 +16,9 @@ constexpr std::int64_t max_depth = 128;
 /// Neighbouring bands both compute the rows between them, which may add this share of the work.
 constexpr double max_overlap = 0.2;
 
+/// For the same reason, threads do not make a band thinner than this.
+constexpr std::int64_t min_band_rows = 4;
+
 /// Up to this depth, writing and reading the band counts for more than the shape of the tile.
 constexpr std::int64_t max_shallow_depth = 48;
 
@@ -43,21 +46,12 @@ std::int64_t rows_in_band(const Convolution& first, const Convolution& depthwise
   return std::max<std::int64_t>((fit - overlap_rows(depthwise)) / depthwise.strides[0], 1);
 }
 
-/// The same, but a few tasks are made an even number, so that no thread is left with the last.
-std::int64_t rows_in_task(const Convolution& first, const Convolution& depthwise, const Tile& tile,
-                          const Target& target) {
-  const std::int64_t most = rows_in_band(first, depthwise, tile, target);
-  const std::int64_t rows = typical(depthwise.output[0]);
-  const std::int64_t bands = ceil_div(rows, most);
-  const std::int64_t tasks =
-      smallest(first.batch) * bands * ceil_div(typical(first.filters), tile.width());
-  return is_lopsided(tasks) ? ceil_div(rows, bands + 1) : most;
-}
-
 }  // namespace
 
 bool is_expansion(const Convolution& first, const Convolution& second, const Target& target) {
-  if (first.groups != 1 || !second.is_depthwise() || !is_constant(second.filters, 1)) return false;
+  if (first.groups != 1 || !second.is_depthwise() || !as_integers(second.window) ||
+      !is_constant(second.filters, 1))
+    return false;
   const std::int64_t image_bytes = typical(product(first.output) * first.filters) * 4;
   const std::int64_t band =
       rows_in_band(first, second, expansion_tile(first, target), target) * second.strides[0];
@@ -66,32 +60,24 @@ bool is_expansion(const Convolution& first, const Convolution& second, const Tar
 }
 
 Expansion::Expansion(Draft& draft, const Convolution& depthwise)
-    : first(draft.graph(), draft.anchor(0)),
-      tile(expansion_tile(first, draft.target())),
-      band_rows(decide_size("rows in a band", rows_in_task(first, depthwise, tile, draft.target()),
-                            typical(depthwise.output[0]))) {
-  Product p = as_product(draft, first);
-  preparations_ = p.preparations;
-  if (p.stages_left) {
-    const auto element = [&](const Indices& i) { return p.left(0, i[0], {i[1]}); };
-    const Tensor left = te::compute({p.rows, p.depth[0]}, element, "left");
-    preparations_.push_back(left);
-    p.left = [left](const Expr&, const Expr& row, const Indices& k) { return left(row, k[0]); };
-  }
-  const Tensor panels = draft.packed(first.weights, [&](const Tensor& source) {
-    return make_panels(tile, {}, p.depth, p.columns,
-                       [&](const Indices&, const Indices& k, const Expr& column) {
-                         return source(p.weight_at(0, k, column));
-                       });
-  });
+    : first(draft.graph(), draft.anchor(0)), tile(expansion_tile(first, draft.target())) {
+  const Expr& rows = depthwise.output[0];
+  const std::int64_t band_rows = decide_size(
+      "rows in a band", rows_in_band(first, depthwise, tile, draft.target()), typical(rows));
+  const Expr least = max(ceil_div(rows, band_rows), 1);
+  bands = count_parts(max(least, rows / min_band_rows),
+                      first.batch * ceil_div(first.filters, tile.width()), least);
+  auto [p, left] = direct_product(draft, first);
+  const Factors factors(draft, draft.anchor());
+  preparations_ = left.preparations;
+  if (left.traffic.stages_rows) preparations_.push_back(stage_rows(left, p, factors));
+  panels_ = pack_panels(draft, first.weights, p, tile, factors);
   const Shape& shape = draft.graph()[first.result].shape;
-  const auto sum = [&](const Indices& i) {
-    Indices k;
-    for (const Expr& extent : p.depth) k.push_back(te::reduce_axis(extent));
+  const Term term = [&, &left = left](const Indices& i, const Indices& k) {
     const Expr row = flatten_index(std::span(i).first(3), std::span(shape).first(3));
-    return te::sum(p.left(0, row, k) * read_panels(panels, {}, k, i[3]), k);
+    return left.read(0, row, k) * read_panels(panels_.factors(), {0}, k, i[3]);
   };
-  sums_ = te::compute(shape, sum, "expansion_sums");
+  sums_ = sum_over(shape, p.depth, term, "expansion_sums");
   const auto element = [&](const Indices& i) {
     return draft.forward(first.result, {i, sums_(i)}, depthwise.data).value;
   };
@@ -101,8 +87,11 @@ Expansion::Expansion(Draft& draft, const Convolution& depthwise)
 void Expansion::compute_at(Schedule& s, Loop task, const Target& target) const {
   s.compute_at(result, task);
   const std::vector<Loop> loops = own_loops(s, result);
-  const auto [tiles, row] = s.split(loops[2], tile.rows, Tail::Balance);
-  schedule_tile(s, result, row, loops[3], sums_, tiles, tile);
+  schedule_product(s, {result, sums_, {}, {loops[0], loops[1], loops[2]}, loops[3]}, {tile});
+  if (panels_.stage.defined()) {
+    s.compute_at(panels_.stage, task);
+    vectorize_stage(s, panels_.stage, target);
+  }
   for (const Tensor& stage : preparations_) schedule_nest(s, nest_of(s, stage), target);
 }
 

@@ -15,10 +15,11 @@ class Expansion {
 
   Convolution first;
   Tile tile;
-  std::int64_t band_rows;  ///< Of the depthwise convolution's output.
+  Expr bands;  ///< Of the rows of the depthwise convolution's output.
   Tensor result;
 
  private:
+  Panels panels_;
   Tensor sums_;
   std::vector<Tensor> preparations_;
 };

@@ -6,8 +6,6 @@
 
 namespace tw::cpu {
 
-ScheduledKernel matmul(Draft& draft);
-
 /// Two matrix products with a softmax between them, a block of queries at a time.
 ScheduledKernel attention(Draft& draft);
 
@@ -22,32 +20,8 @@ struct Method {
 /// convolution of its result.
 std::vector<Method> convolution_methods(Draft& draft);
 
-/// A convolution over channel-last data. Its lists have an entry for each spatial axis.
-struct Convolution {
-  Convolution(const Graph& graph, const Node& node);
-
-  ValueId data, weights, result;
-  Expr batch, channels, filters;  ///< The last two count one group's inputs and outputs.
-  std::int64_t groups;
-  Shape input, window, output;
-  Ints strides, dilations;
-  Exprs before;
-  Expr flops;
-
-  int rank() const { return static_cast<int>(input.size()); }
-  bool is_depthwise() const;
-
-  /// The coordinate in the input that a tap of the window reads. It may lie in the padding.
-  Expr source(int axis, const Expr& position, const Expr& tap) const {
-    return position * strides[axis] + tap * dilations[axis] - before[axis];
-  }
-  Expr is_inside(int axis, const Expr& source) const {
-    return (source >= 0) & (source < input[axis]);
-  }
-};
-
 /// Direct convolution. The result refers to both arguments.
-Product as_product(Draft& draft, const Convolution& conv);
+std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv);
 
 /// For one channel in each group.
 ScheduledKernel depthwise(Draft& draft, const Convolution& conv);

@@ -18,6 +18,9 @@ namespace {
 /// Vector operations in a task: about a microsecond's worth, which is what a hand-off takes.
 constexpr double task_operations = 2048;
 
+/// So many tasks keep any number of cores busy.
+constexpr std::int64_t ample_tasks = 128;
+
 /// Independent totals that hide the latency of an addition.
 constexpr std::int64_t chains = 4;
 
@@ -215,6 +218,21 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
 }
 
 }  // namespace
+
+Expr count_parts(const Expr& extent, const Expr& others, const Expr& least,
+                 std::int64_t tasks_per_thread) {
+  if (smallest(others * least) >= ample_tasks || can_prove(extent <= least)) return least;
+  const Expr wanted = tasks_per_thread * threads();
+  const Expr parts = max(least, ceil_div(wanted, max(others, 1)));
+  // Where tasks are few, a thread that is left with the last one would show.
+  const Expr is_lopsided = (parts * others % threads() != 0) & (parts * others < 4 * wanted);
+  return min(parts + select(is_lopsided, 1, 0), extent);
+}
+
+std::pair<Loop, Loop> split_into(Schedule& s, Loop loop, const Expr& extent, const Expr& parts,
+                                 std::int64_t unit) {
+  return s.split(loop, max(ceil_div(extent, max(parts, 1)), 1) * unit, Tail::Balance);
+}
 
 bool repays_threads(double operations) {
   // Only near the threshold is there a choice worth measuring.

@@ -9,11 +9,15 @@
 
 namespace tw::cpu {
 
-/// With fewer, threads would wait long for the last one.
-constexpr std::int64_t min_tasks = 8;
+/// Into how many parts to cut a loop of `extent` iterations, so that with each of the `others`
+/// loops' iterations beside them all threads end at about the same time. It is a formula of the
+/// number of threads, unless the `least` parts are enough for many.
+Expr count_parts(const Expr& extent, const Expr& others, const Expr& least = 1,
+                 std::int64_t tasks_per_thread = 4);
 
-/// Whether one task is so large a share that two threads should not get an odd number.
-inline bool is_lopsided(std::int64_t tasks) { return tasks % 2 != 0 && tasks < 4 * min_tasks; }
+/// Gives a loop over that many parts, which differ by one iteration at most, and one within them.
+std::pair<Loop, Loop> split_into(Schedule& s, Loop loop, const Expr& extent, const Expr& parts,
+                                 std::int64_t unit = 1);
 
 /// A stage that is computed whole, and those that are computed piece by piece inside it.
 struct Nest {

@@ -68,7 +68,7 @@ std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product&
   const Value& weights = draft.graph()[draft.anchor().inputs[1]];
   const Multiplier& exact = fastest_multiplier(target, {DType::Int8});
   const Multiplier& bytes = fastest_multiplier(target, {.weights = DType::Int8, .saturates = true});
-  if (!bytes.saturates() || !p.stages_left || !is_constant(p.batches, 1) || !weights.constant ||
+  if (!bytes.saturates() || !is_constant(p.batches, 1) || !weights.constant ||
       weights.dtype != DType::Int8 || weights.constant->size() == 0) {
     return std::nullopt;
   }

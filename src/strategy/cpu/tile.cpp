@@ -2,15 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
-#include "ir/words.h"
 #include "schedule/decisions.h"
-#include "schedule/state.h"
-#include "strategy/accesses.h"
-#include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
 #include "target/multipliers.h"
 
@@ -21,9 +16,6 @@ constexpr std::int64_t max_rows = 12;
 constexpr std::int64_t max_vectors = 8;
 
 constexpr double crowding_cost = 1.1;
-
-/// From this many operations on, as with a sigmoid, an epilogue waits on its own latency.
-constexpr std::int64_t long_epilogue = 16;
 
 /// A symbolic number of rows makes a copy of the tile for each smaller number.
 constexpr std::int64_t max_symbolic_rows = 8;
@@ -39,21 +31,6 @@ double step_cycles(const Machine& machine, std::int64_t rows, std::int64_t vecto
   return std::max({sums / machine.multiply_add_units, loads / machine.loads_per_cycle,
                    machine.multiply_add_latency}) +
          loads / 16;
-}
-
-/// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
-/// burst, so steps that each take several lines of float weights go in pairs.
-std::int64_t unroll_factor(const Expr& depth, const Tile& tile, DType type) {
-  const std::int64_t steps = as_integer(depth).value_or(1);
-  if (steps <= 4) return std::max<std::int64_t>(steps, 1);
-  const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
-  return std::gcd(steps, is_wide ? 2 : 4);
-}
-
-/// Whether a term of a sum of bytes is one instruction, together with its addition.
-bool adds_by_itself(const Expr& term) {
-  const Multiplier* multiplier = multiplier_of(term);
-  return multiplier != nullptr && multiplier->accumulates && size_of(multiplier->data) == 1;
 }
 
 /// The tiles that could compute one product, and what each would cost.
@@ -92,13 +69,12 @@ struct TileSpace {
     return !as_integer(rows) && (is_float(type) || !can_prove(rows % height == 0));
   }
 
-  /// With few rows, two threads divide the panels. This is the larger share, over half of all.
+  /// With few rows, threads divide the panels, and one that is narrower saves them little.
   double imbalance(const Tile& tile) const {
     const std::int64_t vectors = ceil_div(columns, lanes());
     const std::int64_t panels = ceil_div(vectors, tile.vectors);
-    if (typical(rows) > streaming_rows || panels < min_tasks) return 1;
-    const std::int64_t half = panels / 2 * tile.vectors;
-    return static_cast<double>(2 * std::max(half, vectors - half)) / static_cast<double>(vectors);
+    if (typical(rows) > streaming_rows || panels < many_panels) return 1;
+    return static_cast<double>(panels * tile.vectors) / static_cast<double>(vectors);
   }
 
   double cycles(const Tile& tile) const {
@@ -167,90 +143,6 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
   return {decide_between("tile rows", vectors == best.vectors ? best.rows : most, (most + 1) / 2,
                          beyond),
           vectors, best.lanes};
-}
-
-Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
-                   const Weight& weight) {
-  Shape shape = outer;
-  shape.push_back(ceil_div(columns, tile.width()));
-  shape.insert(shape.end(), depth.begin(), depth.end());
-  shape.emplace_back(tile.width());
-  const auto element = [&](const Indices& i) {
-    const auto panel = i.begin() + std::ssize(outer);
-    const Expr column = *panel * tile.width() + i.back();
-    const Expr value = weight({i.begin(), panel}, {panel + 1, i.end() - 1}, column);
-    return select(column < columns, cast(sum_type(value.dtype()), value), 0);
-  };
-  return te::compute(shape, element, "panels");
-}
-
-Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, const Expr& column) {
-  const Expr& width = panels.shape().back();
-  outer.push_back(column / width);
-  outer.insert(outer.end(), depth.begin(), depth.end());
-  outer.push_back(column % width);
-  return panels(outer);
-}
-
-std::int64_t decide_unrolling(const Expr& depth, std::int64_t steps) {
-  std::vector<std::int64_t> divisors{1, 2, 3, 4, 8};
-  std::erase_if(divisors, [&](std::int64_t n) { return as_integer(depth).value_or(1) % n != 0; });
-  return decide("unrolled steps", steps, divisors);
-}
-
-void unroll_tile(Schedule& s, Loop row, Loop column, const Tile& tile) {
-  const auto [vector, lane] = s.split(column, tile.lanes);
-  s.unroll(row);
-  s.unroll(vector);
-  s.vectorize(lane);
-}
-
-Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile) {
-  s.compute_at(sums, at);
-  const std::vector<Loop> loops = own_loops(s, sums);
-  const Loop row = loops[sums.rank() - 2];
-  const Loop column = loops[sums.rank() - 1];
-  const Expr depth = definition_of(s, sums).reduction->axes.back()->extent;
-  // LLVM regroups a chain of integer additions, and then runs out of registers.
-  const bool unrolls =
-      is_float(sums.dtype()) || (tile.vectors <= 2 && adds_by_itself(definition_of(s, sums).value));
-  const auto [steps, step] =
-      s.split(loops.back(),
-              decide_unrolling(depth, unrolls ? unroll_factor(depth, tile, sums.dtype()) : 1));
-  std::vector<Loop> order(loops.begin() + sums.rank(), loops.end() - 1);
-  order.insert(order.end(), {steps, step, row, column});
-  s.reorder(order);
-  s.unroll(step);
-  unroll_tile(s, row, column, tile);
-  return steps;
-}
-
-Loop schedule_tile(Schedule& s, const Tensor& output, Loop row, Loop column, const Tensor& sums,
-                   Loop at, const Tile& tile) {
-  if (tile.vectors == 1 ||
-      !decide("epilogue apart",
-              count_operations(definition_of(s, output).value) >= long_epilogue)) {
-    unroll_tile(s, row, column, tile);
-    return accumulate_at(s, sums, at, tile);
-  }
-  // The sums move to the stack, which frees the registers for the epilogue's constants and for
-  // the steps of several vectors side by side.
-  const bool by_fours =
-      tile.vectors % 4 == 0 && can_prove(sums.shape().back() % (4 * tile.lanes) == 0);
-  const auto [piece, lane] = s.split(column, tile.lanes * (by_fours ? 4 : 2));
-  s.unroll(piece);
-  s.vectorize(lane);
-  const Tensor in_registers = s.cache_write(sums);
-  s.compute_at(sums, at);
-  const std::vector<Loop> loops = own_loops(s, sums);
-  unroll_tile(s, loops[sums.rank() - 2], loops[sums.rank() - 1], tile);
-  return accumulate_at(s, in_registers, at, tile);
-}
-
-bool is_worth_prefetching(const Tensor& weights) {
-  return te::is_input(weights) &&
-         decide("prefetch",
-                typical(product(weights.shape())) * size_of(weights.dtype()) > 32 * 1024L);
 }
 
 bool is_plain_load(const Expr& element) { return count_operations(element) <= 1; }

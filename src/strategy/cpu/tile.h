@@ -1,8 +1,6 @@
 // The register tile that every product of matrices is made of.
 #pragma once
 
-#include <functional>
-
 #include "strategy/draft.h"
 
 namespace tw::cpu {
@@ -22,6 +20,9 @@ struct Tile {
   double cycles(const Machine& machine, std::int64_t all_rows, std::int64_t columns) const;
 };
 
+/// From so many on, threads divide the panels between them.
+constexpr std::int64_t many_panels = 8;
+
 /// The most bytes of a panel: with the one that is being fetched, it leaves half the cache to rows.
 inline std::int64_t panel_budget(const Target& target) { return target.private_cache() / 4; }
 
@@ -35,30 +36,6 @@ bool shares_cache_sets(const Machine& machine, std::int64_t row_bytes);
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
                bool scattered = false, std::int64_t depth = 1,
                std::optional<std::int64_t> max_width = {});
-
-using Weight = std::function<Expr(const Indices& outer, const Indices& depth, const Expr& column)>;
-
-/// Weights as `[outer..., panel, depth..., column in the panel]`, with zeros past the last column.
-Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
-                   const Weight& weight);
-Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, const Expr& column);
-
-/// How many steps of a reduction to unroll: `steps`, unless tuning finds better.
-std::int64_t decide_unrolling(const Expr& depth, std::int64_t steps);
-
-/// Unrolls and vectorizes the loops of a stage over the rows and columns of one tile.
-void unroll_tile(Schedule& s, Loop row, Loop column, const Tile& tile);
-
-/// Computes `sums`, whose last axes are rows and columns, in registers in each iteration of `at`.
-/// Gives the innermost loop that is left.
-Loop accumulate_at(Schedule& s, const Tensor& sums, Loop at, const Tile& tile);
-
-/// Both of the above, for an `output` that applies an epilogue to `sums`.
-Loop schedule_tile(Schedule& s, const Tensor& output, Loop row, Loop column, const Tensor& sums,
-                   Loop at, const Tile& tile);
-
-/// Whether weights of this size are unlikely to be in the first-level cache when they are needed.
-bool is_worth_prefetching(const Tensor& weights);
 
 /// Arithmetic on 16-bit floats is done in `Float32`.
 inline DType sum_type(DType type) { return is_half(type) ? DType::Float32 : type; }

@@ -194,13 +194,13 @@ void schedule_pass(Schedule& s, Loop line, Loop along, Loop channel, std::int64_
   s.vectorize(lane);
 }
 
-struct Blocking {
+struct Blocks {
   std::int64_t tiles;  ///< Their transformed data and products must stay in the cache together.
   bool whole;          ///< Whether a block is one task, so that no thread reads another's data.
 };
 
-Blocking choose_blocks(const Convolution& conv, const Transforms& f, const Tile& tile,
-                       const Target& target) {
+Blocks choose_blocks(const Convolution& conv, const Transforms& f, const Tile& tile,
+                     const Target& target) {
   const Expr all = simplify(product(tile_grid(conv, f.outputs)));
   const std::int64_t bytes = 4L * f.points() * f.points() * (typical(conv.channels) + tile.width());
   const std::int64_t weights = 4L * f.points() * f.points() * typical(conv.channels * conv.filters);
@@ -214,7 +214,7 @@ Blocking choose_blocks(const Convolution& conv, const Transforms& f, const Tile&
               : std::min(ceil_div(min_block_tiles, tile.rows) * tile.rows, fewest / min_blocks);
   const std::int64_t most = std::max(fit, least);
   std::int64_t count = ceil_div(typical(all), most);
-  if (count >= min_blocks && is_lopsided(count)) ++count;
+  if (count >= min_blocks && count < 4 * min_blocks) count += count % 2;
   const std::int64_t size = as_integer(all) ? ceil_div(typical(all), count) : most;
   // A single block has a task for each panel. Where it can, it makes as many from its tiles.
   const std::int64_t panels = ceil_div(typical(conv.filters), tile.width());
@@ -267,7 +267,7 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   const Expr tiles = simplify(product(tile_grid(conv, side)));
   const Tile tile = best_tile(target, factors.sum_type, tiles, conv.filters);
   const Stages stages = define_stages(draft, conv, f, tile, factors);
-  const Blocking blocks = choose_blocks(conv, f, tile, target);
+  const Blocks blocks = choose_blocks(conv, f, tile, target);
   const std::int64_t size = decide_size("tiles in a block", blocks.tiles, typical(tiles));
   const bool by_block = typical(tiles) > size && decide("whole blocks", blocks.whole);
 
@@ -286,11 +286,10 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
 
   s.compute_at(stages.products, panel);
   loops = own_loops(s, stages.products);
-  const auto [rows, row] = s.split(loops[0], tile.rows, Tail::Balance);
-  s.reorder({loops[1], loops[2], rows, row});
-  unroll_tile(s, row, loops[3], tile);
-  const Loop steps = accumulate_at(s, stages.sums, rows, tile);
-  if (is_worth_prefetching(stages.weights)) s.prefetch(stages.weights, loops[2], steps);
+  const ProductLoops product = schedule_product(
+      s, {stages.products, stages.sums, {loops[1], loops[2]}, {loops[0]}, loops[3]}, {tile});
+  if (is_worth_prefetching(stages.weights))
+    s.prefetch(stages.weights, product.piece, product.steps);
 
   if (by_block) s.compute_at(stages.data, block);
   loops = own_loops(s, stages.data);

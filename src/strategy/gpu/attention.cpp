@@ -142,14 +142,14 @@ class Attention {
 ScheduledKernel attention(Draft& draft) {
   constexpr DType type = DType::Float32;
   const Attention a(draft);
-  const ProductSizes score_sizes{a.heads, a.queries, a.keys, a.depth};
+  const Product score_sizes{a.heads, a.queries, a.keys, {a.depth}};
   const Tile score_tile = best_tile(score_sizes, type, block_queries);
   const TiledProduct products(score_sizes, score_tile, type, a.operand(a.first.inputs[0]),
                               a.operand(a.first.inputs[1]));
   const Softmax softmax(a.scores(products.sums()), draft.anchor(1));
 
   const Operand values = a.values();
-  const ProductSizes value_sizes{a.heads, a.queries, a.features, products.sums().shape()[2]};
+  const Product value_sizes{a.heads, a.queries, a.features, {products.sums().shape()[2]}};
   const Tile value_tile = best_tile(value_sizes, type, block_queries);
   const TiledProduct mixed(value_sizes, value_tile, type, a.weights(softmax), values);
   const Tensor output = a.output(mixed.sums());

@@ -1,6 +1,5 @@
 #include "ir/simplify.h"
 #include "ops/family.h"
-#include "strategy/cpu/implementations.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
@@ -10,20 +9,11 @@
 namespace tw::gpu {
 namespace {
 
-using cpu::Convolution;
-
 /// A wider window is not unrolled.
 constexpr std::int64_t max_taps = 7;
 
-/// An element of the input, or zero in the padding. `pixel` is the image and the coordinates.
-Expr read_tap(Draft& draft, const Convolution& conv, Indices pixel, const Indices& tap,
-              const Expr& channel) {
-  Expr inside = true;
-  for (int axis = 0; axis < conv.rank(); ++axis) {
-    pixel[axis + 1] = conv.source(axis, pixel[axis + 1], tap[axis]);
-    inside = inside & conv.is_inside(axis, pixel[axis + 1]);
-  }
-  return select(inside, read_data(draft, joined(pixel, {channel}), pixel[0]), 0);
+Expr read_padded(Draft& draft, const Convolution& conv, const Indices& at) {
+  return select(conv.is_inside(at), read_data(draft, at, at[0]), 0);
 }
 
 /// A thread takes a vector of channels in a run of pixels, whose windows overlap in its registers.
@@ -52,8 +42,9 @@ ScheduledKernel by_channel(Draft& draft, const Convolution& conv) {
     for (const Expr& extent : conv.window) k.push_back(te::reduce_axis(extent, "tap"));
     const Expr weight = taps.defined() ? taps(joined(k, {i.back()}))
                                        : draft.read(conv.weights, joined({i.back(), 0}, k));
-    const Expr value = read_tap(draft, conv, part(i, 0, last + 2), k, i.back() / conv.filters);
-    return te::sum(value * cast(type, weight), k);
+    Indices at = replaced(i, last + 2, i.back() / conv.filters);
+    for (int axis = 0; axis <= last; ++axis) at[axis + 1] = conv.source(axis, i[axis + 1], k[axis]);
+    return te::sum(read_padded(draft, conv, at) * cast(type, weight), k);
   };
   const Tensor sums = te::compute(domain, sum, "sums");
   const Indices i = te::axes_of(domain);
@@ -83,38 +74,17 @@ ScheduledKernel by_channel(Draft& draft, const Convolution& conv) {
 
 }  // namespace
 
-/// A product whose rows are output pixels, and whose depth runs over the window and the channels.
 std::optional<ScheduledKernel> convolution(Draft& draft) {
   const Convolution conv(draft.graph(), draft.anchor());
-  if (conv.groups > 1 && is_constant(conv.channels, 1)) return by_channel(draft, conv);
-  const Shape pixels = joined({conv.batch}, conv.output);
-  const Shape taps = joined(conv.window, {conv.channels});
-  // The depth is padded, so a division by the channels would stay even for a window of one pixel.
-  const auto tap_at = [&](const Expr& k) {
-    return can_prove(product(conv.window) == 1) ? joined(Indices(conv.rank(), 0), {k})
-                                                : unflatten_index(k, taps);
-  };
+  if (conv.is_depthwise()) return by_channel(draft, conv);
+  const Product p = conv.as_product();
   const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
   const bool planar = !runs_along(draft.read(conv.data, axes), axes.back());
-  const Operand left{[&](const Expr& group, const Expr& row, const Expr& k) {
-                       const Indices tap = tap_at(k);
-                       return read_tap(draft, conv, unflatten_index(row, pixels), tap,
-                                       group * conv.channels + tap.back());
-                     },
-                     planar, planar ? 1 : lanes_in(conv.channels)};
-  const Locator weight_at = [&](const Expr& group, const Expr& k, const Expr& column) {
-    const Indices tap = tap_at(k);
-    return joined({group * conv.filters + column, tap.back()}, part(tap, 0, conv.rank()));
+  const auto element = [&](const Expr& group, const Expr& row, const Expr& k) {
+    return read_padded(draft, conv, p.left_at(group, row, unflatten_index(k, p.depth)));
   };
-  const Locator result_at = [&](const Expr& group, const Expr& row, const Expr& column) {
-    return joined(unflatten_index(row, pixels), {group * conv.filters + column});
-  };
-  return tiled_product(
-      draft, {"implicit matmul",
-              {conv.groups, simplify(product(pixels)), conv.filters, simplify(product(taps))},
-              left,
-              weight_at,
-              result_at});
+  return tiled_product(draft, p, {element, planar, planar ? 1 : lanes_in(conv.channels)},
+                       "implicit matmul");
 }
 
 }  // namespace tw::gpu

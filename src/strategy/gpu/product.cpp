@@ -1,6 +1,7 @@
 #include "strategy/gpu/product.h"
 
 #include "ops/family.h"
+#include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
 #include "te/definition.h"
 
@@ -10,20 +11,22 @@ namespace {
 /// Constant weights are stored as the tiles read them.
 Operand weights_of(Draft& draft, const Product& p, const Tile& tile) {
   const ValueId weights = draft.anchor().inputs[1];
+  const auto locate = [&p](const Expr& batch, const Expr& k, const Expr& column) {
+    return p.weight_at(batch, unflatten_index(k, p.depth), column);
+  };
   if (!draft.is_foldable(weights)) {
-    const Operand operand = operand_of(draft, weights, p.weight_at);
+    const Operand operand = operand_of(draft, weights, locate);
     // A convolution's depth runs along the last axes of its weights.
     return draft.anchor().op->name.ends_with("matmul") ? operand : Operand{operand.element, true};
   }
-  const ProductSizes& sizes = p.sizes;
   const Tensor packed = draft.packed(weights, [&](const Tensor& source) {
     const auto element = [&](const Indices& i) {
-      const Indices at = p.weight_at(i[0], i[1], i[2]);
-      return select((i[1] < sizes.depth) & (i[2] < sizes.columns), source(at), 0);
+      const Indices at = locate(i[0], i[1], i[2]);
+      return select((i[1] < p.steps()) & (i[2] < p.columns), source(at), 0);
     };
-    return te::compute({sizes.batches, rounded_up(sizes.depth, tile.depth),
-                        rounded_up(sizes.columns, tile.width())},
-                       element, "weights");
+    return te::compute(
+        {p.batches, rounded_up(p.steps(), tile.depth), rounded_up(p.columns, tile.width())},
+        element, "weights");
   });
   return {[packed](const Expr& batch, const Expr& k, const Expr& column) {
             return packed(batch, k, column);
@@ -52,20 +55,29 @@ Expr read_data(Draft& draft, const Indices& at, const Expr& position) {
   return value - cast(value.dtype(), draft.read(operands[2], which));
 }
 
-std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p) {
-  const ProductSizes& sizes = p.sizes;
-  if (!fills_tiles(sizes)) return {};
-  const Tile tile = best_tile(sizes, sum_type(draft));
-  const TiledProduct product(sizes, tile, sum_type(draft), p.left, weights_of(draft, p, tile));
+std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, const Operand& left,
+                                             std::string implementation) {
+  if (!fills_tiles(p)) return {};
+  const Tile tile = best_tile(p, sum_type(draft));
+  const TiledProduct product(p, tile, sum_type(draft), left, weights_of(draft, p, tile));
   const Indices i = te::axes_of(product.sums().shape());
   const Tensor output = with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), product.sums()(i)},
-                                      (i[1] < sizes.rows) & is_below(i[2], sizes.columns));
+                                      (i[1] < p.rows) & is_below(i[2], p.columns));
 
   Schedule s = draft.begin({output});
   const auto [block, row, column] = spread_tiles(s, output, tile.height(), tile.width());
   product.schedule(s, block, row, column);
-  return draft.finish(std::move(s), p.implementation,
-                      2 * sizes.batches * sizes.rows * sizes.columns * sizes.depth);
+  return draft.finish(std::move(s), std::move(implementation), p.flops());
+}
+
+std::optional<ScheduledKernel> matmul(Draft& draft) {
+  const Product p = matmul_product(draft.graph(), draft.anchor());
+  Operand data = operand_of(draft, draft.anchor().inputs[0], {});
+  data.element = [&](const Expr& batch, const Expr& row, const Expr& k) {
+    const Indices at = p.left_at(batch, row, {k});
+    return read_data(draft, at, at.end()[-2]);
+  };
+  return tiled_product(draft, p, data, "matmul");
 }
 
 }  // namespace tw::gpu

@@ -8,18 +8,10 @@
 
 namespace tw::gpu {
 
-using Locator = std::function<Indices(const Expr& batch, const Expr& row, const Expr& column)>;
-
-struct Product {
-  std::string implementation;
-  ProductSizes sizes;
-  Operand left;
-  Locator weight_at, result_at;
-};
-
 /// The epilogue is applied while the sums are in registers. Gives nothing if the result has too few
 /// rows or columns to fill a tile.
-std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& product);
+std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, const Operand& left,
+                                             std::string implementation);
 
 DType sum_type(const Draft& draft);
 

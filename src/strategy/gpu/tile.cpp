@@ -26,7 +26,7 @@ constexpr std::int64_t shared_load_cost = 2;
 constexpr double global_load_cost = 8;
 
 /// A multiprocessor runs `block_threads` at full speed, and fewer finish no sooner.
-double estimate_time(const ProductSizes& sizes, const Tile& tile) {
+double estimate_time(const Product& sizes, const Tile& tile) {
   const double step = static_cast<double>(tile.rows * tile.columns +
                                           shared_load_cost * (tile.rows + tile.columns)) +
                       global_load_cost * static_cast<double>(tile.height() + tile.width()) /
@@ -76,13 +76,13 @@ void load_together(Schedule& s, const Slab& slab, std::int64_t threads, Loop at)
 
 }  // namespace
 
-bool fills_tiles(const ProductSizes& sizes) {
+bool fills_tiles(const Product& sizes) {
   return std::min(typical(sizes.rows), typical(sizes.columns)) >= vector_lanes;
 }
 
-Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height) {
+Tile best_tile(const Product& sizes, DType type, std::int64_t height) {
   std::int64_t depth = max_slab_bytes / std::max(size_of(type), 4);
-  while (depth > vector_lanes && as_integer(sizes.depth).value_or(depth) <= depth / 2) depth /= 2;
+  while (depth > vector_lanes && as_integer(sizes.steps()).value_or(depth) <= depth / 2) depth /= 2;
   std::vector<Tile> tiles;
   for (const std::int64_t thread_columns : {16, 8, 4}) {
     for (const std::int64_t thread_rows : {8, 16, 32}) {
@@ -117,7 +117,7 @@ Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height) {
   Tile best = fastest();
   // A block waits for global memory once a slab, so a small tile takes deeper ones.
   while (height == 0 && 2 * best.depth * (best.height() + best.width()) <= depth * 2 * max_side &&
-         can_prove(sizes.depth % (2 * best.depth) == 0)) {
+         can_prove(sizes.steps() % (2 * best.depth) == 0)) {
     best.depth *= 2;
   }
   if (height == 0)
@@ -165,15 +165,15 @@ std::array<Loop, 3> spread_tiles(Schedule& s, const Tensor& stage, std::int64_t 
   return {block, row, column};
 }
 
-TiledProduct::TiledProduct(const ProductSizes& sizes, const Tile& tile, DType type,
-                           const Operand& left, const Operand& right)
+TiledProduct::TiledProduct(const Product& sizes, const Tile& tile, DType type, const Operand& left,
+                           const Operand& right)
     : tile_(tile) {
   const Expr rows = rounded_up(sizes.rows, tile.height());
   const Expr columns = rounded_up(sizes.columns, tile.width());
-  const Expr depth = rounded_up(sizes.depth, tile.depth);
+  const Expr depth = rounded_up(sizes.steps(), tile.depth);
   slabs_ = {
-      define_slab(left, sizes.batches, {sizes.rows, sizes.depth}, {rows, depth}, type, "left"),
-      define_slab(right, sizes.batches, {sizes.depth, sizes.columns}, {depth, columns}, type,
+      define_slab(left, sizes.batches, {sizes.rows, sizes.steps()}, {rows, depth}, type, "left"),
+      define_slab(right, sizes.batches, {sizes.steps(), sizes.columns}, {depth, columns}, type,
                   "right")};
   const auto sum = [&](const Indices& i) {
     const Expr k = te::reduce_axis(depth);

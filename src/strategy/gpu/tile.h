@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "strategy/draft.h"
+#include "strategy/product.h"
 
 namespace tw::gpu {
 
@@ -19,16 +20,11 @@ struct Tile {
   std::int64_t width() const { return thread_columns * columns; }
 };
 
-/// The sizes of `batches` products of [rows, depth] by [depth, columns].
-struct ProductSizes {
-  Expr batches, rows, columns, depth;
-};
-
 /// Whether there are rows and columns enough for the reuse to repay shared memory.
-bool fills_tiles(const ProductSizes& sizes);
+bool fills_tiles(const Product& sizes);
 
 /// The tile of the least estimated time. `height`, if given, is the one that it must have.
-Tile best_tile(const ProductSizes& sizes, DType type, std::int64_t height = 0);
+Tile best_tile(const Product& sizes, DType type, std::int64_t height = 0);
 
 /// A stage that copies an operand, and the way to load it that keeps neighbouring threads together.
 struct Slab {
@@ -61,7 +57,7 @@ Operand operand_of(Draft& draft, ValueId value,
 /// The stages of a product. They are padded to whole tiles, so that no loop has a tail.
 class TiledProduct {
  public:
-  TiledProduct(const ProductSizes& sizes, const Tile& tile, DType type, const Operand& left,
+  TiledProduct(const Product& sizes, const Tile& tile, DType type, const Operand& left,
                const Operand& right);
 
   const Tensor& sums() const { return sums_; }

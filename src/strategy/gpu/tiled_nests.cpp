@@ -68,12 +68,12 @@ bool schedule_product(Schedule& s, const Nest& nest) {
   const Expr& row = definition.axes[rank - 2];
   const Expr& column = definition.axes[rank - 1];
   const Expr& k = definition.reduction->axes[0];
-  const ProductSizes sizes{product(std::span(sums.shape()).first(rank - 2)), row->extent,
-                           column->extent, k->extent};
+  const Product sizes{
+      product(std::span(sums.shape()).first(rank - 2)), row->extent, column->extent, {k->extent}};
   std::vector<Expr> loads = loads_in(definition.value);
   const std::vector<int>& axes = nest.members[1].host_axes;
   if (loads.size() != 2 || axes[rank - 2] != rank - 2 || axes[rank - 1] != rank - 1 ||
-      !as_integers(Shape{sizes.rows, sizes.columns, sizes.depth}) || !fills_tiles(sizes)) {
+      !as_integers(Shape{sizes.rows, sizes.columns, sizes.steps()}) || !fills_tiles(sizes)) {
     return false;
   }
   if (uses(loads[0], column)) std::swap(loads[0], loads[1]);

@@ -1,0 +1,130 @@
+#include "strategy/cpu/blocking.h"
+
+#include <algorithm>
+
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "schedule/decisions.h"
+#include "strategy/cpu/loops.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+/// The width of the tiles that are fastest while the cache is not crowded.
+constexpr std::int64_t usual_vectors = 3;
+
+/// With so few rows, one tile takes them all and no weight is read twice.
+constexpr std::int64_t few_rows = 8;
+
+/// With fewer steps, adding to the sums in memory would show.
+constexpr std::int64_t min_steps = 128;
+
+/// The operations that could be done while a vector of weights comes from the second-level cache.
+/// From memory it is more, but a small model's weights never go there.
+constexpr double weight_operations = 3;
+
+/// A core reads memory a third faster from this many places at once than from one.
+constexpr std::int64_t streams = 4;
+
+/// Slabs of one size that have no more than `steps`, and are as few as can be.
+Slab cut(const Ints& depth, std::int64_t steps) {
+  int axis = static_cast<int>(depth.size()) - 1;
+  std::int64_t inner = 1;
+  while (axis > 0 && inner * depth[axis] <= steps) inner *= depth[axis--];
+  std::int64_t size = std::min(steps / inner, depth[axis]);
+  while (depth[axis] % size != 0) --size;
+  return {axis, size, size * inner};
+}
+
+std::optional<Slab> choose_slab(const Target& target, DType type, const Product& p) {
+  const std::optional<Ints> extents = as_integers(p.depth);
+  if (!extents || !is_float(type) || typical(p.rows) <= few_rows) return {};
+  const std::int64_t steps = typical(p.steps());
+  const std::int64_t step_bytes = std::clamp<std::int64_t>(typical(p.columns) * size_of(type), 1,
+                                                           usual_vectors * target.vector_bytes());
+  const std::int64_t most = std::max(panel_budget(target) / step_bytes, 2 * min_steps);
+  // Far below that, there is no choice worth measuring.
+  if (2 * steps <= most || !decide("slabs", steps > most)) return {};
+  // Half of it leaves room for a tile that is wider than usual.
+  const std::int64_t wanted = decide_size("steps in a slab", most / 2, steps / 2);
+  const Slab slab = cut(*extents, std::max(wanted, min_steps));
+  return slab.steps >= min_steps ? std::optional(slab) : std::nullopt;
+}
+
+/// The blocks that the cache asks for.
+Expr count_blocks(const Target& target, const Product& p, const Traffic& traffic,
+                  std::int64_t element_bytes, const Blocking& b) {
+  const std::int64_t cache = target.private_cache();
+  const std::int64_t row_bytes = typical(traffic.row_elements) * element_bytes;
+  const std::int64_t weight_bytes = typical(p.steps() * p.columns) * element_bytes;
+  // The cache also holds two panels, and what is written. Small weights stay there, so short
+  // blocks cost nothing, and keep the rows in the first level.
+  const std::int64_t budget =
+      weight_bytes > cache ? std::clamp(streaming_rows * row_bytes, cache / 4, cache / 2)
+                           : std::clamp<std::int64_t>(weight_bytes / 2, 16 * 1024L, cache / 4);
+  // Slabs of weights stay in the cache even if the rows have to stream past them.
+  const std::int64_t rows = std::max(budget / row_bytes, b.slab ? streaming_rows : 1);
+  std::int64_t fit = std::max<std::int64_t>(rows / b.tile.rows, 1);
+  const Expr tiles = ceil_div(p.rows, b.tile.rows);
+  if (!as_integer(p.rows)) fit = decide_size("tiles in a block", fit, typical(tiles));
+  // With blocks, every thread reads all the weights. Where those outweigh the rows, it is better
+  // that the rows fill the cache, as long as a panel fits beside them.
+  const std::int64_t panel_bytes = typical(p.steps()) * b.tile.width() * element_bytes;
+  const std::int64_t whole_rows = std::min(weight_bytes - 1, cache - panel_bytes) / row_bytes;
+  const Expr blocks = select(p.rows <= whole_rows, 1, max(ceil_div(tiles, fit), 1));
+  const std::optional<std::int64_t> count = as_integer(blocks);
+  return count ? decide_size("blocks", *count, typical(tiles)) : blocks;
+}
+
+}  // namespace
+
+Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type,
+                     int parts) {
+  const std::optional<Slab> slab = choose_slab(target, type, p);
+  const std::int64_t steps = typical(p.steps()) / parts;
+  const std::int64_t bytes = steps * size_of(type);
+  // Weights that one row reads from memory lie in narrow panels, which `across_panels` joins.
+  const bool is_streamed = is_constant(p.rows, 1) && !traffic.packs_weights &&
+                           bytes * typical(p.columns) > target.private_cache();
+  return {
+      best_tile(
+          target, type, p.rows, p.columns,
+          traffic.scattered || shares_cache_sets(target.machine, bytes), slab ? slab->steps : steps,
+          is_streamed ? std::optional(2 * target.vector_bytes() / size_of(type)) : std::nullopt),
+      slab};
+}
+
+Blocking choose_blocks(const Target& target, const Product& p, const Traffic& traffic, DType type,
+                       Blocking b) {
+  const Expr tiles = ceil_div(p.rows, b.tile.rows);
+  const Expr panels = p.batches * ceil_div(p.columns, b.tile.width());
+  // A task that packs a panel keeps it in its cache while all the rows pass.
+  b.own_panels = traffic.packs_weights &&
+                 decide("own panels", typical(panels) >= std::min(many_panels, typical(tiles)));
+  const Expr least = b.own_panels ? 1 : count_blocks(target, p, traffic, size_of(type), b);
+  b.whole_blocks = traffic.stages_rows && !b.own_panels &&
+                   decide("stage by block", smallest(least) >= many_panels);
+  const bool panels_first =
+      b.own_panels ||
+      (!b.whole_blocks && decide("panels first", is_constant(least, 1) && !traffic.shares_rows));
+  if (!panels_first) b.order = traffic.shares_rows ? Order::BlocksFirst : Order::BatchesFirst;
+
+  // With few rows, most of the time goes to waiting for the weights.
+  const auto weights = static_cast<double>(typical(p.batches * p.columns * p.steps()));
+  const double each = static_cast<double>(typical(p.rows)) + weight_operations * size_of(type) / 4;
+  b.parallel =
+      !as_integer(p.flops()) || repays_threads(weights * each / static_cast<double>(b.tile.lanes));
+  // Threads that divide the rows each read all the weights, so large ones need rows to repay that.
+  const bool rereads = !panels_first && weights * size_of(type) > panel_budget(target) * 2.0;
+  const Expr most = rereads ? max(least, p.rows / (streaming_rows / 4)) : tiles;
+  b.blocks = b.parallel ? count_parts(most, b.whole_blocks ? p.batches : panels, least) : least;
+  return b;
+}
+
+Tile across_panels(const Target& target, const Tile& tile) {
+  const std::int64_t fit = target.vector_registers() / 2 / tile.vectors;
+  return {1, tile.vectors * std::clamp<std::int64_t>(fit, 1, streams), tile.lanes};
+}
+
+}  // namespace tw::cpu

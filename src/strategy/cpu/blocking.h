@@ -1,0 +1,51 @@
+// How a product is cut to fit the registers, the caches and the threads.
+#pragma once
+
+#include "strategy/cpu/tile.h"
+#include "strategy/product.h"
+
+namespace tw::cpu {
+
+/// What the cost of a blocking depends on, apart from the product's sizes.
+struct Traffic {
+  Expr row_elements;           ///< The input that one more row needs.
+  bool scattered = false;      ///< See `best_tile`.
+  bool shares_rows = false;    ///< Whether all batches read the same rows of memory, as groups do.
+  bool stages_rows = false;    ///< Whether rows are worth computing only once, into a buffer.
+  bool packs_weights = false;  ///< Whether panels are packed while the model runs.
+};
+
+/// A product too deep for a panel to stay in the cache is summed one slab at a time. A slab spans
+/// `size` points of one axis of the depth, and all of the axes after it.
+struct Slab {
+  int axis;
+  std::int64_t size;
+  std::int64_t steps;  ///< Of the reduction, over all those axes.
+};
+
+/// What threads divide between them, since each takes a run of neighbouring tasks.
+enum class Order : std::uint8_t { PanelsFirst, BatchesFirst, BlocksFirst };
+
+/// Each block of rows meets every panel while it is in the cache. A task is one such meeting.
+struct Blocking {
+  Tile tile;
+  std::optional<Slab> slab;
+  Expr blocks = 1;  ///< A formula of the open sizes and the number of threads.
+  bool parallel = false;
+  Order order = Order::PanelsFirst;
+  bool whole_blocks = false;  ///< Whether a task takes all panels, and so stages its own rows.
+  bool own_panels = false;    ///< Whether a task packs its own panel.
+};
+
+/// The tile and the slabs, for sums of `type` that take `parts` of the depth at a step.
+Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type,
+                     int parts = 1);
+
+/// Adds the blocks and the threads, for operands of `type`.
+Blocking choose_blocks(const Target& target, const Product& p, const Traffic& traffic, DType type,
+                       Blocking b);
+
+/// For one row: a tile across several panels, whose streams come from memory side by side.
+Tile across_panels(const Target& target, const Tile& tile);
+
+}  // namespace tw::cpu

@@ -1,0 +1,160 @@
+#include "strategy/cpu/product_loops.h"
+
+#include <numeric>
+
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "ir/words.h"
+#include "schedule/decisions.h"
+#include "strategy/accesses.h"
+#include "strategy/cpu/loops.h"
+#include "strategy/estimate.h"
+#include "target/multipliers.h"
+
+namespace tw::cpu {
+namespace {
+
+/// From this many operations on, as with a sigmoid, an epilogue waits on its own latency.
+constexpr std::int64_t long_epilogue = 16;
+
+/// Whether a term of a sum of bytes is one instruction, together with its addition.
+bool adds_by_itself(const Expr& term) {
+  const Multiplier* multiplier = multiplier_of(term);
+  return multiplier != nullptr && multiplier->accumulates && size_of(multiplier->data) == 1;
+}
+
+/// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
+/// burst, so steps that each take several lines of float weights go in pairs.
+std::int64_t count_unrolled(const Definition& sums, const Tile& tile) {
+  const DType type = sums.value.dtype();
+  const std::int64_t depth = as_integer(sums.reduction->axes.back()->extent).value_or(1);
+  const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
+  // LLVM regroups a chain of integer additions, and then runs out of registers.
+  const bool unrolls = is_float(type) || (tile.vectors <= 2 && adds_by_itself(sums.value));
+  const std::int64_t steps =
+      depth <= 4 ? std::max<std::int64_t>(depth, 1) : std::gcd(depth, is_wide ? 2 : 4);
+  std::vector<std::int64_t> divisors{1, 2, 3, 4, 8};
+  std::erase_if(divisors, [&](std::int64_t n) { return depth % n != 0; });
+  return decide("unrolled steps", unrolls ? steps : 1, divisors);
+}
+
+void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes) {
+  const auto [vector, lane] = s.split(column, lanes);
+  s.unroll(vector);
+  s.vectorize(lane);
+}
+
+/// Unrolls the rows and columns of a stage that is one tile, inside all its other loops, of which
+/// it gives the innermost that is left.
+Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, const Tile& tile) {
+  s.compute_at(stage, at);
+  std::vector<Loop> order = own_loops(s, stage);
+  const Loop row = order[stage.rank() + row_axis];
+  const Loop column = order[stage.rank() - 1];
+  std::erase_if(order, [&](Loop loop) { return loop.id == row.id || loop.id == column.id; });
+  if (const Definition definition = definition_of(s, stage); definition.reduction) {
+    const auto [steps, step] = s.split(order.back(), count_unrolled(definition, tile));
+    s.unroll(step);
+    order.back() = at = steps;
+    order.push_back(step);
+  }
+  order.insert(order.end(), {row, column});
+  s.reorder(order);
+  s.unroll(row);
+  unroll_vectors(s, column, tile.lanes);
+  return at;
+}
+
+/// The host applies its epilogue to each tile of sums.
+Loop sum_by_tiles(Schedule& s, const ProductNest& nest, Loop tiles, Loop row, Loop column,
+                  const Tile& tile) {
+  const bool is_long = count_operations(definition_of(s, nest.host).value) >= long_epilogue;
+  if (tile.vectors == 1 || !decide("epilogue apart", is_long)) {
+    s.unroll(row);
+    unroll_vectors(s, column, tile.lanes);
+    return keep_in_registers(s, nest.sums, nest.row_axis, tiles, tile);
+  }
+  // The sums move to the stack, which frees the registers for the epilogue's constants and for
+  // the steps of several vectors side by side.
+  const bool by_fours =
+      tile.vectors % 4 == 0 && can_prove(nest.sums.shape().back() % (4 * tile.lanes) == 0);
+  unroll_vectors(s, column, tile.lanes * (by_fours ? 4 : 2));
+  const Tensor inner = s.cache_write(nest.sums);
+  keep_in_registers(s, nest.sums, nest.row_axis, tiles, tile);
+  return keep_in_registers(s, inner, nest.row_axis, tiles, tile);
+}
+
+/// The sums of a block wait in scratch memory. Each tile sums a slab in registers, and adds that.
+ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop panel, const Blocking& b) {
+  const int rank = nest.sums.rank();
+  std::vector<Loop> loops = own_loops(s, nest.sums);
+  std::vector<Loop> outer(loops.begin() + rank, loops.begin() + rank + b.slab->axis + 1);
+  if (b.slab->size > 1) outer.back() = s.split(outer.back(), b.slab->size).first;
+  const Tensor inner = s.rfactor(s.fuse(outer));
+
+  s.compute_at(nest.sums, panel);
+  loops = own_loops(s, nest.sums);
+  const auto [tiles, row] = s.split(loops[rank - 2], b.tile.rows, Tail::Balance);
+  s.reorder({loops[rank], tiles, row, loops[rank - 1]});
+  s.unroll(row);
+  unroll_vectors(s, loops[rank - 1], b.tile.lanes);
+  return {panel, loops[rank], keep_in_registers(s, inner, -2, tiles, b.tile)};
+}
+
+}  // namespace
+
+ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
+                              const Expr& rows) {
+  const Tile& tile = b.tile;
+  // Slabs make their own tiles, and the host then goes by rows.
+  std::vector<Loop> inner = nest.rows;
+  std::vector<Loop> innermost;
+  if (!b.slab) {
+    const bool is_even = inner.size() == 1 && can_prove(rows % tile.rows == 0);
+    std::tie(inner.back(), innermost.emplace_back()) =
+        s.split(inner.back(), tile.rows, is_even ? Tail::Peel : Tail::Balance);
+  }
+  const auto [panel, column] = s.split(nest.columns, tile.width());
+  innermost.push_back(column);
+  std::vector<Loop> outer = nest.batches;
+  outer.push_back(panel);
+  const auto reorder = [&] {
+    std::vector<Loop> order = outer;
+    for (const auto* loops : {&inner, &innermost})
+      order.insert(order.end(), loops->begin(), loops->end());
+    s.reorder(order);
+  };
+  reorder();
+  if (!is_constant(b.blocks, 1)) {
+    const auto [block, in_block] =
+        split_into(s, s.fuse(inner), ceil_div(rows, tile.rows), b.blocks, b.slab ? tile.rows : 1);
+    outer.insert(b.order == Order::BlocksFirst
+                     ? outer.begin()
+                     : outer.end() - (b.order == Order::BatchesFirst ? 1 : 0),
+                 block);
+    inner = {in_block};
+    reorder();
+  }
+  if (b.whole_blocks) outer.pop_back();
+  const Loop task = b.parallel ? s.fuse(outer) : outer.back();
+  if (b.parallel) s.parallel(task);
+
+  const Loop each_panel = b.whole_blocks ? panel : task;
+  if (!b.slab)
+    return {task, each_panel, sum_by_tiles(s, nest, inner.back(), innermost[0], column, tile)};
+  unroll_vectors(s, column, tile.lanes);
+  ProductLoops loops = sum_by_slabs(s, nest, each_panel, b);
+  loops.task = task;
+  return loops;
+}
+
+Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name) {
+  const auto sum = [&](const Indices& i) {
+    Indices k;
+    for (const Expr& extent : depth) k.push_back(te::reduce_axis(extent));
+    return te::sum(term(i, k), k);
+  };
+  return te::compute(shape, sum, std::move(name));
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,33 @@
+// The loops of every product on a CPU: block of rows, panel of weights, tile of rows, depth.
+#pragma once
+
+#include "strategy/cpu/blocking.h"
+
+namespace tw::cpu {
+
+/// A product among the stages of a schedule. `host` takes each of the `sums` where it lies, so it
+/// can while they are in registers. The last axis of both is the columns.
+struct ProductNest {
+  Tensor host, sums;
+  std::vector<Loop> batches;  ///< Loops of the host along which the weights change.
+  std::vector<Loop> rows;     ///< Its others. Tiles run along the last of them.
+  Loop columns;
+  int row_axis = -2;  ///< Of the tiles' rows in the sums, from the end.
+};
+
+struct ProductLoops {
+  Loop task;
+  Loop piece;  ///< Each iteration meets the next weights in memory: a panel, or a slab of one.
+  Loop steps;  ///< The innermost one over the depth that is not unrolled.
+};
+
+/// `rows` counts those of the product, if the nest runs over all of them.
+ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
+                              const Expr& rows = 1);
+
+using Term = std::function<Expr(const Indices& at, const Indices& k)>;
+
+/// A stage that sums `term` over a `depth`.
+Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name);
+
+}  // namespace tw::cpu
