@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
+    cores,
+    deployed,
     endurance,
     footprint,
     gpu,
@@ -17,6 +19,7 @@ from benchmarks import (
     pool,
     pretrained,
     quantized,
+    release,
     scaling,
     symbolic,
     tflite,
@@ -29,6 +32,9 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "networks": networks.run_main,
     "others": networks.run_others,
     "pretrained": pretrained.run,
+    "deployed": deployed.run,
+    "release": release.run,
+    "cores": cores.run,
     "tflite": tflite.run,
     "quantized": quantized.run,
     "operators": operators.run,
@@ -65,6 +71,7 @@ def main() -> int:
     add("--threads", type=counts, default=[1, 2], metavar="1,2")
     add("--rounds", type=int, default=21, metavar="21", help="0 only checks the networks' outputs")
     add("--models", type=Path, default=cache / "models", metavar="FOLDER")
+    add("--release", type=Path, metavar="COMMAND", help="the `tilewright` of a release to race")
     options = vars(parser.parse_args())
     suites = options.pop("suites") or (["networks"] if options["networks"] else list(SUITES))
     settings = Settings(**options)

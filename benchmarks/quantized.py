@@ -1,6 +1,7 @@
 """Networks that ONNX Runtime's tools have quantized, beside our float32 and ONNX Runtime."""
 
 import logging
+import shutil
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,6 +39,15 @@ def quantize(model: Path, form: str, result: Path) -> None:
     unfinished.rename(result)
 
 
+def quantized_file(model: Path, form: str) -> Path:
+    """It lies beside the model, with the same inputs, and is made if it is missing."""
+    result = model.with_stem(f"{model.stem}_{form}")
+    if not result.exists():
+        isolated(quantize, model, form, result)
+    shutil.copyfile(model.with_suffix(".npz"), result.with_suffix(".npz"))
+    return result
+
+
 def duels(
     model: Path, quantized: Path, scratch: Path, threads: int, rounds: int
 ) -> tuple[float, float, Round, Round]:
@@ -67,9 +77,7 @@ def run(settings: Settings) -> bool:
             scratch = Path(folder)
             tw.compile(model).save(scratch / "float32.so")
             for form in FORMS.get(model.stem, ("qdq",)):
-                quantized = model.with_stem(f"{model.stem}_{form}")
-                if not quantized.exists():
-                    isolated(quantize, model, form, quantized)
+                quantized = quantized_file(model, form)
                 tw.compile(quantized).save(scratch / "int8.so")
                 for threads in settings.threads:
                     error, their_error, floats, peer = isolated(

@@ -19,6 +19,7 @@ class Settings:
     threads: list[int]
     rounds: int
     models: Path
+    release: Path | None
 
     def model_files(self, *names: str) -> list[Path]:
         """The networks' ONNX files, after exporting those that are missing."""

@@ -60,11 +60,17 @@ def duel(model: Path, library: Path, threads: int, rounds: int) -> Round:
     return compare(lambda: ours(feeds), lambda: theirs(feeds), rounds)
 
 
-def run(settings: Settings) -> bool:
+def files(settings: Settings) -> list[Path]:
     folder = os.environ.get("TILEWRIGHT_TEST_MODELS") or settings.models
     models = sorted(Path(folder).glob("*.tflite"))
     if not models:
         print(f"\nThere is no TFLite model in {folder}; set TILEWRIGHT_TEST_MODELS to a folder.")
+    return models
+
+
+def run(settings: Settings) -> bool:
+    models = files(settings)
+    if not models:
         return True
     table = Table("TFLite", "model", "threads", "error", "steps", "ms", "LiteRT ms", "speedup")
     agreed = True
