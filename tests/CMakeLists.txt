@@ -26,9 +26,13 @@ foreach(folder IN LISTS folders)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 1200)
 endforeach()
 
-add_library(format1 MODULE runtime/format1.c)
-set_target_properties(format1 PROPERTIES PREFIX "")
-add_dependencies(runtime_tests format1)
+foreach(format IN ITEMS format1 format2)
+  add_library(${format} MODULE runtime/${format}.c)
+  set_target_properties(${format} PROPERTIES PREFIX "")
+  add_dependencies(runtime_tests ${format})
+endforeach()
+set_source_files_properties(runtime/state_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS FORMAT2_LIBRARY="$<TARGET_FILE:format2>")
 set_source_files_properties(runtime/c_api_test.cpp runtime/library_test.cpp
   PROPERTIES COMPILE_DEFINITIONS FORMAT1_LIBRARY="$<TARGET_FILE:format1>")
 

@@ -36,6 +36,7 @@ class Session {
   /// Returns the state to its start.
   void reset();
 
+  const std::vector<TensorInfo>& outputs() const;
   const std::string& target() const;
 
  private:

@@ -9,9 +9,15 @@
 namespace tw::python {
 namespace {
 
-bool is_for_cuda(const Model& model) { return model.target().starts_with("cuda"); }
+// A `Runner` is a `Model` or a `Session`.
 
-Feeds to_feeds(const Model& model, nb::handle mapping) {
+template <class Runner>
+bool is_for_cuda(const Runner& model) {
+  return model.target().starts_with("cuda");
+}
+
+template <class Runner>
+Feeds to_feeds(const Runner& model, nb::handle mapping) {
   Feeds feeds;
   for_each_item(mapping, "`feeds`", [&](const std::string& name, nb::handle tensor) {
     feeds.emplace(
@@ -22,7 +28,8 @@ Feeds to_feeds(const Model& model, nb::handle mapping) {
   return feeds;
 }
 
-nb::list run_into(const Model& model, const Feeds& feeds, nb::handle out) {
+template <class Runner>
+nb::list run_into(Runner& model, const Feeds& feeds, nb::handle out) {
   if (!nb::isinstance<nb::list>(out) && !nb::isinstance<nb::tuple>(out)) {
     reject_type(out, "`out`", "a list of arrays");
   }
@@ -44,7 +51,8 @@ nb::list run_into(const Model& model, const Feeds& feeds, nb::handle out) {
   return tensors;
 }
 
-nb::list run(const Model& model, nb::handle mapping, nb::handle out) {
+template <class Runner>
+nb::list run(Runner& model, nb::handle mapping, nb::handle out) {
   const Feeds feeds = to_feeds(model, mapping);
   if (!out.is_none()) return run_into(model, feeds, out);
   nb::list results;
@@ -128,6 +136,23 @@ void bind_records(nb::module_& module) {
                             "runs={0.runs})"));
 }
 
+void bind_session(nb::module_& module) {
+  const auto branch = [](const Session& session) {
+    return without_gil([&] { return Session(session); });
+  };
+  nb::class_<Session>(module, "Session",
+                      "One stream's state and working memory. `copy.copy` branches it.",
+                      nb::is_weak_referenceable())
+      .def("run", run<Session>, nb::arg("feeds").none(), nb::arg("out") = nb::none(),
+           "As `Model.run`. A run that fails leaves the state as it was.")
+      .def(
+          "reset", [](Session& session) { without_gil([&] { session.reset(); }); },
+          "Returns the state to its start.")
+      .def("__copy__", branch)
+      .def("__deepcopy__",
+           [branch](const Session& session, nb::handle) { return branch(session); });
+}
+
 void bind_constructors(nb::module_& module) {
   module.def("compile_file", [](nb::handle path, const CompileOptions& options) {
     const std::string name = to_path(path);
@@ -152,14 +177,25 @@ void bind_constructors(nb::module_& module) {
 
 void bind_model(nb::module_& module) {
   bind_records(module);
+  bind_session(module);
   nb::class_<Model>(module, "Model", "A compiled model. Any number of threads may use it at once.",
                     nb::is_weak_referenceable())
       .def_prop_ro("inputs", [](const Model& model) { return to_list(model.inputs()); })
       .def_prop_ro("outputs", [](const Model& model) { return to_list(model.outputs()); })
+      .def_prop_ro(
+          "state", [](const Model& model) { return to_list(model.state()); },
+          "The tensors that one run leaves for the next.")
       .def_prop_ro("kernels", [](const Model& model) { return to_list(model.kernels()); })
       .def_prop_ro("target", [](const Model& model) { return to_python(model.target()); })
-      .def("run", run, nb::arg("feeds").none(), nb::arg("out") = nb::none(),
+      .def("run", run<const Model>, nb::arg("feeds").none(), nb::arg("out") = nb::none(),
            "Returns the outputs in the model's order: new arrays, or those of `out`.")
+      .def(
+          "reset", [](const Model& model) { without_gil([&] { model.reset(); }); },
+          "Returns the state that `run` keeps to its start.")
+      .def(
+          "session",
+          [](const Model& model) { return without_gil([&] { return model.session(); }); },
+          "A new stream, with state of its own.")
       .def("benchmark", benchmark, nb::arg("feeds") = nb::none(),
            "Runs for about a second, making up the inputs that `feeds` lacks.")
       .def("profile", profile, nb::arg("feeds") = nb::none(),

@@ -55,9 +55,9 @@ std::vector<std::string> to_libraries(nb::handle given, const std::string& what)
 }
 
 CompileOptions make_options(nb::handle target, nb::handle shapes, nb::handle dims,
-                            nb::handle constants, nb::handle layouts, nb::handle libs,
-                            nb::handle offload, nb::handle offload_exclude, nb::handle records,
-                            nb::handle optimize, nb::handle threads) {
+                            nb::handle constants, nb::handle state, nb::handle layouts,
+                            nb::handle libs, nb::handle offload, nb::handle offload_exclude,
+                            nb::handle records, nb::handle optimize, nb::handle threads) {
   CompileOptions options;
   use_records(options, records);
   if (!target.is_none()) options.target = to_text(target, "`target`");
@@ -77,6 +77,9 @@ CompileOptions make_options(nb::handle target, nb::handle shapes, nb::handle dim
   for_each_item(constants, "`constants`", [&](const std::string& name, nb::handle value) {
     options.constants[name] = with_context([&] { return "constant " + quote(name); },
                                            [&] { return clone(to_dense(to_view(value))); });
+  });
+  for_each_item(state, "`state`", [&](const std::string& name, nb::handle output) {
+    options.state[name] = to_text(output, "the output for the state " + quote(name));
   });
   return options;
 }
@@ -102,10 +105,11 @@ void bind_options(nb::module_& module) {
   nb::class_<CompileOptions>(module, "Options", "The checked keyword arguments of `compile`.")
       .def(nb::new_(&make_options), nb::kw_only(), nb::arg("target") = nb::none(),
            nb::arg("shapes") = nb::none(), nb::arg("dims") = nb::none(),
-           nb::arg("constants") = nb::none(), nb::arg("layouts") = nb::none(),
-           nb::arg("libs") = nb::none(), nb::arg("offload") = nb::none(),
-           nb::arg("offload_exclude") = nb::none(), nb::arg("records") = nb::none(),
-           nb::arg("optimize") = nb::none(), nb::arg("threads") = nb::none());
+           nb::arg("constants") = nb::none(), nb::arg("state") = nb::none(),
+           nb::arg("layouts") = nb::none(), nb::arg("libs") = nb::none(),
+           nb::arg("offload") = nb::none(), nb::arg("offload_exclude") = nb::none(),
+           nb::arg("records") = nb::none(), nb::arg("optimize") = nb::none(),
+           nb::arg("threads") = nb::none());
 }
 
 }  // namespace tw::python

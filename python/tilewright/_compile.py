@@ -28,6 +28,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
     layouts: Mapping[str, Sequence[str]] | None = None,
     libs: Libraries | None = None,
     offload: Libraries | None = None,
@@ -40,6 +41,7 @@ def compile(
 
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
+    `state` feeds outputs to the inputs of the next run, such as `{"past.*": "present.*"}`.
     `layouts` sets the layouts of operators, such as `{"conv2d": ["NHWC", "default"]}`.
     `libs` lets libraries compute products and convolutions, and `offload` hands them whole regions.
     Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.
@@ -59,6 +61,7 @@ def import_model(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> _core.Graph:
     """Reads a model as `compile` does, and stops at its graph."""
     options = options_among(locals())

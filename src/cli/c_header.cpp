@@ -71,6 +71,10 @@ class HeaderWriter {
 
   std::string write() {
     for (const std::string& symbol : metadata_.symbols) {
+      const auto has_it = [&](const TensorInfo& input) {
+        return std::ranges::count(input.shape, Dim(symbol)) > 0;
+      };
+      if (std::ranges::none_of(metadata_.inputs, has_it)) continue;  // Only the state has it.
       parameters_.push_back("int64_t " + (sizes_[symbol] = claim("size", symbol)));
     }
     const bool sized = std::ranges::all_of(
@@ -84,7 +88,7 @@ class HeaderWriter {
 
 #include <tilewright/runtime.h>
 {constants}
-/* Runs a session of this model on dense, row-major tensors.{note} */
+/* Runs a session of this model on dense, row-major tensors.{note}{state} */
 static inline tw_status {prefix}_run(
     {parameters}) {{
 {body}  return tw_session_run(session, {inputs}, {outputs});
@@ -99,6 +103,11 @@ static inline tw_status {prefix}_run(
             sized
                 ? ""
                 : "\n * The run decides the outputs' sizes, so read them with tw_session_output."),
+        fmt::arg(
+            "state",
+            metadata_.state.empty()
+                ? ""
+                : "\n * The session keeps state from one run to the next, until tw_session_reset."),
         fmt::arg("parameters", join(parameters_, ",\n    ")), fmt::arg("body", body_),
         fmt::arg("inputs", inputs), fmt::arg("outputs", outputs));
   }

@@ -56,6 +56,21 @@ std::map<std::string, Sizes> named_sizes(std::span<const std::string> assignment
   return result;
 }
 
+std::map<std::string, std::string> state_pairs(std::span<const std::string> assignments) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& assignment : assignments) {
+    const std::size_t separator = assignment.find('=');
+    if (separator == std::string::npos) {
+      throw UsageError("--state takes an input and an output, such as h_in=h_out, not " +
+                       quote(assignment));
+    }
+    const std::string input = assignment.substr(0, separator);
+    if (!pairs.emplace(input, assignment.substr(separator + 1)).second)
+      throw UsageError("--state is given twice for " + quote(input));
+  }
+  return pairs;
+}
+
 std::vector<std::string> libraries(std::span<const std::string> lists, const std::string& option) {
   std::vector<std::string> names = split(join(lists, ","), ',');
   if (names.empty() && !lists.empty()) throw UsageError(option + " takes a library, such as dnnl");
@@ -98,6 +113,8 @@ std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> ow
       {"--dim", "NAME=SIZE", "Pin a named size; may be repeated", &dims_},
       {"--constant", "NAME=FILE.npy", "Fix an input or replace an initializer; may be repeated",
        &constants_},
+      {"--state", "INPUT=OUTPUT", "Feed an output to the next run's input; may be repeated",
+       &state_},
       {"--layout", "conv2d=NHWC,default", "Set an operator's layouts; may be repeated", &layouts_},
       {"--libs", "dnnl,cblas", "Let libraries compute products and convolutions", &libs_},
       {"--offload", "dnnl", "Hand whole regions to a library or a plug-in", &offload_},
@@ -114,7 +131,7 @@ bool CompileFlags::is_library(const std::string& path) const {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return false;
   if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
-  if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() &&
+  if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
       constants_.empty() && layouts_.empty() && libs_.empty() && offload_.empty() &&
       excluded_.empty() && records_.empty())
     return true;
@@ -132,6 +149,7 @@ CompileOptions CompileFlags::compile_options() const {
   options.records = records_;
   options.shapes = named_sizes(shapes_, "--shape", false);
   options.dims = parse_dims(dims_, "--dim");
+  options.state = state_pairs(state_);
   for (const auto& [name, array] : runner::read_named_files(constants_, "--constant")) {
     options.constants[name] = clone(array);  // A file's elements need not be aligned.
   }

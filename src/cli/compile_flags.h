@@ -32,6 +32,7 @@ class CompileFlags {
   std::vector<std::string> shapes_;
   std::vector<std::string> dims_;
   std::vector<std::string> constants_;
+  std::vector<std::string> state_;
   std::vector<std::string> layouts_;
   std::vector<std::string> libs_;
   std::vector<std::string> offload_;

@@ -8,6 +8,7 @@
 #include "driver/model.h"
 #include "driver/program.h"
 #include "driver/verify.h"
+#include "graph/state.h"
 #include "import/import.h"
 #include "runner/commands.h"
 #include "runtime/measure.h"
@@ -79,6 +80,9 @@ class Verifier {
 
   Build build(const CompileOptions& options) {
     return [this, options](Graph graph) {
+      // The state takes the repeated outputs, which leaves all of the graph's own to be compared.
+      for (const StateTensor& state : graph.state())
+        graph.add_output(state.output, graph.outputs()[ends_of(graph, state).output].value);
       Compiled compiled = with_context([&] { return path_; },
                                        [&] { return compile_graph(std::move(graph), options); });
       // Expected values belong to particular inputs, so none can be made up for them.
@@ -87,8 +91,16 @@ class Verifier {
         for (std::size_t i = 0; i < inputs.size(); ++i)
           feeds_[compiled.metadata.inputs[i].name] = inputs[i];
       }
+      // A first run multiplies its state's weights by zeros. A state that grows may need other
+      // inputs for a second.
+      const std::vector<StateInfo>& state = compiled.metadata.state;
+      const bool runs_twice =
+          expected_.empty() && !state.empty() &&
+          std::ranges::all_of(state, [](const StateInfo& one) { return one.start == one.shape; });
       try {
-        return make_model(std::move(compiled), threads_).run(feeds_);
+        const Model model = make_model(std::move(compiled), threads_);
+        if (runs_twice) model.run(feeds_);
+        return model.run(feeds_);
       } catch (const InvalidInput& error) {
         if (feeds_.size() == given_) throw;
         throw InvalidInput(

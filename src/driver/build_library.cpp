@@ -62,16 +62,6 @@ std::string kernel_name(const KernelInfo& info, std::size_t index) {
   return name;
 }
 
-TensorInfo describe(const std::string& name, const TensorType& type) {
-  TensorInfo info{name, type.dtype};
-  for (const Expr& size : type.shape) {
-    const auto value = as_integer(size);
-    info.shape.push_back(value ? Dim(*value)
-                               : Dim(size->kind == Kind::Var ? size->name : to_string(size)));
-  }
-  return info;
-}
-
 Exprs input_symbols(const Program& program) {
   std::vector<Stmt> sizes;
   for (const Port& input : program.body.inputs) {
@@ -92,11 +82,12 @@ Metadata describe(const Program& program, const Names& names, const Target& targ
     metadata.symbols.push_back(symbol->name);
   }
   for (std::size_t i = 0; i < names.inputs.size(); ++i) {
-    metadata.inputs.push_back(describe(names.inputs[i], program.body.inputs[i].type));
+    metadata.inputs.push_back(tw::describe(names.inputs[i], program.body.inputs[i].type));
   }
   for (std::size_t i = 0; i < names.outputs.size(); ++i) {
-    metadata.outputs.push_back(describe(names.outputs[i], program.body.outputs[i].type));
+    metadata.outputs.push_back(tw::describe(names.outputs[i], program.body.outputs[i].type));
   }
+  metadata.state = names.state;
   return metadata;
 }
 
@@ -141,6 +132,16 @@ std::string print(const std::vector<Function>& functions, const Target& target,
 }
 
 }  // namespace
+
+TensorInfo describe(const std::string& name, const TensorType& type) {
+  TensorInfo info{name, type.dtype};
+  for (const Expr& size : type.shape) {
+    const auto value = as_integer(size);
+    info.shape.push_back(value ? Dim(*value)
+                               : Dim(size->kind == Kind::Var ? size->name : to_string(size)));
+  }
+  return info;
+}
 
 Compiled build_library(const Program& program, const Names& names, const Target& target) {
   Metadata metadata = describe(program, names, target);

@@ -10,7 +10,10 @@ namespace tw {
 
 struct Names {
   std::vector<std::string> inputs, outputs;
+  std::vector<StateInfo> state;  ///< The program's further inputs, and its further outputs.
 };
+
+TensorInfo describe(const std::string& name, const TensorType& type);
 
 /// Lowers and compiles each distinct kernel, several at a time, and links them with the entry
 /// function and the weights. The program's set-up must have run. Each size of an input is a

@@ -8,6 +8,7 @@
 #include "driver/convert_layout.h"
 #include "driver/libraries.h"
 #include "driver/prepare_graph.h"
+#include "driver/state.h"
 #include "import/import.h"
 #include "passes/layouts.h"
 #include "passes/passes.h"
@@ -56,9 +57,7 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
   explain_refusals(program.body, refusals);
   run_setup(program);
 
-  Names names;
-  for (const ValueId input : graph.inputs()) names.inputs.push_back(graph[input].name);
-  for (const GraphOutput& output : graph.outputs()) names.outputs.push_back(output.name);
+  const Names names = name_ports(graph, program.body);
   Compiled compiled = build_library(program, names, target);
   check_linked_regions(compiled);
   chooser.report(compiled.metadata.kernels.size());

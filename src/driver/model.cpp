@@ -2,8 +2,11 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
+#include <optional>
 #include <utility>
 
+#include "driver/turns.h"
 #include "runtime/inputs.h"
 #include "runtime/measure.h"
 #include "runtime/session.h"
@@ -15,6 +18,43 @@
 namespace tw {
 
 using runtime::Library;
+
+struct Session::Stream {
+  explicit Stream(runtime::Session session) : session(std::move(session)) {}
+
+  runtime::Session session;
+  Turns turns;  ///< So that callers who do share a session cannot corrupt it.
+};
+
+Session::Session(std::unique_ptr<Stream> stream) : stream_(std::move(stream)) {}
+Session::Session(Session&& other) noexcept = default;
+Session::~Session() = default;
+
+Session::Session(const Session& other) {
+  const std::scoped_lock turn(other.stream_->turns);
+  stream_ = std::make_unique<Stream>(other.stream_->session.branch());
+}
+
+Session& Session::operator=(Session other) noexcept {
+  stream_.swap(other.stream_);
+  return *this;
+}
+
+std::vector<Array> Session::run(const Feeds& feeds, std::span<const Array> out) {
+  const std::scoped_lock turn(stream_->turns);
+  return stream_->session.run(runtime::order_inputs(stream_->session.metadata(), feeds), out);
+}
+
+void Session::reset() {
+  const std::scoped_lock turn(stream_->turns);
+  stream_->session.state().reset();
+}
+
+const std::vector<TensorInfo>& Session::outputs() const {
+  return stream_->session.metadata().outputs;
+}
+
+const std::string& Session::target() const { return stream_->session.metadata().target; }
 
 class Model::Shared {
  public:
@@ -42,6 +82,28 @@ class Model::Shared {
     return std::unique_ptr<runtime::Session, decltype(give_back)>(take(), give_back);
   }
 
+  runtime::Session new_session() const {
+    if (!library_) throw Unsupported(refusal_);
+    return {library_, threads_};
+  }
+
+  /// Continues the model's own stream. It borrows its working memory as any other run does, since
+  /// a fork in mid-run would leave that of its own half changed.
+  std::vector<Array> run_in_turn(const Feeds& feeds, std::span<const Array> out) {
+    const std::scoped_lock turn(turns_);
+    const auto session = borrow_session();
+    if (!state_) state_.emplace(library_);
+    std::vector<Array> outputs =
+        session->run_from(*state_, runtime::order_inputs(session->metadata(), feeds), out);
+    state_->advance();
+    return outputs;
+  }
+
+  void reset() {
+    const std::scoped_lock turn(turns_);
+    if (state_) state_->reset();
+  }
+
   Compiled compiled;
 
  private:
@@ -49,8 +111,7 @@ class Model::Shared {
     for (std::atomic<runtime::Session*>& slot : idle_) {
       if (runtime::Session* session = slot.exchange(nullptr)) return session;
     }
-    if (!library_) throw Unsupported(refusal_);
-    return new runtime::Session(library_, threads_);
+    return new runtime::Session(new_session());
   }
 
   void keep(runtime::Session* session) {
@@ -64,6 +125,8 @@ class Model::Shared {
   std::shared_ptr<const Library> library_;
   std::string refusal_;  ///< Why there is no library: it is for another machine.
   int threads_;
+  std::optional<runtime::State> state_;
+  Turns turns_;  ///< For `state_`.
 
   /// Owned. They are taken without a lock, which a fork in mid-run would leave held in the child.
   std::array<std::atomic<runtime::Session*>, 64> idle_{};
@@ -76,7 +139,19 @@ const std::vector<TensorInfo>& Model::outputs() const { return shared_->compiled
 const std::vector<KernelInfo>& Model::kernels() const { return shared_->compiled.metadata.kernels; }
 const std::string& Model::target() const { return shared_->compiled.metadata.target; }
 
+std::vector<TensorInfo> Model::state() const {
+  const std::vector<StateInfo>& state = shared_->compiled.metadata.state;
+  return {state.begin(), state.end()};
+}
+
+void Model::reset() const { shared_->reset(); }
+
+Session Model::session() const {
+  return Session(std::make_unique<Session::Stream>(shared_->new_session()));
+}
+
 std::vector<Array> Model::run(const Feeds& feeds, std::span<const Array> out) const {
+  if (!shared_->compiled.metadata.state.empty()) return shared_->run_in_turn(feeds, out);
   const auto session = shared_->borrow_session();
   return session->run(runtime::order_inputs(session->metadata(), feeds), out);
 }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "import/inputs.h"
+#include "import/pair_state.h"
 #include "ir/simplify.h"
 #include "support/text.h"
 #include "tilewright/error.h"
@@ -28,6 +29,7 @@ class Rebuilder {
     for (const Node& node : old_.nodes()) add(node);
     for (const GraphOutput& output : old_.outputs())
       graph_.add_output(output.name, value(output.value));
+    for (const StateTensor& state : old_.state()) graph_.add_state(state);
     return std::move(graph_);
   }
 
@@ -78,7 +80,8 @@ class Rebuilder {
 }  // namespace
 
 Graph pin_inputs(const Graph& graph, const ImportOptions& options) {
-  if (options.shapes.empty() && options.dims.empty() && options.constants.empty()) return graph;
+  if (options.shapes.empty() && options.dims.empty() && options.constants.empty())
+    return pair_state(graph, options);
   std::vector<DeclaredInput> inputs;
   for (const ValueId input : graph.inputs()) {
     std::vector<Dim> shape;
@@ -110,7 +113,7 @@ Graph pin_inputs(const Graph& graph, const ImportOptions& options) {
     if (!weights.contains(name)) continue;
     throw Unsupported("to replace the constant " + quote(name) + ", give it to import_model");
   }
-  return Rebuilder(graph, sizes).run(constants);
+  return pair_state(Rebuilder(graph, sizes).run(constants), options);
 }
 
 }  // namespace tw

@@ -16,6 +16,7 @@ constexpr ValueId unmapped = -1;
 Rewriter::Rewriter(const Graph& old) : old(old), map_(old.value_count(), unmapped) {
   for (const ValueId input : old.inputs())
     map_[input] = graph.add_input(old[input].name, old[input]);
+  for (const StateTensor& state : old.state()) graph.add_state(state);
 }
 
 ValueId Rewriter::operator[](ValueId value) {

@@ -62,6 +62,7 @@ std::string inspect_json(const Metadata& metadata) {
                    {"features", names_json(metadata.features)},
                    {"inputs", tensors_json(metadata.inputs)},
                    {"outputs", tensors_json(metadata.outputs)},
+                   {"state", tensors_json({metadata.state.begin(), metadata.state.end()})},
                    {"kernels", kernels}});
 }
 

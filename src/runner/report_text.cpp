@@ -56,8 +56,9 @@ std::string bytes_label(std::int64_t bytes) {
 
 std::string inspect_text(const Metadata& metadata) {
   std::vector<Row> tensors;
+  const std::vector<TensorInfo> state(metadata.state.begin(), metadata.state.end());
   for (const auto& [role, list] :
-       {std::pair{"input", &metadata.inputs}, {"output", &metadata.outputs}}) {
+       {std::pair{"input", &metadata.inputs}, {"output", &metadata.outputs}, {"state", &state}}) {
     for (const TensorInfo& tensor : *list) {
       tensors.push_back(
           {role, tensor.name, std::string(dtype_name(tensor.dtype)), shape_text(tensor.shape)});

@@ -6,8 +6,9 @@
 
 namespace tw::abi {
 
-/// Stored in the metadata. A runtime opens every version up to its own.
-constexpr int format_version = 1;
+/// Stored in the metadata. A runtime opens every version up to its own, and a library carries the
+/// lowest that can describe it. Version 2 adds state.
+constexpr int format_version = 2;
 
 /// The ELF section that holds `Metadata` as JSON, and the one that holds the weights.
 constexpr const char* metadata_section = ".tilewright.metadata";
@@ -71,7 +72,8 @@ struct Context {
 };
 
 /// Runs the model and returns 0, or returns 1 after recording why it could not. `inputs` are dense,
-/// row-major and aligned to their element size. `symbols` follows `Metadata::symbols`.
+/// row-major and aligned to their element size. `symbols` follows `Metadata::symbols`. The tensors
+/// of `Metadata::state` follow the inputs, and their next values follow the outputs.
 using Entry = std::int32_t (*)(Context*, const void* const* inputs, const std::int64_t* symbols);
 
 }  // namespace tw::abi

@@ -144,6 +144,17 @@ tw_status tw_session_create(const tw_model* model, int threads, tw_session** ses
   });
 }
 
+tw_status tw_session_copy(const tw_session* session, tw_session** copy) {
+  return guarded([&] {
+    required(copy, "copy") = nullptr;
+    *copy = new tw_session{required(session, "session").session.branch()};
+  });
+}
+
+tw_status tw_session_reset(tw_session* session) {
+  return guarded([&] { required(session, "session").session.state().reset(); });
+}
+
 void tw_session_destroy(tw_session* session) { delete session; }
 
 tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t input_count,

@@ -16,6 +16,7 @@ std::vector<Array> order_inputs(const Metadata& metadata,
                                 const std::map<std::string, Array>& feeds);
 
 /// Checks the number, types and shapes of the inputs, and returns the values of the symbols.
+/// Those that only the state has are -1.
 std::vector<std::int64_t> bind_symbols(const Metadata& metadata, std::span<const Array> inputs);
 
 }  // namespace tw::runtime

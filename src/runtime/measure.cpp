@@ -56,7 +56,7 @@ double median(std::vector<double> values) {
 void warm_up(Session& session, std::span<const Array> inputs) {
   const Clock::time_point deadline = Clock::now() + 50ms;
   do {
-    session.run(inputs);
+    session.run_from(session.state(), inputs);
   } while (Clock::now() < deadline);
 }
 
@@ -90,7 +90,7 @@ Timing benchmark(Session& session, std::span<const Array> inputs) {
   std::vector<double> times;
   repeat(max_benchmark_runs, [&] {
     const Clock::time_point begin = Clock::now();
-    session.run(inputs);
+    session.run_from(session.state(), inputs);
     times.push_back(milliseconds(Clock::now() - begin));
   });
   return {median(times), std::ranges::min(times), std::ssize(times)};
@@ -103,7 +103,7 @@ Profile profile(Session& session, std::span<const Array> inputs) {
   warm_up(session, inputs);
   repeat(max_profile_runs, [&] {
     result.events.clear();
-    session.run(inputs, {}, &result.events);
+    session.run_from(session.state(), inputs, {}, &result.events);
     for (std::vector<double>& kernel_times : times) kernel_times.push_back(0);
     for (const KernelEvent& event : result.events) {
       times.at(event.kernel).back() += milliseconds(event.end - event.begin);

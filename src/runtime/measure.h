@@ -15,7 +15,8 @@ namespace tw::runtime {
 /// masks. A size that nothing decides is 1.
 std::vector<Array> sample_inputs(const Metadata& metadata, std::map<std::string, Array> given);
 
-/// Warms up, then runs for about a second.
+/// Warms up, then runs for about a second. Like `profile`, it repeats the session's next run and
+/// leaves its state as it is.
 Timing benchmark(Session& session, std::span<const Array> inputs);
 
 struct Profile {

@@ -68,6 +68,18 @@ TensorInfo tensor_from_json(const json& tensor) {
   return result;
 }
 
+json state_to_json(const StateInfo& state) {
+  json tensor = tensor_to_json(state);
+  tensor["start"] = list_to_json(state.start, dim_to_json);
+  tensor["initial"] = std::vector<std::uint8_t>(state.initial.begin(), state.initial.end());
+  return tensor;
+}
+
+StateInfo state_from_json(const json& state) {
+  return {tensor_from_json(state), list_from_json(state.at("start"), dim_from_json),
+          name_from_json(state.at("initial"))};
+}
+
 json region_to_json(const RegionInfo& region) {
   return {{"plugin", name_to_json(region.plugin)},
           {"path", name_to_json(region.path)},
@@ -141,12 +153,23 @@ void check_version(std::int64_t version) {
 }
 
 void check_symbols(const Metadata& metadata) {
-  for (const TensorInfo& input : metadata.inputs) {
-    for (const Dim& dim : input.shape) {
+  const auto check = [&](const std::vector<Dim>& shape) {
+    for (const Dim& dim : shape) {
       const auto* symbol = std::get_if<std::string>(&dim);
       if (symbol && std::ranges::count(metadata.symbols, *symbol) != 1) {
         damaged("the size " + quote(*symbol) + " is not declared exactly once");
       }
+    }
+  };
+  const auto may_start_at = [](const Dim& dim, const Dim& start) {
+    return std::holds_alternative<std::string>(dim) || dim == start;
+  };
+  for (const TensorInfo& input : metadata.inputs) check(input.shape);
+  for (const StateInfo& state : metadata.state) {
+    check(state.shape);
+    check(state.start);
+    if (!std::ranges::equal(state.shape, state.start, may_start_at)) {
+      damaged("the state " + quote(state.name) + " does not start at its own shape");
     }
   }
 }
@@ -154,16 +177,17 @@ void check_symbols(const Metadata& metadata) {
 }  // namespace
 
 std::string serialize(const Metadata& metadata) {
-  return json{{"format_version", abi::format_version},
-              {"target", name_to_json(metadata.target)},
-              {"device", device_to_json(metadata.device)},
-              {"features", list_to_json(metadata.features, name_to_json)},
-              {"symbols", list_to_json(metadata.symbols, name_to_json)},
-              {"inputs", list_to_json(metadata.inputs, tensor_to_json)},
-              {"outputs", list_to_json(metadata.outputs, tensor_to_json)},
-              {"regions", list_to_json(metadata.regions, region_to_json)},
-              {"kernels", list_to_json(metadata.kernels, kernel_to_json)}}
-      .dump();
+  json root{{"format_version", metadata.state.empty() ? 1 : abi::format_version},
+            {"target", name_to_json(metadata.target)},
+            {"device", device_to_json(metadata.device)},
+            {"features", list_to_json(metadata.features, name_to_json)},
+            {"symbols", list_to_json(metadata.symbols, name_to_json)},
+            {"inputs", list_to_json(metadata.inputs, tensor_to_json)},
+            {"outputs", list_to_json(metadata.outputs, tensor_to_json)},
+            {"regions", list_to_json(metadata.regions, region_to_json)},
+            {"kernels", list_to_json(metadata.kernels, kernel_to_json)}};
+  if (!metadata.state.empty()) root["state"] = list_to_json(metadata.state, state_to_json);
+  return root.dump();
 }
 
 Metadata parse_metadata(std::string_view text) try {
@@ -179,6 +203,7 @@ Metadata parse_metadata(std::string_view text) try {
   metadata.kernels = list_from_json(root.at("kernels"), kernel_from_json);
   if (root.contains("regions"))
     metadata.regions = list_from_json(root.at("regions"), region_from_json);
+  if (root.contains("state")) metadata.state = list_from_json(root.at("state"), state_from_json);
   check_symbols(metadata);
   return metadata;
 } catch (const json::exception&) {

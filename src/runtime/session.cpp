@@ -89,6 +89,7 @@ struct Run : abi::Context {
   std::vector<Array> outputs;
   std::exception_ptr error;
   DeviceSession* device = nullptr;
+  State* state = nullptr;
 
   void spread(abi::Task task, void* closure, std::int64_t count) {
     const auto lent = regions != nullptr ? regions->parallel_for : nullptr;
@@ -114,6 +115,7 @@ struct Run : abi::Context {
   }
 
   void* place_output(std::int64_t index, const std::int64_t* sizes) {
+    if (index >= std::ssize(outputs)) return state->place_next(index - outputs.size(), sizes);
     const TensorInfo& info = metadata.outputs.at(index);
     std::vector<std::int64_t> shape(sizes, sizes + info.shape.size());
     if (!out.empty() && out[index].shape() != shape) {
@@ -246,9 +248,22 @@ Session::Session(std::shared_ptr<const Library> library, int threads)
 
 int Session::threads() const { return pool_->threads(); }
 
+Session Session::branch() const {
+  Session copy(library_, threads());
+  copy.state_ = state_.branch();
+  return copy;
+}
+
 std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const Array> out,
                                 std::vector<KernelEvent>* events) {
-  const std::vector<std::int64_t> symbols = bind_symbols(metadata(), inputs);
+  std::vector<Array> outputs = run_from(state_, inputs, out, events);
+  state_.advance();
+  return outputs;
+}
+
+std::vector<Array> Session::run_from(State& state, std::span<const Array> inputs,
+                                     std::span<const Array> out, std::vector<KernelEvent>* events) {
+  std::vector<std::int64_t> symbols = bind_symbols(metadata(), inputs);
   check_destinations(metadata(), out);
   if (device_) check_not_forked();
   std::vector<Array> prepared(inputs.size());
@@ -258,6 +273,7 @@ std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const A
     prepared[i] = on_device ? inputs[i] : canonical(inputs[i]);
     addresses[i] = device_ ? as_pointer(device_->input(i, prepared[i])) : prepared[i].data();
   }
+  state.lend(symbols, addresses);
   if (pool_->orphaned()) pool_ = ThreadPool::shared(threads());
 
   Run run{services(threads(), events != nullptr),
@@ -270,6 +286,7 @@ std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const A
           events,
           std::vector<Array>(metadata().outputs.size())};
   run.device = device_.get();
+  run.state = &state;
   if (device_) run.device_weights = device_->weights();
   const std::int32_t status = library_->entry()(&run, addresses.data(), symbols.data());
   if (run.error) std::rethrow_exception(run.error);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/library.h"
+#include "runtime/state.h"
 #include "tilewright/array.h"
 
 namespace tw::runtime {
@@ -25,7 +26,7 @@ struct KernelEvent {
   std::int64_t bytes = 0;
 };
 
-/// The working memory and the threads that a library runs with. It serves one caller at a time.
+/// The state, working memory and threads that a library runs with. It serves one caller at a time.
 class Session {
  public:
   /// `threads` is 0 for the default.
@@ -33,15 +34,25 @@ class Session {
 
   const Metadata& metadata() const { return library_->metadata(); }
   int threads() const;
+  State& state() { return state_; }
+
+  /// A new session, with a copy of this one's state.
+  Session branch() const;
 
   /// Runs on inputs in the model's order, and returns new arrays, or `out` if it is not empty.
   /// `out` may overlap the inputs. Appends to `events`, if given. Throws `InvalidInput`, after
-  /// which the session is still usable. For a CUDA model, an array may view the device's memory.
+  /// which the session is as it was. For a CUDA model, an array may view the device's memory.
   std::vector<Array> run(std::span<const Array> inputs, std::span<const Array> out = {},
                          std::vector<KernelEvent>* events = nullptr);
 
+  /// The same from any state of this library, which stays as it is until the caller advances it.
+  std::vector<Array> run_from(State& state, std::span<const Array> inputs,
+                              std::span<const Array> out = {},
+                              std::vector<KernelEvent>* events = nullptr);
+
  private:
   std::shared_ptr<const Library> library_;
+  State state_{library_};
   std::shared_ptr<ThreadPool> pool_;
   std::vector<Array> slots_;
   std::shared_ptr<DeviceSession> device_;  ///< Null for a CPU.

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import streams
 import tilewright as tw
 from gpus import CASES, assert_no_spills, attention_feeds, require
 from onnx_models import floats, parse
@@ -115,6 +116,21 @@ del model
     assert device.calls("download") == [6 * 8 * 6 * 4] * 3
     assert len(device.calls("launch")) >= 6
     assert len(device.calls("free")) == len(device.calls("allocate")) <= 5
+
+
+@pytest.mark.parametrize("case", streams.CASES)
+def test_state_stays_on_the_device(case, standin):
+    source, _ = streams.CASES[case]
+    device = standin(tw.compile(source(), state=streams.STATE, target=TARGET))
+    script = f"""
+import streams, tilewright as tw
+streams.check_streams(tw.load("model.so"), streams.CASES["{case}"][1])
+"""
+    path = os.pathsep.join([device.env["PYTHONPATH"], str(Path(streams.__file__).parent)])
+    call(sys.executable, "-c", script, env=device.env | {"PYTHONPATH": path})
+    assert len(device.calls("free")) == len(device.calls("allocate"))
+    # The longest output has 5 elements, and its state 10.
+    assert max(device.calls("download")) == (4 if case == "sum" else 20)
 
 
 def test_tensors_on_the_device_go_in_and_out_by_dlpack(standin):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import streams
 import tilewright as tw
 from gpus import CASES, attention_in_turns
 from onnx_models import assert_agree, floats, parse, reference_session
@@ -23,6 +24,12 @@ def test_each_schedule_gives_the_right_result(name):
 def test_blocks_that_take_turns_at_attention_cover_all_queries():
     case = attention_in_turns()
     case.check(case.compile("opencl").run(case.feeds))
+
+
+@pytest.mark.parametrize("case", streams.CASES)
+def test_streams_keep_their_state(case):
+    source, combine = streams.CASES[case]
+    streams.check_streams(tw.compile(source(), state=streams.STATE, target="opencl"), combine)
 
 
 @pytest.fixture(scope="module")

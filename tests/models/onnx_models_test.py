@@ -72,3 +72,14 @@ def test_silero_follows_a_stream_at_both_rates(models):
             speech.append(ours[0][0, 0])
         assert speech[5] < 0.1
         assert max(speech) > 0.5
+
+
+def test_silero_keeps_its_state_in_a_session(models):
+    path = models / "silero_vad.onnx"
+    session, oracle = tw.compile(path, state={"state": "stateN"}).session(), reference_session(path)
+    sound = np.stack([np.roll(vowel_between_silences(16000), 900 * i) for i in range(2)])
+    state = np.zeros((2, 2, 128), np.float32)
+    for start in range(0, 40 * 512, 512):
+        feeds = {"input": sound[:, start : start + 576], "sr": np.array(16000)}
+        speech, state = oracle.run(None, feeds | {"state": state})
+        np.testing.assert_allclose(session.run(feeds)[0], speech, atol=1e-4)

@@ -10,6 +10,7 @@
 #include "import/inputs.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/survey.h"
+#include "import/pair_state.h"
 #include "support/check.h"
 #include "support/text.h"
 
@@ -108,8 +109,11 @@ class Importer {
       weights[std::string(tensor.name)] = tensor.elements();
     }
     std::vector<DeclaredInput> inputs;
+    std::map<std::string, Array> initial;
     for (const ValueInfo& input : graph.inputs) {
-      if (!weights.contains(std::string(input.name))) inputs.push_back(declaration(input));
+      const std::string name(input.name);
+      if (is_state(name, options)) initial.insert(weights.extract(name));
+      if (!weights.contains(name)) inputs.push_back(declaration(input));
     }
     const std::map<std::string, Term> terms = declare_inputs(composer_, inputs, weights, options);
     const auto scope = std::make_shared<Scope>(Scope{.graph = &graph, .opsets = &model_.opsets});
@@ -119,7 +123,7 @@ class Importer {
     std::vector<std::pair<std::string, Term>> outputs;
     for (std::size_t i = 0; i < results.size(); ++i)
       outputs.emplace_back(graph.outputs[i], results[i]);
-    return composer_.finish(outputs);
+    return pair_state(composer_.finish(outputs), options, initial);
   }
 
  private:

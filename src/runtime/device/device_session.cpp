@@ -8,18 +8,18 @@
 namespace tw::runtime {
 namespace {
 
-/// Drivers refuse an empty buffer.
-DeviceBuffer allocate(Device& device, std::int64_t bytes) {
-  const DeviceAddress address = device.allocate(std::max<std::int64_t>(bytes, 1));
-  const auto release = [&device, address](const void*) { device.release(address); };
-  return {std::shared_ptr<const void>(nullptr, release), address, bytes};
-}
-
 DeviceAddress address_of(const Array& array) {
   return reinterpret_cast<DeviceAddress>(array.data());
 }
 
 }  // namespace
+
+DeviceBuffer allocate_on(Device& device, std::int64_t bytes) {
+  // Drivers refuse an empty buffer.
+  const DeviceAddress address = device.allocate(std::max<std::int64_t>(bytes, 1));
+  const auto release = [&device, address](const void*) { device.release(address); };
+  return {std::shared_ptr<const void>(nullptr, release), address, bytes};
+}
 
 DeviceProgram::DeviceProgram(const DeviceCode& code, std::string_view section) : code(code) {
   std::vector<std::string_view> images(code.image_bytes.size());
@@ -34,7 +34,7 @@ DeviceProgram::DeviceProgram(const DeviceCode& code, std::string_view section) :
   device->load(code, images);
   with_context([] { return std::string("the weights"); },
                [&] {
-                 weights = allocate(*device, std::ssize(section));
+                 weights = allocate_on(*device, std::ssize(section));
                  if (!section.empty())
                    device->upload(weights.address, section.data(), weights.bytes);
                });
@@ -50,7 +50,7 @@ DeviceAddress DeviceSession::grow(std::vector<DeviceBuffer>& buffers, std::size_
   keep = std::clamp<std::int64_t>(keep, 0, buffer.bytes);
   if (keep == 0) buffer = {};
   // A buffer that keeps its contents is being appended to, and must not be copied for each item.
-  DeviceBuffer grown = allocate(device(), std::max(bytes, buffer.bytes + buffer.bytes / 2));
+  DeviceBuffer grown = allocate_on(device(), std::max(bytes, buffer.bytes + buffer.bytes / 2));
   if (keep > 0) device().copy(grown.address, buffer.address, keep);
   buffer = std::move(grown);
   return buffer.address;

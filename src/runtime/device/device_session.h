@@ -18,6 +18,8 @@ struct DeviceBuffer {
   std::int64_t bytes = 0;
 };
 
+DeviceBuffer allocate_on(Device& device, std::int64_t bytes);
+
 /// A library's kernels and weights on a device. All its sessions share them.
 struct DeviceProgram {
   /// `section` holds the weights, and then the images of `code`, which must outlive this.

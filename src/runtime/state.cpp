@@ -1,0 +1,163 @@
+#include "runtime/state.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "runtime/device/device_session.h"
+#include "support/check.h"
+#include "support/text.h"
+
+namespace tw::runtime {
+namespace {
+
+DeviceAddress on_device(void* address) { return std::bit_cast<DeviceAddress>(address); }
+
+std::int64_t& value_of(const std::string& symbol, const Metadata& metadata,
+                       std::span<std::int64_t> values) {
+  return values[std::ranges::find(metadata.symbols, symbol) - metadata.symbols.begin()];
+}
+
+/// Binds the symbols in a tensor's declared shape. Returns the first axis that disagrees, if any.
+std::optional<std::size_t> bind_shape(const StateInfo& info, std::span<const std::int64_t> shape,
+                                      const Metadata& metadata, std::span<std::int64_t> values) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (const auto* symbol = std::get_if<std::string>(&info.shape[axis])) {
+      std::int64_t& value = value_of(*symbol, metadata, values);
+      if (value >= 0 && value != shape[axis]) return axis;
+      value = shape[axis];
+    } else if (std::get<std::int64_t>(info.shape[axis]) != shape[axis]) {
+      return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+void fill(std::span<char> bytes, std::string_view pattern) {
+  if (pattern.size() <= 1) {
+    std::ranges::fill(bytes, pattern.empty() ? '\0' : pattern[0]);
+    return;
+  }
+  for (std::size_t at = 0; at < bytes.size(); at += pattern.size()) {
+    pattern.copy(&bytes[at], bytes.size() - at);
+  }
+}
+
+std::int64_t bytes_of(DType type, std::span<const std::int64_t> shape) {
+  std::int64_t bytes = size_of(type);
+  for (const std::int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
+      throw InvalidInput("the shape " + shape_text(shape) + " is too large");
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+State::State(std::shared_ptr<const Library> library) : library_(std::move(library)) {
+  for (std::vector<Buffer>& buffers : buffers_) buffers.resize(metadata().state.size());
+}
+
+Device* State::device() const {
+  const DeviceProgram* program = library_->device_program();
+  return program != nullptr ? program->device.get() : nullptr;
+}
+
+/// The elements are lost. A buffer grows by half at least, so a growing tensor seldom allocates.
+void State::resize(Buffer& buffer, const StateInfo& info, std::vector<std::int64_t> shape) const {
+  with_context([&] { return "the state " + quote(info.name); },
+               [&] {
+                 const std::int64_t bytes = bytes_of(info.dtype, shape);
+                 if (buffer.address == nullptr || bytes > buffer.capacity) {
+                   const std::int64_t capacity = std::max(bytes, buffer.capacity / 2 * 3);
+                   buffer = {};
+                   if (Device* gpu = device()) {
+                     const DeviceBuffer memory = allocate_on(*gpu, capacity);
+                     buffer = {memory.owner, std::bit_cast<void*>(memory.address), capacity};
+                   } else {
+                     const auto memory =
+                         std::make_shared<Array>(DType::UInt8, std::vector{capacity});
+                     buffer = {memory, memory->data(), capacity};
+                   }
+                 }
+                 buffer.bytes = bytes;
+               });
+  buffer.shape = std::move(shape);
+  buffer.is_initial = false;
+}
+
+void State::initialize(Buffer& buffer, const StateInfo& info,
+                       std::span<std::int64_t> symbols) const {
+  std::vector<std::int64_t> shape;
+  for (const Dim& dim : info.start) {
+    const auto* symbol = std::get_if<std::string>(&dim);
+    shape.push_back(symbol ? value_of(*symbol, metadata(), symbols) : std::get<std::int64_t>(dim));
+  }
+  if (buffer.is_initial && buffer.shape == shape) return;
+  resize(buffer, info, std::move(shape));
+  Device* gpu = device();
+  const Array staged(DType::UInt8, {gpu != nullptr ? buffer.bytes : 0});
+  fill({gpu != nullptr ? staged.data<char>() : static_cast<char*>(buffer.address),
+        static_cast<std::size_t>(buffer.bytes)},
+       info.initial);
+  if (staged.size() > 0) gpu->upload(on_device(buffer.address), staged.data(), buffer.bytes);
+  buffer.is_initial = true;
+}
+
+State State::branch() const {
+  State copy(library_);
+  copy.started_ = started_;
+  for (std::size_t i = 0; started_ && i < metadata().state.size(); ++i) {
+    const Buffer& from = buffers_[current_][i];
+    Buffer& to = copy.buffers_[copy.current_][i];
+    resize(to, metadata().state[i], from.shape);
+    if (from.bytes == 0) continue;
+    if (Device* gpu = device()) {
+      gpu->copy(on_device(to.address), on_device(from.address), from.bytes);
+    } else {
+      std::copy_n(static_cast<const char*>(from.address), from.bytes,
+                  static_cast<char*>(to.address));
+    }
+  }
+  return copy;
+}
+
+void State::lend(std::span<std::int64_t> symbols, std::vector<const void*>& addresses) {
+  for (std::size_t i = 0; i < metadata().state.size(); ++i) {
+    const StateInfo& info = metadata().state[i];
+    Buffer& buffer = buffers_[current_][i];
+    if (!started_) initialize(buffer, info, symbols);
+    if (const auto axis = bind_shape(info, buffer.shape, metadata(), symbols)) {
+      const auto& symbol = std::get<std::string>(info.shape[*axis]);
+      throw InvalidInput("the size " + quote(symbol) + " is " +
+                         std::to_string(value_of(symbol, metadata(), symbols)) +
+                         " in this run, but " + std::to_string(buffer.shape[*axis]) +
+                         " in the state " + quote(info.name) +
+                         (started_ ? "; reset the state to change it" : ""));
+    }
+    addresses.push_back(buffer.address);
+  }
+  next_symbols_.assign(metadata().state.empty() ? 0 : symbols.size(), -1);
+}
+
+void* State::place_next(std::size_t index, const std::int64_t* sizes) {
+  const StateInfo& info = metadata().state.at(index);
+  std::vector<std::int64_t> shape(sizes, sizes + info.shape.size());
+  if (bind_shape(info, shape, metadata(), next_symbols_)) {
+    throw InvalidInput("the next value of the state " + quote(info.name) + " has shape " +
+                       shape_text(shape) + ", but the model expects " + shape_text(info.shape));
+  }
+  Buffer& buffer = buffers_[1 - current_][index];
+  resize(buffer, info, std::move(shape));
+  return buffer.address;
+}
+
+void State::advance() {
+  current_ = 1 - current_;
+  started_ = true;
+}
+
+}  // namespace tw::runtime

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/library.h"
+
+namespace tw::runtime {
+
+class Device;
+
+/// The tensors that one stream keeps between its runs, in the memory that the kernels use.
+///
+/// Each tensor has two buffers. A run reads one and writes the other, and they change places only
+/// when it has succeeded. So nothing is copied, and a run that fails has changed nothing.
+class State {
+ public:
+  explicit State(std::shared_ptr<const Library> library);
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  State(State&&) = default;
+  State& operator=(State&&) = default;
+  ~State() = default;
+
+  /// A copy that shares nothing.
+  State branch() const;
+
+  void reset() { started_ = false; }
+
+  /// Begins a run whose inputs have bound some of the `symbols` and left the others negative. Binds
+  /// those, and appends the tensors to `addresses`. Throws `InvalidInput` if the sizes disagree.
+  void lend(std::span<std::int64_t> symbols, std::vector<const void*>& addresses);
+
+  /// Where the run writes the next value of a tensor. Throws `InvalidInput` if no later run could
+  /// take a value of that shape.
+  void* place_next(std::size_t index, const std::int64_t* sizes);
+
+  /// Makes the next values the current ones, after a run that has succeeded.
+  void advance();
+
+ private:
+  struct Buffer {
+    std::shared_ptr<const void> owner;
+    void* address = nullptr;
+    std::int64_t capacity = 0, bytes = 0;
+    std::vector<std::int64_t> shape;
+    bool is_initial = false;  ///< Whether it holds the initial value, at this shape.
+  };
+
+  const Metadata& metadata() const { return library_->metadata(); }
+  Device* device() const;
+  void resize(Buffer& buffer, const StateInfo& info, std::vector<std::int64_t> shape) const;
+  void initialize(Buffer& buffer, const StateInfo& info, std::span<std::int64_t> symbols) const;
+
+  std::shared_ptr<const Library> library_;  ///< Outlives the buffers, which may be its device's.
+  std::array<std::vector<Buffer>, 2> buffers_;
+  int current_ = 0;
+  bool started_ = false;
+  std::vector<std::int64_t> next_symbols_;  ///< What the next values have bound so far.
+};
+
+}  // namespace tw::runtime
