@@ -7,6 +7,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+import tilewright as tw
+
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 
@@ -49,6 +51,7 @@ class Writer:
             self.model.buffers = [schema.BufferT()]
         self.graph = schema.SubGraphT()
         self.graph.tensors, self.graph.inputs, self.graph.operators = [], [], []
+        self.graph.outputs = []
         self.model.subgraphs.append(self.graph)
 
     def declare(self, tensor):
@@ -102,7 +105,7 @@ class Writer:
         ]
         self.model.operatorCodes.append(code)
         self.graph.operators.append(operator)
-        self.graph.outputs = list(operator.outputs)
+        self.graph.outputs = list(operator.outputs) or self.graph.outputs
         return operator.outputs if several else operator.outputs[0]
 
     def finish(self):
@@ -137,15 +140,33 @@ def random_feeds(model, seed=0):
 
 def run_litert(model, feeds, reference=True):
     """With the reference kernels, or else the default ones."""
+    return stream_litert(model, [feeds], reference)[0]
+
+
+def stream_litert(model, frames, reference=True):
+    """The outputs for each frame in turn, from one interpreter. The frames have one shape."""
     resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
     interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver)
     for details in interpreter.get_input_details():
-        interpreter.resize_tensor_input(details["index"], feeds[details["name"]].shape)
+        interpreter.resize_tensor_input(details["index"], frames[0][details["name"]].shape)
     interpreter.allocate_tensors()
-    for details in interpreter.get_input_details():
-        interpreter.set_tensor(details["index"], feeds[details["name"]])
-    interpreter.invoke()
-    return [interpreter.get_tensor(output["index"]) for output in interpreter.get_output_details()]
+    results = []
+    for feeds in frames:
+        for details in interpreter.get_input_details():
+            interpreter.set_tensor(details["index"], feeds[details["name"]])
+        interpreter.invoke()
+        outputs = interpreter.get_output_details()
+        results.append([interpreter.get_tensor(output["index"]) for output in outputs])
+    return results
+
+
+def assert_follows_litert(model, count=12, steps=0, tolerance=1e-5, **options):
+    """Over a stream of random frames. Gives the compiled model."""
+    frames = [random_feeds(model, seed) for seed in range(count)]
+    compiled = tw.compile(model, **options)
+    for feeds, expected in zip(frames, stream_litert(model, frames), strict=True):
+        assert_agree(compiled.run(feeds), expected, steps, tolerance)
+    return compiled
 
 
 def assert_agree(found, expected, steps=0, tolerance=1e-5):

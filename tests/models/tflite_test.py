@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import tilewright as tw
-from tflite_models import assert_agree, run_litert
+from tflite_models import assert_agree, assert_follows_litert, run_litert
 
 PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png")
 
@@ -47,3 +47,18 @@ def test_the_detector_finds_the_same_boxes(models):
         expected = run_litert(path.read_bytes(), feeds)
         assert expected[3][0] == 40
         assert_agree(model.run(feeds), expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tflm_dtln.tflite",
+        "../cases/tflite/fused_lstm_one_step.tflite",
+        "../cases/tflite/keras_stateful_lstm.tflite",
+    ],
+)
+def test_a_streaming_model_follows_litert(models, name):
+    if not (models / name).exists():
+        pytest.skip(f"{name} is missing")
+    # Only the sigmoid at the end of DTLN is not exact.
+    assert_follows_litert((models / name).read_bytes(), count=40, steps=1)

@@ -17,6 +17,10 @@ Expr without_narrowing(const Expr& formula) {
   }));
 }
 
+bool has_rows_of(const Term& x, const Expr& width) {
+  return x.rank() == 2 && same(x.size(1), simplify(width));
+}
+
 }  // namespace
 
 Activation activation_at(const Table& options, int field) {
@@ -38,7 +42,7 @@ Term activate(const Term& x, Activation activation) {
 }
 
 bool Call::has_input(int position) const {
-  return position < std::ssize(inputs_) && inputs_[position].defined();
+  return position >= 0 && position < std::ssize(inputs_) && inputs_[position].defined();
 }
 
 const Term& Call::input(int position) const {
@@ -56,6 +60,30 @@ const TensorDef& Call::output_tensor(int position) const {
     throw InvalidModel(fmt::format("output {} is missing", position));
   }
   return graph_.tensors[op.outputs[position]];
+}
+
+const TensorDef& Call::intermediate_tensor(int position) const {
+  if (position >= std::ssize(op.intermediates)) {
+    throw InvalidModel(fmt::format("intermediate {} is missing", position));
+  }
+  return graph_.tensors[op.intermediates[position]];
+}
+
+Term Call::state(int position, const Expr& batch, const Expr& width) const {
+  const Term& kept = input(position);
+  const TensorDef& tensor = input_tensor(position);
+  if (!tensor.is_variable || !has_rows_of(kept, width) || same(kept.size(0), batch)) {
+    return reshape(kept, {batch, width});
+  }
+  const Term rows = slice(pad(kept, 0, 0, batch), 0, 0, batch);
+  return where(composer.scalar(DType::Bool, kept.size(0) == batch), rows, initial_level(tensor));
+}
+
+void Call::keep(int position, const Term& state) const {
+  const Term& kept = input(position);
+  if (!input_tensor(position).is_variable) return;
+  variables.write(variables.of_tensor(input_tensor(position)),
+                  has_rows_of(kept, state.size(-1)) ? state : reshape(state, kept.shape()));
 }
 
 Term Call::real(int position) const {

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "import/tflite/model.h"
+#include "import/tflite/variables.h"
 #include "ops/terms.h"
 
 namespace tw::tflite {
@@ -11,13 +12,14 @@ namespace tw::tflite {
 /// The kinds of options, by their tags in the schema.
 // clang-format off
 enum class Options : std::uint8_t {
-  Conv2D = 1, DepthwiseConv2D = 2, Pool2D = 5, FullyConnected = 8, Softmax = 9, Concatenation = 10,
-  Add = 11, L2Norm = 12, LocalResponseNormalization = 13, ResizeBilinear = 15, Reshape = 17,
-  SpaceToDepth = 19, Mul = 21, Gather = 23, Reducer = 27, Sub = 28, Div = 29, Squeeze = 30,
-  StridedSlice = 32, Split = 35, TransposeConv = 49, FakeQuant = 58, Pack = 59, OneHot = 61,
-  Unpack = 64, SequenceLstm = 71, ResizeNearest = 74, LeakyRelu = 75, MirrorPad = 77,
+  Conv2D = 1, DepthwiseConv2D = 2, Pool2D = 5, Svdf = 6, Rnn = 7, FullyConnected = 8, Softmax = 9,
+  Concatenation = 10, Add = 11, L2Norm = 12, LocalResponseNormalization = 13, Lstm = 14,
+  ResizeBilinear = 15, Reshape = 17, SpaceToDepth = 19, Mul = 21, Gather = 23, Reducer = 27,
+  Sub = 28, Div = 29, Squeeze = 30, SequenceRnn = 31, StridedSlice = 32, Split = 35,
+  TransposeConv = 49, FakeQuant = 58, Pack = 59, OneHot = 61, Unpack = 64, BidirectionalLstm = 69,
+  BidirectionalRnn = 70, SequenceLstm = 71, ResizeNearest = 74, LeakyRelu = 75, MirrorPad = 77,
   ReverseSequence = 87, If = 92, While = 93, DepthToSpace = 94, BatchMatMul = 101, Cumsum = 102,
-  Conv3D = 106, Gelu = 116,
+  CallOnce = 103, Conv3D = 106, VarHandle = 111, Gelu = 116,
 };
 // clang-format on
 
@@ -29,10 +31,16 @@ Term activate(const Term& x, Activation activation);
 
 class Call {
  public:
-  Call(Composer& composer, const Subgraph& graph, const OperatorDef& op, Terms inputs)
-      : composer(composer), op(op), graph_(graph), inputs_(std::move(inputs)) {}
+  Call(Composer& composer, Variables& variables, const Subgraph& graph, const OperatorDef& op,
+       Terms inputs)
+      : composer(composer),
+        variables(variables),
+        op(op),
+        graph_(graph),
+        inputs_(std::move(inputs)) {}
 
   Composer& composer;
+  Variables& variables;
   const OperatorDef& op;
   std::function<Terms(std::int64_t index, const Terms& inputs)> run_subgraph;
 
@@ -41,6 +49,14 @@ class Call {
   const Term& input(int position) const;
   const TensorDef& input_tensor(int position) const;
   const TensorDef& output_tensor(int position = 0) const;
+  const TensorDef& intermediate_tensor(int position) const;
+
+  /// An input that a recurrent operator keeps its state in, as a matrix. As in LiteRT, a variable
+  /// tensor starts again when the batch changes.
+  Term state(int position, const Expr& batch, const Expr& width) const;
+
+  /// Leaves the next state in that input, if it is a variable tensor.
+  void keep(int position, const Term& state) const;
 
   /// The numbers that an input stands for, if it is quantized, or else the input.
   Term real(int position) const;

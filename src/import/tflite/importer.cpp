@@ -6,9 +6,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <set>
 
 #include "import/inputs.h"
 #include "import/missing_operators.h"
+#include "import/pair_state.h"
 #include "import/tflite/operators.h"
 #include "support/check.h"
 #include "support/strided.h"
@@ -21,12 +24,17 @@ namespace {
 constexpr std::int64_t max_conversions_per_operator = 32;
 constexpr int max_depth = 32;
 
+/// A model with variables is converted again until they have settled, which takes two or three
+/// times.
+constexpr int max_attempts = 16;
+
 const Operator* find_operator(std::string_view name) {
   static const Operators all = [] {
     Operators list;
-    for (const auto family : {arithmetic_operators, detection_operators, image_operators,
-                              movement_operators, product_operators, recurrent_operators,
-                              reduction_operators, signal_operators, subgraph_operators}) {
+    for (const auto family :
+         {arithmetic_operators, detection_operators, image_operators, movement_operators,
+          product_operators, recurrent_operators, reduction_operators, resource_operators,
+          signal_operators, subgraph_operators}) {
       for (Operator& op : family()) list.push_back(std::move(op));
     }
     return list;
@@ -43,7 +51,6 @@ const std::string& name_of(const OperatorDef& op, const Subgraph& graph) {
 /// What to do about an operator that is not supported.
 std::string_view advice_on(std::string_view type) {
   if (type == "edgetpu-custom-op") return "use the model from before the Edge TPU compiler";
-  if (type == "VAR_HANDLE") return "convert the model with its state as inputs and outputs";
   if (type.starts_with("Flex")) return "convert the model without SELECT_TF_OPS";
   return {};
 }
@@ -72,13 +79,36 @@ DeclaredInput declaration(const TensorDef& tensor, bool is_first) {
   return {tensor.name, tensor.dtype(), shape};
 }
 
+/// One conversion, of the model or of a subgraph that initializes its variables.
 class Importer {
  public:
-  Importer(std::vector<Subgraph> graphs, const CustomOperators& custom)
-      : graphs_(std::move(graphs)), custom_(custom) {}
-
-  Graph run(const ImportOptions& options) {
+  Importer(const std::vector<Subgraph>& graphs, const CustomOperators& custom, Variables& variables)
+      : graphs_(graphs), custom_(custom), variables_(variables) {
     survey();
+  }
+
+  void initialize(const OperatorDef& call_once) {
+    variables_.begin(composer_, {});
+    const Call call(composer_, variables_, graphs_[0], call_once, {});
+    enter(call.options(Options::CallOnce, 1).integer(0), {}, 1);
+    variables_.finish_initializer();
+  }
+
+  /// Gives nothing if the variables have not settled.
+  std::optional<Graph> attempt(const ImportOptions& options) {
+    std::vector<std::pair<std::string, Term>> outputs;
+    try {
+      outputs = run(options);
+    } catch (const Error&) {
+      if (!variables_.learn(true)) throw;
+      return std::nullopt;
+    }
+    if (variables_.learn(false)) return std::nullopt;
+    return variables_.finish(outputs);
+  }
+
+ private:
+  std::vector<std::pair<std::string, Term>> run(const ImportOptions& options) {
     const Subgraph& graph = graphs_[0];
     if (graph.outputs.empty()) throw InvalidModel("the model has no outputs");
     std::vector<DeclaredInput> inputs;
@@ -99,16 +129,21 @@ class Importer {
     for (const std::int64_t index : graph.inputs)
       values[index] = terms.at(graph.tensors[index].name);
 
+    std::set<std::string> taken;
+    for (const Ints& ends : {graph.inputs, graph.outputs}) {
+      for (const std::int64_t index : ends) taken.insert(graph.tensors[index].name);
+    }
+    variables_.begin(composer_, taken);
     const Terms results = convert(graph, std::move(values), 0);
     std::vector<std::pair<std::string, Term>> outputs;
     for (std::size_t i = 0; i < results.size(); ++i) {
       expect_real(graph.tensors[graph.outputs[i]]);
+      graph.tensors[graph.outputs[i]].dtype();  // Refuses a handle.
       outputs.emplace_back(graph.tensors[graph.outputs[i]].name, results[i]);
     }
-    return composer_.finish(outputs);
+    return outputs;
   }
 
- private:
   void survey() {
     MissingOperators missing;
     for (const Subgraph& graph : graphs_) {
@@ -131,10 +166,11 @@ class Importer {
     Term& term = values[index];
     if (term.defined()) return term;
     const TensorDef& tensor = graph.tensors[index];
+    if (tensor.is_variable) return variables_.read(variables_.of_tensor(tensor), tensor);
     if (tensor.data) {
       term = composer_.constant(*tensor.data);
       composer_.name(term, tensor.name);
-    } else if (tensor.is_variable || std::ranges::count(tensor.shape, 0) > 0) {
+    } else if (std::ranges::count(tensor.shape, 0) > 0) {
       term = full(composer_, tensor.dtype(), to_shape(tensor.shape),
                   tensor.is_quantized() ? tensor.quantization.zero_point() : 0);
     } else {
@@ -170,7 +206,8 @@ class Importer {
       inputs.push_back(value(graph, values, index));
       if (index != omitted && !takes_complex(op)) expect_real(graph.tensors[index]);
     }
-    Call call(composer_, graph, op, std::move(inputs));
+    if (op.type == "CALL_ONCE" && depth > 0) throw Unsupported("it must be in the main graph");
+    Call call(composer_, variables_, graph, op, std::move(inputs));
     call.run_subgraph = [&](std::int64_t index, const Terms& arguments) {
       Terms outputs = enter(index, arguments, depth + 1);
       composer_.set_source(name);
@@ -184,9 +221,14 @@ class Importer {
           fmt::format("it gives {} results, not {}", results.size(), op.outputs.size()));
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
-      expect_type(results[i], graph.tensors[op.outputs[i]]);
-      values[op.outputs[i]] = results[i];
-      composer_.name(results[i], graph.tensors[op.outputs[i]].name);
+      const TensorDef& tensor = graph.tensors[op.outputs[i]];
+      expect_type(results[i], tensor);
+      if (tensor.is_variable && !values[op.outputs[i]].defined()) {
+        variables_.write(variables_.of_tensor(tensor), results[i]);
+      } else {
+        values[op.outputs[i]] = results[i];
+      }
+      composer_.name(results[i], tensor.name);
     }
   }
 
@@ -207,7 +249,7 @@ class Importer {
   }
 
   static void expect_type(const Term& term, const TensorDef& tensor) {
-    if (term.dtype() == tensor.dtype()) return;
+    if (term.dtype() == (tensor.is_resource() ? DType::Int64 : tensor.dtype())) return;
     throw InvalidModel(fmt::format("{} is declared as {} but turns out {}", quote(tensor.name),
                                    dtype_name(tensor.dtype()), dtype_name(term.dtype())));
   }
@@ -227,8 +269,9 @@ class Importer {
     return convert(graph, std::move(values), depth);
   }
 
-  std::vector<Subgraph> graphs_;
+  const std::vector<Subgraph>& graphs_;
   const CustomOperators& custom_;
+  Variables& variables_;
   Composer composer_;
   std::int64_t conversions_left_ = 0;
 };
@@ -241,7 +284,19 @@ Graph import_model(ModelSource source, const ImportOptions& options) {
         clone({DType::UInt8, {std::ssize(source.bytes)}, const_cast<char*>(source.bytes.data())}));
     source = {bytes_text(*copy), copy, source.path};
   }
-  return Importer(parse_model(source), options.operators).run(options);
+  const std::vector<Subgraph> graphs = parse_model(source);
+  Variables variables;
+  for (const OperatorDef& op : graphs[0].operators) {
+    if (op.is_custom || op.type != "CALL_ONCE") continue;
+    Importer importer(graphs, options.operators, variables);
+    with_context([] { return std::string("CALL_ONCE"); }, [&] { importer.initialize(op); });
+  }
+  for (int attempt = 0; attempt < max_attempts; ++attempt) {
+    if (auto graph = Importer(graphs, options.operators, variables).attempt(options)) {
+      return pair_state(std::move(*graph), options);
+    }
+  }
+  throw Unsupported("the sizes of the variables depend on each other too deeply");
 }
 
 }  // namespace tw::tflite

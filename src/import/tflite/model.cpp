@@ -21,7 +21,7 @@ namespace graph_field { enum : std::uint8_t { Tensors, Inputs, Outputs, Operator
 namespace buffer_field { enum : std::uint8_t { Data, Offset, Size }; }
 namespace scale_field { enum : std::uint8_t { Scale = 2, ZeroPoint, DetailsType, Details, Axis }; }
 namespace operator_field {
-enum : std::uint8_t { Code, Inputs, Outputs, OptionsType, Options, CustomOptions, StablehloOptions = 12 };
+enum : std::uint8_t { Code, Inputs, Outputs, OptionsType, Options, CustomOptions, Intermediates = 8, StablehloOptions = 12 };
 }
 namespace tensor_field {
 enum : std::uint8_t { Shape, Type, Buffer, Name, Quantization, IsVariable, Sparsity, Signature, ExternalBuffer = 10 };
@@ -30,6 +30,7 @@ enum : std::uint8_t { Shape, Type, Buffer, Name, Quantization, IsVariable, Spars
 
 constexpr int custom_code = 32;
 constexpr int complex_code = 8;
+constexpr int resource_code = 13;
 constexpr int int4_code = 17;
 
 struct ElementType {
@@ -149,7 +150,8 @@ class Parser {
             table.byte(operator_field::OptionsType),
             table.table(operator_field::Options),
             table.table(operator_field::StablehloOptions),
-            table.bytes(operator_field::CustomOptions)};
+            table.bytes(operator_field::CustomOptions),
+            tensor_indices(table, operator_field::Intermediates, graph)};
   }
 
   TensorDef read_tensor(const Table& table, const std::string& name) {
@@ -281,6 +283,8 @@ DType TensorDef::dtype() const {
 }
 
 bool TensorDef::is_complex() const { return type_code == complex_code; }
+
+bool TensorDef::is_resource() const { return type_code == resource_code; }
 
 bool TensorDef::is_quantized() const {
   return !quantization.scales.empty() && size_of(dtype()) <= 2;

@@ -37,6 +37,9 @@ struct TensorDef {
   DType dtype() const;
   bool is_complex() const;
 
+  /// Whether it is the handle of a variable, which has no `dtype`.
+  bool is_resource() const;
+
   /// Whether it has a scale and at most 16 bits.
   bool is_quantized() const;
 };
@@ -52,6 +55,7 @@ struct OperatorDef {
   Table options;
   Table stablehlo_options;
   std::string_view custom_options;
+  Ints intermediates;  ///< Tensors that hold only the scales of an integer LSTM's inner values.
 };
 
 struct Subgraph {

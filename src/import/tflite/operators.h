@@ -31,6 +31,7 @@ Operators movement_operators();
 Operators product_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
+Operators resource_operators();
 Operators signal_operators();
 Operators subgraph_operators();
 

@@ -65,6 +65,19 @@ Term quantize(const Term& x, const TensorDef& to) {
   return cast(levels.dtype, round_to_int32(steps) + levels.zero_point);
 }
 
+QuantizedRows quantize_rows(const Term& x, Range range) {
+  const Ints others = axis_range(1, x.rank());
+  const bool symmetric = range == Range::Symmetric;
+  const Term high = relu(reduce("max", symmetric ? abs(x) : x, others));
+  const Term low = symmetric ? -high : minimum(reduce("min", x, others), 0);
+  const Term scale = where(equal(low, high), 1, (high - low) / (symmetric ? 254 : 255));
+  const Term zero = symmetric ? x.composer().scalar(DType::Int32, 0)
+                              : round_to_int32(clip(-128 - low / scale, -128, 127));
+  const Term levels = clip(x * (1 / scale) + cast(DType::Float32, zero), -128, 127);
+  return {cast(DType::Int8, round_to_int32(levels)),
+          cast(DType::Int8, symmetric ? zero : flatten(zero)), scale};
+}
+
 Term centered(const Term& x, const Quantization& from) {
   const Reals zeros(from.zero_points.begin(), from.zero_points.end());
   return cast(DType::Int32, x) -

@@ -15,6 +15,17 @@ Term dequantize(const Term& x, const Quantization& from);
 Term round_to_int32(const Term& x);
 Term quantize(const Term& x, const TensorDef& to);
 
+/// How LiteRT quantizes real data that meets integer weights.
+enum class Range : std::uint8_t { Symmetric, Asymmetric };
+
+struct QuantizedRows {
+  Term levels, zero;  ///< `Int8`. The zero point is a scalar, or a vector with one for each row.
+  Term scale;         ///< It broadcasts against the levels.
+};
+
+/// Quantizes each index of the first axis by its own range.
+QuantizedRows quantize_rows(const Term& x, Range range);
+
 /// `x` less its zero point, as `Int32`.
 Term centered(const Term& x, const Quantization& from);
 

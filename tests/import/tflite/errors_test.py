@@ -65,11 +65,11 @@ def test_invalid_models(path, value, message):
 def test_all_unsupported_operators_are_listed_at_once():
     writer = Writer()
     x = writer.operand(Tensor("float32", (2,)))
-    for name in ("SVDF", "FlexErf", "SVDF"):
+    for name in ("LSH_PROJECTION", "FlexErf", "LSH_PROJECTION"):
         writer.add(name, [x])
     with pytest.raises(tw.Unsupported) as error:
         tw.compile(writer.finish())
-    assert 'SVDF: nodes "t1", "t3"' in str(error.value)
+    assert 'LSH_PROJECTION: nodes "t1", "t3"' in str(error.value)
     assert 'FlexErf: node "t2"; convert the model without SELECT_TF_OPS' in str(error.value)
 
 

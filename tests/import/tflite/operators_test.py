@@ -270,26 +270,6 @@ def test_spectra(lengths):
     check(writer)
 
 
-@pytest.mark.parametrize("plain", [True, False])
-def test_lstm(plain):
-    """The other has peepholes, norms and a projection, and no input gate of its own."""
-
-    def gates(*shape):
-        return [weights(*shape) if plain or gate else None for gate in range(4)]
-
-    width = 6 if plain else 4
-    extras = [None] * 3 if plain else gates(6)[:3]
-    projection = [None, None] if plain else [weights(4, 6), weights(4)]
-    state = [Tensor("float32", (2, size), variable=True) for size in (width, 6)]
-    inputs = [*gates(6, 3), *gates(6, width), *extras, *gates(6), *projection, *state]
-    settings = options(
-        "UnidirectionalSequenceLSTM", fusedActivationFunction=4, cellClip=1.5, timeMajor=not plain
-    )
-    x = real(2, 5, 3) if plain else real(5, 2, 3)
-    norms = [None] * 4 if plain else gates(6)
-    check_all(("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *inputs, *norms], None, settings))
-
-
 @pytest.mark.parametrize("count", [0, 3])
 def test_loops_and_branches(count):
     main = Writer()

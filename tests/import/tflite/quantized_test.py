@@ -9,7 +9,6 @@ from tflite_models import (
     RELU6,
     RELU_N1_TO_1,
     SAME,
-    TANH,
     VALID,
     Tensor,
     Writer,
@@ -197,25 +196,6 @@ def test_a_transposed_convolution_uses_the_integer_tile():
     settings = options("TransposeConv", strideH=2, strideW=2)
     model = tw.compile(single("TRANSPOSE_CONV", inputs, q(0.3), settings))
     assert model.kernels[0].implementation == "pointwise, int8"
-
-
-def test_an_integer_lstm_is_within_a_step():
-    q = Maker("int8")
-    direct, biases = zip(*(q.layer((12, 7), 0, 0.01, False) for _ in range(4)), strict=True)
-    recurrent = [q.layer((12, 12), 0, per_channel=False)[0] for _ in range(4)]
-    biases = [constant(bias.data, bias.scale) for bias in biases]
-    hidden = Tensor("int8", (2, 12), 1 / 128, 3, variable=True)
-    cell = Tensor("int16", (2, 12), 2**-12, variable=True)
-    inputs = [q(0.01, -7, (2, 6, 7)), *direct, *recurrent, *[None] * 3, *biases, None, None]
-    writer = Writer()
-    settings = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH)
-    inputs += [hidden, cell, *[None] * 4]
-    writer.add("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, q(1 / 128, 3), settings)
-    inner = [*[Tensor("int16", (0,), 2**-12)] * 4, q(1 / 128, 3, (0,))]
-    writer.graph.operators[0].intermediates = [writer.declare(tensor) for tensor in inner]
-    model = writer.finish()
-    feeds = random_feeds(model)
-    assert_agree(tw.compile(model).run(feeds), run_litert(model, feeds), steps=1)
 
 
 def test_sixteen_bit_activations_are_within_a_step():

@@ -14,9 +14,6 @@
 namespace tw::tflite {
 namespace {
 
-/// How LiteRT quantizes real data that meets integer weights.
-enum class Range : std::uint8_t { Symmetric, Asymmetric };
-
 /// A product whose result has its channels last. The data has the type of input `data_at`.
 struct Layer {
   Term data, weights;
@@ -67,18 +64,8 @@ Term in_integers(const Call& call, const Layer& layer) {
 /// Quantizes the data by its own range, multiplies integers, and scales the sums back.
 Term with_dynamic_range(const Call& call, const Layer& layer) {
   if (layer.weights.dtype() != DType::Int8) throw Unsupported("real data needs int8 weights");
-  const Term& x = layer.data;
-  const Ints others = axis_range(1, x.rank());
-  const bool symmetric = layer.range == Range::Symmetric;
-  const Term high = relu(reduce("max", symmetric ? abs(x) : x, others));
-  const Term low = symmetric ? -high : minimum(reduce("min", x, others), 0);
-  const Term scale = where(equal(low, high), 1, (high - low) / (symmetric ? 254 : 255));
-  const Term zero = symmetric ? call.composer.scalar(DType::Int32, 0)
-                              : round_to_int32(clip(-128 - low / scale, -128, 127));
-  const Term levels = clip(x * (1 / scale) + cast(DType::Float32, zero), -128, 127);
-  const Term sums =
-      layer.multiply(cast(DType::Int8, round_to_int32(levels)), integer_weights(call, layer),
-                     cast(DType::Int8, symmetric ? zero : flatten(zero)));
+  const auto [levels, zero, scale] = quantize_rows(layer.data, layer.range);
+  const Term sums = layer.multiply(levels, integer_weights(call, layer), zero);
   return cast(DType::Float32, sums) * scale *
          channel_values(call.composer, DType::Float32, call.input_tensor(1).quantization.scales);
 }

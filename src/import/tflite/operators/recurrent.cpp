@@ -1,106 +1,203 @@
+// Operators that keep their state in variable tensors.
+#include <fmt/format.h>
+
+#include "import/tflite/cells.h"
 #include "import/tflite/operators.h"
-#include "import/tflite/quantized.h"
 #include "tilewright/error.h"
 
 namespace tw::tflite {
 namespace {
 
-/// The inputs for the gates come in groups, each in the order input, forget, cell, output.
-class Lstm {
- public:
-  explicit Lstm(const Call& call) : call_(call), options_(call.options(Options::SequenceLstm, 6)) {
-    if (!is_float(call.input(0).dtype()) && call.has_input(Norms + int{Forget})) {
-      throw Unsupported("layer norms are supported only on real data");
-    }
-    if (options_.flag(5)) throw Unsupported("diagonal recurrent weights are not supported");
-  }
+Range range_at(const Table& options, int field) {
+  return options.flag(field) ? Range::Asymmetric : Range::Symmetric;
+}
 
-  Term run() const {
-    Composer& composer = call_.composer;
-    const int time = options_.flag(3) ? 0 : 1;
-    const Term x = ranked(call_.real(0), 3, "the input");
-    Terms driven(4);
-    for (int gate = call_.has_input(Weights) ? Input : Forget; gate <= Output; ++gate) {
-      driven[gate] = linear(x, Weights + gate);
-    }
-    // The state has been declared for one size of the batch, and is all zeros.
-    const auto initial = [&](int position) {
-      if (!call_.input_tensor(position).is_variable) return call_.real(position);
-      return full(composer, DType::Float32, {x.size(1 - time), call_.input(position).size(-1)}, 0);
-    };
-    const Terms results = composer.loop(x.size(time), {initial(State), initial(State + 1)},
-                                        [&](const Expr& t, const Terms& state) {
-                                          Terms now;
-                                          for (const Term& all : driven)
-                                            now.push_back(all.defined() ? take(all, time, t) : all);
-                                          Terms next = step(now, state[0], state[1]);
-                                          const Term y = call_.from_real(next[0]);
-                                          next[0] = as_real(y, call_.output_tensor());
-                                          return Iteration{next, {y}};
-                                        });
-    return move_axis(results[2], 0, time);
-  }
+int time_axis(bool is_time_major) { return is_time_major ? 0 : 1; }
 
- private:
-  enum Gate : std::uint8_t { Input, Forget, Cell, Output };
-  enum Position : std::uint8_t {
-    Weights = 1,
-    Recurrent = 5,
-    Peepholes = 9,
-    Biases = 12,
-    Projection = 16,
-    State = 18,
-    Norms = 20
+/// Runs a cell along the `time` axis of a sequence, keeps its last state, and gives its outputs.
+Term unroll(const Call& call, const Cell& cell, int time, bool backwards = false) {
+  const Term& any = cell.driven.back();
+  const Expr steps = any.size(time);
+  Terms initial;
+  for (const auto& [position, width] : cell.state) {
+    initial.push_back(call.state(position, any.size(1 - time), width));
+  }
+  const Terms results = call.composer.loop(steps, initial, [&](const Expr& t, const Terms& state) {
+    Terms now;
+    for (const Term& all : cell.driven) {
+      now.push_back(all.defined() ? take(all, time, backwards ? steps - 1 - t : t) : all);
+    }
+    const Terms next = cell.step(now, state);
+    return Iteration{next, {next[0]}};
+  });
+  for (std::size_t i = 0; i < initial.size(); ++i) call.keep(cell.state[i].first, results[i]);
+  return move_axis(backwards ? flip(results.back(), 0) : results.back(), 0, time);
+}
+
+/// `cell` makes that of the forward direction, 0, or of the backward one. Further data without
+/// weights of its own is the backward direction's data.
+Terms both_ways(const Call& call, int time, bool merges, int extra, bool extra_has_weights,
+                const std::function<Cell(int direction, const Sequence&)>& cell) {
+  if (!is_float(call.input(0).dtype())) throw Unsupported("only real data is supported");
+  Sequence x{ranked(call.input(0), 3, "the input")};
+  const Term other = call.has_input(extra) ? ranked(call.input(extra), 3, "the input") : Term();
+  if (extra_has_weights) x.extra = other;
+  const Term forwards = unroll(call, cell(0, x), time);
+  if (!extra_has_weights && other.defined()) x.data = other;
+  const Terms outputs{forwards, unroll(call, cell(1, x), time, true)};
+  return merges ? Terms{concat(outputs, 2)} : outputs;
+}
+
+/// The weights, recurrent weights, bias and state are the inputs from `first` on.
+Cell rnn_cell(const Call& call, const Sequence& x, Activation activation, Range range,
+              int first = 1, int extra_weights = 0) {
+  if (!is_float(x.data.dtype())) throw Unsupported("only real data is supported");
+  Term driven = linear(call, x.data, first, range) + call.input(first + 2);
+  if (x.extra.defined()) driven = driven + linear(call, x.extra, extra_weights, range);
+  return {
+      {driven}, {{first + 3, driven.size(-1)}}, [=, &call](const Terms& now, const Terms& state) {
+        return Terms{activate(now[0] + linear(call, state[0], first + 1, range), activation)};
+      }};
+}
+
+Term rnn(const Call& call) {
+  const Table options = call.options(Options::Rnn, 2);
+  const Term x = unsqueeze(ranked(call.input(0), 2, "the input"), 0);
+  const Cell cell = rnn_cell(call, {x}, activation_at(options, 0), range_at(options, 1));
+  return squeeze(unroll(call, cell, 0), 0);
+}
+
+Term sequence_rnn(const Call& call) {
+  const Table options = call.options(Options::SequenceRnn, 3);
+  const Term x = ranked(call.input(0), 3, "the input");
+  const Cell cell = rnn_cell(call, {x}, activation_at(options, 1), range_at(options, 2));
+  return unroll(call, cell, time_axis(options.flag(0)));
+}
+
+Terms bidirectional_rnn(const Call& call) {
+  const Table options = call.options(Options::BidirectionalRnn, 4);
+  return both_ways(call, time_axis(options.flag(0)), options.flag(2), 9, call.has_input(10),
+                   [&](int direction, const Sequence& x) {
+                     return rnn_cell(call, x, activation_at(options, 1), range_at(options, 3),
+                                     1 + 4 * direction, 10 + direction);
+                   });
+}
+
+/// The options of every kind of LSTM start alike.
+Lstm lstm_of(const Table& options, int range_field) {
+  return {.activation = activation_at(options, 0),
+          .cell_limit = options.real(1),
+          .output_limit = options.real(2),
+          .range = range_at(options, range_field)};
+}
+
+Term one_way_lstm(const Call& call, const Table& options, const Shape& shape, int time) {
+  Lstm lstm = lstm_of(options, 4);
+  lstm.norms = 20;
+  const bool is_integer = call.input(0).dtype() == DType::Int8 &&
+                          call.input(lstm.state + 1).dtype() == DType::Int16 &&
+                          call.op.intermediates.size() == 5;
+  const Cell cell = is_integer ? integer_lstm(call, lstm, reshape(call.input(0), shape))
+                               : real_lstm(call, lstm, {reshape(call.real(0), shape)});
+  return unroll(call, cell, time);
+}
+
+Term sequence_lstm(const Call& call) {
+  const Table options = call.options(Options::SequenceLstm, 6);
+  return one_way_lstm(call, options, ranked(call.input(0), 3, "the input").shape(),
+                      time_axis(options.flag(3)));
+}
+
+Terms bidirectional_lstm(const Call& call) {
+  const Table options = call.options(Options::BidirectionalLstm, 6);
+  const int time = time_axis(options.scalar<std::uint8_t>(4, 1) != 0);
+  return both_ways(call, time, options.flag(3), 39, call.has_input(40 + ForgetGate),
+                   [&](int direction, const Sequence& x) {
+                     Lstm lstm = lstm_of(options, 5);
+                     lstm.weights = 1 + 17 * direction;
+                     lstm.state = 35 + 2 * direction;
+                     lstm.extra_weights = 40 + 4 * direction;
+                     return real_lstm(call, lstm, x);
+                   });
+}
+
+/// One product gives all the gates. The last two results are its operand and its sums.
+Terms basic_lstm(const Call& call) {
+  const Term x = ranked(call.input(0), 2, "the input");
+  if (!is_float(x.dtype())) throw Unsupported("the basic kernel is supported only on real data");
+  const Expr width = call.input(4).size(-1);
+  const Term both = concat({x, call.state(1, x.size(0), width)}, 1);
+  const Term sums = linear(call, both, 2, Range::Symmetric) + call.input(3);
+  const auto gate = [&](int index) { return slice(sums, 1, width * index, width); };
+  const Term cell =
+      sigmoid(gate(0)) * tanh(gate(1)) + sigmoid(gate(2)) * call.state(4, x.size(0), width);
+  const Term y = sigmoid(gate(3)) * tanh(cell);
+  call.keep(1, y);
+  call.keep(4, cell);
+  return {y, cell, both, sums};
+}
+
+Terms lstm(const Call& call) {
+  const Table options = call.options(Options::Lstm, 5);
+  if (options.byte(3) != 0) return basic_lstm(call);
+  const Term x = ranked(call.input(0), 2, "the input");
+  return {squeeze(one_way_lstm(call, options, joined({1}, x.shape()), 0), 0)};
+}
+
+/// Each filter remembers its last products with the data, and weighs them by their age. A unit
+/// sums `rank` filters.
+Term svdf(const Call& call) {
+  enum Position : std::uint8_t { Data, FeatureWeights, TimeWeights, Bias, State };
+  const Table options = call.options(Options::Svdf, 3);
+  const Term x = ranked(call.input(Data), 2, "the input");
+  const Shape sizes = ranked(call.input(TimeWeights), 2, "the weights").shape();
+  const std::int64_t filters = call.composer.fixed("the number of filters", sizes[0]);
+  const std::int64_t rank = options.integer(0);
+  if (rank < 1 || filters % rank != 0) {
+    throw InvalidModel(fmt::format("{} filters cannot have the rank {}", filters, rank));
+  }
+  const Expr& batch = x.size(0);
+  const auto remember = [&](const Term& newest) {
+    const Term old = reshape(call.state(State, batch, product(sizes)), joined({batch}, sizes));
+    const Term memory = concat({slice(old, 2, 1, sizes[1] - 1), unsqueeze(newest, 2)}, 2);
+    call.keep(State, reshape(memory, {batch, product(sizes)}));
+    return memory;
   };
-
-  static Term as_real(const Term& x, const TensorDef& tensor) {
-    return tensor.quantization.scales.empty() ? x : dequantize(x, tensor.quantization);
+  const auto weigh = [&](const Term& memory, const Term& weights) {
+    const Shape units{filters / rank, sizes[1] * rank};
+    const Term products = reshape(memory, joined({batch}, units)) * reshape(weights, units);
+    const Term sums = squeeze(reduce("sum", products, {2}), 2);
+    return call.has_input(Bias) ? sums + call.input(Bias) : sums;
+  };
+  if (is_float(x.dtype())) {
+    const Term memory = remember(linear(call, x, FeatureWeights, range_at(options, 2)));
+    return activate(weigh(memory, real_weights(call, TimeWeights)), activation_at(options, 1));
   }
-
-  Term bias(int position) const {
-    return as_real(call_.input(position), call_.input_tensor(position));
-  }
-
-  Term linear(const Term& x, int weights) const {
-    return matmul(x, transpose(ranked(call_.real(weights), 2, "the weights"), {1, 0}));
-  }
-
-  Term limited(const Term& x, int field) const {
-    const double limit = options_.real(field);
-    return limit > 0 ? clip(x, -limit, limit) : x;
-  }
-
-  Terms step(const Terms& driven, const Term& hidden, const Term& old_cell) const {
-    const auto sum = [&](int gate, const Term& cell) {
-      Term y = driven[gate] + linear(hidden, Recurrent + gate);
-      const int peephole = Peepholes + std::min(gate, 2);
-      if (gate != Cell && call_.has_input(peephole)) y = y + cell * call_.real(peephole);
-      if (call_.has_input(Norms + gate)) {
-        y = call_.composer.apply("normalize", {y}, {{"axes", Ints{1}}, {"epsilon", 1e-8}}) *
-            call_.real(Norms + gate);
-      }
-      return y + bias(Biases + gate);
-    };
-    const Activation activation = activation_at(options_, 0);
-    const Term forget = sigmoid(sum(Forget, old_cell));
-    const Term input = driven[Input].defined() ? sigmoid(sum(Input, old_cell)) : 1 - forget;
-    const Term cell =
-        limited(old_cell * forget + input * activate(sum(Cell, old_cell), activation), 1);
-    Term y = sigmoid(sum(Output, cell)) * activate(cell, activation);
-    if (!call_.has_input(Projection)) return {y, cell};
-    y = linear(y, Projection);
-    return {limited(call_.has_input(Projection + 1) ? y + bias(Projection + 1) : y, 2), cell};
-  }
-
-  const Call& call_;
-  Table options_;
-};
+  const TensorDef& state = call.input_tensor(State);
+  const Term features =
+      integer_linear(call, x, call.input_tensor(Data).quantization.zero_point(), FeatureWeights);
+  const float into_state =
+      scale_of(call, Data) * scale_of(call, FeatureWeights) / scale_of(call, State);
+  const float out_of_state = scale_of(call, State) * scale_of(call, TimeWeights) /
+                             static_cast<float>(call.output_tensor().quantization.scale());
+  const Term memory = remember(requantize(features, Reals{into_state}, levels_of(state)));
+  const Term sums =
+      weigh(centered(memory, state.quantization), cast(DType::Int32, call.input(TimeWeights)));
+  // LiteRT leaves the activation to the range of the output.
+  return requantize(sums, Reals{out_of_state}, levels_of(call.output_tensor()));
+}
 
 }  // namespace
 
 Operators recurrent_operators() {
   return {
-      {"UNIDIRECTIONAL_SEQUENCE_LSTM", [](const Call& call) { return Lstm(call).run(); }},
+      {"BIDIRECTIONAL_SEQUENCE_LSTM", bidirectional_lstm},
+      {"BIDIRECTIONAL_SEQUENCE_RNN", bidirectional_rnn},
+      {"LSTM", lstm},
+      {"RNN", rnn},
+      {"SVDF", svdf},
+      {"UNIDIRECTIONAL_SEQUENCE_LSTM", sequence_lstm},
+      {"UNIDIRECTIONAL_SEQUENCE_RNN", sequence_rnn},
   };
 }
 

@@ -19,10 +19,16 @@ Expr truth_of(const Terms& results) {
 Terms branch(const Call& call) {
   const Table options = call.options(Options::If, 2);
   const Expr condition = truth_of({call.input(0)});
+  if (const auto known = as_integer(condition)) {
+    return call.run_subgraph(options.integer(*known != 0 ? 0 : 1), inputs_from(call, 1));
+  }
+  const Variables::Crossing crossing(call.variables, call.op);
+  const Terms operands = crossing.with_values(inputs_from(call, 1));
   const auto side = [&](int field) {
-    return call.run_subgraph(options.integer(field), inputs_from(call, 1));
+    return crossing.convert(operands, [&](const Terms& inputs) {
+      return call.run_subgraph(options.integer(field), inputs);
+    });
   };
-  if (const auto known = as_integer(condition)) return side(*known != 0 ? 0 : 1);
   Region if_true = call.composer.region(condition, [&] { return side(0); });
   Region if_false = call.composer.region(!condition, [&] { return side(1); }, if_true.arguments);
   const auto types = [](const Graph& graph) {
@@ -35,7 +41,31 @@ Terms branch(const Call& call) {
   if (types(if_true.graph) != types(if_false.graph)) {
     throw Unsupported("the results of the branches differ in type or rank");
   }
-  return call.composer.branch(condition, std::move(if_true), std::move(if_false));
+  return crossing.without_values(
+      call.composer.branch(condition, std::move(if_true), std::move(if_false)));
+}
+
+/// The values of a loop, less the handles of variables. Those cannot change, and stay constants.
+Terms without_handles(const Call& call, const Terms& values) {
+  if (values.size() != call.inputs().size()) {
+    throw InvalidModel("the body does not give as many values as it takes");
+  }
+  Terms others;
+  for (int i = 0; i < std::ssize(values); ++i) {
+    if (!call.input_tensor(i).is_resource()) {
+      others.push_back(values[i]);
+    } else if (!same(call.composer.read(values[i]), call.sizes(i))) {
+      throw Unsupported("a loop cannot change which variable a handle is of");
+    }
+  }
+  return others;
+}
+
+Terms with_handles(const Call& call, Terms values) {
+  for (int i = 0; i < std::ssize(call.inputs()); ++i) {
+    if (call.input_tensor(i).is_resource()) values.insert(values.begin() + i, call.input(i));
+  }
+  return values;
 }
 
 Terms loop_while(const Call& call) {
@@ -45,12 +75,19 @@ Terms loop_while(const Call& call) {
   };
   const Terms initial = inputs_from(call, 0);
   const Expr count = select(proceeds(initial), Expr(max_size), 0);
-  return call.composer.loop(count, initial, [&](const Expr&, const Terms& carried) {
-    const Terms next = call.run_subgraph(options.integer(1), carried);
-    const Expr again = proceeds(next);
+  const Variables::Crossing crossing(call.variables, call.op);
+  const auto iterate = [&](const Expr&, const Terms& carried) {
+    Expr again;
+    const Terms next = crossing.convert(carried, [&](const Terms& values) {
+      const Terms results = call.run_subgraph(options.integer(1), with_handles(call, values));
+      again = proceeds(results);
+      return without_handles(call, results);
+    });
     if (call.composer.proves(again)) throw InvalidModel("the condition of the loop is always true");
     return Iteration{next, {}, again};
-  });
+  };
+  const Terms first = crossing.with_values(without_handles(call, initial));
+  return with_handles(call, crossing.without_values(call.composer.loop(count, first, iterate)));
 }
 
 /// A named function, such as a group norm, whose definition the file holds.
