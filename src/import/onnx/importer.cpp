@@ -9,6 +9,7 @@
 #include "graph/absent_inputs.h"
 #include "import/inputs.h"
 #include "import/onnx/operators.h"
+#include "import/onnx/opsets.h"
 #include "import/onnx/survey.h"
 #include "import/pair_state.h"
 #include "support/check.h"
@@ -31,6 +32,7 @@ struct Scope {
   std::string prefix;    ///< Tells the nodes of one call of a function from those of another.
   int depth = 0;
   std::unordered_map<std::string_view, Term> values;
+  std::unordered_map<std::string_view, const TensorProto*> unsupported;
 
   /// Undefined for an input that is left out.
   Term find(std::string_view name) const {
@@ -38,6 +40,10 @@ struct Scope {
     for (const Scope* scope = this; scope != nullptr; scope = scope->parent.get()) {
       if (const auto found = scope->values.find(name); found != scope->values.end()) {
         return found->second;
+      }
+      // An initializer of a type that is not supported has no value, and is refused only here.
+      if (const auto found = scope->unsupported.find(name); found != scope->unsupported.end()) {
+        found->second->elements();
       }
     }
     throw InvalidModel(
@@ -105,18 +111,23 @@ class Importer {
     const GraphProto& graph = model_.graph;
     if (graph.outputs.empty()) throw InvalidModel("the model has no outputs");
     std::map<std::string, Array> weights;
+    const auto scope = std::make_shared<Scope>(Scope{.graph = &graph, .opsets = &model_.opsets});
     for (const TensorProto& tensor : graph.initializers) {
-      weights[std::string(tensor.name)] = tensor.elements();
+      if (tensor.array) {
+        weights[std::string(tensor.name)] = *tensor.array;
+      } else {
+        scope->unsupported[tensor.name] = &tensor;
+      }
     }
     std::vector<DeclaredInput> inputs;
     std::map<std::string, Array> initial;
     for (const ValueInfo& input : graph.inputs) {
       const std::string name(input.name);
       if (is_state(name, options)) initial.insert(weights.extract(name));
-      if (!weights.contains(name)) inputs.push_back(declaration(input));
+      if (!weights.contains(name) && !scope->unsupported.contains(input.name))
+        inputs.push_back(declaration(input));
     }
     const std::map<std::string, Term> terms = declare_inputs(composer_, inputs, weights, options);
-    const auto scope = std::make_shared<Scope>(Scope{.graph = &graph, .opsets = &model_.opsets});
     scope->values.insert(terms.begin(), terms.end());
 
     const Terms results = finish(Task(scope));
@@ -190,10 +201,12 @@ class Importer {
       bind(step, apply_custom(*custom, call, node.inputs.size()));
     } else if (call.opset == 0) {
       throw InvalidModel("the model imports no opset for this operator; the file may be truncated");
-    } else if (node.qualified_type() == "If") {
-      return take_branch(call, step, task);
     } else {
-      bind(step, find_operator(node.qualified_type())->convert(call));
+      check_opset(node, call.opset);
+      const Operator* op = find_operator(node.qualified_type());
+      ensure(op != nullptr, "an operator has changed since the survey");
+      if (op->name == "If") return take_branch(call, step, task);
+      bind(step, op->convert(call));
     }
     call.expect_all_read();
     return std::nullopt;
@@ -294,8 +307,13 @@ class Importer {
   ScopeRef enter(const GraphProto& graph, const Step& step, const Terms& inputs) {
     ScopeRef scope = open_scope(graph, step, inputs);
     for (const TensorProto& tensor : graph.initializers) {
-      Term& value = scope->values[tensor.name];
-      if (!value.defined()) value = composer_.constant(tensor.elements());
+      if (scope->values[tensor.name].defined()) continue;
+      if (tensor.array) {
+        scope->values[tensor.name] = composer_.constant(*tensor.array);
+      } else {
+        scope->values.erase(tensor.name);
+        scope->unsupported[tensor.name] = &tensor;
+      }
     }
     return scope;
   }

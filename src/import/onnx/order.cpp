@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 #include <unordered_map>
 
@@ -35,9 +36,30 @@ std::unordered_map<std::string_view, int> find_producers(const GraphProto& graph
   return producers;
 }
 
+/// Whether it is a `Constant` of a type that is not supported, such as a list of labels.
+bool is_unsupported_constant(const NodeProto& node) {
+  return node.qualified_type() == "Constant" && node.outputs.size() == 1 &&
+         std::ranges::any_of(node.attributes, [](const AttributeProto& attribute) {
+           return attribute.name.starts_with("value_string") ||
+                  (attribute.tensor && !attribute.tensor->array);
+         });
+}
+
+void drop_unread_constants(GraphProto& graph) {
+  if (std::ranges::none_of(graph.nodes, is_unsupported_constant)) return;
+  std::set<std::string_view> read(graph.outputs.begin(), graph.outputs.end());
+  for (const NodeProto& node : graph.nodes) {
+    for (const std::string_view name : names_read(node)) read.insert(name);
+  }
+  std::erase_if(graph.nodes, [&](const NodeProto& node) {
+    return is_unsupported_constant(node) && !read.contains(node.outputs[0]);
+  });
+}
+
 }  // namespace
 
 void sort_nodes(GraphProto& graph) {
+  drop_unread_constants(graph);
   const auto producers = find_producers(graph);
   std::set<std::string_view> captures;
   const auto producer_of = [&](std::string_view name) {

@@ -106,8 +106,9 @@ struct ModelProto {
 /// Throws `InvalidModel` if the file is malformed, or if its external data cannot be read.
 ModelProto parse_model(const ModelSource& source);
 
-/// Puts the nodes in order, and fills in `captures`. Throws `InvalidModel` at a cycle, and at a
-/// name that is defined twice.
+/// Puts the nodes in order, fills in `captures`, and drops each `Constant` that nothing reads if
+/// its type is not supported. Throws `InvalidModel` at a cycle, and at a name that is defined
+/// twice.
 void sort_nodes(GraphProto& graph);
 
 }  // namespace tw::onnx

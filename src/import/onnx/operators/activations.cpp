@@ -31,6 +31,15 @@ Term celu(Call& call, const Term& x) {
   return relu(x) + minimum((exp(x / alpha) - 1) * alpha, 0);
 }
 
+/// Before opset 7, a list of slopes has one for each channel.
+Term prelu(Call& call, const Term& x) {
+  const Term slope = call.input(1);
+  if (call.opset >= 7 || slope.rank() == 0 || slope.rank() >= x.rank()) return leaky_relu(x, slope);
+  Shape shape = slope.shape();
+  shape.resize(x.rank() - 1, 1);
+  return leaky_relu(x, reshape(slope, shape));
+}
+
 Term selu(Call& call, const Term& x) {
   return elu(x, call.real("alpha", 1.67326319217681884765625)) *
          call.real("gamma", 1.05070102214813232421875);
@@ -85,7 +94,7 @@ Operators activation_operators() {
       {"LeakyRelu",
        activation([](Call& call, X x) { return leaky_relu(x, call.real("alpha", 0.01)); })},
       {"Mish", activation([](Call&, X x) { return x * tanh(softplus(x)); })},
-      {"PRelu", activation([](Call& call, X x) { return leaky_relu(x, call.input(1)); })},
+      {"PRelu", activation(prelu)},
       {"Selu", activation(selu)},
       {"Shrink", activation(shrink)},
       {"Softplus", activation([](Call&, X x) { return softplus(x); })},
