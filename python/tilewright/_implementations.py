@@ -1,7 +1,6 @@
 """The user's own ways to compute an operator."""
 
 import difflib
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
@@ -59,7 +58,12 @@ def register_implementation(
         raise _core.InvalidInput("`define` and `condition` must be functions")
     name = getattr(define, "__name__", "user") if name is None else name
     made = _core.Implementation(
-        op, name, target, priority, _lenient(define), condition and _lenient(condition)
+        op,
+        name,
+        target,
+        priority,
+        _operators.lenient(define),
+        condition and _operators.lenient(condition),
     )
     registered[op, name, target] = made
     return define
@@ -73,16 +77,6 @@ def _known_operator(op: str) -> str:
         return "matmul"
     nearest = difflib.get_close_matches(str(op).lower(), known, 1, 0)[0]
     raise _core.InvalidInput(f'there is no operator "{op}"; did you mean "{nearest}"?')
-
-
-def _lenient(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Leaves out the attributes that the function has no parameter for."""
-    parameters = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return function
-    return lambda *operands, **attrs: function(
-        *operands, **{name: value for name, value in attrs.items() if name in parameters}
-    )
 
 
 def offer_implementations(options: _core.Options) -> None:

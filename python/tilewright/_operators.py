@@ -13,6 +13,8 @@ LayoutRule = Callable[[dict[str, Any], str, str], Mapping[str, Any] | None]
 
 BUILT_IN = _core.built_in_ops()
 registered: dict[str, _core.Op] = {}
+# A TFLite kernel reads only the options that it knows, so converters store others beside them.
+_for_tflite: dict[str, _core.Op] = {}
 
 
 @overload
@@ -30,7 +32,7 @@ def register_op(
 
     `compute` takes a `te.Tensor` for each input, and the attributes by keyword. It returns a tensor
     expression, or several. The operator serves the ONNX nodes of the type `name`, which is "Type"
-    or "domain.Type", and is `tw.ops.Type`.
+    or "domain.Type", and the custom TFLite operators of that name. It is `tw.ops.Type`.
 
     `layout(attrs, old, new)` lets it work in the layout of its neighbours, such as "NHWC". It
     returns the attributes for operands in the new layout, or None to keep the old one.
@@ -39,8 +41,23 @@ def register_op(
         return lambda function: register_op(name, function, layout=layout)
     if not callable(compute) or not (layout is None or callable(layout)):
         raise _core.InvalidInput("`compute` and `layout` must be functions")
-    registered[name] = _core.Op(name, compute, layout and _with_defaults(layout, compute))
+    rule = layout and _with_defaults(layout, compute)
+    _for_tflite[name] = _core.Op(name, lenient(compute), rule)
+    registered[name] = _core.Op(name, compute, rule)
     return compute
+
+
+def lenient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Leaves out the attributes that the function has no parameter for."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # A native function has no signature.
+        return function
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return function
+    return lambda *operands, **attrs: function(
+        *operands, **{name: value for name, value in attrs.items() if name in parameters}
+    )
 
 
 def _with_defaults(rule: LayoutRule, compute: Callable[..., Any]) -> LayoutRule:
@@ -58,6 +75,7 @@ def _with_defaults(rule: LayoutRule, compute: Callable[..., Any]) -> LayoutRule:
 def offer_registered(options: _core.Options) -> None:
     for name, op in list(registered.items()):
         op.offer_as(name, options)
+        _for_tflite[name].offer_as(f"tflite.{name}", options)
 
 
 def by_short_name() -> dict[str, _core.Op]:

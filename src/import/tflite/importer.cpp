@@ -5,10 +5,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <optional>
 #include <set>
 
+#include "graph/absent_inputs.h"
 #include "import/inputs.h"
 #include "import/missing_operators.h"
 #include "import/pair_state.h"
@@ -157,7 +157,9 @@ class Importer {
   }
 
   const OpRef* find_custom(const OperatorDef& op) const {
-    const auto found = op.is_custom ? custom_.find(op.type) : custom_.end();
+    if (!op.is_custom) return nullptr;
+    auto found = custom_.find("tflite." + op.type);
+    if (found == custom_.end()) found = custom_.find(op.type);
     return found == custom_.end() ? nullptr : &found->second;
   }
 
@@ -232,17 +234,10 @@ class Importer {
     }
   }
 
-  /// The user's operator takes those options that it has attributes for.
   Terms apply_custom(const OpRef& op, const Call& call) {
-    Attrs attrs;
     const std::string_view options = call.op.custom_options;
-    for (const auto& [key, number] :
-         options.empty() ? std::map<std::string, double>() : read_numbers(options)) {
-      const auto spec = std::ranges::find(op->attrs, key, &AttrSpec::name);
-      if (spec == op->attrs.end()) continue;
-      const bool is_whole = std::holds_alternative<std::int64_t>(spec->fallback);
-      attrs[key] = is_whole ? Attr(std::int64_t{std::llround(number)}) : Attr(number);
-    }
+    Attrs attrs = options.empty() ? Attrs() : read_options(options);
+    attrs.erase(absent_inputs);
     Terms inputs;
     for (int i = 0; i < std::ssize(call.inputs()); ++i) inputs.push_back(call.input(i));
     return composer_.apply(op, inputs, attrs);

@@ -21,7 +21,8 @@ namespace graph_field { enum : std::uint8_t { Tensors, Inputs, Outputs, Operator
 namespace buffer_field { enum : std::uint8_t { Data, Offset, Size }; }
 namespace scale_field { enum : std::uint8_t { Scale = 2, ZeroPoint, DetailsType, Details, Axis }; }
 namespace operator_field {
-enum : std::uint8_t { Code, Inputs, Outputs, OptionsType, Options, CustomOptions, Intermediates = 8, StablehloOptions = 12 };
+enum : std::uint8_t { Code, Inputs, Outputs, OptionsType, Options, CustomOptions, Intermediates = 8,
+                      LargeOptionsOffset, LargeOptionsSize, StablehloOptions = 12 };
 }
 namespace tensor_field {
 enum : std::uint8_t { Shape, Type, Buffer, Name, Quantization, IsVariable, Sparsity, Signature, ExternalBuffer = 10 };
@@ -150,7 +151,7 @@ class Parser {
             table.byte(operator_field::OptionsType),
             table.table(operator_field::Options),
             table.table(operator_field::StablehloOptions),
-            table.bytes(operator_field::CustomOptions),
+            bytes_of(table, operator_field::CustomOptions, operator_field::LargeOptionsOffset),
             tensor_indices(table, operator_field::Intermediates, graph)};
   }
 
@@ -211,10 +212,14 @@ class Parser {
 
   std::string_view contents(std::int64_t index) const {
     if (index == 0 && buffers_.empty()) return {};
-    const Table& buffer = entry(buffers_, index, "buffer");
-    const auto offset = buffer.scalar<std::uint64_t>(buffer_field::Offset);
-    const auto size = buffer.scalar<std::uint64_t>(buffer_field::Size);
-    if (offset <= 1) return buffer.bytes(buffer_field::Data);
+    return bytes_of(entry(buffers_, index, "buffer"), buffer_field::Data, buffer_field::Offset);
+  }
+
+  /// A large file keeps bytes after the FlatBuffer, and has fields for their offset and then size.
+  std::string_view bytes_of(const Table& table, int inner_field, int offset_field) const {
+    const auto offset = table.scalar<std::uint64_t>(offset_field);
+    const auto size = table.scalar<std::uint64_t>(offset_field + 1);
+    if (offset <= 1) return table.bytes(inner_field);
     if (offset > source_.bytes.size() || size > source_.bytes.size() - offset) {
       throw InvalidModel("its data lies past the end of the file, which may be truncated");
     }

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tilewright/attrs.h"
+
 namespace tw::tflite {
 
 /// Fields go by their number in the schema. A table that is absent has none. Whatever is damaged
@@ -63,7 +65,11 @@ class Table {
   const char* start_ = nullptr;
 };
 
-/// The numbers and booleans of a FlexBuffer map, as which custom operators store their options.
+/// A FlexBuffer map, as which custom operators store their options. Booleans become integers, and
+/// blobs lists of them. What is no number, string or list of numbers becomes its JSON text.
+Attrs read_options(std::string_view flexbuffer);
+
+/// The numbers among those.
 std::map<std::string, double> read_numbers(std::string_view flexbuffer);
 
 }  // namespace tw::tflite
