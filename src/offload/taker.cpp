@@ -25,11 +25,15 @@ Taker library_taker(const std::string& library, bool takes_regions) {
 }
 
 LayoutRequests with_layouts_of(std::span<const Taker> takers, LayoutRequests requests) {
+  const LayoutRequests users = requests;
   for (const Taker& taker : takers) {
     if (!taker.plugin) continue;
     for (const std::string& entry : entries(taker.plugin->functions->layouts)) {
       const std::size_t equals = std::min(entry.find('='), entry.size() - 1);
-      requests.try_emplace(entry.substr(0, equals), split(entry.substr(equals + 1), ','));
+      const std::string op = entry.substr(0, equals);
+      // What is asked of a convolution holds for its quantized form too.
+      if (op.starts_with("quantized_") && users.contains(op.substr(op.find('_') + 1))) continue;
+      requests.try_emplace(op, split(entry.substr(equals + 1), ','));
     }
   }
   return requests;

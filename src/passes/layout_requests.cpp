@@ -6,6 +6,7 @@
 #include "passes/arrangement.h"
 #include "passes/layouts.h"
 #include "support/check.h"
+#include "support/dtype.h"
 #include "support/suggest.h"
 #include "support/text.h"
 
@@ -83,12 +84,21 @@ const std::vector<std::string>* find_request(const LayoutRequests& requests, con
     const auto found = requests.find(name);
     return found != requests.end() ? &found->second : nullptr;
   };
-  if (has_kernel_layout(node)) return find(node.op->name);
+  if (has_kernel_layout(node)) {
+    constexpr std::string_view quantized = "quantized_";
+    const std::string& name = node.op->name;
+    const auto* own = find(name);
+    return own == nullptr && name.starts_with(quantized) ? find(name.substr(quantized.size()))
+                                                         : own;
+  }
   if (!node.is("pool") && !node.is("resize")) return nullptr;
   const std::size_t dimensions = letters_of(apparent_layout(graph, node)).size();
   if (dimensions < 3) return nullptr;
   const std::string kind = node.is("resize") ? "" : node.attrs.text("kind");
-  const std::string prefix = kind == "average" ? "avg_" : kind.empty() ? "" : kind + "_";
+  // A quantized average is a sum of integers, and then a division.
+  const bool averages =
+      kind == "average" || (kind == "sum" && is_integer(graph[node.inputs[0]].dtype));
+  const std::string prefix = averages ? "avg_" : kind.empty() ? "" : kind + "_";
   if (const auto* own = find(fmt::format("{}{}{}d", prefix, node.op->name, dimensions - 2)))
     return own;
   const auto* general = find(node.op->name);

@@ -6,6 +6,7 @@ import pytest
 import tilewright as tw
 from examples.mobilenet_v2 import IMAGE, mobilenet_v2
 from random_networks import Network, assert_close, onnxruntime_outputs
+from tflite_models import assert_agree, random_feeds, run_litert
 from tilewright import te
 
 NHWC = {"conv2d": ["NHWC", "default"]}
@@ -86,8 +87,9 @@ def test_quantized_weights_stay_integers():
     assert_close(tw.compile(converted).run({"x": x}), [expected])
 
 
+@pytest.mark.parametrize("key", ["conv2d", "quantized_conv2d"])
 @pytest.mark.parametrize("layouts", [["NHWC", "OHWI"], ["NCHW4c", "default"]])
-def test_a_quantized_convolution_is_exact_in_any_layout(layouts):
+def test_a_quantized_convolution_is_exact_in_any_layout(layouts, key):
     graph = tw.Graph()
     random = np.random.default_rng(0)
     weights = random.integers(-128, 128, (8, 6, 3, 3), np.int8)
@@ -96,11 +98,23 @@ def test_a_quantized_convolution_is_exact_in_any_layout(layouts):
     x = random.integers(0, 256, (1, 6, 5, 5), np.uint8)
     windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.int32) - 7, (3, 3), (2, 3))
     expected = np.einsum("nchwrs,ocrs->nohw", windows, weights)
-    request = {"quantized_conv2d": layouts}
+    request = {"conv2d": ["HWNC", "default"]} | {key: layouts}
     converted = tw.convert_layout(graph, request)
     assert attribute(converted, "quantized_conv2d", "data_layout") == layouts[:1]
     for model in (tw.compile(converted, optimize="none"), tw.compile(graph, layouts=request)):
         np.testing.assert_array_equal(model.run({"x": x})[0], expected)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NCHW8c"])
+def test_requests_hold_for_a_quantized_tflite_model(models, layout):
+    path = models / "resnet8_cifar_int8.tflite"
+    request = {"conv2d": [layout, "default"], "avg_pool2d": ["HWNC"]}
+    converted = tw.convert_layout(tw.import_model(path), request)
+    assert set(attribute(converted, "quantized_conv2d", "data_layout")) == {layout}
+    assert "HWNC" in attribute(converted, "pool", "data_layout")
+    feeds = random_feeds(path.read_bytes())
+    expected = run_litert(path.read_bytes(), feeds)
+    assert_agree(tw.compile(path, layouts=request).run(feeds), expected, steps=1)
 
 
 def flip(x, axis):
