@@ -1,6 +1,7 @@
 #include "strategy/implement.h"
 
 #include <algorithm>
+#include "ir/simplify.h"
 #include "strategy/auto_schedule.h"
 #include "strategy/chooser.h"
 #include "strategy/cpu/implementations.h"
@@ -9,6 +10,25 @@
 #include "te/definition.h"
 
 namespace tw {
+namespace {
+
+/// Whether what follows each anchor needs its result. A `where` on a known condition may not, and
+/// then there is no product for a fast implementation to schedule.
+bool needs_anchors(const Setting& setting, const Group& group) {
+  Draft draft(setting, group);
+  for (int i = 0; i < draft.anchor_count(); ++i) {
+    const ValueId from = draft.anchor(i).outputs[0];
+    const ValueId to =
+        i + 1 < draft.anchor_count() ? draft.anchor(i + 1).inputs[0] : draft.last().outputs[0];
+    const Value& result = setting.graph[from];
+    const Expr element = variable("element", result.dtype);
+    const Expr end = draft.forward(from, {te::axes_of(result.shape), element}, to).value;
+    if (!uses(simplify(end), element)) return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 std::vector<Tensor> defined_outputs(Draft& draft) {
   std::vector<Tensor> outputs;
@@ -52,6 +72,10 @@ std::vector<Way> built_in_ways(const Setting& setting, const Group& group) {
   const std::size_t anchors = group.anchors.size();
   const bool contracts =
       setting.optimize != Optimize::None && anchors > 0 && is_contraction(draft.anchor());
+  if (contracts && !needs_anchors(setting, group)) {
+    add("loops", generated_priority, as_defined);
+    return ways;
+  }
   if (setting.target.is_gpu()) {
     const char* name = anchors == 3 ? "attention" : contracts ? "tiled" : "loops";
     add(name, generated_priority, [anchors](Draft& own) {
