@@ -23,8 +23,8 @@ std::string to_string(const Schedule& schedule);
 /// `threads` is how many run the model, and 0 is the default.
 Model build(const Schedule& schedule, std::string_view target = {}, int threads = 0);
 
-/// The same, under the options' `target` and `threads`. If their `records` hold one for these
-/// tensor expressions, its schedule is taken in place of the one given.
+/// The same, under the options' `target` and `threads`. One of their `records` takes the place of
+/// plain loops or of the default schedule, and of any other only if tuning measured that as slower.
 Model build(const Schedule& schedule, const CompileOptions& options);
 
 }  // namespace tw

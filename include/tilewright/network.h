@@ -18,6 +18,7 @@
 namespace tw {
 
 class Graph;
+class SourceFiles;
 
 /// An operator's results as tensor expressions. It may be called several times for one node. An
 /// optional ONNX input that is left out before a later one is an undefined tensor.
@@ -58,14 +59,17 @@ class Network {
 
  private:
   friend const Graph& graph_of(const Network& network);
-  friend Network network_of(Graph graph);
+  friend const SourceFiles& source_files_of(const Network& network);
+  friend Network network_of(Graph graph, const SourceFiles& files);
 
   std::shared_ptr<Graph> graph_;
+  std::shared_ptr<SourceFiles> source_files_;
 };
 
 std::string to_string(const Network& network);
 
-/// Reads a model file, or its bytes, without compiling it.
+/// Reads a model file, or its bytes, without compiling it. The weights stay in the file, so if that
+/// is written to later, compiling the network throws `InvalidInput`.
 Network import_model(const std::string& path, const ImportOptions& options = {});
 Network import_model(std::span<const std::byte> model, const ImportOptions& options = {});
 

@@ -6,6 +6,7 @@
 #include "driver/network.h"
 #include "expressions.h"
 #include "ops/ops.h"
+#include "support/distinct_names.h"
 #include "support/text.h"
 #include "tilewright/passes.h"
 #include "values.h"
@@ -148,7 +149,8 @@ void bind_node(nb::module_& module) {
           "regions",
           [](const NodeHandle& self) {
             nb::list regions;
-            for (const Graph& region : self.node().regions) regions.append(network_of(region));
+            for (const Graph& region : self.node().regions)
+              regions.append(network_of(region, source_files_of(self.network)));
             return regions;
           },
           "Copies of the graphs that a region, a branch or a loop holds.")
@@ -179,8 +181,10 @@ void bind_network(nb::module_& module) {
       .def_prop_ro("outputs",
                    [](const Network& self) {
                      nb::dict outputs;
-                     for (const GraphOutput& output : graph_of(self).outputs()) {
-                       outputs[to_python(output.name)] = ValueHandle{self, output.value};
+                     const std::vector<GraphOutput>& all = graph_of(self).outputs();
+                     for (const std::string& name : distinct_names(all)) {
+                       const ValueId value = all[outputs.size()].value;
+                       outputs[to_python(name)] = ValueHandle{self, value};
                      }
                      return outputs;
                    })
@@ -239,7 +243,7 @@ void bind_graph(nb::module_& module) {
   });
   module.def("compile_graph", [](const Network& network, const CompileOptions& options) {
     // Another thread may go on adding to the graph.
-    const Network copy = network_of(graph_of(network));
+    const Network copy = copy_of(network);
     return without_gil([&] { return compile(copy, options); });
   });
 }

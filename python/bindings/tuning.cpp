@@ -71,7 +71,7 @@ TuneReport run_tuning(handle source, const CompileOptions& given, double seconds
   };
   const TuneReport report = nb::isinstance<Schedule>(source)
                                 ? run(nb::cast<Schedule>(source))
-                                : run(network_of(graph_of(nb::cast<Network>(source))));
+                                : run(copy_of(nb::cast<Network>(source)));
   options.log(to_string(report));
   if (interruption) throw nb::python_error(*interruption);
   return report;

@@ -130,6 +130,7 @@ bool CompileFlags::is_library(const std::string& path) const {
   // Looking into a pipe would use it up.
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  const Reading reading;  // The file may be cut short just now.
   if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
   if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
       constants_.empty() && layouts_.empty() && libs_.empty() && offload_.empty() &&
@@ -150,9 +151,12 @@ CompileOptions CompileFlags::compile_options() const {
   options.shapes = named_sizes(shapes_, "--shape", false);
   options.dims = parse_dims(dims_, "--dim");
   options.state = state_pairs(state_);
-  for (const auto& [name, array] : runner::read_named_files(constants_, "--constant")) {
-    options.constants[name] = clone(array);  // A file's elements need not be aligned.
-  }
+  const Reading reading;
+  options.constants = reading.files().while_unchanged([&] {
+    runner::NamedArrays constants = runner::read_named_files(constants_, "--constant");
+    for (auto& [name, array] : constants) array = clone(array);  // They need not be aligned.
+    return constants;
+  });
   return options;
 }
 

@@ -6,9 +6,11 @@
 #include "cli/verify_command.h"
 #include "codegen/gpu/nvrtc.h"
 #include "runner/commands.h"
+#include "runner/destinations.h"
 #include "runner/reports.h"
 #include "support/check.h"
 #include "support/files.h"
+#include "support/text.h"
 #include "tune/cost_model.h"
 
 namespace tw::cli {
@@ -32,16 +34,16 @@ void compile(const Arguments& arguments) {
   if (arguments.output.empty() && arguments.header.empty() && arguments.emit.empty()) {
     throw runner::UsageError("there is nothing to write; give -o FILE.so, --header or --emit");
   }
-  runner::check_destinations(arguments.model, {arguments.output, arguments.header});
+  const runner::Destinations destinations(arguments.model, {arguments.output, arguments.header});
   if (arguments.flags.is_library(arguments.model)) {
     throw InvalidModel(arguments.model +
                        " is a library, not a model; `tilewright run` takes it as it is");
   }
   const Compiled compiled = arguments.flags.compile(arguments.model);
-  if (!arguments.output.empty()) write_file(arguments.output, compiled.pieces);
+  if (!arguments.output.empty()) destinations.write(arguments.output, compiled.pieces);
   if (!arguments.header.empty()) {
     const std::string name = std::filesystem::path(arguments.header).stem();
-    runner::write_text(arguments.header, c_header(compiled.metadata, name));
+    destinations.write(arguments.header, c_header(compiled.metadata, name));
   }
   if (!arguments.emit.empty()) runner::print(compiled.source(arguments.emit));
 }
@@ -56,8 +58,16 @@ void inspect(const Arguments& arguments) {
 std::shared_ptr<const Library> open(const CompileFlags& flags, const std::string& path) {
   if (flags.is_library(path)) return std::make_shared<Library>(path);
   const Compiled compiled = flags.compile(path);
-  return with_context([&] { return path; },
-                      [&] { return std::make_shared<Library>(compiled.pieces); });
+  return compiled.source_files.while_unchanged([&] {
+    return with_context([&] { return path; },
+                        [&] { return std::make_shared<Library>(compiled.pieces); });
+  });
+}
+
+std::vector<Array> read(const CompileFlags& flags, const std::string& path) {
+  if (flags.is_library(path)) return {map_file(path)};
+  const Compiled compiled = flags.compile(path);
+  return {compiled.source_files.while_unchanged([&] { return join_bytes(compiled.pieces); })};
 }
 
 std::vector<runner::Row> compilers_libraries() {
@@ -79,9 +89,7 @@ std::vector<Command> commands(Arguments& arguments) {
   CompileFlags& flags = arguments.flags;
   std::vector<Command> all = runner::running_commands(
       {any_model, flags.options(), [&](const std::string& path) { return open(flags, path); },
-       [&](const std::string& path) {
-         return flags.is_library(path) ? std::vector{map_file(path)} : flags.compile(path).pieces;
-       }});
+       [&](const std::string& path) { return read(flags, path); }});
   all.insert(all.begin(), {"compile", "Compile a model to a native library",
                            flags.options({
                                {"MODEL", "", "An ONNX or TFLite model", &arguments.model},

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "runner/commands.h"
+#include "runner/destinations.h"
 #include "support/parse_number.h"
 #include "support/split.h"
 #include "support/text.h"
@@ -56,7 +57,7 @@ TuneOptions tune_options(const TuneArguments& arguments, const CompileFlags& fla
 void run(const TuneArguments& arguments, const CompileFlags& flags) {
   const auto start = std::chrono::steady_clock::now();
   TuneOptions options = tune_options(arguments, flags);
-  runner::check_destinations(arguments.model, {options.records});
+  runner::Destinations::check(arguments.model, {options.records});
   flags.is_library(arguments.model);  // A library is refused, since --records cannot apply to it.
   const Network network = import_model(arguments.model, options);
   static_cast<ImportOptions&>(options) = {};

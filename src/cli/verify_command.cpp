@@ -14,6 +14,7 @@
 #include "runtime/measure.h"
 #include "runtime/thread_count.h"
 #include "support/check.h"
+#include "support/distinct_names.h"
 #include "support/parse_number.h"
 #include "support/suggest.h"
 #include "support/text.h"
@@ -50,7 +51,8 @@ class Verifier {
   }
 
   void run() {
-    const Verdict verdict = flags_.is_library(path_) ? check_library() : check_model();
+    const Verdict verdict = reading_.files().while_unchanged(
+        [&] { return flags_.is_library(path_) ? check_library() : check_model(); });
     const char* oracle = expected_.empty() ? "the plain build" : "the expected values";
     if (!verdict.first) {
       runner::print(fmt::format("{} {} with {}\n", verdict.compared,
@@ -116,8 +118,7 @@ class Verifier {
           path_ + " is compiled already, so it can only be compared with --expected FILE.npz");
     }
     const Model model = load(path_, threads_);
-    std::vector<std::string> names;
-    for (const TensorInfo& output : model.outputs()) names.push_back(output.name);
+    const std::vector<std::string> names = distinct_names(model.outputs());
     for (const auto& [name, array] : expected_) {
       if (std::ranges::count(names, name) != 0) continue;
       throw InvalidInput(
@@ -134,6 +135,7 @@ class Verifier {
     return {expected_.size()};
   }
 
+  Reading reading_;
   std::string path_;
   const CompileFlags& flags_;
   std::optional<double> tolerance_;

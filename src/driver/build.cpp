@@ -98,7 +98,7 @@ class InputSizes {
 };
 
 /// Tensors that were not given names of their own are numbered.
-std::vector<std::string> distinct_names(const std::vector<Tensor>& tensors, bool are_inputs) {
+std::vector<std::string> port_names(const std::vector<Tensor>& tensors, bool are_inputs) {
   std::vector<std::string> names;
   std::set<std::string> taken;
   for (const Tensor& tensor : tensors) {
@@ -110,6 +110,21 @@ std::vector<std::string> distinct_names(const std::vector<Tensor>& tensors, bool
     names.push_back(name);
   }
   return names;
+}
+
+Compiled compile_tuned(const Schedule& schedule, const Target& target,
+                       const CompileOptions& options) {
+  Chooser chooser(options, target);
+  const std::vector<Way> ways = ways_of(schedule, target);
+  // Plain loops are only the tensor expressions, and no schedule that the user has chosen.
+  const bool is_explicit = ways.back().is_users() && !state_of(schedule).trace.empty();
+  KernelInfo choice;
+  const auto tuned = chooser.recall(key_of(schedule, target), ways,
+                                    is_explicit ? &ways.back() : nullptr, choice.reason);
+  if (tuned) choice = {.schedule = tuned->origin, .reason = tuned->reason};
+  Compiled compiled = compile_kernel(tuned ? tuned->schedule : schedule, target, choice);
+  chooser.report(1);
+  return compiled;
 }
 
 }  // namespace
@@ -154,8 +169,8 @@ Program plan_kernel(const Schedule& schedule, const Target& target) {
 }
 
 Compiled compile_kernel(const Schedule& schedule, const Target& target, const KernelInfo& choice) {
-  const Names names{distinct_names(state_of(schedule).inputs, true),
-                    distinct_names(state_of(schedule).outputs, false)};
+  const Names names{port_names(state_of(schedule).inputs, true),
+                    port_names(state_of(schedule).outputs, false)};
   Program program = plan_kernel(schedule, target);
   KernelInfo& info = program.body.actions.back().kernel.value().info;
   if (!choice.schedule.empty()) info.schedule = choice.schedule;
@@ -186,14 +201,8 @@ Model build(const Schedule& schedule, const CompileOptions& options) {
   if (options.records.empty()) return build(schedule, options.target, options.threads);
   const int count = runtime::thread_count(options.threads);
   const Target target = resolve_target(options.target, options.precision);
-  Chooser chooser(options, target);
-  KernelInfo choice;
-  const auto tuned =
-      chooser.recall(key_of(schedule, target), ways_of(schedule, target), choice.reason);
-  if (tuned) choice = {.schedule = tuned->origin, .reason = tuned->reason};
-  Compiled compiled = compile_kernel(tuned ? tuned->schedule : schedule, target, choice);
-  chooser.report(1);
-  return make_model(std::move(compiled), count);
+  return make_model(compile_from({}, [&] { return compile_tuned(schedule, target, options); }),
+                    count);
 }
 
 }  // namespace tw

@@ -89,6 +89,13 @@ Graph restate_for_kernels(const Graph& graph, const Target& target, const Compil
                                                              : slice_batch(restated, target);
 }
 
+Compiled compile_from(SourceFiles earlier, const std::function<Compiled()>& compile) {
+  const Reading reading(std::move(earlier));
+  Compiled compiled = reading.files().while_unchanged(compile);
+  compiled.source_files = reading.files();
+  return compiled;
+}
+
 Compiled compile_graph(Graph graph, const CompileOptions& options) {
   return compile(dissolve_plain_regions(graph), resolve_target(options.target, options.precision),
                  options);
@@ -96,14 +103,16 @@ Compiled compile_graph(Graph graph, const CompileOptions& options) {
 
 Compiled compile_file(const std::string& path, const CompileOptions& options) {
   const Target target = resolve_target(options.target, options.precision);
-  Graph graph = import_file(path, options);
-  return with_context([&] { return path; },
-                      [&] { return compile(std::move(graph), target, options); });
+  return compile_from({}, [&] {
+    Graph graph = import_file(path, options);
+    return with_context([&] { return path; },
+                        [&] { return compile(std::move(graph), target, options); });
+  });
 }
 
 Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options) {
   const Target target = resolve_target(options.target, options.precision);
-  return compile(import_bytes(model, options), target, options);
+  return compile_from({}, [&] { return compile(import_bytes(model, options), target, options); });
 }
 
 }  // namespace tw

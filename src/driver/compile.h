@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/metadata.h"
+#include "support/source_files.h"
 #include "tilewright/array.h"
 #include "tilewright/options.h"
 
@@ -24,7 +25,14 @@ struct Compiled {
 
   /// The text for "graph", "dot", "loops", "llvm" or "asm". It holds no weights alive.
   std::function<std::string(std::string_view kind)> source;
+
+  /// The pieces may still view these, so check them after copying the pieces.
+  SourceFiles source_files;
 };
+
+/// Calls `compile`, and gives the result the files that it read besides the `earlier` ones. Throws
+/// `InvalidInput` if one of them has changed.
+Compiled compile_from(SourceFiles earlier, const std::function<Compiled()>& compile);
 
 /// Runs the whole pipeline. The `ImportOptions` were applied when the graph was read.
 Compiled compile_graph(Graph graph, const CompileOptions& options);

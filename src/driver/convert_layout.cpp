@@ -47,7 +47,9 @@ Graph convert_layout(const Graph& graph, const LayoutRequests& requests) {
 }
 
 Network convert_layout(const Network& network, const LayoutRequests& layouts) {
-  return network_of(convert_layout(graph_of(network), layouts));
+  const SourceFiles& files = source_files_of(network);
+  return network_of(
+      files.while_unchanged([&] { return convert_layout(graph_of(network), layouts); }), files);
 }
 
 }  // namespace tw

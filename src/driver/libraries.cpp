@@ -90,7 +90,8 @@ Network partition(const Network& network, const PartitionOptions& options) {
   std::ranges::stable_sort(chains, std::greater(), [](const Chain& c) { return c.links.size(); });
   Refusals refusals;
   return network_of(partition(layouts.empty() ? graph : convert_layout(graph, layouts), takers,
-                              options.exclude, refusals));
+                              options.exclude, refusals),
+                    source_files_of(network));
 }
 
 LibraryCall call_library(const Graph& graph, const Node& region, const std::vector<bool>& foldable,

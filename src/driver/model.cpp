@@ -156,7 +156,10 @@ std::vector<Array> Model::run(const Feeds& feeds, std::span<const Array> out) co
   return session->run(runtime::order_inputs(session->metadata(), feeds), out);
 }
 
-void Model::save(const std::string& path) const { write_file(path, shared_->compiled.pieces); }
+void Model::save(const std::string& path) const {
+  shared_->compiled.source_files.check_spared_by(path);
+  write_file(path, shared_->compiled.pieces);
+}
 
 Timing Model::benchmark(const Feeds& feeds) const {
   const auto session = shared_->borrow_session();
@@ -174,8 +177,11 @@ std::string Model::source(std::string_view kind) const {
 }
 
 Model make_model(Compiled compiled, int threads) {
-  return Model(
-      std::make_shared<Model::Shared>(std::move(compiled), runtime::thread_count(threads)));
+  const SourceFiles files = compiled.source_files;
+  return files.while_unchanged([&] {
+    return Model(
+        std::make_shared<Model::Shared>(std::move(compiled), runtime::thread_count(threads)));
+  });
 }
 
 Optimize parse_optimize(std::string_view name) {

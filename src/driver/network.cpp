@@ -71,13 +71,21 @@ Expr input_size(const Graph& graph, const Shape& earlier, const Expr& size) {
 
 const Graph& graph_of(const Network& network) { return *network.graph_; }
 
-Network network_of(Graph graph) {
+const SourceFiles& source_files_of(const Network& network) { return *network.source_files_; }
+
+Network network_of(Graph graph, const SourceFiles& files) {
   Network network;
   *network.graph_ = std::move(graph);
+  *network.source_files_ = files;
   return network;
 }
 
-Network::Network() : graph_(std::make_shared<Graph>()) {}
+Network copy_of(const Network& network) {
+  return network_of(graph_of(network), source_files_of(network));
+}
+
+Network::Network()
+    : graph_(std::make_shared<Graph>()), source_files_(std::make_shared<SourceFiles>()) {}
 
 Network::Edge Network::input(std::string name, Shape shape, DType dtype) {
   if (std::ranges::any_of(graph_->inputs(),
@@ -131,17 +139,20 @@ const Shape& Network::shape(Edge edge) const { return (*graph_)[id_of(*graph_, e
 std::string to_string(const Network& network) { return to_string(graph_of(network)); }
 
 Network import_model(const std::string& path, const ImportOptions& options) {
-  return network_of(import_file(path, options));
+  const Reading reading;
+  const SourceFiles& files = reading.files();
+  return network_of(files.while_unchanged([&] { return import_file(path, options); }), files);
 }
 
 Network import_model(std::span<const std::byte> model, const ImportOptions& options) {
-  return network_of(import_bytes(model, options));
+  return network_of(import_bytes(model, options), {});
 }
 
 Model compile(const Network& network, const CompileOptions& options) {
   const int threads = runtime::thread_count(options.threads);
   if (graph_of(network).outputs().empty()) throw InvalidModel("the graph has no outputs");
-  return make_model(compile_graph(pin_inputs(graph_of(network), options), options), threads);
+  const auto build = [&] { return compile_graph(pin_inputs(graph_of(network), options), options); };
+  return make_model(compile_from(source_files_of(network), build), threads);
 }
 
 }  // namespace tw

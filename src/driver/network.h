@@ -2,11 +2,18 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "support/source_files.h"
 #include "tilewright/network.h"
 
 namespace tw {
 
 const Graph& graph_of(const Network& network);
-Network network_of(Graph graph);
+const SourceFiles& source_files_of(const Network& network);
+
+/// `files` are those that the graph comes from.
+Network network_of(Graph graph, const SourceFiles& files);
+
+/// A network that later additions to the given one do not affect.
+Network copy_of(const Network& network);
 
 }  // namespace tw

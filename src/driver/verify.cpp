@@ -7,6 +7,7 @@
 
 #include "ir/scalar.h"
 #include "passes/rewriter.h"
+#include "support/distinct_names.h"
 #include "support/suggest.h"
 #include "support/text.h"
 
@@ -136,7 +137,8 @@ class Comparison {
 
 std::map<std::string, ValueId> values_by_name(const Graph& graph) {
   std::map<std::string, ValueId> values;
-  for (const GraphOutput& output : graph.outputs()) values.try_emplace(output.name, output.value);
+  const std::vector<std::string> names = distinct_names(graph.outputs());
+  for (std::size_t i = 0; i < names.size(); ++i) values[names[i]] = graph.outputs()[i].value;
   for (ValueId value = 0; value < graph.value_count(); ++value) {
     if (!graph[value].name.empty()) values.try_emplace(graph[value].name, value);
     for (const std::string& alias : graph[value].aliases) values.try_emplace(alias, value);

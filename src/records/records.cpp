@@ -13,6 +13,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "records/json_values.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "tilewright/error.h"
@@ -20,43 +21,38 @@
 namespace tw {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::json;
 
 constexpr int records_version = 1;
-constexpr std::size_t max_line_bytes = 1 << 20;
-constexpr int max_nesting = 100;
 constexpr int max_warnings = 10;
-
-/// How every record starts. Its strings cannot hold this, and its trace starts otherwise.
-constexpr std::string_view opening = R"({"version":)";
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 /// In the order of `Outcome`.
 constexpr std::array<std::string_view, 7> outcomes{"default", "measured", "remeasured", "wrong",
                                                    "crashed", "timeout",  "failed"};
 
 std::string to_line(const Record& record) {
-  Json decisions = Json::object();
+  using Ordered = nlohmann::ordered_json;
+  Ordered decisions = Ordered::object();
   for (const Decision& decision : record.decisions) {
-    decisions[decision.name] = Json::array({decision.value, decision.fallback});
+    decisions[decision.name] = Ordered::array({decision.value, decision.fallback});
   }
-  Json line{{"version", records_version},
-            {"target", record.key.target},
-            {"kernel", record.key.kernel},
-            {"signature", record.key.signature},
-            {"implementation", record.implementation},
-            {"outcome", outcomes.at(static_cast<int>(record.outcome))},
-            {"ms", record.ms},
-            {"default_ms", record.default_ms},
-            {"baseline", record.baseline},
-            {"threads", record.threads},
-            {"flops", record.flops},
-            {"bytes", record.bytes},
-            {"decisions", decisions},
-            {"expressions", record.expressions},
-            {"trace", Json::parse(record.trace)}};
+  Ordered line{{"version", records_version},
+               {"target", record.key.target},
+               {"kernel", record.key.kernel},
+               {"signature", record.key.signature},
+               {"implementation", record.implementation},
+               {"outcome", outcomes.at(static_cast<int>(record.outcome))},
+               {"ms", record.ms},
+               {"default_ms", record.default_ms},
+               {"baseline", record.baseline},
+               {"threads", record.threads},
+               {"flops", record.flops},
+               {"bytes", record.bytes},
+               {"decisions", decisions},
+               {"expressions", record.expressions},
+               {"trace", Ordered::parse(record.trace)}};
   if (!record.message.empty()) line["message"] = record.message;
-  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return line.dump(-1, ' ', false, Ordered::error_handler_t::replace) + "\n";
 }
 
 double read_amount(const Json& line, const char* name) {
@@ -73,12 +69,7 @@ std::int64_t read_count(const Json& value) {
   return value.get<std::int64_t>();
 }
 
-Record from_line(std::string_view text) try {
-  if (text.size() > max_line_bytes) throw InvalidInput("it is longer than 1 MiB");
-  const Json line = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    if (depth > max_nesting) throw InvalidInput("it is nested too deeply");
-    return true;
-  });
+Record from_json(const Json& line) try {
   if (const std::int64_t version = read_count(line.at("version")); version != records_version) {
     throw InvalidInput(fmt::format("it has version {}, and this Tilewright reads version {}",
                                    version, records_version));
@@ -91,7 +82,7 @@ Record from_line(std::string_view text) try {
   Record record{.key = {field("target"), field("kernel"), field("signature")},
                 .implementation = field("implementation"),
                 .expressions = field("expressions"),
-                .trace = nlohmann::json(line.at("trace")).dump(),
+                .trace = line.at("trace").dump(),
                 .baseline = field("baseline"),
                 .outcome = static_cast<Outcome>(outcome - outcomes.begin()),
                 .ms = read_amount(line, "ms"),
@@ -103,28 +94,21 @@ Record from_line(std::string_view text) try {
     record.decisions.push_back({name, read_count(values.at(0)), read_count(values.at(1))});
   }
   return record;
-} catch (const Json::parse_error&) {
-  throw InvalidInput("it is torn, or is not JSON");
 } catch (const Json::exception&) {
   throw InvalidInput("it lacks the fields of a record");
 }
 
-std::string_view without_blanks(std::string_view text) {
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-  return text;
-}
-
-/// Joining files leaves several on one line, where the first had no line end.
-std::vector<std::string_view> records_in(std::string_view line) {
-  std::vector<std::string_view> parts;
-  for (line = without_blanks(line); !line.empty();) {
-    std::string_view part = line.substr(0, line.find(opening, 1));
-    line.remove_prefix(part.size());
-    if (part.ends_with(byte_order_mark)) part.remove_suffix(byte_order_mark.size());
-    parts.push_back(part);
-  }
-  return parts;
+/// Whether the text is blank, has a record of any version, or is all that a killed tuner wrote.
+bool may_hold_records(std::string_view text) {
+  constexpr std::string_view opening = R"({"version":1,"target":")";
+  if (opening.starts_with(text.substr(0, opening.size()))) return true;
+  bool has_record = false;
+  bool has_other = false;
+  const auto take = [&](const Json& value) {
+    (value.contains("version") && value.contains("default_ms") ? has_record : has_other) = true;
+  };
+  for_each_json_value(text, take, [&](std::int64_t, const char*) { has_other = true; });
+  return has_record || !has_other;
 }
 
 int open_to_append(const std::string& path) {
@@ -174,22 +158,16 @@ std::vector<Record> winners(const std::vector<Record>& records, const std::strin
 }
 
 Records::Records(const std::string& path, const Log& log) {
-  const Array bytes = map_file(path);
-  std::string_view text = bytes_text(bytes);
   int skipped = 0;
-  for (std::int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    for (const std::string_view part : records_in(line)) {
-      try {
-        Record record = from_line(part);
-        index_[{record.key.target, record.key.kernel}].push_back(std::move(record));
-      } catch (const InvalidInput& error) {
-        if (++skipped > max_warnings) continue;
-        log(fmt::format("warning: {}: line {} is skipped: {}\n", path, number, error.what()));
-      }
-    }
-  }
+  const auto take = [&](const Json& value) {
+    Record record = from_json(value);
+    index_[{record.key.target, record.key.kernel}].push_back(std::move(record));
+  };
+  const auto skip = [&](std::int64_t line, const char* reason) {
+    if (++skipped <= max_warnings)
+      log(fmt::format("warning: {}: line {} is skipped: {}\n", path, line, reason));
+  };
+  for_each_json_value(bytes_text(read_file(path)), take, skip);
   if (skipped > max_warnings) {
     log(fmt::format("warning: {}: {} more lines are skipped\n", path, skipped - max_warnings));
   }
@@ -205,10 +183,7 @@ RecordWriter::RecordWriter(const std::string& path) : file_(open_to_append(path)
   if (::fstat(file_.number(), &status) != 0 || !S_ISREG(status.st_mode)) {
     throw InvalidInput(path + " is not a regular file, so records cannot be kept in it");
   }
-  const Array bytes = file_.contents();
-  const std::string_view text = without_blanks(bytes_text(bytes));
-  if (!opening.starts_with(text) && text.find(R"("default_ms")") == std::string_view::npos &&
-      !text.starts_with(opening)) {
+  if (!may_hold_records(bytes_text(file_.copy_of_contents()))) {
     throw InvalidInput(path + " holds something other than records, so it is left as it is");
   }
 }

@@ -1,11 +1,10 @@
 #include "runner/commands.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
 
+#include "runner/destinations.h"
 #include "runner/outputs.h"
 #include "runner/report_job.h"
 #include "runtime/inputs.h"
@@ -13,7 +12,6 @@
 #include "runtime/thread_count.h"
 #include "support/check.h"
 #include "support/descriptor.h"
-#include "support/files.h"
 #include "support/text.h"
 
 namespace tw::runner {
@@ -34,17 +32,21 @@ struct Arguments {
 
 /// Checks all that it can before the model is opened, which may mean compiling it.
 NamedArrays read_feeds(const Arguments& arguments) {
-  check_destinations(arguments.model, {arguments.output, arguments.trace, arguments.html});
   runtime::thread_count(arguments.flags.threads);
   return arguments.flags.read_inputs();
 }
 
 void run(const Arguments& arguments, const ModelOpener& opener) {
+  const Destinations destinations(arguments.model, {arguments.output});
+  const Reading reading;
   const NamedArrays feeds = read_feeds(arguments);
   runtime::Session session(opener.open(arguments.model), arguments.flags.threads);
   const Metadata& metadata = session.metadata();
-  const std::vector<Array> outputs = session.run(runtime::order_inputs(metadata, feeds));
-  if (!arguments.output.empty()) write_outputs(arguments.output, metadata.outputs, outputs);
+  const std::vector<Array> outputs = reading.files().while_unchanged(
+      [&] { return session.run(runtime::order_inputs(metadata, feeds)); });
+  if (!arguments.output.empty()) {
+    destinations.write(arguments.output, output_file(arguments.output, metadata.outputs, outputs));
+  }
   if (!arguments.output.empty() && arguments.top == 0) return;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     print(output_heading(metadata.outputs[i].name, outputs[i]));
@@ -53,14 +55,15 @@ void run(const Arguments& arguments, const ModelOpener& opener) {
 }
 
 void report(const Arguments& arguments, const ModelOpener& opener, bool profiles) {
+  const Destinations destinations(arguments.model, {arguments.trace, arguments.html});
   const ReportJob job{arguments.model, read_feeds(arguments), arguments.flags.threads, profiles,
                       arguments.json};
   const ReportTexts texts =
       arguments.runner.empty()
           ? make_report(job, opener.open(arguments.model))
           : request_report(job, opener.read(arguments.model), arguments.runner);
-  if (!arguments.trace.empty()) write_text(arguments.trace, texts.trace);
-  if (!arguments.html.empty()) write_text(arguments.html, texts.html);
+  if (!arguments.trace.empty()) destinations.write(arguments.trace, texts.trace);
+  if (!arguments.html.empty()) destinations.write(arguments.html, texts.html);
   print(texts.summary);
 }
 
@@ -142,32 +145,10 @@ NamedArrays read_named_files(std::span<const std::string> assignments, std::stri
   return arrays;
 }
 
-void check_destinations(const std::string& model, std::vector<std::string> written) {
-  std::erase(written, "");
-  std::error_code ignored;
-  const auto place = [&](const std::string& path) {
-    return fs::weakly_canonical(fs::absolute(path), ignored);
-  };
-  for (auto path = written.begin(); path != written.end(); ++path) {
-    if (fs::equivalent(*path, model, ignored)) {
-      throw UsageError("writing " + *path + " would replace the model itself");
-    }
-    if (fs::is_other(*path, ignored) || place(*path).empty()) continue;
-    if (std::ranges::count(written.begin(), path, place(*path), place) > 0) {
-      throw UsageError(*path + " is given for two different results");
-    }
-    if (::access((place(*path).parent_path() / "").c_str(), W_OK) != 0) throw_write_error(*path);
-  }
-}
-
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw_write_error("to standard output");
   }
-}
-
-void write_text(const std::string& path, std::string text) {
-  write_file(path, std::array{text_bytes(std::move(text))});
 }
 
 }  // namespace tw::runner

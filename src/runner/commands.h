@@ -49,13 +49,7 @@ Command worker_command();
 /// Reads each NAME=FILE.npy that was given for `option`.
 NamedArrays read_named_files(std::span<const std::string> assignments, std::string_view option);
 
-/// Throws `UsageError` if a file to write is also the model, or another file to write, and
-/// `Error` if its folder is missing or read-only. A command then fails before it has done any work.
-void check_destinations(const std::string& model, std::vector<std::string> written);
-
 /// Writes to standard output, or throws `Error`.
 void print(std::string_view text);
-
-void write_text(const std::string& path, std::string text);
 
 }  // namespace tw::runner

@@ -5,15 +5,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <set>
 #include <utility>
 
 #include "runner/elements.h"
 #include "runner/npy.h"
 #include "runner/table.h"
 #include "runner/zip.h"
+#include "support/distinct_names.h"
 #include "support/dtype.h"
-#include "support/files.h"
 #include "support/text.h"
 #include "tilewright/error.h"
 
@@ -80,20 +79,18 @@ std::string top_elements(const Array& array, int count) {
   return format_table(rows, "<><");
 }
 
-void write_outputs(const std::string& path, std::span<const TensorInfo> names,
-                   std::span<const Array> arrays) {
+std::vector<Array> output_file(const std::string& path, std::span<const TensorInfo> outputs,
+                               std::span<const Array> arrays) {
   if (path.ends_with(".npy")) {
-    if (arrays.size() == 1) return write_file(path, npy_pieces(arrays[0]));
+    if (arrays.size() == 1) return npy_pieces(arrays[0]);
     throw InvalidInput(fmt::format(
         "{} can hold one array, but the model gives {}; write a .npz file", path, arrays.size()));
   }
   std::vector<ZipEntry> entries;
-  std::set<std::string> written;  // A model may list one value as several of its outputs.
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    if (written.insert(names[i].name).second)
-      entries.push_back({names[i].name + ".npy", npy_pieces(arrays[i])});
+  for (const std::string& name : distinct_names(outputs)) {
+    entries.push_back({name + ".npy", npy_pieces(arrays[entries.size()])});
   }
-  write_file(path, zip_pieces(entries));
+  return zip_pieces(entries);
 }
 
 }  // namespace tw::runner

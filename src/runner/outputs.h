@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tilewright/array.h"
 #include "tilewright/signature.h"
@@ -19,8 +20,9 @@ std::string preview(const Array& array);
 /// the last axis that is longer than 1. NaN counts as largest, so that it is seen.
 std::string top_elements(const Array& array, int count);
 
-/// Writes a .npz archive, or one array if the path ends in ".npy".
-void write_outputs(const std::string& path, std::span<const TensorInfo> names,
-                   std::span<const Array> arrays);
+/// The bytes of a .npz archive, or of one array if the path ends in ".npy". In an archive, outputs
+/// of one name are numbered.
+std::vector<Array> output_file(const std::string& path, std::span<const TensorInfo> outputs,
+                               std::span<const Array> arrays);
 
 }  // namespace tw::runner

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "schedule/steps.h"
+#include "support/json_numbers.h"
 #include "support/text.h"
 
 namespace tw {
@@ -191,8 +192,9 @@ std::string write_trace(const ScheduleState& state) {
 }
 
 std::vector<Step> read_trace(const ScheduleState& plain, std::string_view text) try {
-  const Json trace = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+  const Json trace = Json::parse(text, [](int depth, Json::parse_event_t, Json& value) {
     demand(depth <= max_nesting, "the trace is nested more than {} deep", max_nesting);
+    restore_integer(value);
     return true;
   });
   const auto version = read_integer<std::int64_t>(trace.at("version"));

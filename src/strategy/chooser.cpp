@@ -24,6 +24,36 @@ bool follows_formulas(const Record& record) {
                              [](const Decision& d) { return d.value == d.fallback; });
 }
 
+/// The speedup of the code of `own` against the default that `baseline` names. A second, longer
+/// measurement takes the place of the first, and a timeout counts as a speedup of 0.
+std::optional<double> measured_speedup(std::span<const Record> records, const Record& own,
+                                       const std::string& baseline) {
+  std::optional<std::pair<bool, double>> best;
+  for (const Record& record : records) {
+    if (record.expressions != own.expressions || record.trace != own.trace ||
+        record.baseline != baseline || (record.ms == 0 && record.outcome != Outcome::Timeout))
+      continue;
+    const std::pair found(record.outcome == Outcome::Remeasured, record.speedup());
+    best = std::max(best.value_or(found), found);
+  }
+  return best ? std::optional(best->second) : std::nullopt;
+}
+
+/// Drops the `candidates` that have not beaten the user's `own` way. Says why if that is all.
+std::string keep_those_that_beat(const Way& own, std::span<const Record> records,
+                                 std::vector<Record>& candidates) {
+  const Record code = make_variant(own).record;
+  bool was_measured = false;
+  std::erase_if(candidates, [&](const Record& record) {
+    const std::optional<double> speedup = measured_speedup(records, code, record.baseline);
+    was_measured = was_measured || speedup;
+    return !speedup || record.speedup() < min_speedup * *speedup;
+  });
+  if (!candidates.empty()) return "";
+  return was_measured ? "your own schedule is kept, since no record beats it"
+                      : "your own schedule is kept, since tuning has not measured it";
+}
+
 }  // namespace
 
 Chooser::Chooser(const CompileOptions& options, const Target& target)
@@ -54,7 +84,14 @@ Choice Chooser::choose_library(const Graph& graph, const Node& node,
                                std::span<const std::string> libraries) const {
   // Where kernels with different epilogues disagree, the one that takes longest decides.
   std::optional<Record> fastest;
+  const auto own = std::ranges::find_if(implementations_, [&](const auto& implementation) {
+    return implementation->priority >= library_priority &&
+           applies(*implementation, graph, node, target_);
+  });
+  const bool has_own = own != implementations_.end();
   for (const std::vector<Record>& list : winners_for(signature_of(graph, node))) {
+    // Records say nothing against an implementation that they were made without.
+    if (has_own && std::ranges::count(list, (*own)->name, &Record::implementation) == 0) continue;
     const auto best = std::ranges::find_if(list, [&](const Record& record) {
       return !record.is_of_library() || std::ranges::count(libraries, record.implementation) > 0;
     });
@@ -67,10 +104,8 @@ Choice Chooser::choose_library(const Graph& graph, const Node& node,
                         fastest->implementation, op, fastest->speedup())};
   }
   if (fastest) return {std::nullopt, "generated code has the fastest record for " + op};
-  for (const auto& own : implementations_) {
-    if (own->priority >= library_priority && applies(*own, graph, node, target_))
-      return {std::nullopt, "no library has a higher priority than " + printable(own->name)};
-  }
+  if (has_own)
+    return {std::nullopt, "no library has a higher priority than " + printable((*own)->name)};
   return {0, libraries[0] + " has the highest priority for " + op};
 }
 
@@ -98,9 +133,10 @@ ScheduledKernel Chooser::choose(const Setting& setting, const Group& group) {
   if (!path_.empty()) {
     const KernelKey key = key_of(setting, group);
     std::string absence;
-    if (std::optional<ScheduledKernel> kernel = recall(key, all, absence))
+    const Way* own = chosen->is_users() ? chosen : nullptr;
+    if (std::optional<ScheduledKernel> kernel = recall(key, all, own, absence))
       return *std::move(kernel);
-    if (const Way* way = best_for_signature(key, all)) {
+    if (const Way* way = own != nullptr ? nullptr : best_for_signature(key, all)) {
       chosen = way;
       reason = way->name + " won for this operator in another kernel";
     }
@@ -112,14 +148,17 @@ ScheduledKernel Chooser::choose(const Setting& setting, const Group& group) {
 }
 
 std::optional<ScheduledKernel> Chooser::recall(const KernelKey& key, std::span<const Way> ways,
-                                               std::string& reason) {
+                                               const Way* own, std::string& reason) {
   reason.clear();
   const std::vector<Record> records = records_.of(key);
   const bool default_changed =
       std::ranges::adjacent_find(records, std::not_equal_to(), &Record::baseline) != records.end();
   const std::string baseline = default_changed ? make_variant(ways[0]).record.identity() : "";
-  for (const Record& record : winners(records, baseline)) {
-    if (record.is_of_library()) continue;
+  std::vector<Record> candidates = winners(records, baseline);
+  std::erase_if(candidates, [](const Record& record) { return record.is_of_library(); });
+  if (own != nullptr && !candidates.empty())
+    reason = keep_those_that_beat(*own, records, candidates);
+  for (const Record& record : candidates) {
     try {
       ScheduledKernel kernel = restore_variant(ways, record, target_).kernel;
       kernel.origin = "record";
@@ -127,6 +166,7 @@ std::optional<ScheduledKernel> Chooser::recall(const KernelKey& key, std::span<c
           record.outcome == Outcome::Default
               ? "no record beats that of the default"
               : fmt::format("the fastest record, at {:.2f}x the default", record.speedup());
+      if (own != nullptr) kernel.reason += "; your own schedule was measured as slower";
       if (!reason.empty()) kernel.reason += "; a faster " + reason.substr(reason.find("record"));
       ++used_;
       return kernel;

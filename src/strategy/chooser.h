@@ -18,7 +18,8 @@ struct Choice {
 };
 
 /// Chooses the implementation and the schedule of each kernel of one compilation: the fastest
-/// record, else the highest priority, else the lowest estimated cost.
+/// record, unless it has not beaten the user's own choice, else the highest priority, else the
+/// lowest estimated cost.
 class Chooser {
  public:
   /// Reads the options' records, if they name any. `target` must outlive it.
@@ -37,9 +38,10 @@ class Chooser {
 
   ScheduledKernel choose(const Setting& setting, const Group& group);
 
-  /// The fastest record that applies. Otherwise gives nothing, and says why in `reason`.
+  /// The fastest record that applies. Otherwise gives nothing, and says why in `reason`. Where the
+  /// user has chosen a way of their `own`, a record applies only if it was measured as faster.
   std::optional<ScheduledKernel> recall(const KernelKey& key, std::span<const Way> ways,
-                                        std::string& reason);
+                                        const Way* own, std::string& reason);
 
   /// Logs how many of a model's kernels use a record, and why others do not.
   void report(std::size_t kernels) const;

@@ -44,16 +44,25 @@ Descriptor::Descriptor(int number, std::string name) : number_(number), name_(st
 
 Descriptor::~Descriptor() { ::close(number_); }
 
-Array Descriptor::contents() const {
+std::int64_t Descriptor::size() const {
   struct stat status{};
   if (::fstat(number_, &status) != 0) throw_read_error(name_, last_error());
   if (S_ISDIR(status.st_mode)) throw_read_error(name_, "it is a folder, not a file");
-  if (S_ISFIFO(status.st_mode)) return read_to_end();
+  if (S_ISFIFO(status.st_mode)) return -1;
   if (!S_ISREG(status.st_mode)) throw_read_error(name_, "it is a device, not a file");
-  const std::int64_t size = status.st_size;
-  void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, number_, 0);
+  return status.st_size;
+}
+
+Array Descriptor::contents() const {
+  const std::int64_t size = this->size();
+  void* data = size < 0 ? MAP_FAILED : ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, number_, 0);
   if (data == MAP_FAILED) return read_to_end();
   return {DType::UInt8, {size}, data, {data, [size](void* start) { ::munmap(start, size); }}};
+}
+
+Array Descriptor::copy_of_contents() const {
+  size();
+  return read_to_end();
 }
 
 Array Descriptor::read_to_end() const {
@@ -62,7 +71,8 @@ Array Descriptor::read_to_end() const {
   while (const ssize_t count = ::read(number_, block.data(), block.size())) {
     if (count < 0 && errno != EINTR) throw_read_error(name_, last_error());
     if (count > 0) text.append(block, 0, count);
-    if (text.size() > max_unmapped_bytes) throw_read_error(name_, "a pipe may give at most 2 GiB");
+    if (text.size() > max_unmapped_bytes)
+      throw_read_error(name_, "it has over 2 GiB, and is not mapped");
   }
   return text_bytes(std::move(text));
 }

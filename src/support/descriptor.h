@@ -25,9 +25,14 @@ class Descriptor {
   /// All of its bytes, read-only and mapped where possible. They outlive the descriptor.
   Array contents() const;
 
+  /// The same bytes, which no later change of the file affects.
+  Array copy_of_contents() const;
+
   void write(std::span<const Array> pieces) const;
 
  private:
+  /// In bytes, or -1 for a pipe. Throws `InvalidInput` for a folder or a device.
+  std::int64_t size() const;
   Array read_to_end() const;
 
   int number_;

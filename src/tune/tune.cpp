@@ -9,6 +9,7 @@
 #include <list>
 
 #include "codegen/codegen.h"
+#include "driver/network.h"
 #include "runtime/thread_count.h"
 #include "support/text.h"
 #include "tune/measurer.h"
@@ -275,7 +276,9 @@ TuneReport tune_source(const Source& source, const TuneOptions& options) {
 }  // namespace tuning
 
 TuneReport tune(const Network& network, const TuneOptions& options) {
-  return tuning::tune_source(network, options);
+  const SourceFiles& files = source_files_of(network);
+  files.check_spared_by(options.records);
+  return files.while_unchanged([&] { return tuning::tune_source(network, options); });
 }
 
 TuneReport tune(const Schedule& schedule, const TuneOptions& options) {

@@ -229,6 +229,14 @@ def test_a_trace_of_version_1_is_still_read():
     assert len(s.trace) == 2
 
 
+def test_a_trace_survives_other_json_tools():
+    A, _, C = blur(16, 16)
+    text = trace_of({"step": "split", "loops": [5], "factor": 8})
+    rewritten = json.dumps(json.loads(text, parse_int=float), sort_keys=True, indent=2)
+    s = tw.Schedule([A], [C]).replay("\ufeff" + rewritten.replace("\n", "\r\n"))
+    assert json.loads(s.trace.to_json()) == json.loads(text)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -48,6 +48,10 @@ def test_the_example_that_runs_json_is_found_again_at_load(examples, workdir):
     model = tw.compile(parse(MIXED), offload=plugin)
     assert [kernel.device for kernel in model.kernels] == ["interpreter", "cpu", "interpreter"]
     assert "it only adds" in model.kernels[1].reason
+    with pytest.raises(tw.InvalidInput, match="would replace"):
+        model.save(plugin)
+    command = ("compile", save(parse(MIXED)), "--offload", plugin, "-o", plugin)
+    assert "would replace" in tilewright(*command, status=2)
     model.save("model.so")
     for rows in (0, 1, 500):
         run_mixed("model.so", rows)

@@ -55,6 +55,15 @@ TEST(Files, AFailedWriteKeepsTheOldFileAndLeavesNoOther) {
   EXPECT_THAT(scratch.names(), ElementsAre("a"));
 }
 
+TEST(FilesDeathTest, ASignalWhileWritingLeavesNoDraft) {
+  const Scratch scratch;
+  const std::string path = scratch.write("a", "old");
+  const auto terminate = [] { std::raise(SIGTERM); };
+  EXPECT_EXIT(write_file(path, std::array{text_bytes("new")}, terminate),
+              ::testing::KilledBySignal(SIGTERM), "");
+  EXPECT_THAT(scratch.names(), ElementsAre("a"));
+}
+
 TEST(Files, PipesAreWrittenAndReadInPlace) {
   const Scratch scratch;
   const std::string path = scratch.path("pipe");

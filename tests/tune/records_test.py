@@ -135,6 +135,37 @@ def test_files_merge_by_concatenation():
         assert (kernel_of(merged, node).reason, alone.schedule) == (alone.reason, "record")
 
 
+def reverse_keys(pairs):
+    return dict(sorted(pairs, reverse=True))
+
+
+def test_records_survive_other_json_tools(capsys):
+    tune()
+    expected, lines = code(), RECORDS.read_text().splitlines()
+    assert expected != code(None)
+    records = [json.loads(line, parse_int=float, object_pairs_hook=reverse_keys) for line in lines]
+    for text in (
+        "".join(json.dumps(record, sort_keys=True) for record in records),
+        "\ufeff" + "\r\n".join(json.dumps(record, indent=2) for record in records),
+        json.dumps(records, indent=1),
+        "\n".join(lines).replace("default_ms", r"default\u005fms"),
+    ):
+        RECORDS.write_text(text)
+        assert code() == expected
+    tune(NEVER_FASTER, 1)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_torn_record_costs_none_of_those_after_it(capsys):
+    tune(trials=1, only="conv2d")
+    expected, lines = code(), RECORDS.read_text().splitlines()
+    (winner,) = [line for line in lines if "remeasured" in line]
+    for torn in (winner[:30], winner[:-9], winner[: winner.index('{"ranks"')] + "\n"):
+        RECORDS.write_text(torn + winner)
+        assert code() == expected
+        assert capsys.readouterr().err.count("is skipped") == 1
+
+
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
@@ -186,11 +217,12 @@ def test_records_serve_the_kernels_that_another_model_shares(capsys):
     assert kernel_of(model, "dense").schedule == "record"
 
 
-def test_a_file_of_something_else_is_left_alone():
-    Path("notes.txt").write_text("my notes\n")
+@pytest.mark.parametrize("notes", ["my notes\n", 'on "default_ms"', '{"version":1,"steps":[]}'])
+def test_a_file_of_something_else_is_left_alone(notes):
+    Path("notes.txt").write_text(notes)
     with pytest.raises(tw.InvalidInput, match="something other than records"):
         tune(records="notes.txt")
-    assert Path("notes.txt").read_text() == "my notes\n"
+    assert Path("notes.txt").read_text() == notes
     with pytest.raises(tw.InvalidInput, match=r"missing\.jsonl"):
         code("missing.jsonl")
 
