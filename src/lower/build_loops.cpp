@@ -137,12 +137,20 @@ class LoopBuilder {
     return guarded(nest.spatial_guards, none, loops_from(nest, 0));
   }
 
+  /// Whether `expr` reads a stage that is computed in the loops of `host`.
+  bool reads_tenant(TensorId host, const Expr& expr) const {
+    return std::ranges::any_of(free_names(evaluate(expr)).tensors, [&](const Tensor& tensor) {
+      return std::ranges::any_of(state_.loops_around(state_.find(tensor)),
+                                 [&](IterId loop) { return state_.iters[loop].stage == host; });
+    });
+  }
+
   /// Each goes just inside the last loop that it depends on, and not outside `outermost`.
-  static void place_guards(Nest& nest, bool reduces, const Expr& where, int outermost) {
+  void place_guards(Nest& nest, bool reduces, const Expr& where, int outermost) const {
     std::vector<Expr> conditions = nest.iteration.guards(reduces);
     add_conjuncts(where, conditions);
     for (const Expr& condition : conditions) {
-      const int position = condition->reads_memory
+      const int position = condition->reads_memory && (reduces || reads_tenant(nest.id, condition))
                                ? nest.count()
                                : std::max(outermost, nest.iteration.position_of(condition));
       (reduces ? nest.reduction_guards : nest.spatial_guards).emplace(position, condition);

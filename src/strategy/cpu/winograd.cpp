@@ -11,6 +11,7 @@
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/tile.h"
+#include "strategy/cpu/winograd_fallback.h"
 #include "strategy/cpu/winograd_integers.h"
 #include "strategy/estimate.h"
 
@@ -61,11 +62,23 @@ struct Transforms {
     if (in_integers) return choose(point, integers::weight_rows(outputs, g));
     Exprs rows{outputs == 2 ? -g(0) : g(0)};
     for (const double p : pairs()) {
-      const double scale = outputs == 2 ? 0.5 : 1 / (2 * (p * p * p * p - 1));
-      for (const double x : {p, -p}) rows.push_back((g(0) + g(1) * x + g(2) * (x * x)) * scale);
+      for (const double x : {p, -p}) rows.push_back((g(0) + g(1) * x + g(2) * (x * x)) * scale(p));
     }
     rows.push_back(g(2));
     return choose(point, rows);
+  }
+
+  /// Undoes `weights` on both axes, for any tap but the centre. Zeros and signs come back exactly.
+  Expr tap(const Expr& y, const Expr& x, const std::function<Expr(Expr, Expr)>& u) const {
+    const auto point = [&](const Expr& k, int middle) {
+      return choose(k, {0, middle, points() - 1});
+    };
+    const double p = pairs()[0];
+    const auto factor = [&](const Expr& k) {
+      return cast(DType::Float32, choose(k, {outputs == 2 ? -1.0 : 1.0, 0.5 / p / scale(p), 1.0}));
+    };
+    const Expr opposite = select((y == 1) | (x == 1), u(point(y, 2), point(x, 2)), 0);
+    return (u(point(y, 1), point(x, 1)) - opposite) * (factor(y) * factor(x));
   }
 
   Expr result(const Expr& index, const Sample& m) const {
@@ -85,58 +98,74 @@ struct Transforms {
     return choose(index, rows);
   }
 
+  double scale(double p) const { return outputs == 2 ? 0.5 : 1 / (2 * (p * p * p * p - 1)); }
+
   /// Reciprocal points keep the rounding error of F(4, 3) as low as that of direct convolution.
   Reals pairs() const {
     return outputs == 2 ? Reals{1} : Reals{1 / std::numbers::sqrt2, std::numbers::sqrt2};
   }
 };
 
-Shape tile_grid(const Convolution& conv, int side) {
-  return simplify(
-      Shape{conv.batch, ceil_div(conv.output[0], side), ceil_div(conv.output[1], side)});
-}
-
 /// An open batch is taken to be one image, which is the hardest case to keep fast.
 std::int64_t fewest_tiles(const Convolution& conv, int side) {
-  const Shape grid = tile_grid(conv, side);
+  const Shape grid = Tiling{conv, side}.grid();
   return smallest(grid[0]) * typical(grid[1] * grid[2]);
+}
+
+/// The filters as they were, from their transforms. Only their centres are stored a second time.
+Taps restore_taps(Draft& draft, const Convolution& conv, const Transforms& f, const Tile& tile,
+                  const Tensor& transformed) {
+  const Tensor centres = draft.packed(conv.weights, [&](const Tensor& g) {
+    return make_panels(tile, {}, {conv.channels}, conv.filters,
+                       [&](const Indices&, const Indices& k, const Expr& filter) {
+                         return g(filter, k[0], 1, 1);
+                       });
+  });
+  return [=](const Indices& k, const Expr& filter) {
+    const auto at = [&](const Expr& y, const Expr& x) {
+      return read_panels(transformed, {}, {y, x, k[2]}, filter);
+    };
+    return select((k[0] == 1) & (k[1] == 1), read_panels(centres, {}, {k[2]}, filter),
+                  f.tap(k[0], k[1], at));
+  };
 }
 
 /// Each transform is two stages, first down the columns of a tile and then along its rows.
 struct Stages {
   Tensor staged, data_columns, data, weights, sums, products, result_columns, output;
+  std::optional<Fallback> fallback;  ///< Integers are exact without it.
 };
 
 Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f, const Tile& tile,
                      const Factors& factors) {
-  const Shape grid = tile_grid(conv, f.outputs);
-  const Expr tiles = product(grid);
+  const Tiling tiling{conv, f.outputs};
+  const Expr tiles = tiling.count();
   const int n = f.points();
   const Expr filters = tile.padded(conv.filters);
-  const auto pixel = [&](const Expr& t, const Expr& y, const Expr& x, const Expr& channel) {
-    const Indices at = unflatten_index(t, grid);
-    return Indices{at[0], at[1] * f.outputs + y, at[2] * f.outputs + x, channel};
-  };
   Stages s;
   const Shape& shape = draft.graph()[conv.data].shape;
   if (!is_plain_load(draft.read(conv.data, te::axes_of(shape)))) {
     s.staged =
         te::compute(shape, [&](const Indices& i) { return draft.read(conv.data, i); }, "staged");
   }
+  const auto input = [&](const Expr& t, const Expr& y, const Expr& x, const Expr& channel) {
+    const Indices at = tiling.place(t, y - conv.before[0], x - conv.before[1], channel);
+    return factors.data(s.staged.defined() ? s.staged(at) : draft.read(conv.data, at),
+                        conv.is_inside(0, at[1]) & conv.is_inside(1, at[2]), at[0]);
+  };
   s.data_columns = te::compute(
       {tiles, n, n, conv.channels},
       [&](const Indices& i) {
-        return f.data(i[1], [&](int y) {
-          const Indices at = pixel(i[0], y - conv.before[0], i[2] - conv.before[1], i[3]);
-          return factors.data(s.staged.defined() ? s.staged(at) : draft.read(conv.data, at),
-                              conv.is_inside(0, at[1]) & conv.is_inside(1, at[2]), at[0]);
-        });
+        return f.data(i[1], [&](int y) { return input(i[0], y, i[2], i[3]); });
       },
       "data_columns");
+  if (!f.in_integers) s.fallback.emplace(draft, tiling);
   s.data = te::compute(
       {n, n, tiles, conv.channels},
       [&](const Indices& i) {
-        return f.data(i[1], [&](int x) { return s.data_columns(i[2], i[0], x, i[3]); });
+        const Expr point = f.data(i[1], [&](int x) { return s.data_columns(i[2], i[0], x, i[3]); });
+        if (!s.fallback) return point;
+        return select(i[1] == 0, point + s.fallback->mark(input, s.data_columns)(i[2]), point);
       },
       "data");
   const Expr steps = conv.channels / factors.parts;
@@ -176,13 +205,17 @@ Stages define_stages(Draft& draft, const Convolution& conv, const Transforms& f,
       "result_columns");
 
   const Indices i = te::axes_of({tiles, f.outputs, f.outputs, filters});
-  const Expr result = f.result(i[2], [&](int x) { return s.result_columns(i[0], i[1], x, i[3]); });
-  const Element element{pixel(i[0], i[1], i[2], i[3]),
-                        f.in_integers ? integers::unscaled(f.outputs, result) : result};
+  const auto fast = [&](const Expr& t, const Expr& y, const Expr& x, const Expr& filter) {
+    return f.result(x, [&](int point) { return s.result_columns(t, y, point, filter); });
+  };
+  const Element element{
+      tiling.place(i[0], i[1], i[2], i[3]),
+      s.fallback ? s.fallback->repair(input, restore_taps(draft, conv, f, tile, s.weights),
+                                      s.products, fast, i)
+                 : integers::unscaled(f.outputs, fast(i[0], i[1], i[2], i[3]))};
   const ValueId to = draft.last().outputs[0];
-  s.output = draft.output(
-      to, i, draft.forward(conv.result, element, to),
-      (element.at[1] < conv.output[0]) & (element.at[2] < conv.output[1]) & (i[3] < conv.filters));
+  s.output = draft.output(to, i, draft.forward(conv.result, element, to),
+                          tiling.has_output(i[0], i[1], i[2]) & (i[3] < conv.filters));
   return s;
 }
 
@@ -201,7 +234,7 @@ struct Blocks {
 
 Blocks choose_blocks(const Convolution& conv, const Transforms& f, const Tile& tile,
                      const Target& target) {
-  const Expr all = simplify(product(tile_grid(conv, f.outputs)));
+  const Expr all = Tiling{conv, f.outputs}.count();
   const std::int64_t bytes = 4L * f.points() * f.points() * (typical(conv.channels) + tile.width());
   const std::int64_t weights = 4L * f.points() * f.points() * typical(conv.channels * conv.filters);
   // Weights that do not stay in the cache are read again for each block, so those are made long.
@@ -252,6 +285,7 @@ std::map<int, double> winograd_cycles(Draft& draft, const Convolution& conv) {
                        (in_integers || draft.graph()[conv.result].dtype == DType::Float32);
   if (!applies || draft.optimize() != Optimize::Speed || !draft.is_foldable(conv.weights))
     return {};
+  if (!in_integers && has_huge_weights(draft.graph()[conv.weights])) return {};
   std::map<int, double> cycles;
   for (const int side : {0, 2, 4}) {
     if (in_integers && side > 0 && !integers::is_exact(side, draft.graph(), conv)) continue;
@@ -264,7 +298,7 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   const Target& target = draft.target();
   const Factors factors(draft, draft.anchor());
   const Transforms f{side, factors.is_quantized()};
-  const Expr tiles = simplify(product(tile_grid(conv, side)));
+  const Expr tiles = Tiling{conv, side}.count();
   const Tile tile = best_tile(target, factors.sum_type, tiles, conv.filters);
   const Stages stages = define_stages(draft, conv, f, tile, factors);
   const Blocks blocks = choose_blocks(conv, f, tile, target);
@@ -280,6 +314,7 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   s.parallel(by_block ? block : panel);
   schedule_pass(s, loops[1], loops[2], filter, tile.lanes);
 
+  if (stages.fallback) stages.fallback->schedule_repair(s, in_block, tile.lanes);
   s.compute_at(stages.result_columns, in_block);
   loops = own_loops(s, stages.result_columns);
   schedule_pass(s, loops[2], loops[1], loops[3], tile.lanes);
@@ -297,6 +332,7 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   if (!by_block) s.parallel(loops[2]);
   const std::int64_t lanes = target.vector_bytes() / size_of(factors.data_type);
   schedule_pass(s, loops[0], loops[1], loops[3], lanes);
+  if (stages.fallback) stages.fallback->schedule_marks(s, loops[2], lanes);
   s.compute_at(stages.data_columns, loops[2]);
   loops = own_loops(s, stages.data_columns);
   schedule_pass(s, loops[2], loops[1], loops[3], lanes);
