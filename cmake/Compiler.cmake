@@ -31,6 +31,8 @@ target_include_directories(tilewright_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_precompile_headers(tilewright_llvm PRIVATE ${standard_headers} <fmt/format.h>
   <llvm/IR/IRBuilder.h> <llvm/IR/Module.h>)
 target_link_libraries(tilewright PRIVATE tilewright_llvm ${LLD_ELF} ${LLD_COMMON} LLVM z zstd)
+# lld::fatal would end the process, so src/codegen/linker.cpp replaces it.
+target_link_options(tilewright PRIVATE LINKER:--wrap=_ZN3lld5fatalERKN4llvm5TwineE)
 
 glob_sources(command_sources src/cli)
 add_command(tilewright_command tilewright ${command_sources})

@@ -23,6 +23,9 @@ else()
   add_compile_options(-Wno-deprecated-declarations)
 endif()
 add_link_options(LINKER:--gc-sections)
+if(ANDROID)
+  add_link_options(LINKER:-z,max-page-size=16384) # Older NDKs assume pages of 4 KB.
+endif()
 include_directories(include src)
 
 if(TILEWRIGHT_FUZZ)

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "gil.h"
 #include "runtime/dlpack.h"
 #include "support/dtype.h"
 #include "tilewright/error.h"
@@ -18,8 +19,7 @@ namespace {
 /// Keeps an exported buffer alive. Any thread may drop it.
 struct Buffer : Py_buffer {
   ~Buffer() {
-    const nb::gil_scoped_acquire gil;
-    PyBuffer_Release(this);
+    if (const HoldGil gil; gil) PyBuffer_Release(this);
   }
 };
 

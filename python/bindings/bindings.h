@@ -2,15 +2,11 @@
 
 #include <nanobind/nanobind.h>
 
+#include "gil.h"
+
 namespace tw::python {
 
 namespace nb = nanobind;
-
-template <class Action>
-auto without_gil(const Action& action) {
-  const nb::gil_scoped_release released;
-  return action();
-}
 
 // One function, and one file, for each subject.
 void bind_errors(nb::module_& module);

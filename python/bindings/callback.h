@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "gil.h"
 #include "tilewright/error.h"
 #include "values.h"
 
@@ -16,7 +17,8 @@ class Callback {
   /// `use` is given the function. What that raises becomes an error about the model.
   template <class Use>
   auto operator()(const Use& use) const {
-    const nb::gil_scoped_acquire acquired;
+    const HoldGil gil;
+    gil.require();
     try {
       return use(nb::handle(function_.get()));
     } catch (const nb::python_error& error) {
@@ -29,9 +31,7 @@ class Callback {
 
  private:
   static void release(PyObject* function) {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire acquired;
-    Py_DECREF(function);
+    if (const HoldGil gil; gil) Py_DECREF(function);
   }
 
   std::shared_ptr<PyObject> function_;

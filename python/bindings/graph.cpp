@@ -215,13 +215,15 @@ void bind_operators(nb::module_& module) {
 
 void bind_passes(nb::module_& module) {
   module.def("convert_layout", [](const Network& network, const CompileOptions& options) {
-    return convert_layout(network, options.layouts);
+    const Network copy = copy_of(network);
+    return without_gil([&] { return convert_layout(copy, options.layouts); });
   });
   module.def("partition", [](const Network& network, const CompileOptions& options,
                              const nb::list& patterns) {
     PartitionOptions chosen{.libraries = options.offload, .exclude = options.offload_exclude};
     for (const handle pattern : patterns) chosen.patterns.push_back(to_text(pattern, "a pattern"));
-    return partition(network, chosen);
+    const Network copy = copy_of(network);
+    return without_gil([&] { return partition(copy, chosen); });
   });
 }
 

@@ -5,6 +5,7 @@
 NB_MODULE(_core, module) {
   namespace nb = nanobind;
   module.attr("__version__") = tw::version;
+  tw::python::prepare_for_exit();
   tw::python::bind_errors(module);
   tw::python::bind_options(module);
   tw::python::bind_model(module);
@@ -18,7 +19,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
 
   module.def("measure_peak", [](int threads) {
-    const tw::runner::Peak peak = tw::runner::measure_peak(threads);
+    const tw::runner::Peak peak =
+        tw::python::without_gil([&] { return tw::runner::measure_peak(threads); });
     return nb::make_tuple(peak.gflops, peak.gigabytes_per_second);
   });
 }

@@ -3,6 +3,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "driver/model.h"
+#include "gil.h"
 #include "options.h"
 #include "passes/layouts.h"
 #include "support/check.h"
@@ -92,7 +93,8 @@ void use_records(CompileOptions& options, nb::handle records) {
   if (options.records.empty()) throw InvalidInput("`records` is an empty path");
   // A notebook shows only what goes through Python's own stream.
   options.log = [](const std::string& text) {
-    const nb::gil_scoped_acquire acquired;
+    const HoldGil gil;
+    gil.require();
     const nb::object stream = nb::module_::import_("sys").attr("stderr");
     if (stream.is_none()) return;
     stream.attr("write")(

@@ -243,8 +243,7 @@ void bind_schedule(nb::module_& module) {
         options.target = target.is_none() ? state_of(s).target : to_text(target, "`target`");
         options.threads = to_threads(threads);
         use_records(options, records);
-        const nb::gil_scoped_release released;
-        return build(s, options);
+        return without_gil([&] { return build(s, options); });
       },
       arg("schedule"), arg("target") = nb::none(), arg("threads") = nb::none(), nb::kw_only(),
       arg("records") = nb::none(),

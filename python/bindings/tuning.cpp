@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <optional>
 
 #include "attributes.h"
 #include "callback.h"
@@ -59,22 +58,17 @@ TuneReport run_tuning(handle source, const CompileOptions& given, double seconds
   options.runner = to_text(runner, "`runner`");
   options.cluster = to_text(cluster, "`cluster`");
   options.python = to_text(python, "`python`");
-  std::optional<nb::python_error> interruption;
-  options.interrupted = [&] {
-    const nb::gil_scoped_acquire acquired;
-    if (!interruption && PyErr_CheckSignals() != 0) interruption.emplace();
-    return interruption.has_value();
-  };
+  options.interrupted = interrupted;
   // Another thread may go on adding to the graph, or taking steps.
   const auto run = [&](const auto copy) {
-    return without_gil([&] { return tune(copy, options); });
+    return without_gil([&] {
+      const TuneReport report = tune(copy, options);
+      options.log(to_string(report));
+      return report;
+    });
   };
-  const TuneReport report = nb::isinstance<Schedule>(source)
-                                ? run(nb::cast<Schedule>(source))
-                                : run(copy_of(nb::cast<Network>(source)));
-  options.log(to_string(report));
-  if (interruption) throw nb::python_error(*interruption);
-  return report;
+  return nb::isinstance<Schedule>(source) ? run(nb::cast<Schedule>(source))
+                                          : run(copy_of(nb::cast<Network>(source)));
 }
 
 }  // namespace

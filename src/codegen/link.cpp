@@ -2,33 +2,21 @@
 
 #include <elf.h>
 #include <fmt/format.h>
-#include <lld/Common/Driver.h>
 
 #include <cstring>
-#include <mutex>
 
 #include "codegen/codegen.h"
+#include "codegen/linker.h"
 #include "runtime/abi.h"
 #include "support/check.h"
-#include "support/files.h"
-#include "support/temporary_folder.h"
 #include "support/text.h"
-
-LLD_HAS_DRIVER(elf)
 
 namespace tw {
 namespace {
 
-void run_linker(const std::vector<std::string>& arguments) {
-  static std::mutex mutex;  // lld keeps global state.
-  std::vector<const char*> words{"ld.lld", "-shared", "--threads=1"};
-  for (const std::string& argument : arguments) words.push_back(argument.c_str());
-  std::string messages;
-  llvm::raw_string_ostream stream(messages);
-  const std::scoped_lock lock(mutex);
-  if (lld::lldMain(words, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
-    throw Error("linking failed: " + messages);
-  }
+/// The largest page of any system that the target stands for.
+std::size_t page_bytes(const Target& target) {
+  return target.is_arm() ? 65536 : target.triple.ends_with("android") ? 16384 : 4096;
 }
 
 template <class Header, class Change>
@@ -71,33 +59,19 @@ void point_past_end(std::string& file, std::uint64_t size) {
 
 std::vector<Array> link_library(std::span<const std::string> objects, std::string_view metadata,
                                 std::span<const Array> weights, const Target& target) {
-  const std::size_t page = target.is_arm() ? 65536 : 4096;
-  const TemporaryFolder folder;  // lld reads and writes only files.
-  const std::string data = folder.write("data.o", generate_data(metadata, target));
-
+  const std::size_t page = page_bytes(target);
+  const LinkerInput data(generate_data(metadata, target));
+  const LinkerInput code(make_archive(objects));
   // Naming the C library's math functions as a dependency takes only a library of that name.
-  const std::string math = folder.path("math.so");
-  run_linker(
-      {"-soname", target.triple.ends_with("android") ? "libm.so" : "libm.so.6", data, "-o", math});
-
-  const std::string script =
+  const LinkerInput math(run_linker(
+      {"-soname", target.triple.ends_with("android") ? "libm.so" : "libm.so.6", data.path()}));
+  const LinkerInput script(
       fmt::format("SECTIONS {{ {0} ALIGN({1}) : {{ *({0}) }} }} INSERT AFTER .bss;",
-                  abi::weights_section, page);
-  std::vector<std::string> arguments{"-o",
-                                     folder.path("model.so"),
-                                     "-T",
-                                     folder.write("script", script),
-                                     "-z",
-                                     fmt::format("max-page-size={}", page),
-                                     "--hash-style=both",
-                                     data,
-                                     math};
-  for (const std::string& object : objects) {
-    arguments.push_back(folder.write(fmt::format("{}.o", arguments.size()), object));
-  }
-  run_linker(arguments);
+                  abi::weights_section, page));
+  std::string file =
+      run_linker({"-T", script.path(), "-z", fmt::format("max-page-size={}", page),
+                  "--hash-style=both", data.path(), math.path(), "--whole-archive", code.path()});
 
-  std::string file(bytes_text(map_file(folder.path("model.so"))));
   std::uint64_t size = 0;
   for (const Array& piece : weights) size += piece.bytes();
   if (size > 0) {

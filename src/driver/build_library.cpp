@@ -3,15 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cctype>
-#include <future>
 #include <unordered_map>
 
 #include "codegen/codegen.h"
 #include "codegen/link.h"
 #include "driver/device_code.h"
 #include "driver/entry.h"
+#include "driver/jobs.h"
 #include "lower/lower.h"
 #include "runtime/cpu.h"
 #include "runtime/thread_count.h"
@@ -24,28 +23,8 @@ namespace {
 /// More threads would gain little, and each holds a module of LLVM's.
 constexpr int max_compile_threads = 8;
 
-/// Rethrows the first error of the first job that has one, so that the message is repeatable.
 void run_jobs(std::size_t count, const std::function<void(std::size_t)>& job) {
-  std::atomic<std::size_t> next{0};
-  std::vector<std::exception_ptr> errors(count);
-  const auto work = [&] {
-    for (std::size_t i = next++; i < count; i = next++) {
-      try {
-        job(i);
-      } catch (...) {
-        errors[i] = std::current_exception();
-      }
-    }
-  };
-  const std::size_t threads =
-      std::min<std::size_t>(count, std::min(runtime::thread_count(0), max_compile_threads));
-  std::vector<std::future<void>> helpers;
-  for (std::size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
-  work();
-  helpers.clear();
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  tw::run_jobs(count, std::min(runtime::thread_count(0), max_compile_threads), job);
 }
 
 /// The first few operators that do more than move data. Users' names may hold any character.

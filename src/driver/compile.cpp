@@ -17,10 +17,18 @@
 #include "passes/slice_batch.h"
 #include "passes/widen_halves.h"
 #include "strategy/chooser.h"
+#include "support/busy.h"
 #include "support/check.h"
+#include "support/float_mode.h"
 
 namespace tw {
 namespace {
+
+/// Shields a compile from a `fork` in another thread, and from the caller's rounding mode.
+struct Undisturbed {
+  Busy busy;
+  DefaultFloatMode mode;
+};
 
 Graph optimize(Graph graph, const CompileOptions& options) {
   graph = remove_dead_code(graph);
@@ -97,11 +105,13 @@ Compiled compile_from(SourceFiles earlier, const std::function<Compiled()>& comp
 }
 
 Compiled compile_graph(Graph graph, const CompileOptions& options) {
+  const Undisturbed undisturbed;
   return compile(dissolve_plain_regions(graph), resolve_target(options.target, options.precision),
                  options);
 }
 
 Compiled compile_file(const std::string& path, const CompileOptions& options) {
+  const Undisturbed undisturbed;
   const Target target = resolve_target(options.target, options.precision);
   return compile_from({}, [&] {
     Graph graph = import_file(path, options);
@@ -111,6 +121,7 @@ Compiled compile_file(const std::string& path, const CompileOptions& options) {
 }
 
 Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options) {
+  const Undisturbed undisturbed;
   const Target target = resolve_target(options.target, options.precision);
   return compile_from({}, [&] { return compile(import_bytes(model, options), target, options); });
 }

@@ -78,6 +78,7 @@ class Model::Shared {
 
   /// A session that is the caller's alone until the pointer is dropped.
   auto borrow_session() {
+    if (++borrowings_ % runtime::runs_per_review == 0) rest_idle_sessions();
     const auto give_back = [this](runtime::Session* session) { keep(session); };
     return std::unique_ptr<runtime::Session, decltype(give_back)>(take(), give_back);
   }
@@ -104,6 +105,10 @@ class Model::Shared {
     if (state_) state_->reset();
   }
 
+  void check_unchanged() const {
+    if (library_) library_->check_unchanged();
+  }
+
   Compiled compiled;
 
  private:
@@ -122,6 +127,17 @@ class Model::Shared {
     delete session;
   }
 
+  /// Sessions that a burst of callers has left behind may never run again.
+  void rest_idle_sessions() {
+    for (std::atomic<runtime::Session*>& slot : idle_) {
+      if (runtime::Session* session = slot.load() ? slot.exchange(nullptr) : nullptr) {
+        session->rest();
+        keep(session);
+      }
+    }
+  }
+
+  std::atomic<std::uint64_t> borrowings_{0};
   std::shared_ptr<const Library> library_;
   std::string refusal_;  ///< Why there is no library: it is for another machine.
   int threads_;
@@ -158,6 +174,7 @@ std::vector<Array> Model::run(const Feeds& feeds, std::span<const Array> out) co
 
 void Model::save(const std::string& path) const {
   shared_->compiled.source_files.check_spared_by(path);
+  shared_->check_unchanged();
   write_file(path, shared_->compiled.pieces);
 }
 

@@ -12,6 +12,7 @@
 #include "schedule/state.h"
 #include "strategy/implement.h"
 #include "support/check.h"
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tw {
@@ -58,6 +59,7 @@ class Planner {
       if (is_early(node)) add_structural(node);
     }
     for (NodeId id = 0; id < std::ssize(graph_.nodes()); ++id) {
+      check_interrupt();
       if (!is_early(graph_.nodes()[id])) add_node(id);
     }
     for (const GraphOutput& output : graph_.outputs()) body_.outputs.push_back(port(output.value));

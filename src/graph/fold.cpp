@@ -6,6 +6,7 @@
 
 #include "graph/structure.h"
 #include "ir/simplify.h"
+#include "support/float_mode.h"
 #include "te/definition.h"
 #include "tilewright/error.h"
 
@@ -143,6 +144,7 @@ std::optional<std::vector<Array>> fold_constants(const Graph& graph, const Node&
   }
   if (!std::ranges::all_of(te::stages_of(results), is_cheap)) return std::nullopt;
   try {
+    const DefaultFloatMode mode;
     return te::evaluate(results, inputs, values);
   } catch (const InvalidInput&) {
     return std::nullopt;  // The node may never run. If it does, the run reports the bad value.

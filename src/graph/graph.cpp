@@ -9,6 +9,7 @@
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "support/check.h"
+#include "support/interrupt.h"
 #include "tilewright/te.h"
 
 namespace tw {
@@ -92,6 +93,7 @@ std::vector<ValueId> Graph::add(const OpRef& op, std::vector<ValueId> inputs, At
 }
 
 std::vector<ValueId> Graph::append(Node node, std::span<const TensorType> types) {
+  check_interrupt();  // Every importer and every pass comes through here.
   const auto id = static_cast<NodeId>(nodes_.size());
   for (const ValueId input : node.inputs) values_[input].users.push_back(id);
   node.outputs.clear();

@@ -32,7 +32,8 @@ struct Context {
   /// message here and carries on harmlessly. The entry function then passes it to `fail`.
   const char* fault;
 
-  /// Returns when `task` has covered [0, count). Never nested; `count` may be zero or negative.
+  /// Returns when `task` has covered [0, count). `count` may be zero or negative, and only then
+  /// may the call be nested. Like `reserve`, it does not return once the run is interrupted.
   void (*parallel_for)(Context*, Task task, void* closure, std::int64_t count);
 
   /// The memory of a numbered slot, aligned to 64 bytes and grown to at least `bytes`. The first

@@ -11,8 +11,10 @@
 
 #include "runtime/cpu.h"
 #include "runtime/device/device_session.h"
+#include "runtime/file_watch.h"
 #include "runtime/library_header.h"
 #include "runtime/plugins/regions.h"
+#include "support/busy.h"
 #include "support/check.h"
 #include "support/descriptor.h"
 #include "support/files.h"
@@ -69,13 +71,16 @@ std::unique_ptr<Descriptor> memory_file(std::span<const Array> pieces) {
 
 }  // namespace
 
-Library::Library(const std::string& path) {
+Library::Library(const std::string& path) : path_(path) {
   auto file = std::make_unique<Descriptor>(path);
   bytes_ = file->contents();
   with_context([&] { return path; },
                [&] {
+                 const Busy busy;
                  validate();
-                 if (!loads_in_place(*file)) {
+                 if (loads_in_place(*file) && FileWatch::is_affordable(*file)) {
+                   watch_ = std::make_shared<FileWatch>(*file);
+                 } else {
                    file = memory_file({&bytes_, 1});
                    bytes_ = file->contents();
                  }
@@ -86,6 +91,7 @@ Library::Library(const std::string& path) {
 Library::Library(std::span<const Array> pieces) {
   const std::unique_ptr<Descriptor> file = memory_file(pieces);
   bytes_ = file->contents();
+  const Busy busy;
   validate();
   open(*file);
 }
@@ -111,11 +117,21 @@ void Library::open(const Descriptor& file) {
     }
     throw InvalidModel("cannot load the library: " + reason);
   }
-  handle_ = std::shared_ptr<void>(handle, dlclose);
+  handle_ = std::shared_ptr<void>(handle, [](void* loaded) {
+    const Busy busy;
+    dlclose(loaded);
+  });
   entry_ = reinterpret_cast<abi::Entry>(dlsym(handle, abi::entry_symbol));
   if (entry_ == nullptr)
     throw InvalidModel("the library has no function " + quote(abi::entry_symbol));
   if (!metadata_.regions.empty()) regions_ = std::make_shared<Regions>(metadata_.regions, handle);
+}
+
+void Library::check_unchanged() const {
+  if (!watch_ || !watch_->has_changed()) return;
+  throw InvalidModel(path_ +
+                     ": the file has been written to since it was loaded; load it again. To "
+                     "replace a library that is in use, rename the new file over it");
 }
 
 const DeviceProgram* Library::device_program() const {
@@ -123,6 +139,7 @@ const DeviceProgram* Library::device_program() const {
   check_not_forked();
   const std::scoped_lock lock(device_mutex_);
   if (!device_program_) {
+    check_unchanged();
     device_program_ = std::make_shared<DeviceProgram>(
         metadata_.device, read_library_header(bytes_text(bytes_)).weights);
   }

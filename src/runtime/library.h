@@ -15,6 +15,7 @@ class Descriptor;
 
 namespace tw::runtime {
 
+class FileWatch;
 class Regions;
 
 struct DeviceProgram;
@@ -38,6 +39,9 @@ class Library {
   /// The whole file, mapped.
   const Array& bytes() const { return bytes_; }
 
+  /// Throws `InvalidModel` if the file has been written to, and its code and bytes are now others.
+  void check_unchanged() const;
+
   /// Null for a CPU. The first call opens the device, or throws `Unsupported`.
   const DeviceProgram* device_program() const;
 
@@ -45,6 +49,8 @@ class Library {
   void validate();
   void open(const Descriptor& file);
 
+  std::string path_;
+  std::shared_ptr<const FileWatch> watch_;  ///< Null for a copy in memory.
   Array bytes_;
   Metadata metadata_;
   std::shared_ptr<void> handle_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/call_entry.h"
 #include "runtime/device/device_session.h"
 #include "runtime/inputs.h"
 #include "runtime/plugins/regions.h"
@@ -82,7 +83,7 @@ struct Run : abi::Context {
   const Metadata& metadata;
   const Regions* regions;
   ThreadPool& pool;
-  std::vector<Array>& slots;
+  Slots& slots;
   std::span<const Array> inputs;
   std::span<const Array> out;
   std::vector<KernelEvent>* events;
@@ -99,19 +100,7 @@ struct Run : abi::Context {
 
   void* grow_slot(std::int64_t index, std::int64_t bytes, std::int64_t keep) {
     if (device != nullptr) return as_pointer(device->reserve(index, bytes, keep));
-    const std::size_t place = index - plugin_slot;
-    if (place >= slots.size()) slots.resize(place + 1);
-    Array& slot = slots[place];
-    const std::int64_t capacity = slot.size();
-    if (bytes >= 0 && bytes <= capacity && slot.data() != nullptr) return slot.data();
-    keep = std::clamp<std::int64_t>(keep, 0, capacity);
-    if (keep == 0) slot = Array();
-    // A slot that keeps its contents is being appended to, and must not be copied for each item.
-    Array grown(DType::UInt8,
-                {keep > 0 && bytes > 0 ? std::max(bytes, capacity + capacity / 2) : bytes});
-    std::copy_n(slot.data(), keep, grown.data());
-    slot = std::move(grown);
-    return slot.data();
+    return slots.reserve(index - plugin_slot, bytes, keep);
   }
 
   void* place_output(std::int64_t index, const std::int64_t* sizes) {
@@ -202,7 +191,7 @@ struct PluginServices : tw_services {
     of(self).spread(task, closure, count);
   }
   static void* grow(const tw_services* self, std::int64_t bytes) {
-    return of(self).reserve(&of(self), plugin_slot, bytes, 0);
+    return service<&Run::grow_slot, void*>(&of(self), plugin_slot, bytes, 0);
   }
 };
 
@@ -254,6 +243,15 @@ Session Session::branch() const {
   return copy;
 }
 
+void Session::review_memory() {
+  slots_.review();
+  if (device_) device_->review_memory();
+}
+
+void Session::rest() {
+  if (std::exchange(runs_at_rest_, runs_) == runs_) review_memory();
+}
+
 std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const Array> out,
                                 std::vector<KernelEvent>* events) {
   std::vector<Array> outputs = run_from(state_, inputs, out, events);
@@ -266,6 +264,7 @@ std::vector<Array> Session::run_from(State& state, std::span<const Array> inputs
   std::vector<std::int64_t> symbols = bind_symbols(metadata(), inputs);
   check_destinations(metadata(), out);
   if (device_) check_not_forked();
+  if (++runs_ % runs_per_review == 0) review_memory();
   std::vector<Array> prepared(inputs.size());
   std::vector<const void*> addresses(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -288,7 +287,7 @@ std::vector<Array> Session::run_from(State& state, std::span<const Array> inputs
   run.device = device_.get();
   run.state = &state;
   if (device_) run.device_weights = device_->weights();
-  const std::int32_t status = library_->entry()(&run, addresses.data(), symbols.data());
+  const std::int32_t status = call_entry(*library_, run, addresses.data(), symbols.data());
   if (run.error) std::rethrow_exception(run.error);
   ensure(status == 0, "the model failed without a reason");
   if (device_) device_->deliver(run.outputs);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/library.h"
+#include "runtime/slots.h"
 #include "runtime/state.h"
 #include "tilewright/array.h"
 
@@ -50,11 +51,17 @@ class Session {
                               std::span<const Array> out = {},
                               std::vector<KernelEvent>* events = nullptr);
 
+  /// Gives back its working memory if it has not run between two or three of these calls.
+  void rest();
+
  private:
+  void review_memory();
+
   std::shared_ptr<const Library> library_;
   State state_{library_};
   std::shared_ptr<ThreadPool> pool_;
-  std::vector<Array> slots_;
+  Slots slots_;
+  std::uint64_t runs_ = 0, runs_at_rest_ = 0;
   std::shared_ptr<DeviceSession> device_;  ///< Null for a CPU.
 };
 

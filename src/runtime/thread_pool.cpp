@@ -14,6 +14,9 @@
 
 #include "runtime/thread_count.h"
 #include "runtime/topology.h"
+#include "support/busy.h"
+#include "support/float_mode.h"
+#include "support/interrupt.h"
 
 namespace tw::runtime {
 namespace {
@@ -32,26 +35,20 @@ constexpr auto idle_time_before_sleep = 1ms;
 // A caller that waits longer than this for the last chunks gives up its core, since the worker that
 // holds them may have lost its own.
 constexpr auto wait_before_sleep = 200us;
+constexpr timespec longest_sleep{.tv_nsec = 100'000'000};
 constexpr std::uint32_t caller_sleeps = 1U << 31;
 
 constexpr std::size_t worker_stack_bytes = std::size_t{8} << 20;
 
+/// Only a `Busy` thread may use it, so that no child of `fork` finds it locked.
 struct Registry {
   std::mutex mutex;
   std::map<int, std::weak_ptr<ThreadPool>> pools;
-  std::atomic<std::uint64_t> forks{0};
 };
 
 Registry& registry() {
   // Never destroyed, since a model may outlive the statics of this file.
-  static Registry* const instance = [] {
-    pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
-                   [] {
-                     ++registry().forks;
-                     registry().mutex.unlock();
-                   });
-    return new Registry;
-  }();
+  static Registry* const instance = new Registry;
   return *instance;
 }
 
@@ -69,8 +66,9 @@ bool poll(const Condition& ready) {
   return ready();
 }
 
-void futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value) {
-  syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
+void futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value,
+           const timespec* timeout = nullptr) {
+  syscall(SYS_futex, &word, operation, value, timeout, nullptr, 0);
 }
 
 struct Range {
@@ -110,6 +108,7 @@ std::int64_t part_start(std::int64_t index, std::int64_t parts, std::int64_t cou
 }  // namespace
 
 std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
+  const Busy busy;
   const std::scoped_lock lock(registry().mutex);
   std::weak_ptr<ThreadPool>& entry = registry().pools[threads];
   std::shared_ptr<ThreadPool> pool = entry.lock();
@@ -120,7 +119,7 @@ std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
 }
 
 ThreadPool::ThreadPool(int threads, std::vector<int> pins)
-    : threads_(threads), pins_(std::move(pins)), forks_at_start_(registry().forks) {
+    : threads_(threads), pins_(std::move(pins)), forks_at_start_(fork_generation()) {
   for (Loop& loop : loops_) loop.shares = std::vector<Share>(threads);
   workers_.reserve(threads - 1);
   start_workers();
@@ -133,7 +132,7 @@ ThreadPool::~ThreadPool() {
   for (const pthread_t worker : workers_) pthread_join(worker, nullptr);
 }
 
-bool ThreadPool::orphaned() const { return registry().forks != forks_at_start_; }
+bool ThreadPool::orphaned() const { return fork_generation() != forks_at_start_; }
 
 void ThreadPool::start_workers() {
   // Workers inherit this mask, which leaves the program's signals to its own threads.
@@ -164,6 +163,7 @@ void ThreadPool::start_workers() {
 
 void ThreadPool::serve(int thread) {
   if (!pins_.empty()) allow_cpus({&pins_[thread % pins_.size()], 1});
+  const DefaultFloatMode mode;  // It has inherited that of the thread that made the pool.
   CoreSharing sharing;
   for (std::uint32_t seen = await_signal(0, sharing); !stopping_;
        seen = await_signal(seen, sharing)) {
@@ -218,7 +218,8 @@ void ThreadPool::await_end(Loop& loop) {
   }
   for (std::uint32_t left = loop.unfinished |= caller_sleeps; left != caller_sleeps;
        left = loop.unfinished) {
-    futex(loop.unfinished, FUTEX_WAIT_PRIVATE, left);
+    futex(loop.unfinished, FUTEX_WAIT_PRIVATE, left, &longest_sleep);
+    interrupted();  // The workers' tasks may be waiting to hear of it.
   }
 }
 

@@ -4,11 +4,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
-#include <future>
 #include <list>
 
 #include "codegen/codegen.h"
+#include "driver/jobs.h"
 #include "driver/network.h"
 #include "runtime/thread_count.h"
 #include "support/text.h"
@@ -29,11 +30,8 @@ constexpr double default_seconds = 60;
 constexpr double seconds_of_overtime = 4;
 
 /// Runs the jobs at once. Compiling never overlaps with measuring, which it would disturb.
-template <class Job>
-void for_each_at_once(std::size_t count, const Job& job) {
-  std::vector<std::future<void>> jobs;
-  for (std::size_t i = 0; i < count; ++i) jobs.push_back(std::async(std::launch::async, job, i));
-  for (std::future<void>& each : jobs) each.get();
+void for_each_at_once(std::size_t count, const std::function<void(std::size_t)>& job) {
+  run_jobs(count, count, job);
 }
 
 class Tuner {
@@ -84,7 +82,7 @@ class Tuner {
       for (Effort& effort : efforts_) measure_rivals(effort);
       while (has_time() && search()) {
       }
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       if (!is_interrupted()) throw;
     }
     const TuneReport result = report();

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+import tilewright as tw
 from programs import call, tilewright
-from samples import dense, save
+from samples import dense, parse, save
 
 ARM = "llvm -mtriple=aarch64-linux-gnu"
 X86 = "llvm -mtriple=x86_64-linux-gnu"
@@ -74,7 +75,25 @@ def test_a_library_lists_the_features_that_it_needs(target, needed, not_needed):
         ("llvm -mtriple=armv7l-linux-gnueabihf", "is not supported"),
         ("llvm -mtriple=arm64-apple-ios", "is not supported"),
         (f"{X86} -mcpu=i686", "is not a 64-bit CPU"),
+        (f"{X86} -mattr=-64bit-mode", "is not a 64-bit CPU"),
+        (f"{X86} -mattr=+soft-float", "is not a 64-bit CPU with vectors"),
+        (f"{X86} -mcpu=x86-64-v4 -mattr=-evex512", "AVX-512 without 512-bit registers"),
     ],
 )
 def test_a_wrong_target_is_explained(target, message):
     assert message in tilewright("inspect", "model.onnx", "--target", target, status=1)
+
+
+def test_avx512_added_to_an_older_cpu_brings_its_registers():
+    save(
+        parse("g (uint8[8, 64] x, int8[64, 64] w) => (int32[8, 64] y) { y = MatMulInteger(x, w) }")
+    )
+    target = f"{X86} -mcpu=x86-64-v3 -mattr=+avx512f,+avx512bw,+avx512vl,+avx512vnni"
+    assert "zmm" in tilewright("compile", "model.onnx", "--target", target, "--emit", "asm")
+
+
+def test_what_llvm_cannot_compile_is_an_error_that_names_the_node():
+    model = parse("g (float[n] x) => (float[n] y) { [wave] y = Sin(x) }")
+    with pytest.raises(tw.Unsupported, match=r'"wave".*LLVM cannot generate code'):
+        tw.compile(model, target=f"{ARM} -mattr=+reserve-x1")  # Calls need that register.
+    assert tw.compile(model, target=ARM).kernels

@@ -12,7 +12,8 @@ foreach(format IN ITEMS format1 format2)
   target_compile_options(${format} PRIVATE -fno-sanitize=function)
 endforeach()
 add_executable(runtime_tests ../common/scratch.cpp ../runtime/c_api_test.cpp
-  ../runtime/library_test.cpp ../runtime/state_test.cpp ../runtime/threads_test.cpp)
+  ../runtime/library_test.cpp ../runtime/process_test.cpp ../runtime/state_test.cpp
+  ../runtime/threads_test.cpp)
 add_dependencies(runtime_tests format1 format2)
 target_compile_features(runtime_tests PRIVATE cxx_std_20)
 target_compile_definitions(runtime_tests PRIVATE FORMAT1_LIBRARY="$<TARGET_FILE:format1>"

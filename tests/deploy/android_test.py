@@ -6,7 +6,7 @@ import re
 import pytest
 
 from programs import call, tilewright
-from samples import parse, save
+from samples import dense, parse, save
 
 TARGET = ("--target", "llvm -mtriple=arm64-linux-android")
 
@@ -43,8 +43,11 @@ def library(workdir):
     return "model.so"
 
 
-def test_segments_suit_pages_of_16_kb_and_none_is_writable_code(library):
-    lines = call("readelf", "--wide", "--segments", library).splitlines()
+@pytest.mark.parametrize("machine", ["aarch64", "x86_64"])
+def test_segments_suit_pages_of_16_kb_and_none_is_writable_code(workdir, machine):
+    target = f"llvm -mtriple={machine}-linux-android"
+    tilewright("compile", save(dense()), "-o", "model.so", "--target", target)
+    lines = call("readelf", "--wide", "--segments", "model.so").splitlines()
     segments = [line.split() for line in lines if line.lstrip().startswith("LOAD")]
     assert segments
     for _, offset, address, _, _, _, *flags, alignment in segments:

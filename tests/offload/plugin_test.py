@@ -120,6 +120,15 @@ def test_a_broken_plugin_is_reported_when_compiling(workdir, macros, message):
         tw.compile(model, offload=probe(**macros))
 
 
+def test_a_damaged_object_is_an_error_and_the_linker_serves_on(workdir):
+    Path("empty.c").write_text("int unused;")
+    call("cc", "-c", "empty.c")
+    Path("cut.o").write_bytes(Path("empty.o").read_bytes()[:100])
+    with pytest.raises(tw.Error, match="linking failed"):
+        tw.compile(parse(NEGATE), offload=probe(OBJECT="cut.o"))
+    assert tw.compile(parse(NEGATE)).run({"x": np.float32([1])})[0].tolist() == [-1]
+
+
 def test_other_files_are_not_taken_for_plugins(workdir):
     model = save(parse(NEGATE))
     tilewright("compile", model, "-o", "model.so")

@@ -1,4 +1,6 @@
 // Calls into the runtime and to other functions, and parallel loops, which are both.
+#include <llvm/IR/MDBuilder.h>
+
 #include <array>
 #include <cstddef>
 
@@ -71,6 +73,23 @@ llvm::Value* Emitter::call(const Expr& call) {
   llvm::cast<llvm::Function>(callee.getCallee())
       ->setVisibility(llvm::GlobalValue::HiddenVisibility);
   return b_.CreateCall(callee, operands);
+}
+
+/// For a loop that may never end, whose turns are counted in memory. Now and then it starts an
+/// empty parallel loop, which is where a runtime looks for an interruption.
+void Emitter::allow_interruption(Value* turns) {
+  constexpr std::int64_t turns_between = 1 << 14;
+  Value* count = b_.CreateAdd(b_.CreateLoad(b_.getInt64Ty(), turns), b_.getInt64(1));
+  b_.CreateStore(count, turns);
+  llvm::BasicBlock* ask = new_block("ask");
+  llvm::BasicBlock* go_on = new_block("go_on");
+  b_.CreateCondBr(b_.CreateIsNull(b_.CreateAnd(count, turns_between - 1)), ask, go_on,
+                  llvm::MDBuilder(llvm_).createBranchWeights(1, turns_between));
+  b_.SetInsertPoint(ask);
+  Value* none = llvm::ConstantPointerNull::get(b_.getPtrTy());
+  call_service("parallel_for", {none, none, b_.getInt64(0)});
+  b_.CreateBr(go_on);
+  b_.SetInsertPoint(go_on);
 }
 
 /// The body becomes a function, whose pointers LLVM knows not to overlap, and an `abi::Task` that

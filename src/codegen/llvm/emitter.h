@@ -86,6 +86,7 @@ class Emitter {
   Value* call_service(std::string_view name, std::vector<Value*> operands);
   Value* call(const Expr& call);
   void parallel_loop(const Stmt& loop);
+  void allow_interruption(Value* turns);
 
   llvm::Module& module_;
   llvm::LLVMContext& llvm_;

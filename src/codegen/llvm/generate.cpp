@@ -1,14 +1,18 @@
 // Drives LLVM over one module.
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include "codegen/codegen.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/failures.h"
 #include "codegen/llvm/machine.h"
 #include "runtime/abi.h"
+#include "support/busy.h"
 #include "support/check.h"
+#include "support/interrupt.h"
 
 namespace tw {
 namespace {
@@ -32,30 +36,52 @@ void run_passes(llvm::Module& module, llvm::TargetMachine& machine) {
   passes.run(module, modules);
 }
 
-std::string generate(const Target& target, bool optimize, CodeForm form,
-                     const std::function<void(llvm::Module&)>& fill) {
-  const auto machine = make_machine(target, optimize);
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(form != CodeForm::Llvm);
-  llvm::Module module("tilewright", context);
-  module.setTargetTriple(machine->getTargetTriple().str());
-  module.setDataLayout(machine->createDataLayout());
-  fill(module);
+/// LLVM asks it before each pass that can be skipped, so interrupted work hurries to its end.
+struct InterruptGate : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*unit*/) override {
+    return !interrupted();
+  }
+};
 
+/// All of LLVM's objects that work on one module.
+struct Workspace {
+  std::unique_ptr<llvm::TargetMachine> machine;
+  InterruptGate gate;
+  llvm::LLVMContext context;
+  llvm::Module module{"tilewright", context};
   llvm::SmallString<0> text;
-  llvm::raw_svector_ostream stream(text);
-  if (llvm::verifyModule(module, &stream)) internal_error(text.str());
-  if (optimize) run_passes(module, *machine);
-  if (form == CodeForm::Llvm) {
-    module.print(stream, nullptr);
-  } else {
-    llvm::legacy::PassManager passes;
+  llvm::raw_svector_ostream stream{text};
+  llvm::legacy::PassManager passes;
+
+  void write(bool optimize, CodeForm form) {
+    if (optimize) run_passes(module, *machine);
+    if (form == CodeForm::Llvm) return module.print(stream, nullptr);
     const auto type = form == CodeForm::Object ? llvm::CodeGenFileType::ObjectFile
                                                : llvm::CodeGenFileType::AssemblyFile;
     ensure(!machine->addPassesToEmitFile(passes, stream, nullptr, type), "LLVM cannot emit code");
+    context.setOptPassGate(gate);
     passes.run(module);
   }
-  return std::string(text);
+};
+
+std::string generate(const Target& target, bool optimize, CodeForm form,
+                     const std::function<void(llvm::Module&)>& fill) {
+  const Busy busy;
+  auto work = std::make_unique<Workspace>();
+  work->machine = make_machine(target, optimize);
+  work->context.setDiscardValueNames(form != CodeForm::Llvm);
+  work->module.setTargetTriple(work->machine->getTargetTriple().str());
+  work->module.setDataLayout(work->machine->createDataLayout());
+  fill(work->module);
+  if (llvm::verifyModule(work->module, &work->stream)) internal_error(work->text.str());
+  check_interrupt();
+
+  Workspace* at_risk = work.release();
+  catch_llvm_failures(at_risk->context, [&] { at_risk->write(optimize, form); });
+  work.reset(at_risk);
+  check_interrupt();
+  return std::string(work->text);
 }
 
 void add_section(llvm::Module& module, const char* symbol, const char* section,

@@ -13,6 +13,7 @@
 
 #include "codegen/codegen.h"
 #include "runtime/cpu.h"
+#include "support/busy.h"
 #include "support/check.h"
 #include "support/suggest.h"
 
@@ -100,9 +101,22 @@ std::vector<std::string> host_attributes(const Target& target) {
   return attributes;
 }
 
+void check_features(const Target& target, std::string_view text) {
+  const bool is_usable =
+      target.is_arm() ? target.has("neon")
+                      : target.has("64bit") && target.has("64bit-mode") && target.has("sse2");
+  if (!is_usable || target.has("16bit-mode") || target.has("32bit-mode") ||
+      target.has("soft-float")) {
+    throw InvalidInput(fmt::format("the target {:?} is not a 64-bit CPU with vectors", text));
+  }
+  if (target.has("avx512f") && !target.has("evex512"))
+    throw InvalidInput("AVX-512 without 512-bit registers is not supported; add +evex512");
+}
+
 }  // namespace
 
 Target resolve_target(std::string_view text, std::string_view precision) {
+  const Busy busy;
   const TargetRequest request = parse_target(text);
   const std::string own_triple = fmt::format("{}-linux-gnu", host_architecture());
   Target target{canonical_triple(request.triple.empty() ? own_triple : request.triple),
@@ -130,9 +144,7 @@ Target resolve_target(std::string_view text, std::string_view precision) {
   target.precision = parse_precision(precision);
   target.machine = find_machine(target);
   target.gpu = find_gpu(target);
-  if (target.is_arm() ? !target.has("neon") : !target.has("64bit") || !target.has("sse2")) {
-    throw InvalidInput(fmt::format("the target {:?} is not a 64-bit CPU with vectors", text));
-  }
+  check_features(target, text);
   return target;
 }
 
@@ -140,8 +152,10 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, bool opt
   // Without a vendor, LLVM would miss "android", and use the register that Android reserves.
   const std::string triple = llvm::Triple::normalize(target.triple);
   // LLVM would split `vpdpwssd` in two to shorten its latency, which a tile's many sums hide.
-  const std::string attributes =
+  std::string attributes =
       target.is_arm() ? target.attributes : "+fast-dpwssd," + target.attributes;
+  // LLVM's assembler takes AVX-512 to bring its registers, but its code generator does not.
+  if (target.has("evex512")) attributes = "+evex512," + attributes;
   return std::unique_ptr<llvm::TargetMachine>(
       back_end(target.triple)
           .createTargetMachine(

@@ -141,6 +141,8 @@ void Emitter::while_loop(const Stmt& loop) {
   llvm::BasicBlock* test = new_block("while");
   llvm::BasicBlock* body = new_block("loop");
   llvm::BasicBlock* after = new_block("after");
+  Value* turns = stack_memory(b_.getInt64Ty());
+  b_.CreateStore(b_.getInt64(0), turns);
   scopes_.enter_loop(b_.CreateBr(test), scopes_.facts());
   scopes_.note_writes(loop);
   b_.SetInsertPoint(test);
@@ -156,6 +158,7 @@ void Emitter::while_loop(const Stmt& loop) {
   b_.CreateCondBr(proceed, body, after);
   b_.SetInsertPoint(body);
   statement(loop->body[0]);
+  allow_interruption(turns);
   b_.CreateBr(test);
   scopes_.leave();
   b_.SetInsertPoint(after);

@@ -1,8 +1,10 @@
 #include "runtime/device/device_session.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/abi.h"
+#include "runtime/slots.h"
 #include "support/check.h"
 
 namespace tw::runtime {
@@ -46,14 +48,26 @@ DeviceAddress DeviceSession::grow(std::vector<DeviceBuffer>& buffers, std::size_
   if (bytes < 0) throw InvalidInput("a tensor is too large");
   if (index >= buffers.size()) buffers.resize(index + 1);
   DeviceBuffer& buffer = buffers[index];
-  if (buffer.address != 0 && bytes <= buffer.bytes) return buffer.address;
+  if (buffer.address != 0 && bytes <= buffer.bytes) {
+    buffer.needed = std::max(buffer.needed, bytes);
+    return buffer.address;
+  }
   keep = std::clamp<std::int64_t>(keep, 0, buffer.bytes);
   if (keep == 0) buffer = {};
   // A buffer that keeps its contents is being appended to, and must not be copied for each item.
   DeviceBuffer grown = allocate_on(device(), std::max(bytes, buffer.bytes + buffer.bytes / 2));
   if (keep > 0) device().copy(grown.address, buffer.address, keep);
   buffer = std::move(grown);
+  buffer.needed = bytes;
   return buffer.address;
+}
+
+void DeviceSession::review_memory() {
+  for (std::vector<DeviceBuffer>* buffers : {&inputs_, &outputs_, &slots_}) {
+    for (DeviceBuffer& buffer : *buffers) {
+      if (is_oversized(buffer.bytes, std::exchange(buffer.needed, 0))) buffer = {};
+    }
+  }
 }
 
 DeviceAddress DeviceSession::input(std::size_t index, const Array& array) {

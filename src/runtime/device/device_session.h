@@ -16,6 +16,7 @@ struct DeviceBuffer {
   std::shared_ptr<const void> owner;
   DeviceAddress address = 0;
   std::int64_t bytes = 0;
+  std::int64_t needed = 0;  ///< The most that a run has used since the last review.
 };
 
 DeviceBuffer allocate_on(Device& device, std::int64_t bytes);
@@ -50,6 +51,9 @@ class DeviceSession {
   // As in `abi::Context`. `launch` gives the message of a fault, or null.
   DeviceAddress reserve(std::size_t slot, std::int64_t bytes, std::int64_t keep);
   const char* launch(const char* name, const std::int64_t* values);
+
+  /// As `Slots::review`.
+  void review_memory();
 
  private:
   DeviceAddress grow(std::vector<DeviceBuffer>& buffers, std::size_t index, std::int64_t bytes,
