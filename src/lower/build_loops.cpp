@@ -5,11 +5,13 @@
 #include "ir/facts.h"
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "lower/blocked_sum.h"
 #include "lower/lower.h"
 #include "lower/prefetch.h"
 #include "lower/regions.h"
 #include "lower/specialize.h"
 #include "lower/storage.h"
+#include "te/long_sums.h"
 
 namespace tw {
 namespace {
@@ -27,6 +29,9 @@ struct Nest {
   int first_of_lane_fold = 0;
   std::multimap<int, Expr> spatial_guards, reduction_guards;
   Tensor lanes;  ///< The partial results of a vectorized reduction.
+  Expr lane;     ///< For the loops that start and fold them.
+  Expr is_long_sum = false;
+  std::optional<BlockedSum> element_sum, lane_sum;
 
   int count() const { return static_cast<int>(stage.loops.size()); }
 };
@@ -120,19 +125,19 @@ class LoopBuilder {
     nest.definition = map_exprs(definition, [&](const Expr& expr) {
       return substitute(expr, axes, nest.iteration.point());
     });
-    const auto reduces = [&](int position) { return state_.iters[stage.loops[position]].reduces; };
-    while (nest.first_reduction < nest.count() && !reduces(nest.first_reduction))
+    while (nest.first_reduction < nest.count() && !reduces_at(nest, nest.first_reduction))
       ++nest.first_reduction;
     nest.first_of_lane_fold = nest.count();
     const LoopKind last =
         nest.count() > 0 ? state_.iters[stage.loops.back()].kind : LoopKind::Serial;
     if (last == LoopKind::Vectorized || is_thread(last)) {
-      while (nest.first_of_lane_fold > 0 && reduces(nest.first_of_lane_fold - 1))
+      while (nest.first_of_lane_fold > 0 && reduces_at(nest, nest.first_of_lane_fold - 1))
         --nest.first_of_lane_fold;
     }
     place_guards(nest, false, nest.definition.where, none);
     if (definition.reduction) {
       place_guards(nest, true, nest.definition.reduction->where, nest.first_reduction);
+      nest.is_long_sum = te::is_long_sum(*definition.reduction);
     }
     return guarded(nest.spatial_guards, none, loops_from(nest, 0));
   }
@@ -193,29 +198,79 @@ class LoopBuilder {
     return guarded(nest.reduction_guards, nest.count(), fold(*definition.reduction, total, value));
   }
 
-  /// The loops from `position` inward, with the start of a reduction where it belongs.
+  /// The loops from `position` inward.
   Stmt loops_from(Nest& nest, int position) {
-    const bool starts = nest.definition.reduction && position == nest.first_reduction;
-    const Stmt start = starts ? initialization(nest, position) : block();
-    if (position == nest.count()) {
-      return block({start, guarded(nest.spatial_guards, position, innermost(nest))});
+    // The lanes of a vectorized loop would share what is allocated inside it.
+    const bool is_home =
+        position == nest.first_reduction || kind_at(nest, position) == LoopKind::Vectorized;
+    if (!is_home || nest.element_sum || nest.first_reduction == nest.first_of_lane_fold ||
+        is_constant(nest.is_long_sum, 0)) {
+      return started_loops(nest, position);
     }
-    if (position == nest.first_of_lane_fold) return block({start, lane_fold(nest, position)});
-    return block({start, main_loop(nest, position)});
+    const Box box = nest.iteration.box_inside(position - 1);
+    const Indices& point = nest.iteration.point();
+    nest.element_sum.emplace(nest.is_long_sum, element(nest), [&](std::string name, DType type) {
+      const Tensor all = make_tensor(std::move(name), type, nest.stage.tensor.shape());
+      return Storage(all, box, box, {}, facts_)
+          .redirect(all(Indices(point.begin(), point.begin() + all.rank())));
+    });
+    const Stmt loops = started_loops(nest, position);
+    return nest.element_sum->around(loops);
   }
 
-  Stmt initialization(const Nest& nest, int position) {
-    if (position == nest.count()) {
-      return assign(element(nest), with_storage(nest.definition.reduction->identity));
+  /// The same, with the start of a reduction where it belongs.
+  Stmt started_loops(Nest& nest, int position) {
+    const Stmt loops = position == nest.count()
+                           ? guarded(nest.spatial_guards, position, innermost(nest))
+                       : position == nest.first_of_lane_fold ? lane_fold(nest, position)
+                                                             : main_loop(nest, position);
+    if (!nest.definition.reduction || position != nest.first_reduction) return loops;
+    const BlockedSum::ForEach for_each = each_element(nest, position);
+    return block(
+        {for_each(assign(element(nest), with_storage(nest.definition.reduction->identity))),
+         nest.element_sum ? nest.element_sum->complete(loops, for_each) : loops});
+  }
+
+  LoopKind kind_at(const Nest& nest, int position) const {
+    return position < nest.count() ? state_.iters[nest.stage.loops[position]].kind
+                                   : LoopKind::Serial;
+  }
+
+  bool reduces_at(const Nest& nest, int position) const {
+    return state_.iters[nest.stage.loops[position]].reduces;
+  }
+
+  /// Puts a statement into the spatial loops from `position` inward.
+  BlockedSum::ForEach each_element(const Nest& nest, int position) {
+    return [this, &nest, position](const Stmt& stmt) {
+      if (position == nest.count()) return stmt;
+      const auto inner = [&] { return each_element(nest, position + 1)(stmt); };
+      return reduces_at(nest, position) ? inner() : make_loop(nest, position, inner);
+    };
+  }
+
+  BlockedSum::ForEach each_lane(const Nest& nest) const {
+    return [this, &nest](const Stmt& stmt) {
+      return for_loop(nest.lane, nest.lanes.shape()[0], stmt, kind_at(nest, nest.count() - 1));
+    };
+  }
+
+  Stmt in_blocks(Nest& nest, int position, const Stmt& loop) {
+    const bool by_lanes = position >= nest.first_of_lane_fold;
+    std::optional<BlockedSum>& sum = by_lanes ? nest.lane_sum : nest.element_sum;
+    if (!sum || !reduces_at(nest, position)) return loop;
+    Expr earlier = 0;
+    for (int outer = by_lanes ? nest.first_of_lane_fold : 0; outer < position; ++outer) {
+      if (!reduces_at(nest, outer)) continue;
+      earlier = earlier * nest.iteration.extent(outer) + nest.iteration.variable(outer);
     }
-    const auto inner = [&] { return initialization(nest, position + 1); };
-    if (state_.iters[nest.stage.loops[position]].reduces) return inner();
-    return make_loop(nest, position, inner);
+    return sum->divide(loop, earlier, facts_,
+                       by_lanes ? each_lane(nest) : each_element(nest, position));
   }
 
   Stmt main_loop(Nest& nest, int position) {
     const IterId loop = nest.stage.loops[position];
-    return make_loop(nest, position, [&] {
+    const Stmt whole = make_loop(nest, position, [&] {
       const bool has_tenants =
           std::ranges::any_of(
               state_.stages,
@@ -228,6 +283,7 @@ class LoopBuilder {
       const Stmt body = with_stages(loop, boxes, [&] { return loops_from(nest, position + 1); });
       return guarded(nest.reduction_guards, position, block({hints, body}));
     });
+    return in_blocks(nest, position, whole);
   }
 
   Stmt prefetches(IterId loop, const std::map<TensorId, Box>& boxes) {
@@ -252,10 +308,16 @@ class LoopBuilder {
                                    : strip_lanes;
     nest.lanes =
         make_tensor(nest.stage.tensor.name() + "_lanes", nest.stage.tensor.dtype(), {width});
-    const Expr lane = size_variable("lane");
+    const Expr& lane = nest.lane = size_variable("lane");
+    if (!is_constant(nest.is_long_sum, 0)) {
+      nest.lane_sum.emplace(nest.is_long_sum, nest.lanes(lane), [&](std::string name, DType type) {
+        return make_tensor(std::move(name), type, {width})(lane);
+      });
+    }
+    Stmt loops = main_loop(nest, position);
+    if (const auto& sum = nest.lane_sum) loops = sum->around(sum->complete(loops, each_lane(nest)));
     std::vector<Stmt> statements{
-        for_loop(lane, width, assign(nest.lanes(lane), with_storage(reduction.identity)), kind),
-        main_loop(nest, position)};
+        each_lane(nest)(assign(nest.lanes(lane), with_storage(reduction.identity))), loops};
     for (std::int64_t half = width / 2; half > 0; half /= 2) {
       statements.push_back(
           for_loop(lane, half, fold(reduction, nest.lanes(lane), nest.lanes(lane + half)), kind));

@@ -1,35 +1,41 @@
 // Operators whose steps follow one another along an axis.
 #include "ops/family.h"
 #include "ops/ranking.h"
+#include "ops/running_totals.h"
 #include "tilewright/builder.h"
 
 namespace tw {
 namespace {
 
-/// Running totals across rows: each row of the result is made from the one before, in strips.
+/// Running totals across rows, which advance together in strips.
 Tensors cumulative_rows(const Tensor& x, int axis, bool adds, const Attrs& attrs) {
   constexpr std::int64_t strip = 256;
   const int last = x.rank() - 1;
   const Expr& length = x.shape()[axis];
-  const bool reverse = attrs.integer("reverse") != 0;
+  const bool exclusive = attrs.integer("exclusive") != 0;
   te::Builder builder(
       replaced(replaced(x.shape(), axis, 1), last, ceil_div(x.shape()[last], strip)));
   const Tensor result = builder.output(x.shape(), x.dtype(), "cumulative");
   const Expr first = builder.axes()[last] * strip;
-  builder.loop(length, [&](const Expr& step) {
-    independent_loop(builder, min(x.shape()[last] - first, strip), [&](const Expr& column) {
-      const auto at = [&](const Expr& i) {
-        return replaced(replaced(builder.axes(), last, first + column), axis,
-                        reverse ? length - 1 - i : i);
-      };
-      const bool exclusive = attrs.integer("exclusive") != 0;
-      const Expr next = x(at(exclusive ? step - 1 : step));
-      const Expr before = result(at(step - 1));
-      builder.store(result, at(step),
-                    select(step > 0, adds ? before + next : before * next,
-                           exclusive ? cast(x.dtype(), adds ? 0 : 1) : next));
-    });
-  });
+  const RunningTotals::ForEach each_column = [&](const auto& body) {
+    independent_loop(builder, min(x.shape()[last] - first, strip),
+                     [&](const Expr& column) { body({column}); });
+  };
+  const RunningTotals totals(builder, {strip}, x.dtype(), adds, length);
+  each_column([&](const Indices& column) { totals.start(totals.identity(), column); });
+  const auto row = [&](const Expr& step) {
+    const auto at = [&](const Indices& column) {
+      return replaced(replaced(builder.axes(), last, first + column[0]), axis,
+                      attrs.integer("reverse") != 0 ? length - 1 - step : step);
+    };
+    const auto write = [&](const Indices& column) {
+      builder.store(result, at(column), cast(x.dtype(), totals.value(column)));
+    };
+    if (exclusive) each_column(write);
+    each_column([&](const Indices& column) { totals.take(x(at(column)), column); });
+    if (!exclusive) each_column(write);
+  };
+  totals.loop(length, row, each_column);
   return builder.finish();
 }
 
@@ -39,20 +45,20 @@ Tensors cumulative(OpCall& call) {
   const Tensor& x = call.inputs[0];
   const int axis = axis_of(call, x.rank());
   const bool adds = choice_of(call, "kind", {"sum", "prod"}) == "sum";
-  if (axis < x.rank() - 1 && !is_half(x.dtype()) && as_integer(x.shape().back()).value_or(8) >= 8)
+  if (axis < x.rank() - 1 && as_integer(x.shape().back()).value_or(8) >= 8)
     return cumulative_rows(x, axis, adds, call.attrs);
   const Expr& length = x.shape()[axis];
   te::Builder builder(replaced(x.shape(), axis, 1));
   const Tensor result = builder.output(x.shape(), x.dtype(), "cumulative");
-  const Tensor total = builder.local({}, compute_type(x.dtype()), "total");
-  builder.store(total, {}, cast(total.dtype(), adds ? 0 : 1));
-  builder.loop(length, [&](const Expr& step) {
+  const RunningTotals total(builder, {}, x.dtype(), adds, length);
+  total.start(total.identity());
+  total.loop(length, [&](const Expr& step) {
     const Indices at = replaced(builder.axes(), axis,
                                 call.attrs.integer("reverse") != 0 ? length - 1 - step : step);
-    const Expr before = builder.let(total());
-    builder.store(total, {}, adds ? before + widen(x(at)) : before * widen(x(at)));
+    const Expr before = builder.let(total.value());
+    total.take(x(at));
     builder.store(result, at,
-                  cast(x.dtype(), call.attrs.integer("exclusive") != 0 ? before : total()));
+                  cast(x.dtype(), call.attrs.integer("exclusive") != 0 ? before : total.value()));
   });
   return builder.finish();
 }

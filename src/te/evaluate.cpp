@@ -2,6 +2,7 @@
 
 #include "ir/interpreter.h"
 #include "te/definition.h"
+#include "te/long_sums.h"
 
 namespace tw::te {
 namespace {
@@ -13,12 +14,25 @@ Stmt loops_over(const Indices& axes, Stmt body) {
   return body;
 }
 
+/// A wider total serves here, where no device has to have the type.
+Stmt long_sum(const Tensor& tensor) {
+  const Definition& definition = *tensor->definition;
+  const Tensor total = make_tensor("total", DType::Float64, {});
+  const Stmt update = if_then(definition.reduction->where,
+                              store(total, {}, total() + cast(DType::Float64, definition.value)));
+  return allocate(total, block({store(total, {}, 0), loops_over(definition.reduction->axes, update),
+                                store(tensor, definition.axes, cast(tensor.dtype(), total()))}));
+}
+
 /// The definition as plain loops, which owe nothing to schedules or to lowering.
 Stmt plain_loops(const Tensor& tensor) {
   const Definition& definition = *tensor->definition;
   if (definition.body) return loops_over(definition.axes, definition.body);
   Stmt element = store(tensor, definition.axes, definition.value);
-  if (const auto& reduction = definition.reduction) {
+  const auto& reduction = definition.reduction;
+  if (reduction && !is_constant(is_long_sum(*reduction), 0)) {
+    element = long_sum(tensor);
+  } else if (reduction) {
     const Expr next = substitute(reduction->combine, {{reduction->left, tensor(definition.axes)},
                                                       {reduction->right, definition.value}});
     const Stmt update = if_then(reduction->where, store(tensor, definition.axes, next));
