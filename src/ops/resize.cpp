@@ -1,88 +1,11 @@
 // Resampling on a regular grid. Every list has an entry for each axis, so it has no layout.
-#include <cmath>
-
-#include "ir/simplify.h"
 #include "ops/family.h"
+#include "ops/sampling.h"
 
 namespace tw {
 namespace {
 
 Expr real(const Expr& value) { return cast(DType::Float32, value); }
-
-/// How the positions along one axis of the result map to the input.
-class Sampling {
- public:
-  Expr size, length, scale;  ///< Of the input; of the result; the second over the first.
-
-  Sampling(const OpCall& call, int axis)
-      : size(call.inputs[0].shape()[axis]),
-        length(exprs_of(call, "shape", call.inputs[0].rank())[axis]),
-        scale(real(exprs_of(call, "scales", call.inputs[0].rank())[axis])),
-        coordinates_(choice_of(
-            call, "coordinates",
-            {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
-             "align_corners", "asymmetric", "tf_crop_and_resize"})),
-        rounding_(choice_of(
-            call, "rounding",
-            {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking"})),
-        start_(real(0)),
-        end_(real(1)) {
-    if (!crops()) return;
-    start_ = real(exprs_of(call, "starts", call.inputs[0].rank())[axis]);
-    end_ = real(exprs_of(call, "ends", call.inputs[0].rank())[axis]);
-  }
-
-  bool crops() const { return coordinates_ == "tf_crop_and_resize"; }
-  bool is_identity() const {
-    return same(size, length) && is_constant(scale, 1) && is_constant(start_, 0) &&
-           is_constant(end_, 1);
-  }
-
-  Expr source(const Expr& index) const {
-    const Expr at = real(index);
-    const Expr last = real(size - 1);
-    if (coordinates_ == "asymmetric") return at / scale;
-    if (coordinates_ == "tf_half_pixel_for_nn") return (at + 0.5) / scale;
-    if (coordinates_ == "align_corners") return select(length > 1, at * last / real(length - 1), 0);
-    if (crops()) {
-      return select(length > 1, start_ * last + at * (end_ - start_) * last / real(length - 1),
-                    (start_ + end_) * 0.5 * last);
-    }
-    const Expr centered = (at + 0.5) / scale - 0.5;
-    if (coordinates_ == "pytorch_half_pixel") return select(length > 1, centered, 0);
-    if (coordinates_ == "half_pixel") return centered;
-    return real(size) / 2 * (1 - real(length) / (real(size) * scale)) + centered;
-  }
-
-  Expr clamped(const Expr& index) const { return clamp(index, 0, size - 1); }
-
-  Expr nearest(const Expr& index) const {
-    if (is_identity()) return index;
-    if (const auto factor = repetitions()) return index / *factor;
-    const Expr at = source(index);
-    const Expr rounded = rounding_ == "ceil_if_shrinking"   ? select(scale < 1, ceil(at), floor(at))
-                         : rounding_ == "floor"             ? floor(at)
-                         : rounding_ == "ceil"              ? ceil(at)
-                         : rounding_ == "round_prefer_ceil" ? floor(at + 0.5)
-                                                            : ceil(at - 0.5);
-    return clamped(cast(DType::Int64, rounded));
-  }
-
- private:
-  /// How often each element is repeated, if that is all that the nearest neighbour does.
-  std::optional<std::int64_t> repetitions() const {
-    const double factor = as_number(scale).value_or(0);
-    const bool whole = factor >= 1 && factor <= 1024 && factor == std::floor(factor) &&
-                       can_prove(length == size * static_cast<std::int64_t>(factor));
-    const bool aligned = (coordinates_ == "asymmetric" &&
-                          (rounding_ == "floor" || rounding_ == "ceil_if_shrinking")) ||
-                         (coordinates_ == "half_pixel" && rounding_.starts_with("round"));
-    return whole && aligned ? std::optional(static_cast<std::int64_t>(factor)) : std::nullopt;
-  }
-
-  std::string coordinates_, rounding_;
-  Expr start_, end_;
-};
 
 /// The weight of an element at `distance` from the sampled point.
 Expr filter(const Attrs& attrs, const Expr& distance) {
@@ -100,7 +23,9 @@ Tensor interpolate(const Tensor& x, int axis, const Sampling& sampling, const At
   const Expr sharpness = attrs.integer("antialias") != 0 ? min(sampling.scale, 1) : real(1);
   const bool widened = !is_constant(sharpness, 1);
   const Expr reach = cast(DType::Int64, ceil(radius / max(sharpness, 1 / real(sampling.size + 1))));
-  const DType type = x.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
+  // `Float32` has too few digits for integers of 32 bits.
+  const bool is_wide = x.dtype() != DType::Float32 && size_of(x.dtype()) >= 4;
+  const DType type = is_wide ? DType::Float64 : DType::Float32;
 
   const Expr taps = widened ? 2 * reach : Expr(2 * radius);
   const auto index = [&](const Expr& position, const Expr& tap) {
@@ -108,8 +33,8 @@ Tensor interpolate(const Tensor& x, int axis, const Sampling& sampling, const At
   };
   const auto weight = [&](const Expr& position, const Expr& tap) {
     const Expr at = index(position, tap);
-    const Expr value =
-        cast(type, filter(attrs, (real(at) - sampling.source(position)) * sharpness));
+    const Expr distance = cast(type, at) - cast(type, sampling.source(position));
+    const Expr value = filter(attrs, distance * cast(type, sharpness));
     return exclude_outside ? select((at >= 0) & (at < sampling.size), value, 0) : value;
   };
   const auto total = [&](const ExprFunction& term) {
@@ -148,6 +73,13 @@ Tensor interpolate(const Tensor& x, int axis, const Sampling& sampling, const At
   return te::compute(replaced(x.shape(), axis, sampling.length), element, "interpolate");
 }
 
+/// Integers are rounded and saturate. The largest of 64 bits is no float, so it has to be chosen.
+Expr interpolated_as(DType type, const Expr& value) {
+  if (is_float(type) || value.dtype() == type) return cast(type, value);
+  return select(value >= cast(value.dtype(), highest(type)), highest(type),
+                cast(type, max(round(value), cast(value.dtype(), lowest(type)))));
+}
+
 Tensors resize(OpCall& call) {
   call.expect_inputs(1);
   const Tensor& x = call.inputs[0];
@@ -166,10 +98,9 @@ Tensors resize(OpCall& call) {
     const Sampling& sampling = axes[axis];
     if (sampling.is_identity()) continue;
     call.require((sampling.size > 0) | (sampling.length == 0), "an empty axis cannot be resized");
-    if (nearest) continue;
-    call.require(sampling.size <= INT32_MAX, "an axis of size {} is too long to interpolate",
-                 {sampling.size});
-    sampled = interpolate(sampled, axis, sampling, call.attrs);
+    const Expr longer = max(sampling.size, sampling.length);
+    call.require(longer <= INT32_MAX, "an axis of size {} is too long to resize", {longer});
+    if (!nearest) sampled = interpolate(sampled, axis, sampling, call.attrs);
   }
   const auto element = [&](Indices at) {
     Expr inside = true;
@@ -180,12 +111,8 @@ Tensors resize(OpCall& call) {
       }
       if (nearest) at[axis] = axes[axis].nearest(at[axis]);
     }
-    Expr value = sampled(at);
-    if (value.dtype() != x.dtype() && !is_float(x.dtype())) {
-      value = clamp(round(cast(DType::Float64, value)), cast(DType::Float64, lowest(x.dtype())),
-                    cast(DType::Float64, highest(x.dtype())));
-    }
-    return select(inside, cast(x.dtype(), value), constant(x.dtype(), call.attrs.real("outside")));
+    return select(inside, interpolated_as(x.dtype(), sampled(at)),
+                  constant(x.dtype(), call.attrs.real("outside")));
   };
   return {te::compute(shape, element, "resize")};
 }
@@ -196,6 +123,7 @@ std::vector<Op> resize_ops() {
   return {{"resize",
            {per_axis_attr("shape", Exprs{}),
             per_axis_attr("scales", Exprs{}),
+            per_axis_attr("divisors", Exprs{}),  // Of the scales that are integers.
             per_axis_attr("starts", Exprs{}),
             per_axis_attr("ends", Exprs{}),
             {"mode", "nearest"},

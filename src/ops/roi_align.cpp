@@ -28,11 +28,14 @@ class BinAxis {
              (half_pixel ? 0.5 : 0.0);
     };
     const Expr span = corner(3 - axis) - corner(1 - axis);
-    length_ = builder.let((half_pixel ? span : max(span, 1)) /
-                          positive_integers_of(call, "bins", 2)[axis]);
+    const Expr whole = builder.let(half_pixel ? span : max(span, 1));
+    const std::int64_t bins = positive_integers_of(call, "bins", 2)[axis];
+    length_ = builder.let(whole / bins);
     start_ = builder.let(corner(1 - axis) + real(builder.axes()[axis + 2]) * length_);
     const std::int64_t fixed = call.attrs.integer("samples");
-    const Expr wanted = fixed > 0 ? real(fixed) : max(ceil(length_), 0);
+    // Some devices divide inexactly, and a whole quotient must not be rounded up.
+    const Expr enough = select(round(length_) * bins == whole, round(length_), ceil(length_));
+    const Expr wanted = fixed > 0 ? real(fixed) : max(enough, 0);
     samples = builder.let(
         cast(DType::Int64, require(wanted <= max_samples, wanted, "a region is too large")));
   }
@@ -84,20 +87,27 @@ Tensors roi_align(OpCall& call) {
   const BinAxis rows(builder, call, 0);
   const BinAxis columns(builder, call, 1);
   const Expr samples = rows.samples * columns.samples;
-  const Tensor total = builder.local({}, x.dtype(), "total");
-  builder.store(total, {}, averages ? constant(x.dtype(), 0.0) : lowest(x.dtype()));
+  const auto new_total = [&] {
+    Tensor total = builder.local({}, x.dtype(), "total");
+    builder.store(total, {}, averages ? constant(x.dtype(), 0.0) : lowest(x.dtype()));
+    return total;
+  };
+  const auto combine = [&](const Expr& a, const Expr& b) { return averages ? a + b : max(a, b); };
+  const Tensor total = new_total();
   builder.loop(rows.samples, [&](const Expr& i) {
     const Neighbours row = rows.neighbours(i);
+    const Tensor row_total = new_total();  // Keeps each sum short.
     builder.loop(columns.samples, [&](const Expr& j) {
       const Neighbours column = columns.neighbours(j);
-      Expr value = total();
+      Expr value;
       for (int corner = 0; corner < 4; ++corner) {
         const Expr share = row.weight[corner / 2] * column.weight[corner % 2] *
                            x(image, at[1], row.index[corner / 2], column.index[corner % 2]);
-        value = averages ? value + share : max(value, share);
+        value = corner == 0 ? share : combine(value, share);
       }
-      builder.store(total, {}, value);
+      builder.store(row_total, {}, combine(row_total(), value));
     });
+    builder.store(total, {}, combine(total(), row_total()));
   });
   builder.store(result, at,
                 select(samples == 0, 0, averages ? total() / cast(x.dtype(), samples) : total()));

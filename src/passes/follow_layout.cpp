@@ -14,7 +14,7 @@ std::optional<int> neutral_entry(const std::string& name) {
   static const std::map<std::string, int> entries{
       {"after", 0},      {"before", 0},      {"dilations", 1}, {"ends", 1},
       {"pads_after", 0}, {"pads_before", 0}, {"scales", 1},    {"starts", 0},
-      {"steps", 1},      {"strides", 1},     {"window", 1}};
+      {"divisors", 1},   {"steps", 1},       {"strides", 1},   {"window", 1}};
   const auto found = entries.find(name);
   return found != entries.end() ? std::optional(found->second) : std::nullopt;
 }

@@ -173,6 +173,17 @@ def test_resizing(corners, centers):
     )
 
 
+@pytest.mark.parametrize(("corners", "centers"), [(False, False), (True, False), (False, True)])
+def test_nearest_ties_fall_as_in_litert(corners, centers):
+    settings = options("ResizeNearestNeighbor", alignCorners=corners, halfPixelCenters=centers)
+    check_all(
+        *[
+            ("RESIZE_NEAREST_NEIGHBOR", [real(1, *before, 1), constant(after)], None, settings)
+            for before, after in [((14, 2), [19, 82]), ((20, 26), [6, 22]), ((4, 14), [47, 23])]
+        ]
+    )
+
+
 def test_movement():
     x = real(2, 4, 6, 4)
     margins = constant([[0, 0], [1, 2], [3, 0], [0, 1]])

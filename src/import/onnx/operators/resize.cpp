@@ -37,7 +37,7 @@ Expr scaled_size(const Expr& size, const Expr& scale) {
 class Geometry {
  public:
   Geometry(const Term& x, const Ints& listed)
-      : x_(x), shape_(x.shape()), scales_(x.rank(), real(1)) {
+      : x_(x), shape_(x.shape()), scales_(x.rank(), real(1)), divisors_(x.rank(), 1) {
     for (const std::int64_t axis : listed.empty() ? axis_range(0, x.rank()) : listed) {
       axes_.push_back(resolve_axis(axis, x.rank()));
     }
@@ -61,25 +61,17 @@ class Geometry {
     }
   }
 
+  /// The scales stay ratios of integers, so that ties can be told exactly.
   void resize_to(const Exprs& sizes, std::string_view policy) {
     shape_ = spread(sizes, shape_);
-    Expr common;
     for (const std::int64_t axis : axes_) {
-      const Expr whole = simplify(shape_[axis] / max(x_.size(axis), 1));
-      const bool is_multiple =
-          as_integer(whole) && can_prove(whole * x_.size(axis) == shape_[axis]);
-      if (!same(shape_[axis], x_.size(axis))) {
-        scales_[axis] = is_multiple ? real(whole) : real(shape_[axis]) / real(x_.size(axis));
-      }
-      common = !common.defined()        ? scales_[axis]
-               : policy == "not_larger" ? min(common, scales_[axis])
-                                        : max(common, scales_[axis]);
+      const Expr& size = x_.size(axis);
+      const Expr whole = same(shape_[axis], size) ? 1 : simplify(shape_[axis] / max(size, 1));
+      const bool is_multiple = as_integer(whole) && can_prove(whole * size == shape_[axis]);
+      scales_[axis] = is_multiple ? whole : shape_[axis];
+      divisors_[axis] = is_multiple ? 1 : size;
     }
-    if (policy == "stretch") return;
-    for (const std::int64_t axis : axes_) {
-      scales_[axis] = common;
-      shape_[axis] = cast(DType::Int64, min(common * real(x_.size(axis)) + 0.5, real(max_size)));
-    }
+    if (policy != "stretch" && !axes_.empty()) keep_aspect_ratio(policy == "not_larger");
   }
 
   /// With a fractional size, the standard's tests align the corners of a grid of that size, while
@@ -100,14 +92,31 @@ class Geometry {
   Term apply(Attrs attrs) const {
     attrs["shape"] = shape_;
     attrs["scales"] = scales_;
+    attrs["divisors"] = divisors_;
     return x_.composer().apply("resize", {x_}, std::move(attrs));
   }
 
  private:
+  void keep_aspect_ratio(bool takes_least) {
+    Expr scale = scales_[axes_[0]];
+    Expr divisor = divisors_[axes_[0]];
+    for (const std::int64_t axis : axes_) {
+      const Expr lead = scales_[axis] * divisor - scale * divisors_[axis];
+      const Expr wins = simplify(takes_least ? lead < 0 : lead > 0);
+      scale = select(wins, scales_[axis], scale);
+      divisor = select(wins, divisors_[axis], divisor);
+    }
+    for (const std::int64_t axis : axes_) {
+      scales_[axis] = scale;
+      divisors_[axis] = divisor;
+      shape_[axis] = min((2 * x_.size(axis) * scale + divisor) / max(2 * divisor, 1), max_size);
+    }
+  }
+
   Term x_;
   Ints axes_;
   Shape shape_;
-  Exprs scales_;
+  Exprs scales_, divisors_;
 };
 
 /// Upsample, and Resize before opset 11.

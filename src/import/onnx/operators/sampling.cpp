@@ -42,6 +42,13 @@ Taps axis_taps(const Term& coordinates, const Expr& size, const Sampling& sampli
   return taps;
 }
 
+/// Integers are rounded and saturate. The largest of 64 bits is no float, so it has to be chosen.
+Term interpolated_as(DType type, const Term& value) {
+  if (is_float(type)) return value;
+  return where(value >= cast(value.dtype(), highest(type)), highest(type),
+               cast(type, maximum(round(value), cast(value.dtype(), lowest(type)))));
+}
+
 /// Samples `x` [N, C, ...] at one tensor of pixel coordinates for each spatial axis. The result has
 /// the shape [N, points, C].
 Term sample(const Term& x, const Terms& coordinates, const Sampling& sampling) {
@@ -65,7 +72,7 @@ Term sample(const Term& x, const Terms& coordinates, const Sampling& sampling) {
   if (sampling.mode == "nearest") return squeeze(read, 2);
   const DType type = is_float(x.dtype()) ? x.dtype() : all.weight.dtype();
   const Term sums = reduce("sum", cast(type, read) * cast(type, unsqueeze(all.weight, 3)), {2});
-  return cast(x.dtype(), squeeze(sums, 2));
+  return interpolated_as(x.dtype(), squeeze(sums, 2));
 }
 
 Terms grid_sample(Call& call) {
@@ -87,8 +94,11 @@ Terms grid_sample(Call& call) {
     const Term shifted =
         reshape(take(grid, -1, rank - 1 - axis), {grid.size(0), product(points)}) + 1;
     const Expr& size = x.size(axis + 2);
-    coordinates.push_back(sampling.align_corners ? shifted / 2 * (size - 1)
-                                                 : (shifted * size - 1) / 2);
+    // In this order a fused multiply-add rounds as plain arithmetic does, and moves no tie.
+    const Term at =
+        sampling.align_corners ? shifted * (size - 1) * 0.5 : shifted * size * 0.5 - 0.5;
+    const bool weighs_integers = !is_float(type) && sampling.mode != "nearest";
+    coordinates.push_back(weighs_integers && size_of(type) >= 4 ? cast(DType::Float64, at) : at);
   }
   const Term y = move_axis(sample(x, coordinates, sampling), 2, 1);
   return {cast(type, reshape(y, joined(part(x.shape(), 0, 2), points)))};

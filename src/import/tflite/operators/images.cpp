@@ -79,6 +79,20 @@ Term resize_bilinear(const Call& call) {
   return is_real ? y : cast(x.dtype(), round_to_int32(y));
 }
 
+/// The `Float32` nearest to `a / b`, also on a device that divides floats inexactly.
+Expr rounded_ratio(const Expr& a, const Expr& b) {
+  constexpr std::int64_t one = std::int64_t{1} << 39;
+  // A last bit that is set if anything remains keeps the conversion from seeing a false tie.
+  const Expr scaled = 2 * (a * one / b) + min(a * one % b, 1);
+  return select(a < (1 << 23), real(scaled) * 0x1p-40, real(a) / real(b));
+}
+
+/// Whether each multiple of `factor`, times its rounded reciprocal, reaches the whole quotient.
+bool has_safe_reciprocal(std::int64_t factor) {
+  return (1 - double{1 / static_cast<float>(factor)} * static_cast<double>(factor)) <= 0x1p-25;
+}
+
+/// LiteRT multiplies by a rounded ratio, and that rounding decides its ties.
 Term resize_nearest(const Call& call) {
   const Table options = call.options(Options::ResizeNearest, 2);
   const bool corners = options.flag(0);
@@ -87,7 +101,8 @@ Term resize_nearest(const Call& call) {
   for (const int axis : {1, 2}) {
     const Expr size = y.size(axis);
     const Expr factor = simplify(shape[axis] / size);
-    if (!corners && as_integer(factor) && can_prove(size * factor == shape[axis])) {
+    if (!corners && as_integer(factor) && can_prove(size * factor == shape[axis]) &&
+        (options.flag(1) || has_safe_reciprocal(*as_integer(factor)))) {
       y = call.composer.apply("resize", {y},
                               {{"shape", replaced(y.shape(), axis, shape[axis])},
                                {"scales", replaced(Exprs(4, real(1)), axis, real(factor))},
@@ -98,8 +113,10 @@ Term resize_nearest(const Call& call) {
     const Expr corner = corners ? min(shape[axis] - 1, 1) : Expr(0);
     const Term at =
         (iota(call.composer, shape[axis], DType::Float32) + (options.flag(1) ? 0.5 : 0.0)) *
-        (real(size - corner) / real(shape[axis] - corner));
-    y = gather(y, minimum(corners ? round_to_int32(at) : cast(DType::Int32, at), size - 1), axis);
+        rounded_ratio(size - corner, shape[axis] - corner);
+    // Adding a half to the float could be fused with the product, which would then not be rounded.
+    const Term index = corners ? (cast(DType::Int32, at * 2) + 1) / 2 : cast(DType::Int32, at);
+    y = gather(y, minimum(index, size - 1), axis);
   }
   return y;
 }
