@@ -59,7 +59,9 @@ Graph optimize(Graph graph, const CompileOptions& options) {
 Compiled compile(Graph graph, const Target& target, const CompileOptions& options) {
   Chooser chooser(options, target);
   Refusals refusals;
+  const std::size_t state_count = graph.state().size();
   graph = prepare_graph(std::move(graph), target, options, &chooser, refusals);
+  ensure(graph.state().size() == state_count, "a pass has dropped the state");
   Program program =
       plan_program(restate_for_kernels(graph, target, options), target, options.optimize, &chooser);
   explain_refusals(program.body, refusals);

@@ -44,6 +44,7 @@ class Widener {
       const Value& input = old[old.inputs()[i]];
       set(old.inputs()[i], graph_.add_input(input.name, {inputs[i], input.shape}));
     }
+    for (const StateTensor& state : old.state()) graph_.add_state(state);
     trace_uses();
   }
 

@@ -141,6 +141,14 @@ def test_state_survives_the_passes_on_a_graph_and_can_be_given_to_one():
         assert [step(model, 2), step(model, 3)] == [[2], [5]]
 
 
+def test_state_may_be_in_half_precision():
+    source = parse("""m (float16[2] h_in, float16[2] x) => (float16 h_out, float16 y) {
+        h_out = Add(h_in, x)  y = Neg(h_out) }""")
+    model = tw.compile(source, state=STATE)
+    for count in (1, 2, 3):
+        assert model.run({"x": np.float16([1, 2])})[0].tolist() == [-count, -2 * count]
+
+
 def test_a_next_value_that_does_not_fit_fails_the_run():
     source = parse("""m (float[2] h_in, float[n] x) => (float h_out, float y) {
         h_out = Neg(x)  y = Identity(h_in) }""")
