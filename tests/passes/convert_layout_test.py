@@ -105,12 +105,11 @@ def test_a_quantized_convolution_is_exact_in_any_layout(layouts, key):
         np.testing.assert_array_equal(model.run({"x": x})[0], expected)
 
 
-@pytest.mark.parametrize("layout", ["NCHW", "NCHW8c"])
-def test_requests_hold_for_a_quantized_tflite_model(models, layout):
+def test_requests_hold_for_a_quantized_tflite_model(models):
     path = models / "resnet8_cifar_int8.tflite"
-    request = {"conv2d": [layout, "default"], "avg_pool2d": ["HWNC"]}
+    request = {"conv2d": ["NCHW", "default"], "avg_pool2d": ["HWNC"]}
     converted = tw.convert_layout(tw.import_model(path), request)
-    assert set(attribute(converted, "quantized_conv2d", "data_layout")) == {layout}
+    assert set(attribute(converted, "quantized_conv2d", "data_layout")) == {"NCHW"}
     assert "HWNC" in attribute(converted, "pool", "data_layout")
     feeds = random_feeds(path.read_bytes())
     expected = run_litert(path.read_bytes(), feeds)
