@@ -14,7 +14,7 @@ namespace {
 constexpr std::int64_t max_hints = 8;
 
 /// A symbolic loop is taken to be this short, so that there are hints enough for that case.
-constexpr std::int64_t short_extent = 2;
+constexpr std::int64_t short_extent = 3;
 
 /// The usual number of iterations, if it is known.
 std::optional<std::int64_t> usual_extent(const Expr& extent, const KnownSizes& known) {
@@ -39,13 +39,10 @@ Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoo
   Expr step = 0;
   Expr steps = 1;
   std::int64_t typical_steps = 1;
-  bool is_fixed = true;
   for (const OpenLoop& loop : loops) {
     step = step * loop.extent + loop.variable;
     steps = steps * loop.extent;
-    const std::optional<std::int64_t> usual = usual_extent(loop.extent, known);
-    typical_steps *= usual.value_or(short_extent);
-    is_fixed = is_fixed && usual;
+    typical_steps *= usual_extent(loop.extent, known).value_or(short_extent);
   }
   const std::int64_t most = Facts().upper_bound(length).value_or(0) * size_of(tensor.dtype());
   const std::int64_t hints =
@@ -54,13 +51,10 @@ Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoo
   std::vector<Stmt> statements;
   for (std::int64_t hint = 0; hint < hints; ++hint) {
     Indices at = last;
-    at.back() = at.back() + 1 + step * per_step + per_step * hint / hints;
+    at.back() = at.back() + 1 + step * per_step + hint * cache_line / size_of(tensor.dtype());
     statements.push_back(prefetch(tensor, at));
   }
-  // Where a symbolic loop turns out to be long, one hint reaches every line.
-  const Expr needs_more = per_step * size_of(tensor.dtype()) > cache_line;
-  const Stmt rest = block({statements.begin() + 1, statements.end()});
-  return block({statements[0], is_fixed ? rest : if_then(needs_more, rest)});
+  return block(statements);
 }
 
 }  // namespace tw
