@@ -120,7 +120,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p, Rows rows) {
     Product sized = p;
     sized.rows = count;
     const bool is_short = can_prove(count <= tile.rows);
-    Blocking b = is_short ? Blocking{tile} : tiled;
+    Blocking b = same(count, p.rows) ? tiled : Blocking{tile};
     if (is_constant(count, 1))
       b.tile = joins_panels ? across_panels(target, tile) : Tile{1, tile.vectors, tile.lanes};
     b = choose_blocks(target, sized, traffic, factors.data_type, b);
