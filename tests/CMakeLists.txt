@@ -34,6 +34,7 @@ endforeach()
 set_source_files_properties(runtime/state_test.cpp
   PROPERTIES COMPILE_DEFINITIONS FORMAT2_LIBRARY="$<TARGET_FILE:format2>")
 set_source_files_properties(runtime/c_api_test.cpp runtime/library_test.cpp
+  runtime/process_test.cpp
   PROPERTIES COMPILE_DEFINITIONS FORMAT1_LIBRARY="$<TARGET_FILE:format1>")
 
 set_source_files_properties(import/operator_table_test.cpp

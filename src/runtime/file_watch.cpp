@@ -32,8 +32,11 @@ FileWatch::~FileWatch() {
 
 bool FileWatch::is_affordable(const Descriptor& file) {
   // A new descriptor has the lowest free number, so at least that many are in use.
+  const int next = fcntl(file.number(), F_DUPFD_CLOEXEC, 0);
+  if (next < 0) return false;
+  close(next);
   rlimit limit{};
-  return getrlimit(RLIMIT_NOFILE, &limit) != 0 || file.number() < limit.rlim_cur / 2;
+  return getrlimit(RLIMIT_NOFILE, &limit) != 0 || next < limit.rlim_cur / 2;
 }
 
 bool FileWatch::is_same_file(const struct stat& status) const {
