@@ -29,11 +29,17 @@ BlockedSum::BlockedSum(Expr is_long, Expr total, const MakeArray& make_array)
     : is_long_(std::move(is_long)),
       total_(std::move(total)),
       kept_(make_array(total_->tensor.name() + "_kept", DType::Float32)),
-      before_(make_array(total_->tensor.name() + "_before", DType::Float32)) {}
+      before_(make_array(total_->tensor.name() + "_before", DType::Float32)),
+      passed_(make_array(total_->tensor.name() + "_passed", DType::Float32)) {}
 
-Stmt BlockedSum::carry() const {
-  return block({assign(before_, kept_), assign(kept_, before_ + cast(kept_.dtype(), total_)),
-                assign(total_, te::left_after_carry(total_, before_, kept_))});
+/// Only the moves from and to the totals are unrolled with them, which keeps a tile's code short.
+Stmt BlockedSum::carry(const Expr& is_first, const Expr& is_last, const ForEach& for_each) const {
+  const Expr left = te::left_after_carry(passed_, before_, kept_);
+  const Stmt add =
+      block({assign(before_, select(is_first, 0, kept_)), assign(kept_, before_ + passed_),
+             assign(passed_, select(is_last, kept_, left))});
+  return block({for_each(assign(passed_, cast(passed_.dtype(), total_))), rolled(for_each(add)),
+                for_each(assign(total_, cast(total_.dtype(), passed_)))});
 }
 
 Stmt BlockedSum::divide(const Stmt& loop, const Expr& earlier, const Facts& facts,
@@ -54,22 +60,25 @@ Stmt BlockedSum::divide(const Stmt& loop, const Expr& earlier, const Facts& fact
   const Expr step = size_variable(loop->variable->name);
   const Expr size = min(extent - piece * steps, steps);
   const Stmt body = substitute(loop->body[0], {{loop->variable, piece * steps + step}});
-  // Where the loop is short, it takes several runs of it to fill a block.
-  const Expr is_full = earlier * extent % steps + size >= steps;
-  return for_loop(
-      piece, ceil_div(extent, steps),
-      block({for_loop(step, size, body), if_then(is_long_ & is_full, for_each(carry()))}));
+  const Expr pieces = ceil_div(extent, steps);
+  is_complete_ = !earlier.defined();
+  // An inner loop may be short, and then it takes several runs of it to fill a block.
+  const Stmt end = is_complete_ ? carry(piece == 0, piece == pieces - 1, for_each)
+                                : if_then(earlier * extent % steps + size >= steps,
+                                          carry(false, false, for_each));
+  return for_loop(piece, pieces, block({for_loop(step, size, body), if_then(is_long_, end)}));
 }
 
 Stmt BlockedSum::complete(const Stmt& loops, const ForEach& for_each) const {
-  if (!is_divided_) return loops;
+  if (!is_divided_ || is_complete_) return loops;
   const Expr whole = cast(total_.dtype(), kept_ + cast(kept_.dtype(), total_));
   return block({if_then(is_long_, rolled(for_each(assign(kept_, 0)))), loops,
                 if_then(is_long_, for_each(assign(total_, whole)))});
 }
 
 Stmt BlockedSum::around(const Stmt& body) const {
-  return is_divided_ ? allocate(kept_->tensor, allocate(before_->tensor, body)) : body;
+  if (!is_divided_) return body;
+  return allocate(kept_->tensor, allocate(before_->tensor, allocate(passed_->tensor, body)));
 }
 
 }  // namespace tw

@@ -21,7 +21,8 @@ class BlockedSum {
   BlockedSum(Expr is_long, Expr total, const MakeArray& make_array);
 
   /// Takes the loops of the reduction from the inside out, and cuts the one in which a block fills
-  /// up. `earlier` is how often the loops around have run this one.
+  /// up. `earlier` is how often the loops around have run this one, and undefined for the
+  /// outermost.
   Stmt divide(const Stmt& loop, const Expr& earlier, const Facts& facts, const ForEach& for_each);
 
   /// All those loops, between the start of the kept parts and their return to the totals.
@@ -31,11 +32,12 @@ class BlockedSum {
   Stmt around(const Stmt& body) const;
 
  private:
-  Stmt carry() const;
+  Stmt carry(const Expr& is_first, const Expr& is_last, const ForEach& for_each) const;
 
-  Expr is_long_, total_, kept_, before_;
+  Expr is_long_, total_, kept_, before_, passed_;
   std::int64_t terms_inside_ = 1;  ///< That a total takes in the loops so far.
   bool is_divided_ = false;
+  bool is_complete_ = false;  ///< Whether the carries also start and end the kept parts.
 };
 
 }  // namespace tw

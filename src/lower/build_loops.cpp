@@ -259,10 +259,11 @@ class LoopBuilder {
     const bool by_lanes = position >= nest.first_of_lane_fold;
     std::optional<BlockedSum>& sum = by_lanes ? nest.lane_sum : nest.element_sum;
     if (!sum || !reduces_at(nest, position)) return loop;
-    Expr earlier = 0;
+    Expr earlier;
     for (int outer = by_lanes ? nest.first_of_lane_fold : 0; outer < position; ++outer) {
       if (!reduces_at(nest, outer)) continue;
-      earlier = earlier * nest.iteration.extent(outer) + nest.iteration.variable(outer);
+      const Expr& variable = nest.iteration.variable(outer);
+      earlier = earlier.defined() ? earlier * nest.iteration.extent(outer) + variable : variable;
     }
     return sum->divide(loop, earlier, facts_,
                        by_lanes ? each_lane(nest) : each_element(nest, position));

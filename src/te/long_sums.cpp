@@ -25,8 +25,7 @@ Expr is_long_sum(const Reduction& reduction) {
 std::int64_t block_terms(DType type) { return is_half(type) ? 8 : 512; }
 
 Expr left_after_carry(const Expr& total, const Expr& before, const Expr& after) {
-  const Expr lost = cast(after.dtype(), total) - (after - before);
-  return cast(total.dtype(), select(abs(after) < highest(after.dtype()), lost, 0));
+  return select(abs(after) < highest(after.dtype()), total - (after - before), 0);
 }
 
 }  // namespace tw::te
