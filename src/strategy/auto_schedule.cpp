@@ -135,7 +135,7 @@ std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stag
 }  // namespace
 
 void auto_schedule(Schedule& s, const Target& target) {
-  if (target.is_gpu()) return gpu::auto_schedule(s);
+  if (target.is_gpu()) return gpu::auto_schedule(s, target.gpu);
   const std::vector<TensorId> order = state_of(s).order;
   for (const TensorId id : order | std::views::reverse) {
     if (is_worth_inlining(state_of(s), id)) s.compute_inline(Tensor(state_of(s).stages[id].tensor));

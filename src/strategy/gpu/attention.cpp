@@ -17,7 +17,7 @@ constexpr std::int64_t max_shared_keys = 256;
 
 /// Otherwise each block keeps its scores in global memory. So that this is linear in the length,
 /// there are only blocks enough to fill any device, and they take turns at the groups of queries.
-constexpr std::int64_t max_blocks = 16 * multiprocessors;
+constexpr std::int64_t max_blocks = 1024;
 
 /// Gives the loop in which one block has one group of queries.
 Loop spread_groups(Schedule& s, Loop groups, const Expr& count, const Expr& keys) {
@@ -143,14 +143,14 @@ ScheduledKernel attention(Draft& draft) {
   constexpr DType type = DType::Float32;
   const Attention a(draft);
   const Product score_sizes{a.heads, a.queries, a.keys, {a.depth}};
-  const Tile score_tile = best_tile(score_sizes, type, block_queries);
+  const Tile score_tile = best_tile(draft.target().gpu, score_sizes, type, block_queries);
   const TiledProduct products(score_sizes, score_tile, type, a.operand(a.first.inputs[0]),
                               a.operand(a.first.inputs[1]));
   const Softmax softmax(a.scores(products.sums()), draft.anchor(1));
 
   const Operand values = a.values();
   const Product value_sizes{a.heads, a.queries, a.features, {products.sums().shape()[2]}};
-  const Tile value_tile = best_tile(value_sizes, type, block_queries);
+  const Tile value_tile = best_tile(draft.target().gpu, value_sizes, type, block_queries);
   const TiledProduct mixed(value_sizes, value_tile, type, a.weights(softmax), values);
   const Tensor output = a.output(mixed.sums());
 

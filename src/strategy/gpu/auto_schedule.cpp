@@ -36,7 +36,7 @@ bool has_adjacent_rows(const Nest& nest, const Member& member, const Definition&
   return false;
 }
 
-Teams choose_teams(const Schedule& s, const Nest& nest) {
+Teams choose_teams(const Schedule& s, const Nest& nest, const Gpu& gpu) {
   const auto work = [&](const Member& member) {
     return std::max(typical(nest.row_elements(member)),
                     reduction_length(definition_of(s, member.tensor)));
@@ -46,19 +46,21 @@ Teams choose_teams(const Schedule& s, const Nest& nest) {
   const Definition& definition = definition_of(s, longest.tensor);
   const std::int64_t length = work(longest);
   const std::int64_t rows = typical(nest.rows());
-  if (length < warp) return {};
+  if (length < gpu.warp) return {};
   // A thread has at least four elements, to repay the combining.
   const std::int64_t useful = std::bit_floor<std::uint64_t>(length / 4);
   if (has_adjacent_rows(nest, longest, definition)) {
-    if (rows >= busy_threads) return {};
-    const std::int64_t across = std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(rows), warp);
+    if (rows >= busy_threads(gpu)) return {};
+    const std::int64_t across =
+        std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(rows), gpu.warp);
     return {across, std::min(block_threads / across, useful), true};
   }
   const bool short_runs = definition.reduction && !definition.reduction->axes.empty() &&
-                          typical(definition.reduction->axes.back()->extent) < warp;
-  if (short_runs && rows >= busy_threads) return {};
-  const std::int64_t threads = decide("threads of a row", std::clamp(useful, warp, block_threads),
-                                      {warp, 2 * warp, 4 * warp, block_threads});
+                          typical(definition.reduction->axes.back()->extent) < gpu.warp;
+  if (short_runs && rows >= busy_threads(gpu)) return {};
+  const std::int64_t threads =
+      decide("threads of a row", std::clamp(useful, gpu.warp, block_threads),
+             {gpu.warp, 2 * gpu.warp, 4 * gpu.warp, block_threads});
   return {block_threads / threads, threads, false};
 }
 
@@ -76,8 +78,8 @@ void share_row(Schedule& s, const Nest& nest, const Member& member,
   }
 }
 
-void schedule_rows(Schedule& s, const Nest& nest) {
-  const Teams teams = choose_teams(s, nest);
+void schedule_rows(Schedule& s, const Nest& nest, const Gpu& gpu) {
+  const Teams teams = choose_teams(s, nest, gpu);
   const GpuAxis within = teams.rows_adjacent ? GpuAxis::ThreadY : GpuAxis::ThreadX;
   const std::vector<Loop> loops = s.get_loops(nest.host());
   std::vector<Loop> outer;
@@ -102,11 +104,11 @@ void schedule_rows(Schedule& s, const Nest& nest) {
 }
 
 /// A thread takes a vector of elements, if that leaves threads enough.
-void schedule_elements(Schedule& s, const Tensor& stage) {
+void schedule_elements(Schedule& s, const Tensor& stage, const Gpu& gpu) {
   std::vector<Loop> loops = s.get_loops(stage);
   const Expr elements = product(stage.shape());
   if (lanes_in(stage.shape().back()) > 1 &&
-      decide("vectorize", typical(elements) >= busy_threads)) {
+      decide("vectorize", typical(elements) >= busy_threads(gpu))) {
     const auto [vector, lane] = s.split(loops.back(), vector_lanes);
     s.vectorize(lane);
     loops.back() = vector;
@@ -115,32 +117,32 @@ void schedule_elements(Schedule& s, const Tensor& stage) {
 }
 
 /// Each point gets a block if it has independent loops to share out, and otherwise a thread.
-void schedule_statements(Schedule& s, const Tensor& stage, const Stmt& body) {
+void schedule_statements(Schedule& s, const Tensor& stage, const Stmt& body, const Gpu& gpu) {
   bool shares = false;
   visit(body, [&](const Stmt& stmt) { shares = shares || stmt->loop == LoopKind::Independent; });
   const std::vector<Loop> loops = s.get_loops(stage);
   if (shares) {
     s.bind(s.fuse(loops), GpuAxis::BlockX);
   } else {
-    spread_over_grid(s, loops, 2 * warp);
+    spread_over_grid(s, loops, 2 * gpu.warp);
   }
 }
 
-void schedule_nest(Schedule& s, const Nest& nest) {
+void schedule_nest(Schedule& s, const Nest& nest, const Gpu& gpu) {
   const Definition definition = definition_of(s, nest.host());
   const std::vector<Loop> loops = s.get_loops(nest.host());
   if (loops.empty()) return;
-  if (definition.body) return schedule_statements(s, nest.host(), definition.body);
+  if (definition.body) return schedule_statements(s, nest.host(), definition.body, gpu);
   if (definition.reduction) return reduce_over_threads(s, loops, block_threads, GpuAxis::ThreadX);
-  if (schedule_product(s, nest) || schedule_transpose(s, nest)) return;
-  if (nest.members.size() == 1) return schedule_elements(s, nest.host());
-  schedule_rows(s, nest);
+  if (schedule_product(s, nest, gpu) || schedule_transpose(s, nest, gpu)) return;
+  if (nest.members.size() == 1) return schedule_elements(s, nest.host(), gpu);
+  schedule_rows(s, nest, gpu);
 }
 
 }  // namespace
 
-void auto_schedule(Schedule& s) {
-  for (const Nest& nest : form_nests(s)) schedule_nest(s, nest);
+void auto_schedule(Schedule& s, const Gpu& gpu) {
+  for (const Nest& nest : form_nests(s, gpu)) schedule_nest(s, nest, gpu);
 }
 
 }  // namespace tw::gpu

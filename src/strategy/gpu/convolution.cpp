@@ -22,7 +22,7 @@ ScheduledKernel by_channel(Draft& draft, const Convolution& conv) {
   const int last = conv.rank() - 1;
   Shape domain = draft.graph()[conv.result].shape;
   const std::int64_t lanes = lanes_in(domain.back());
-  const std::int64_t spare = typical(product(domain)) / (lanes * busy_threads);
+  const std::int64_t spare = typical(product(domain)) / (lanes * busy_threads(draft.target().gpu));
   const std::int64_t pixels = spare >= 4 ? 4 : spare >= 2 ? 2 : 1;
   domain[last + 1] = rounded_up(conv.output[last], pixels);
 

@@ -19,7 +19,7 @@ Tensors by_chunks(OpCall& call) {
   const int axis = axis_of(call, x.rank());
   const Expr& length = x.shape()[axis];
   const Shape rows = replaced(x.shape(), axis, 1);
-  if (typical(length) < min_length || typical(product(rows)) >= busy_threads) {
+  if (typical(length) < min_length || typical(product(rows)) >= busy_threads({})) {
     return find_op("cumulative")->define(call);
   }
   const bool adds = call.attrs.text("kind") == "sum";

@@ -26,6 +26,6 @@ const std::vector<Op>& own_ops();
 Op parallel_cumulative();
 
 /// Schedules any tensor expressions, starting from plain loops.
-void auto_schedule(Schedule& s);
+void auto_schedule(Schedule& s, const Gpu& gpu);
 
 }  // namespace tw::gpu

@@ -31,7 +31,7 @@ bool runs_along(const Expr& element, const Expr& axis) {
 
 Loop spread_over_grid(Schedule& s, const std::vector<Loop>& loops, std::int64_t threads) {
   const auto [block, thread] =
-      s.split(s.fuse(loops), decide("threads", threads, {warp, 2 * warp, 4 * warp, block_threads}));
+      s.split(s.fuse(loops), decide("threads", threads, {32, 64, 128, block_threads}));
   s.bind(block, GpuAxis::BlockX);
   s.bind(thread, GpuAxis::ThreadX);
   return thread;

@@ -3,18 +3,16 @@
 
 #include <vector>
 
+#include "target/machines.h"
 #include "tilewright/schedule.h"
 
 namespace tw::gpu {
 
-constexpr std::int64_t warp = 32;
-
 /// Several warps hide each other's waits, and every device runs this many in a block.
 constexpr std::int64_t block_threads = 256;
 
-/// Those of a middling GPU, which is busy once each has a block of the size above.
-constexpr std::int64_t multiprocessors = 64;
-constexpr std::int64_t busy_threads = multiprocessors * block_threads;
+/// A GPU is busy once each of its multiprocessors has a block of that size.
+inline std::int64_t busy_threads(const Gpu& gpu) { return gpu.multiprocessors * block_threads; }
 
 /// The elements that one access moves.
 constexpr std::int64_t vector_lanes = 4;

@@ -44,14 +44,14 @@ bool is_worth_inlining(const ScheduleState& state, TensorId id) {
 }
 
 /// Has many blocks work on a few long reductions. Gives the stages of their partial results.
-std::set<TensorId> divide_long_reductions(Schedule& s) {
+std::set<TensorId> divide_long_reductions(Schedule& s, const Gpu& gpu) {
   constexpr std::int64_t part = 16 * block_threads;
   std::set<TensorId> partials;
   const std::vector<TensorId> order = state_of(s).order;
   for (const TensorId id : order) {
     const Tensor stage = state_of(s).stages[id].tensor;
     if (reduction_length(definition_of(s, stage)) <= max_row_elements ||
-        typical(product(stage.shape())) >= warp) {
+        typical(product(stage.shape())) >= gpu.warp) {
       continue;
     }
     const std::vector<Loop> loops = s.get_loops(stage);
@@ -62,7 +62,7 @@ std::set<TensorId> divide_long_reductions(Schedule& s) {
   return partials;
 }
 
-bool fits(const Nest& nest) {
+bool fits(const Nest& nest, const Gpu& gpu) {
   const auto is_small = [&](const Member& tenant) {
     const auto elements = as_integer(nest.row_elements(tenant));
     return elements && *elements <= max_kept_elements;
@@ -70,12 +70,13 @@ bool fits(const Nest& nest) {
   return !nest.row_axes.empty() &&
          std::ranges::all_of(nest.members | std::views::drop(1), is_small) &&
          (typical(nest.row_elements(nest.members[0])) <= max_row_elements ||
-          typical(nest.rows()) >= warp);
+          typical(nest.rows()) >= gpu.warp);
 }
 
 class NestFinder {
  public:
-  NestFinder(Schedule& s, std::set<TensorId> whole) : s_(s), whole_(std::move(whole)) {}
+  NestFinder(Schedule& s, const Gpu& gpu, std::set<TensorId> whole)
+      : s_(s), gpu_(gpu), whole_(std::move(whole)) {}
 
   std::vector<Nest> find() {
     const std::vector<TensorId> order = state_of(s_).order;
@@ -126,7 +127,7 @@ class NestFinder {
              std::ranges::count(home->host_axes, axis) == 0;
     });
     nest.members.push_back({state_of(s_).stages[id].tensor, home->host_axes});
-    if (!fits(nest)) return false;
+    if (!fits(nest, gpu_)) return false;
     nests_[home->nest] = std::move(nest);
     homes_[id] = *home;
     return true;
@@ -146,6 +147,7 @@ class NestFinder {
   }
 
   Schedule& s_;
+  const Gpu& gpu_;
   std::set<TensorId> whole_;  ///< Stages that are to join no nest.
   std::vector<Nest> nests_;
   std::map<TensorId, Home> homes_;
@@ -160,12 +162,12 @@ std::int64_t reduction_length(const Definition& definition) {
   return typical(product(sizes));
 }
 
-std::vector<Nest> form_nests(Schedule& s) {
+std::vector<Nest> form_nests(Schedule& s, const Gpu& gpu) {
   const std::vector<TensorId> order = state_of(s).order;
   for (const TensorId id : order | std::views::reverse) {
     if (is_worth_inlining(state_of(s), id)) s.compute_inline(Tensor(state_of(s).stages[id].tensor));
   }
-  return NestFinder(s, divide_long_reductions(s)).find();
+  return NestFinder(s, gpu, divide_long_reductions(s, gpu)).find();
 }
 
 }  // namespace tw::gpu

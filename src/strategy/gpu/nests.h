@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "schedule/state.h"
+#include "target/machines.h"
 
 namespace tw::gpu {
 
@@ -42,13 +43,13 @@ struct Nest {
 };
 
 /// Inlines cheap stages, and divides the rest into nests. No stage is placed yet.
-std::vector<Nest> form_nests(Schedule& s);
+std::vector<Nest> form_nests(Schedule& s, const Gpu& gpu);
 
 /// Roughly how many values one element folds.
 std::int64_t reduction_length(const Definition& definition);
 
 // Each of these schedules a nest of one kind through shared memory, or declines any other.
-bool schedule_product(Schedule& s, const Nest& nest);
-bool schedule_transpose(Schedule& s, const Nest& nest);
+bool schedule_product(Schedule& s, const Nest& nest, const Gpu& gpu);
+bool schedule_transpose(Schedule& s, const Nest& nest, const Gpu& gpu);
 
 }  // namespace tw::gpu

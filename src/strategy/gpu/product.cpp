@@ -58,7 +58,7 @@ Expr read_data(Draft& draft, const Indices& at, const Expr& position) {
 std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, const Operand& left,
                                              std::string implementation) {
   if (!fills_tiles(p)) return {};
-  const Tile tile = best_tile(p, sum_type(draft));
+  const Tile tile = best_tile(draft.target().gpu, p, sum_type(draft));
   const TiledProduct product(p, tile, sum_type(draft), left, weights_of(draft, p, tile));
   const Indices i = te::axes_of(product.sums().shape());
   const Tensor output = with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), product.sums()(i)},

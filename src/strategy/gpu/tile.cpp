@@ -18,15 +18,12 @@ namespace {
 constexpr std::int64_t max_slab_bytes = 64;
 constexpr std::int64_t max_side = 128;
 
-/// The sums of a thread take a quarter of its registers, and its operands as much again.
-constexpr std::int64_t max_sum_bytes = 256;
-
 // What an element costs to load, in multiply-adds.
 constexpr std::int64_t shared_load_cost = 2;
 constexpr double global_load_cost = 8;
 
 /// A multiprocessor runs `block_threads` at full speed, and fewer finish no sooner.
-double estimate_time(const Product& sizes, const Tile& tile) {
+double estimate_time(const Gpu& gpu, const Product& sizes, const Tile& tile) {
   const double step = static_cast<double>(tile.rows * tile.columns +
                                           shared_load_cost * (tile.rows + tile.columns)) +
                       global_load_cost * static_cast<double>(tile.height() + tile.width()) /
@@ -34,7 +31,8 @@ double estimate_time(const Product& sizes, const Tile& tile) {
   double blocks = static_cast<double>(typical(sizes.batches));
   blocks *= static_cast<double>(ceil_div(typical(sizes.rows), tile.height()));
   blocks *= static_cast<double>(ceil_div(typical(sizes.columns), tile.width()));
-  const double busiest = std::ceil(blocks / multiprocessors) * static_cast<double>(tile.threads());
+  const double busiest = std::ceil(blocks / static_cast<double>(gpu.multiprocessors)) *
+                         static_cast<double>(tile.threads());
   return step * std::max(busiest / block_threads, 1.0);
 }
 
@@ -80,7 +78,7 @@ bool fills_tiles(const Product& sizes) {
   return std::min(typical(sizes.rows), typical(sizes.columns)) >= vector_lanes;
 }
 
-Tile best_tile(const Product& sizes, DType type, std::int64_t height) {
+Tile best_tile(const Gpu& gpu, const Product& sizes, DType type, std::int64_t height) {
   std::int64_t depth = max_slab_bytes / std::max(size_of(type), 4);
   while (depth > vector_lanes && as_integer(sizes.steps()).value_or(depth) <= depth / 2) depth /= 2;
   std::vector<Tile> tiles;
@@ -93,15 +91,16 @@ Tile best_tile(const Product& sizes, DType type, std::int64_t height) {
       }
     }
   }
+  // The sums of a thread take a quarter of its registers, and its operands as much again.
   std::erase_if(tiles, [&](const Tile& tile) {
-    return tile.threads() < 2 * warp || tile.threads() > block_threads ||
+    return tile.threads() < 2 * gpu.warp || tile.threads() > block_threads ||
            tile.height() > max_side ||
-           tile.rows * tile.columns * std::max(size_of(type), 4) > max_sum_bytes ||
+           tile.rows * tile.columns * std::max(size_of(type), 4) > gpu.register_bytes / 4 ||
            (height != 0 && (tile.height() != height || tile.columns > vector_lanes));
   });
   const auto fastest = [&] {
     return std::ranges::min(tiles, {},
-                            [&](const Tile& tile) { return estimate_time(sizes, tile); });
+                            [&](const Tile& tile) { return estimate_time(gpu, sizes, tile); });
   };
   // Each decision narrows the tiles that the next one has to choose from.
   for (const auto& [name, field] : {std::pair{"tile rows", &Tile::rows},

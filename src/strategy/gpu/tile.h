@@ -24,7 +24,7 @@ struct Tile {
 bool fills_tiles(const Product& sizes);
 
 /// The tile of the least estimated time. `height`, if given, is the one that it must have.
-Tile best_tile(const Product& sizes, DType type, std::int64_t height = 0);
+Tile best_tile(const Gpu& gpu, const Product& sizes, DType type, std::int64_t height = 0);
 
 /// A stage that copies an operand, and the way to load it that keeps neighbouring threads together.
 struct Slab {

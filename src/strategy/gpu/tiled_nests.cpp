@@ -55,7 +55,7 @@ std::optional<std::vector<int>> matrix_order(const Expr& load, const Expr& row,
 }  // namespace
 
 /// A reduction over two operands, of which one has its rows and the other its columns.
-bool schedule_product(Schedule& s, const Nest& nest) {
+bool schedule_product(Schedule& s, const Nest& nest, const Gpu& gpu) {
   if (nest.members.size() != 2 || nest.host().rank() < 2) return false;
   const Tensor& sums = nest.members[1].tensor;
   const Definition definition = definition_of(s, sums);
@@ -91,7 +91,7 @@ bool schedule_product(Schedule& s, const Nest& nest) {
                    orders[side]->back() != operand.rank() - 1, lanes_in(operand.shape().back())};
     if (size_of(operand.dtype()) > size_of(widest)) widest = operand.dtype();
   }
-  const Tile tile = best_tile(sizes, widest);
+  const Tile tile = best_tile(gpu, sizes, widest);
   const auto [block, in_rows, in_columns] =
       spread_tiles(s, nest.host(), tile.height(), tile.width());
   schedule_tile(s, tile, sums, slabs, block, in_rows, in_columns);
@@ -99,8 +99,8 @@ bool schedule_product(Schedule& s, const Nest& nest) {
 }
 
 /// Elementwise work that reads an operand along one axis, and writes along another.
-bool schedule_transpose(Schedule& s, const Nest& nest) {
-  constexpr std::int64_t min_side = warp / 2;
+bool schedule_transpose(Schedule& s, const Nest& nest, const Gpu& gpu) {
+  const std::int64_t min_side = gpu.warp / 2;
   if (nest.members.size() != 1) return false;
   const Definition definition = definition_of(s, nest.host());
   const Expr& written = definition.axes.back();
@@ -121,11 +121,11 @@ bool schedule_transpose(Schedule& s, const Nest& nest) {
   const auto across = loops.begin() + (place - definition.axes.begin());
   std::rotate(across, across + 1, loops.end() - 1);
   s.reorder(loops);
-  const auto [block, row, column] = spread_tiles(s, nest.host(), warp, warp);
+  const auto [block, row, column] = spread_tiles(s, nest.host(), gpu.warp, gpu.warp);
   loops = s.get_loops(tile);
   s.compute_at(tile, block);
   for (const auto& [outer, inner] : {std::pair{row, column}, {loops.end()[-2], loops.back()}}) {
-    const auto [turn, thread] = s.split(outer, block_threads / warp);
+    const auto [turn, thread] = s.split(outer, block_threads / gpu.warp);
     s.reorder({thread, inner, turn});
     s.bind(thread, GpuAxis::ThreadY);
     s.bind(inner, GpuAxis::ThreadX);
