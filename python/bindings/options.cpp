@@ -55,10 +55,11 @@ std::vector<std::string> to_libraries(nb::handle given, const std::string& what)
   return names;
 }
 
-CompileOptions make_options(nb::handle target, nb::handle shapes, nb::handle dims,
-                            nb::handle constants, nb::handle state, nb::handle layouts,
-                            nb::handle libs, nb::handle offload, nb::handle offload_exclude,
-                            nb::handle records, nb::handle optimize, nb::handle threads) {
+CompileOptions make_options(nb::handle target, nb::handle precision, nb::handle shapes,
+                            nb::handle dims, nb::handle constants, nb::handle state,
+                            nb::handle layouts, nb::handle libs, nb::handle offload,
+                            nb::handle offload_exclude, nb::handle records, nb::handle optimize,
+                            nb::handle threads) {
   CompileOptions options;
   use_records(options, records);
   if (!target.is_none()) options.target = to_text(target, "`target`");
@@ -69,6 +70,7 @@ CompileOptions make_options(nb::handle target, nb::handle shapes, nb::handle dim
   for (const nb::handle name : as_list(offload_exclude))
     options.offload_exclude.push_back(to_text(name, "each of `offload_exclude`"));
   options.threads = to_threads(threads);
+  if (!precision.is_none()) options.precision = to_text(precision, "`precision`");
   for_each_item(shapes, "`shapes`", [&](const std::string& name, nb::handle sizes) {
     options.shapes[name] = to_shape(sizes, name);
   });
@@ -106,12 +108,12 @@ void use_records(CompileOptions& options, nb::handle records) {
 void bind_options(nb::module_& module) {
   nb::class_<CompileOptions>(module, "Options", "The checked keyword arguments of `compile`.")
       .def(nb::new_(&make_options), nb::kw_only(), nb::arg("target") = nb::none(),
-           nb::arg("shapes") = nb::none(), nb::arg("dims") = nb::none(),
-           nb::arg("constants") = nb::none(), nb::arg("state") = nb::none(),
-           nb::arg("layouts") = nb::none(), nb::arg("libs") = nb::none(),
-           nb::arg("offload") = nb::none(), nb::arg("offload_exclude") = nb::none(),
-           nb::arg("records") = nb::none(), nb::arg("optimize") = nb::none(),
-           nb::arg("threads") = nb::none());
+           nb::arg("precision") = nb::none(), nb::arg("shapes") = nb::none(),
+           nb::arg("dims") = nb::none(), nb::arg("constants") = nb::none(),
+           nb::arg("state") = nb::none(), nb::arg("layouts") = nb::none(),
+           nb::arg("libs") = nb::none(), nb::arg("offload") = nb::none(),
+           nb::arg("offload_exclude") = nb::none(), nb::arg("records") = nb::none(),
+           nb::arg("optimize") = nb::none(), nb::arg("threads") = nb::none());
 }
 
 }  // namespace tw::python

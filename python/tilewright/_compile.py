@@ -25,6 +25,7 @@ def compile(
     source: Source | _core.Graph,
     *,
     target: str = "host",
+    precision: Literal["tf32", "float16", "bfloat16"] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
@@ -42,6 +43,7 @@ def compile(
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
     `state` feeds outputs to the inputs of the next run, such as `{"past.*": "present.*"}`.
+    `precision` lets float32 products round their operands, where the target gains by it.
     `layouts` sets the layouts of operators, such as `{"conv2d": ["NHWC", "default"]}`.
     `libs` lets libraries compute products and convolutions, and `offload` hands them whole regions.
     Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.

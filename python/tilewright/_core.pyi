@@ -100,6 +100,7 @@ class Options:
         self,
         *,
         target: str | None = None,
+        precision: str | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         dims: Mapping[str, int] | None = None,
         constants: Mapping[str, Any] | None = None,

@@ -28,6 +28,7 @@ def tune(
     sizes: Mapping[str, int] | None = None,
     search: Literal["guided", "random"] = "guided",
     seed: int | None = None,
+    precision: Literal["tf32", "float16", "bfloat16"] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,

@@ -109,6 +109,11 @@ std::map<std::string, std::int64_t> parse_dims(std::span<const std::string> assi
 std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> own) {
   const std::vector<runner::Option> shared{
       {"--target", "TARGET", R"(Such as "llvm -mcpu=skylake-avx512"; default: host)", &target_},
+      {"--precision",
+       "tf32|float16|bfloat16",
+       "Let products round operands where that is faster",
+       &precision_,
+       {"tf32", "float16", "bfloat16"}},
       {"--shape", "NAME=1,3,224,224", "Pin an input's shape; may be repeated", &shapes_},
       {"--dim", "NAME=SIZE", "Pin a named size; may be repeated", &dims_},
       {"--constant", "NAME=FILE.npy", "Fix an input or replace an initializer; may be repeated",
@@ -134,7 +139,7 @@ bool CompileFlags::is_library(const std::string& path) const {
   if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
   if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
       constants_.empty() && layouts_.empty() && libs_.empty() && offload_.empty() &&
-      excluded_.empty() && records_.empty())
+      excluded_.empty() && records_.empty() && precision_.empty())
     return true;
   throw UsageError(path + " is compiled already, so options for the compiler cannot apply to it");
 }
@@ -142,6 +147,7 @@ bool CompileFlags::is_library(const std::string& path) const {
 CompileOptions CompileFlags::compile_options() const {
   CompileOptions options;
   if (!target_.empty()) options.target = target_;
+  options.precision = precision_;
   if (!optimize_.empty()) options.optimize = parse_optimize(optimize_);
   options.layouts = layout_requests(layouts_);
   options.libs = libraries(libs_, "--libs");

@@ -27,6 +27,7 @@ class CompileFlags {
 
  private:
   std::string target_;
+  std::string precision_;
   std::string optimize_;
   std::string records_;
   std::vector<std::string> shapes_;

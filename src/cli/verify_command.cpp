@@ -18,6 +18,7 @@
 #include "support/parse_number.h"
 #include "support/suggest.h"
 #include "support/text.h"
+#include "target/multipliers.h"
 
 namespace tw::cli {
 namespace {
@@ -28,6 +29,9 @@ struct Arguments {
   std::string expected;
   std::string tolerance;
 };
+
+/// Eight units in the last place of `BFloat16`, for a build whose products round their operands.
+constexpr double rounded_tolerance = 0x1p-4;
 
 std::optional<double> parse_tolerance(const std::string& text) {
   if (text.empty()) return std::nullopt;
@@ -69,7 +73,10 @@ class Verifier {
   Verdict check_model() {
     const CompileOptions options = flags_.compile_options();
     CompileOptions plain;  // With no layouts or libraries, not even those that the target names.
-    plain.target = to_string(resolve_target(options.target));
+    const Target target = resolve_target(options.target, options.precision);
+    plain.target = to_string(target);
+    if (!tolerance_ && fastest_multiplier(target, {.rounds = true}).precision != Precision::Full)
+      tolerance_ = rounded_tolerance;
     plain.optimize = Optimize::None;
     const Graph graph = import_file(path_, options);
     if (!expected_.empty())

@@ -74,7 +74,8 @@ std::vector<Multiplier> multiplier_rows() {
 // clang-format on
 
 bool suits(const Multiplier& row, const Multiplication& job, Precision allowed) {
-  if (row.m > job.max_rows || (row.saturates() && !job.saturates)) return false;
+  if (row.m > job.max_rows || row.k > job.max_steps || (row.saturates() && !job.saturates))
+    return false;
   if (is_float(job.weights)) {
     return is_float(row.sum) &&
            (row.precision == Precision::Full || (job.rounds && row.precision == allowed));

@@ -64,6 +64,7 @@ struct Multiplication {
   bool rounds = false;     ///< Whether floats may be rounded to the target's precision.
   bool saturates = false;  ///< Whether the caller keeps pairs of products from saturating.
   int max_rows = 1;        ///< The largest `m` that the caller can lay out.
+  int max_steps = 8;       ///< The largest `k`.
 };
 
 /// The target's fastest multiplier for the job. Of equals, it is the first in the table.

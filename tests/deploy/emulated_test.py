@@ -12,6 +12,8 @@ from examples.mobilenet_v2 import IMAGE, mobilenet_v2
 from kernels import blur, blurred, whole_numbers
 from photos import assert_finds_the_astronaut, astronaut, read_photo
 from programs import BUILD, ROOT, call
+from quantized_models import random_product
+from rounded_products import PRODUCTS, assert_agrees, rounded_product
 from samples import X, dense, dense_of
 from tflite_models import Tensor, assert_agree, run_litert, single
 
@@ -31,6 +33,7 @@ MACHINES = {
     "x86-64": ("llvm -mcpu=x86-64", "Opteron_G1"),
     "x86-64-v2": ("llvm -mcpu=x86-64-v2", "Nehalem"),
 }
+MATRIX_MACHINE = {"neoverse-n2": (ARM + "neoverse-n2", "max")}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +50,7 @@ def arm_prefix():
 
 class Machine:
     def __init__(self, name, arm_prefix):
-        self.target, cpu = MACHINES[name]
+        self.target, cpu = (MACHINES | MATRIX_MACHINE)[name]
         if self.target.startswith(ARM):
             self.command = ("qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu")
             self.command += (arm_prefix / "bin/tilewright-run",)
@@ -126,3 +129,32 @@ def test_an_int8_network_agrees_with_litert(machine, models):
     feeds = {model.inputs[0].name: photo.astype(np.uint8)}
     outputs = list(machine.run(model, feeds).values())
     assert_agree(outputs, run_litert(path.read_bytes(), feeds), steps=1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_products_by_smmla_are_exact(arm_prefix, seed):
+    machine = Machine("neoverse-n2", arm_prefix)
+    source, feeds, expected = random_product(seed)
+    model = tw.compile(source, target=machine.target)
+    assert ("smmla(" in model.source("loops")) == ("\tsmmla" in model.source("asm"))
+    np.testing.assert_array_equal(machine.run(model, feeds)["y"], expected, strict=True)
+
+
+def test_an_int8_network_by_smmla_agrees_with_litert(arm_prefix, models):
+    machine = Machine("neoverse-n2", arm_prefix)
+    path = models / "mobilenet_v2_224_int8.tflite"
+    model = tw.compile(path, target=machine.target)
+    assert "\tsmmla" in model.source("asm")
+    photo = read_photo(models / "chelsea.png", (224, 224)).transpose(0, 2, 3, 1)
+    feeds = {model.inputs[0].name: photo.astype(np.uint8)}
+    outputs = list(machine.run(model, feeds).values())
+    assert_agree(outputs, run_litert(path.read_bytes(), feeds), steps=1)
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products_in_bfloat16_round_only_their_operands(arm_prefix, name):
+    machine = Machine("neoverse-n2", arm_prefix)
+    source, feeds, rounded, _ = rounded_product(name)
+    model = tw.compile(source, target=machine.target, precision="bfloat16")
+    assert ("\tbfdot" if name in ("one row", "grouped") else "\tbfmmla") in model.source("asm")
+    assert_agrees(machine.run(model, feeds)["y"], rounded)

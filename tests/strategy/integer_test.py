@@ -72,6 +72,7 @@ def test_winograd_is_exact_up_to_the_largest_sums(channels, side):
         ("cascadelake", r"vpdpbusd.*%zmm", 0.45),
         ("cortex-a72", r"smlal", 0.3),
         ("cortex-a76", r"sdot", 0.45),
+        ("neoverse-n2", r"smmla", 0.4),
     ],
 )
 def test_the_inner_loop_is_dot_products_in_registers(cpu, instruction, share):
@@ -82,7 +83,7 @@ def test_the_inner_loop_is_dot_products_in_registers(cpu, instruction, share):
         ["y"],
         {"w": random_bytes(rng, np.int8, (384, 384)), "zero": np.uint8(7)},
     )
-    triple = "aarch64" if cpu.startswith("cortex") else "x86_64"
+    triple = "aarch64" if cpu.startswith(("cortex", "neoverse")) else "x86_64"
     assembly = tw.compile(model, target=f"llvm -mtriple={triple}-linux-gnu -mcpu={cpu}").source(
         "asm"
     )

@@ -75,6 +75,15 @@ def test_the_default_stays_unless_it_is_beaten_twice(verdict):
     assert all(kernel.after_ms == kernel.before_ms for kernel in report.kernels)
 
 
+def test_records_belong_to_one_precision(capsys):
+    tune(precision="bfloat16")
+    code(precision="bfloat16")
+    assert "2 of 2 kernels use a record" in capsys.readouterr().err
+    for other in (None, "tf32"):
+        assert code(precision=other) == code(None)
+        assert 'precision=bfloat16"' in capsys.readouterr().err
+
+
 def test_the_fastest_record_wins_in_any_order():
     tune(trials=6, only="conv2d")
     records = read_records()

@@ -79,10 +79,9 @@ Expr count_blocks(const Target& target, const Product& p, const Traffic& traffic
 
 }  // namespace
 
-Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type,
-                     int parts) {
+Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type) {
   const std::optional<Slab> slab = choose_slab(target, type, p);
-  const std::int64_t steps = typical(p.steps()) / parts;
+  const std::int64_t steps = typical(p.steps());
   const std::int64_t bytes = steps * size_of(type);
   // Weights that one row reads from memory lie in narrow panels, which `across_panels` joins.
   const bool is_streamed = is_constant(p.rows, 1) && !traffic.packs_weights &&

@@ -37,9 +37,8 @@ struct Blocking {
   bool own_panels = false;    ///< Whether a task packs its own panel.
 };
 
-/// The tile and the slabs, for sums of `type` that take `parts` of the depth at a step.
-Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type,
-                     int parts = 1);
+/// The tile and the slabs, for sums of `type`. The depth of `p` counts steps.
+Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type);
 
 /// Adds the blocks and the threads, for operands of `type`.
 Blocking choose_blocks(const Target& target, const Product& p, const Traffic& traffic, DType type,

@@ -102,11 +102,11 @@ class PaddedCopy {
 
 }  // namespace
 
-std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv) {
+std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
+                                        const Factors& factors) {
   Product p = conv.as_product();
   const bool padded = conv.reads_padding();
   const bool pointwise = conv.is_pointwise();
-  const Factors factors(draft, draft.anchor());
   const bool costly = is_costly(draft, factors);
   // Planes lie too far apart for one choice of address to serve all the channels.
   const bool can_guard = typical(conv.channels) >= min_channels_to_guard && !is_planar(draft, conv);
@@ -148,8 +148,9 @@ std::vector<Method> convolution_methods(Draft& draft) {
   if (conv.is_depthwise() && as_integers(conv.window))
     return {{"depthwise", [conv](Draft& own) { return depthwise(own, conv); }}};
   std::vector<Method> methods{{"direct", [conv](Draft& own) {
-                                 const auto [p, rows] = direct_product(own, conv);
-                                 return tiled_product(own, p, rows);
+                                 const Factors factors(own, conv.as_product());
+                                 const auto [p, rows] = direct_product(own, conv, factors);
+                                 return tiled_product(own, p, rows, factors);
                                }}};
   for (const auto& [side, cycles] : winograd_cycles(draft, conv)) {
     if (side > 0) {
@@ -157,6 +158,11 @@ std::vector<Method> convolution_methods(Draft& draft) {
                          [conv, side](Draft& own) { return winograd(own, conv, side); }});
     }
     methods.back().cycles = cycles;
+  }
+  // Tuning compares results, so it cannot choose between one that is rounded and one that is not.
+  if (const Factors direct(draft, conv.as_product()); direct.rounds()) {
+    methods[0].cycles /= direct.gain_by_rounding;
+    return {std::ranges::min(methods, {}, &Method::cycles)};
   }
   return methods;
 }

@@ -67,8 +67,8 @@ Expansion::Expansion(Draft& draft, const Convolution& depthwise)
   const Expr least = max(ceil_div(rows, band_rows), 1);
   bands = count_parts(max(least, rows / min_band_rows),
                       first.batch * ceil_div(first.filters, tile.width()), least);
-  auto [p, left] = direct_product(draft, first);
   const Factors factors(draft, draft.anchor());
+  auto [p, left] = direct_product(draft, first, factors);
   preparations_ = left.preparations;
   if (left.traffic.stages_rows) preparations_.push_back(stage_rows(left, p, factors));
   panels_ = pack_panels(draft, first.weights, p, tile, factors);

@@ -1,9 +1,21 @@
 #include "strategy/cpu/factors.h"
 
+#include "ir/simplify.h"
 #include "ir/words.h"
 #include "strategy/cpu/tile.h"
+#include "strategy/estimate.h"
 
 namespace tw::cpu {
+namespace {
+
+/// Fewer rows do not repay rounding the weights in each run.
+constexpr std::int64_t min_rows_to_round = 16;
+
+const Multiplier& lane_multiplier(const Target& target) {
+  return fastest_multiplier(target, {DType::Int16});
+}
+
+}  // namespace
 
 Factors::Factors(Draft& draft, const Node& contraction)
     : sum_type(cpu::sum_type(draft.graph()[contraction.outputs[0]].dtype)),
@@ -14,8 +26,22 @@ Factors::Factors(Draft& draft, const Node& contraction)
   if (contraction.inputs.size() < 3) return;
   zero_ = contraction.inputs[2];
   zeros_ = draft.tensor(zero_);
-  const bool in_bytes = draft.graph()[contraction.inputs[1]].dtype == DType::Int8;
-  use(fastest_multiplier(draft.target(), {in_bytes ? DType::Int8 : DType::Int16}));
+  job_.weights =
+      draft.graph()[contraction.inputs[1]].dtype == DType::Int8 ? DType::Int8 : DType::Int16;
+  use(fastest_multiplier(draft.target(), job_));
+}
+
+Factors::Factors(Draft& draft, const Product& p) : Factors(draft, draft.anchor()) {
+  if (!is_constant(p.rows, 1)) job_.max_rows = 2;
+  if (sum_type == DType::Float32) {
+    job_.rounds =
+        draft.is_foldable(draft.anchor().inputs[1]) || typical(p.rows) >= min_rows_to_round;
+    // A word that ran on past a window's channels would multiply what lies there, maybe a NaN.
+    while (p.depth.size() > 1 && !can_prove(p.depth.back() % job_.max_steps == 0))
+      job_.max_steps /= 2;
+  }
+  const Multiplier& best = fastest_multiplier(draft.target(), job_);
+  if (is_quantized() || best.precision != Precision::Full) use(best);
 }
 
 void Factors::use(const Multiplier& multiplier) {
@@ -23,14 +49,13 @@ void Factors::use(const Multiplier& multiplier) {
   data_type = multiplier.data;
   weight_type_ = multiplier.weights;
   parts = multiplier.k;
+  stack = multiplier.m;
+  if (rounds()) gain_by_rounding = multiplier.rate_on(draft_.target());
 }
 
 void Factors::use_small_bytes() {
-  use(fastest_multiplier(draft_.target(), {.weights = DType::Int8, .saturates = true}));
-}
-
-const Multiplier& Factors::lane_multiplier() const {
-  return fastest_multiplier(draft_.target(), {DType::Int16});
+  job_.saturates = true;
+  use(fastest_multiplier(draft_.target(), job_));
 }
 
 bool Factors::keeps_zero_point() const { return is_quantized() && size_of(data_type) == 1; }
@@ -71,7 +96,7 @@ Expr Factors::multiply(const Part& data, const Expr& weights) const {
 Expr Factors::lane_weight(const Expr& weight) const {
   if (!is_quantized()) return cast(sum_type, weight);
   // Even with its other weights zero, a dot product is faster than a multiplication in 32 bits.
-  Exprs list(lane_multiplier().k, integer(DType::Int16, 0));
+  Exprs list(lane_multiplier(draft_.target()).k, integer(DType::Int16, 0));
   list[0] = cast(DType::Int16, weight);
   return make_word(list);
 }
@@ -82,10 +107,11 @@ Expr Factors::multiply_lanes(const Expr& element, const Expr& inside, const Expr
   const Expr zero = zero_point(position);
   const Expr value =
       cast(weight.dtype(), select(inside, element, zero)) - cast(weight.dtype(), zero);
-  return dot(lane_multiplier(), value, weight);
+  return dot(lane_multiplier(draft_.target()), value, weight);
 }
 
 std::string Factors::name(const std::string& implementation) const {
+  if (rounds()) return implementation + ", " + std::string(dtype_name(data_type));
   return is_quantized() ? implementation + ", int8" : implementation;
 }
 

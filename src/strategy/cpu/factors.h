@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "strategy/draft.h"
+#include "strategy/product.h"
 #include "target/multipliers.h"
 
 namespace tw::cpu {
@@ -14,13 +15,20 @@ class Factors {
   /// An element by its place in a word.
   using Part = std::function<Expr(int)>;
 
+  /// These take one row at a time, and round nothing.
   Factors(Draft& draft, const Node& contraction);
+
+  /// The fastest for `p`, the product of the draft's anchor.
+  Factors(Draft& draft, const Product& p);
 
   DType sum_type, data_type;
   int parts = 1;  ///< The steps of the reduction that are taken at once.
+  int stack = 1;  ///< The rows that share a vector. Their sums of one column are neighbours.
+  double gain_by_rounding = 1;
 
   bool is_quantized() const { return zeros_.defined(); }
   bool is_in_pairs() const { return is_quantized() && parts == 2; }
+  bool rounds() const { return is_half(data_type); }
 
   /// For weights of which no pair adds up beyond 128; see small_bytes.h.
   void use_small_bytes();
@@ -49,11 +57,11 @@ class Factors {
 
  private:
   void use(const Multiplier& multiplier);
-  const Multiplier& lane_multiplier() const;
   bool keeps_zero_point() const;
   Expr zero_point(const Expr& position) const;
 
   Draft& draft_;
+  Multiplication job_;
   ValueId zero_ = 0;
   DType given_type_, weight_type_;
   const Multiplier* multiplier_ = nullptr;  ///< Null for a plain multiplication in `sum_type`.

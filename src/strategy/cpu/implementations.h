@@ -21,7 +21,8 @@ struct Method {
 std::vector<Method> convolution_methods(Draft& draft);
 
 /// Direct convolution. The result refers to both arguments.
-std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv);
+std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
+                                        const Factors& factors);
 
 /// For one channel in each group.
 ScheduledKernel depthwise(Draft& draft, const Convolution& conv);

@@ -16,6 +16,14 @@ struct Stages {
   Tensor sums, output;
 };
 
+/// The product that the registers see. Each of its rows is a stack of rows, and each of its columns
+/// is one column of one of them.
+Product stacked(Product p, const Factors& f) {
+  p.rows = simplify(ceil_div(p.rows, f.stack));
+  p.columns = simplify(p.columns * f.stack);
+  return p;
+}
+
 Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile, const Factors& f,
                      std::int64_t extra_steps) {
   Stages stages{.whole = rows.preparations};
@@ -25,21 +33,27 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
     const ExtendedPanels extended = extend_panels(draft, p, tile, f, extra_steps);
     std::tie(stages.panels.stored, words) = std::pair(extended.panels, extended.words);
   } else {
-    stages.panels = pack_panels(draft, weights, p, tile, f);
+    stages.panels =
+        pack_panels(draft, weights, p, {tile.rows, tile.vectors, tile.lanes / f.stack}, f);
   }
   if (rows.traffic.stages_rows) stages.left = stage_rows(rows, p, f);
-  const Shape domain{p.batches, p.rows, tile.padded(p.columns)};
+  const Product q = stacked(p, f);
+  const bool fills_stacks = can_prove(p.rows % f.stack == 0);
+  const Shape domain{q.batches, q.rows, tile.padded(q.columns)};
   Shape steps = steps_of(p, f);
   steps.back() = steps.back() + extra_steps;
   const Term term = [&](const Indices& i, const Indices& k) {
     const Indices step = words.defined() ? Indices{words(i[2] / tile.width(), k[0])} : k;
-    return f.multiply([&](int part) { return rows.read(i[0], i[1], depth_at(step, part, f)); },
-                      read_panels(stages.panels.factors(), {i[0]}, k, i[2]));
+    Expr row = simplify(i[1] * f.stack + i[2] % f.stack);
+    if (!fills_stacks) row = min(row, p.rows - 1);
+    return f.multiply([&](int part) { return rows.read(i[0], row, depth_at(step, part, f)); },
+                      read_panels(stages.panels.factors(), {i[0]}, k, simplify(i[2] / f.stack)));
   };
   stages.sums = sum_over(domain, steps, term, "sums");
 
-  const Indices i = te::axes_of(domain);
-  Expr total = stages.sums(i);
+  const Indices i = te::axes_of(simplify(Shape{p.batches, q.rows * f.stack, domain[2] / f.stack}));
+  Expr total =
+      stages.sums(simplify(Indices{i[0], i[1] / f.stack, i[2] * f.stack + i[1] % f.stack}));
   if (const Expr zero = f.padding(p.zero_point_at(i[1])); !is_constant(zero, 0)) {
     const Tensor weight_sums = draft.packed(weights, [&](const Tensor& source) {
       const Term weight = [&](const Indices& at, const Indices& k) {
@@ -53,20 +67,22 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
   const ValueId from = draft.anchor().outputs[0];
   const ValueId to = draft.last().outputs[0];
   const Element element{p.result_at(i[0], i[1], i[2]), cast(draft.graph()[from].dtype, total)};
-  stages.output = draft.output(to, i, draft.forward(from, element, to), i[2] < p.columns);
+  Expr is_wanted = i[2] < p.columns;
+  if (!fills_stacks) is_wanted = is_wanted & (i[1] < p.rows);
+  stages.output = draft.output(to, i, draft.forward(from, element, to), is_wanted);
   return stages;
 }
 
 /// `is_short` if one tile takes all the rows, so that each weight is used once, in order.
 Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Blocking& b,
-                 bool is_short, const Target& target) {
+                 bool is_short, int stack, const Target& target) {
   std::vector<Tensor> whole = stages.whole;
   Tensor panels = stages.panels.stage;
   if (panels.defined() && is_short && is_float(stages.sums.dtype()))
     s.compute_inline(std::exchange(panels, {}));
   const std::vector<Loop> own = own_loops(s, stages.output);
-  const ProductLoops loops =
-      schedule_product(s, {stages.output, stages.sums, {own[0]}, {own[1]}, own[2]}, b, p.rows);
+  const ProductLoops loops = schedule_product(
+      s, {stages.output, stages.sums, {own[0]}, {own[1]}, own[2], -2, stack}, b, p.rows);
   const auto place = [&](const Tensor& stage, bool is_local, Loop at) {
     if (!stage.defined()) return;
     if (!is_local) return whole.push_back(stage);
@@ -98,21 +114,23 @@ Tensor stage_rows(Rows& rows, const Product& p, const Factors& f) {
 bool is_costly(Draft& draft, const Factors& f) {
   const ValueId data = draft.anchor().inputs[0];
   const Expr sample = draft.read(data, te::axes_of(draft.graph()[data].shape));
-  return !is_plain_load(sample) || is_half(sample.dtype()) || f.is_quantized();
+  return !is_plain_load(sample) || is_half(sample.dtype()) || f.is_quantized() || f.rounds();
 }
 
-ScheduledKernel tiled_product(Draft& draft, const Product& p, Rows rows) {
+ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Factors factors) {
   const Target& target = draft.target();
-  Factors factors(draft, draft.anchor());
+  const Product p = stacked(given, factors);
   Traffic& traffic = rows.traffic;
+  traffic.row_elements = traffic.row_elements * factors.stack;
   traffic.packs_weights = !draft.is_foldable(draft.anchor().inputs[1]);
-  const Blocking tiled = choose_tile(target, p, traffic, factors.sum_type, factors.parts);
+  const Blocking tiled = choose_tile(target, {p.batches, p.rows, p.columns, steps_of(p, factors)},
+                                     traffic, factors.sum_type);
   const Tile& tile = tiled.tile;
   const auto extra_steps = factors.is_in_pairs() && traffic.stages_rows
                                ? count_extra_steps(draft, p, tile)
                                : std::nullopt;
   if (extra_steps) factors.use_small_bytes();
-  const Stages stages = define_stages(draft, p, rows, tile, factors, extra_steps.value_or(0));
+  const Stages stages = define_stages(draft, given, rows, tile, factors, extra_steps.value_or(0));
 
   const Schedule plain = draft.begin({stages.output});
   const bool joins_panels = !traffic.packs_weights && as_integer(p.columns) > tile.width();
@@ -124,7 +142,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p, Rows rows) {
     if (is_constant(count, 1))
       b.tile = joins_panels ? across_panels(target, tile) : Tile{1, tile.vectors, tile.lanes};
     b = choose_blocks(target, sized, traffic, factors.data_type, b);
-    return arrange(plain, stages, p, b, is_short, target);
+    return arrange(plain, stages, p, b, is_short, factors.stack, target);
   };
   Schedule s = variant(p.rows);
   // One row, a few rows and many rows all read the same panels.
@@ -133,7 +151,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& p, Rows rows) {
     if (tiled.slab || stages.panels.stage.defined())
       s.specialize(p.rows <= tile.rows, variant(tile.rows));
   }
-  return draft.finish(std::move(s), factors.name(rows.implementation), p.flops());
+  return draft.finish(std::move(s), factors.name(rows.implementation), given.flops());
 }
 
 ScheduledKernel matmul(Draft& draft) {
@@ -141,11 +159,13 @@ ScheduledKernel matmul(Draft& draft) {
   const auto read = [&](const Expr& batch, const Expr& row, const Indices& k) {
     return draft.read(draft.anchor().inputs[0], p.left_at(batch, row, k));
   };
-  const bool is_staged = is_costly(draft, {draft, draft.anchor()});
+  const Factors factors(draft, p);
+  const bool is_staged = is_costly(draft, factors);
   return tiled_product(draft, p,
                        {is_constant(p.rows, 1) ? "matrix-vector" : "matmul",
                         {.row_elements = p.depth[0], .stages_rows = is_staged},
-                        read});
+                        read},
+                       factors);
 }
 
 }  // namespace tw::cpu

@@ -25,7 +25,7 @@ Tensor stage_rows(Rows& rows, const Product& p, const Factors& f);
 bool is_costly(Draft& draft, const Factors& f);
 
 /// The weights are the second operand of the draft's anchor.
-ScheduledKernel tiled_product(Draft& draft, const Product& p, Rows rows);
+ScheduledKernel tiled_product(Draft& draft, const Product& p, Rows rows, Factors factors);
 
 ScheduledKernel matmul(Draft& draft);
 

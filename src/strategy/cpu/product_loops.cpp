@@ -69,13 +69,13 @@ Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, 
 Loop sum_by_tiles(Schedule& s, const ProductNest& nest, Loop tiles, Loop row, Loop column,
                   const Tile& tile) {
   const bool is_long = count_operations(definition_of(s, nest.host).value) >= long_epilogue;
-  if (tile.vectors == 1 || !decide("epilogue apart", is_long)) {
+  if (nest.stack == 1 && (tile.vectors == 1 || !decide("epilogue apart", is_long))) {
     s.unroll(row);
     unroll_vectors(s, column, tile.lanes);
     return keep_in_registers(s, nest.sums, nest.row_axis, tiles, tile);
   }
   // The sums move to the stack, which frees the registers for the epilogue's constants and for
-  // the steps of several vectors side by side.
+  // the steps of several vectors side by side. Stacked rows come apart on the way back.
   const bool by_fours =
       tile.vectors % 4 == 0 && can_prove(nest.sums.shape().back() % (4 * tile.lanes) == 0);
   unroll_vectors(s, column, tile.lanes * (by_fours ? 4 : 2));
@@ -109,12 +109,15 @@ ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocki
   // Slabs make their own tiles, and the host then goes by rows.
   std::vector<Loop> inner = nest.rows;
   std::vector<Loop> innermost;
+  std::optional<Loop> in_stack;
+  if (nest.stack > 1) std::tie(inner.back(), in_stack) = s.split(inner.back(), nest.stack);
   if (!b.slab) {
     const bool is_even = inner.size() == 1 && can_prove(rows % tile.rows == 0);
     std::tie(inner.back(), innermost.emplace_back()) =
         s.split(inner.back(), tile.rows, is_even ? Tail::Peel : Tail::Balance);
   }
-  const auto [panel, column] = s.split(nest.columns, tile.width());
+  const auto [panel, column] = s.split(nest.columns, tile.width() / nest.stack);
+  if (in_stack) innermost.push_back(*in_stack);
   innermost.push_back(column);
   std::vector<Loop> outer = nest.batches;
   outer.push_back(panel);

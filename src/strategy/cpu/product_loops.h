@@ -13,6 +13,7 @@ struct ProductNest {
   std::vector<Loop> rows;     ///< Its others. Tiles run along the last of them.
   Loop columns;
   int row_axis = -2;  ///< Of the tiles' rows in the sums, from the end.
+  int stack = 1;      ///< The host's rows that share one of the sums; see `Factors::stack`.
 };
 
 struct ProductLoops {
