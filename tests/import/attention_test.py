@@ -115,7 +115,7 @@ def test_a_query_with_no_key_gives_zeros(masking, build):
     is_empty = ~expected.any(-1)
     assert is_empty.any()
     assert not y[is_empty].any()
-    if optimize == "speed" and not is_open:
+    if optimize == "speed":
         assert "attention" in [kernel.implementation for kernel in compiled.kernels]
 
 

@@ -22,6 +22,14 @@ Term repeat_heads(const Term& x, const Expr& heads) {
                  replaced(x.shape(), 1, heads));
 }
 
+/// Gives an axis the formula that it must equal, so that no product has to allow for a broadcast.
+Term with_size(const Term& x, int axis, const Expr& size, const std::string& what) {
+  if (same(x.size(axis), size) || is_constant(x.size(axis), 1) || is_constant(size, 1)) return x;
+  x.composer().require(x.size(axis) == size, "the " + what + " {} and {} differ",
+                       {size, x.size(axis)});
+  return slice(x, axis, 0, size);
+}
+
 Term default_scale(const Term& query) {
   return 1 / sqrt(query.composer().scalar(query.dtype(), query.size(-1)));
 }
@@ -80,10 +88,13 @@ Terms attention(Call& call) {
   const Term fresh_key = by_head(1, "kv_num_heads");
   const Term key = with_past(4, fresh_key);
   const Term value = with_past(5, by_head(2, "kv_num_heads"));
+  const auto for_each_query = [&](const Term& x) {
+    return repeat_heads(with_size(x, 0, query.size(0), "batch sizes"), query.size(1));
+  };
 
   const Operand scale =
       call.has("scale") ? Operand(call.real("scale")) : Operand(default_scale(query));
-  Terms stages = {matmul(query, move_axis(repeat_heads(key, query.size(1)), 2, 3)) * scale};
+  Terms stages = {matmul(query, move_axis(for_each_query(key), 2, 3)) * scale};
   const double cap = call.real("softcap", 0);
   stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
   const Term bias = mask_bias(call, stages[0], key.size(2) - fresh_key.size(2));
@@ -91,7 +102,7 @@ Terms attention(Call& call) {
   stages.push_back(
       attention_weights(stages[2], bias.defined(), call.dtype("softmax_precision", query.dtype())));
 
-  const Term y = matmul(stages[3], cast(query.dtype(), repeat_heads(value, query.size(1))));
+  const Term y = matmul(stages[3], cast(query.dtype(), for_each_query(value)));
   const std::int64_t shown = call.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) throw InvalidModel("\"qk_matmul_output_mode\" is not in [0, 3]");
   return {joined_heads ? join_heads(swap_heads_and_steps(y)) : y, key, value, stages[shown]};
