@@ -132,6 +132,24 @@ def test_ctrl_c_ends_a_compile_before_there_is_a_library():
     """)
 
 
+def test_ctrl_c_during_one_large_kernel_leaves_llvm_usable():
+    run_program("""
+        def unrolled(count):
+            X = te.placeholder((count,), name="X")
+            Y = te.compute((count,), lambda i: te.tanh(X[i]) + te.exp(X[i]))
+            schedule = tw.Schedule([X], [Y])
+            schedule.unroll(schedule.get_loops(Y)[0])
+            return schedule
+        def build_until_interrupted():
+            while True:
+                tw.build(large)
+        large = unrolled(256)
+        interrupt(build_until_interrupted)
+        (y,) = tw.build(unrolled(128)).run({"X": np.zeros(128, np.float32)})
+        assert np.allclose(y, 1)
+    """)
+
+
 def test_a_handler_that_raises_nothing_lets_the_run_go_on():
     tw.compile(parse(LOOP)).save("loop.so")
     run_program("""

@@ -5,6 +5,9 @@
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <future>
+#include <thread>
+
 #include "codegen/codegen.h"
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/failures.h"
@@ -21,6 +24,9 @@ namespace {
 constexpr const char* pipeline =
     "function(sroa,early-cse,instsimplify,simplifycfg,loop-mssa(licm),adce)";
 
+/// Over more instructions than this, a single pass can take seconds.
+constexpr unsigned large_module = 5000;
+
 void run_passes(llvm::Module& module, llvm::TargetMachine& machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -36,11 +42,13 @@ void run_passes(llvm::Module& module, llvm::TargetMachine& machine) {
   passes.run(module, modules);
 }
 
-/// LLVM asks it before each pass that can be skipped, so interrupted work hurries to its end.
+/// LLVM asks it before each pass that can be skipped. Skipping would only slow the others down, so
+/// an interruption leaves as a failure does.
 struct InterruptGate : llvm::OptPassGate {
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*unit*/) override {
-    return !interrupted();
+    check_interrupt();
+    return true;
   }
 };
 
@@ -65,6 +73,31 @@ struct Workspace {
   }
 };
 
+std::string finish(std::unique_ptr<Workspace> work, bool optimize, CodeForm form) {
+  Workspace* at_risk = work.release();
+  catch_llvm_failures(at_risk->context, [&] { at_risk->write(optimize, form); });
+  work.reset(at_risk);
+  return std::string(work->text);
+}
+
+/// The same on a thread of its own, which an interruption leaves to end its current pass alone.
+std::string finish_aside(std::unique_ptr<Workspace> work, bool optimize, CodeForm form) {
+  const auto abandoned = std::make_shared<std::atomic<bool>>(false);
+  std::packaged_task<std::string()> task([=, work = std::move(work)]() mutable {
+    const Busy busy;
+    const InterruptScope scope([&] { return abandoned->load(); });
+    return finish(std::move(work), optimize, form);
+  });
+  std::future<std::string> text = task.get_future();
+  std::thread(std::move(task)).detach();
+  const Idle idle;
+  while (text.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+    *abandoned = interrupted();
+    if (*abandoned) throw Interrupted();
+  }
+  return text.get();
+}
+
 std::string generate(const Target& target, bool optimize, CodeForm form,
                      const std::function<void(llvm::Module&)>& fill) {
   const Busy busy;
@@ -76,12 +109,9 @@ std::string generate(const Target& target, bool optimize, CodeForm form,
   fill(work->module);
   if (llvm::verifyModule(work->module, &work->stream)) internal_error(work->text.str());
   check_interrupt();
-
-  Workspace* at_risk = work.release();
-  catch_llvm_failures(at_risk->context, [&] { at_risk->write(optimize, form); });
-  work.reset(at_risk);
-  check_interrupt();
-  return std::string(work->text);
+  const bool is_large = work->module.getInstructionCount() > large_module;
+  return is_large && interruption_flag() != nullptr ? finish_aside(std::move(work), optimize, form)
+                                                    : finish(std::move(work), optimize, form);
 }
 
 void add_section(llvm::Module& module, const char* symbol, const char* section,
