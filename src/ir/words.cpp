@@ -33,6 +33,12 @@ Expr make_word(std::span<const Expr> parts) {
   return word;
 }
 
+Expr make_word(DType type, int count, const std::function<Expr(int)>& part) {
+  std::vector<Expr> parts(count);
+  for (int place = 0; place < count; ++place) parts[place] = cast(type, part(place));
+  return make_word(parts);
+}
+
 std::optional<Expr> first_load_of_word(const Expr& word) {
   if (word->kind != Kind::Or || word.dtype() != word_type(size_of(word.dtype())))
     return std::nullopt;

@@ -11,6 +11,9 @@ struct Multiplier;
 /// part is its own word.
 Expr make_word(std::span<const Expr> parts);
 
+/// The same, of `count` parts that are cast to `type`.
+Expr make_word(DType type, int count, const std::function<Expr(int)>& part);
+
 /// If `word` was made of loads of neighbouring elements in flat memory, the first of them.
 std::optional<Expr> first_load_of_word(const Expr& word);
 

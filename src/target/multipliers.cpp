@@ -80,7 +80,7 @@ bool suits(const Multiplier& row, const Multiplication& job, Precision allowed) 
     return is_float(row.sum) &&
            (row.precision == Precision::Full || (job.rounds && row.precision == allowed));
   }
-  return !is_float(row.sum) && size_of(row.weights) >= size_of(job.weights);
+  return !is_float(row.sum) && (row.weights == job.weights || row.weights == Int16);
 }
 
 }  // namespace

@@ -57,8 +57,8 @@ const Multiplier& multiplier_named(std::string_view name);
 
 /// What a product asks of its multiplier.
 struct Multiplication {
-  /// `Float32`, or the narrowest integer that holds the weights. Integer data are bytes less a zero
-  /// point, so they need 16 bits, or else 8 and a correction of the sums.
+  /// `Float32`, or the integer type of the weights. Integer data are bytes less a zero point, so
+  /// they need 16 bits, or else 8 and a correction of the sums.
   DType weights = DType::Float32;
 
   bool rounds = false;     ///< Whether floats may be rounded to the target's precision.

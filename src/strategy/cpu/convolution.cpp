@@ -161,7 +161,7 @@ std::vector<Method> convolution_methods(Draft& draft) {
   }
   // Tuning compares results, so it cannot choose between one that is rounded and one that is not.
   if (const Factors direct(draft, conv.as_product()); direct.rounds()) {
-    methods[0].cycles /= direct.gain_by_rounding;
+    methods[0].cycles /= direct.rate();
     return {std::ranges::min(methods, {}, &Method::cycles)};
   }
   return methods;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <functional>
-
+#include "ir/words.h"
 #include "strategy/draft.h"
 #include "strategy/product.h"
 #include "target/multipliers.h"
@@ -24,14 +23,14 @@ class Factors {
   DType sum_type, data_type;
   int parts = 1;  ///< The steps of the reduction that are taken at once.
   int stack = 1;  ///< The rows that share a vector. Their sums of one column are neighbours.
-  double gain_by_rounding = 1;
 
   bool is_quantized() const { return zeros_.defined(); }
   bool is_in_pairs() const { return is_quantized() && parts == 2; }
   bool rounds() const { return is_half(data_type); }
+  double rate() const { return multiplier_.rate_on(draft_.target()); }
 
   /// For weights of which no pair adds up beyond 128; see small_bytes.h.
-  void use_small_bytes();
+  void use_small_bytes() { use({.weights = DType::Int8, .saturates = true}); }
 
   /// An element of the data as a tile reads it. `position` picks the zero point.
   Expr data(const Expr& element, const Expr& position) const;
@@ -42,7 +41,7 @@ class Factors {
   /// What stands for zero among such elements. Each sum is too large by this times its weights.
   Expr padding(const Expr& position) const;
 
-  Expr weights(const Part& weight) const;
+  Expr weights(const Part& weight) const { return make_word(multiplier_.weights, parts, weight); }
   Expr multiply(const Part& data, const Expr& weights) const;
 
   // Where each lane has data of its own, as in a depthwise convolution, a step is one product.
@@ -56,15 +55,13 @@ class Factors {
   std::string name(const std::string& implementation) const;
 
  private:
-  void use(const Multiplier& multiplier);
-  bool keeps_zero_point() const;
+  void use(const Multiplication& job);
+  bool keeps_zero_point() const { return is_quantized() && size_of(data_type) == 1; }
   Expr zero_point(const Expr& position) const;
 
   Draft& draft_;
-  Multiplication job_;
-  ValueId zero_ = 0;
-  DType given_type_, weight_type_;
-  const Multiplier* multiplier_ = nullptr;  ///< Null for a plain multiplication in `sum_type`.
+  const Node& node_;
+  Multiplier multiplier_;
   Tensor zeros_;
 };
 

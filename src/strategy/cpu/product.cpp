@@ -118,7 +118,8 @@ bool is_costly(Draft& draft, const Factors& f) {
 }
 
 ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Factors factors) {
-  const Target& target = draft.target();
+  Target target = draft.target();
+  target.machine.address_registers /= factors.stack;  // Each row of a stack needs one.
   const Product p = stacked(given, factors);
   Traffic& traffic = rows.traffic;
   traffic.row_elements = traffic.row_elements * factors.stack;

@@ -14,13 +14,12 @@ namespace {
 constexpr int max_pair = INT16_MAX / UINT8_MAX;
 
 /// The weights of a product with one batch and one axis of depth, followed by zeros.
-class Weights {
- public:
-  Weights(const Product& p, Tensor source) : p_(p), source_(std::move(source)) {}
+struct Weights {
+  const Product& p;
+  Tensor source;
 
   Expr operator()(const Expr& k, const Expr& column) const {
-    return select((k < p_.depth[0]) & (column < p_.columns), source_(p_.weight_at(0, {k}, column)),
-                  0);
+    return select((k < p.depth[0]) & (column < p.columns), source(p.weight_at(0, {k}, column)), 0);
   }
 
   /// Of the pair that starts at `k`.
@@ -31,8 +30,8 @@ class Weights {
 
   /// For each panel, the words that need an extra step, and then the word after the last.
   Tensor find_extras(const Tile& tile, std::int64_t count) const {
-    const Expr words = ceil_div(p_.depth[0], 4);
-    const Expr panels = ceil_div(p_.columns, tile.width());
+    const Expr words = ceil_div(p.depth[0], 4);
+    const Expr panels = ceil_div(p.columns, tile.width());
     te::Builder b({panels});
     const Expr panel = b.axes()[0];
     const Tensor extras = b.output({panels, count + 1}, DType::Int64, "extras");
@@ -54,10 +53,6 @@ class Weights {
     });
     return b.finish()[0];
   }
-
- private:
-  const Product& p_;
-  Tensor source_;
 };
 
 }  // namespace
@@ -104,7 +99,7 @@ ExtendedPanels extend_panels(Draft& draft, const Product& p, const Tile& tile,
     return select(step < words, step, extras(panel, step - words));
   };
   const auto pack = [&](const Tensor& source) {
-    const Weights weights(p, source);
+    const Weights weights{p, source};
     const Tensor extras = weights.find_extras(tile, extra_steps);
     const auto element = [&](const Indices&, const Indices& step, const Expr& column) {
       const Expr k = 4 * word_at(extras, column / tile.width(), step[0]);
@@ -117,7 +112,7 @@ ExtendedPanels extend_panels(Draft& draft, const Product& p, const Tile& tile,
     return make_panels(tile, {1}, {words + extra_steps}, p.columns, element);
   };
   const auto list = [&](const Tensor& source) {
-    const Tensor extras = Weights(p, source).find_extras(tile, extra_steps);
+    const Tensor extras = Weights{p, source}.find_extras(tile, extra_steps);
     const auto element = [&](const Indices& i) {
       return min(word_at(extras, i[0], i[1]), words - 1);
     };

@@ -1,7 +1,6 @@
-// A target's fastest multiplier of bytes may saturate where the products of a pair of weights add
-// up beyond 16 bits. That takes two weights whose sum is beyond 128. The second of such a pair
-// moves to an extra step at the end of its panel, and a table says which word of the data each step
-// reads.
+// The fastest multiplier of bytes may saturate where a pair of products adds up beyond 16 bits,
+// which takes two weights whose sum is beyond 128. The second of such a pair moves to an extra step
+// at the end of its panel, and a table says which word of the data each step reads.
 #pragma once
 
 #include "strategy/cpu/factors.h"
