@@ -56,6 +56,12 @@ def test_only_code_generation_sees_llvm():
     assert outside == []
 
 
+def test_schedules_know_a_machine_only_by_its_numbers():
+    names = r"x86|\barm\b|is_arm|aarch|intel|\bamd|xeon|\bzen|znver|avx|vnni|neon|nvidia"
+    pattern = re.compile(names + r"|target(\(\))?_?\.(has\(|cpu\b|triple|features)", re.IGNORECASE)
+    assert [path.name for path in sources("src/strategy") if pattern.search(path.read_text())] == []
+
+
 def test_public_headers_include_no_private_one():
     assert [pair for pair in includes("include") if layer_of(pair[1])] == []
 

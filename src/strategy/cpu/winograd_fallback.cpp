@@ -178,8 +178,8 @@ void Fallback::define_doubts(const Tensor& products, const TileElement& fast) {
       [&](const Indices& i) {
         const Expr first = products(i[0], 0, 0, i[1]);
         const Expr is_noise = as_float(faintest_(i)) < as_float(scales_(i)) * noise_share;
-        // x86 masks by the sign. Another test would need a constant, which LLVM then keeps in one
-        // of the registers that the products need.
+        // A mask may go by the sign. Another test would need a constant, which LLVM then keeps in
+        // one of the registers that the products need.
         return -cast(DType::Int32,
                      (first != first) | select(has_sparse_filters(), is_noise, false));
       },
