@@ -80,6 +80,7 @@ class EntryWriter {
   }
 
   void bind(const Expr& symbol, const Expr& value) {
+    held_.clear();
     if (!values_.contains(symbol)) values_[symbol] = sizes_(cells_++);
     emit(store(sizes_, values_.at(symbol)->args, value));
   }
@@ -137,6 +138,12 @@ class EntryWriter {
 
   void reserve_slot(const Action& action, std::int64_t slot, const TensorType& type,
                     const Expr& keep = 0) {
+    const Expr bytes = product(type.shape) * size_of(type.dtype);
+    const auto suffices = [&](const Expr& held) {
+      return same(held, bytes) || (as_integer(bytes) && as_integer(held) >= as_integer(bytes));
+    };
+    if (is_constant(keep, 0) && std::ranges::any_of(held_[slot], suffices)) return;
+    held_[slot].push_back(bytes);
     emit(store(slots_, {slot}, service("reserve", {slot, checked_bytes(type), keep})));
     const std::string sizes = join(std::vector<std::string>(type.shape.size(), "\x01"));
     fail_if(slots_(slot) == 0, action,
@@ -166,6 +173,7 @@ class EntryWriter {
   }
 
   void write_actions(const Body& body) {
+    held_.clear();
     for (const Action& action : body.actions) {
       if (action.kernel) {
         write_kernel(action);
@@ -184,6 +192,7 @@ class EntryWriter {
       } else {
         write_loop(action);
       }
+      if (!action.regions.empty()) held_.clear();
     }
   }
 
@@ -359,6 +368,8 @@ class EntryWriter {
   ExprMap<Expr> values_;  ///< Where each symbol is kept.
   Expr draws_;            ///< How many `draw` nodes have run.
   std::vector<bool> reserved_;
+  /// By slot, the bytes that it was given since the last branch or change of a size.
+  std::map<std::int64_t, Exprs> held_;
   std::vector<Stmt> statements_;
 };
 
