@@ -95,15 +95,15 @@ const cpu::Pipeline* pipeline_of(const std::vector<cpu::Pipeline>& pipelines, Te
   return found == pipelines.end() ? nullptr : &*found;
 }
 
-/// `stages` lists readers first, and so does the result.
+/// `stages` lists readers first, and so does the result. Those among `hosts` join no other.
 std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stages,
                                   const std::vector<cpu::Pipeline>& pipelines,
-                                  const Target& target) {
+                                  const std::set<TensorId>& hosts, const Target& target) {
   std::vector<cpu::Nest> nests;
   std::map<TensorId, Membership> members;
   // A nest lies in one pipeline or in none, and in one all its stages work on the same row.
   const auto may_join = [&](TensorId id, const Membership& membership) {
-    if (membership.nest == none) return false;
+    if (membership.nest == none || hosts.contains(id)) return false;
     const TensorId host = state_of(s).find(nests[membership.nest].host);
     const cpu::Pipeline* pipeline = pipeline_of(pipelines, host);
     return pipeline == pipeline_of(pipelines, id) &&
@@ -141,12 +141,18 @@ void auto_schedule(Schedule& s, const Target& target) {
     if (is_worth_inlining(state_of(s), id)) s.compute_inline(Tensor(state_of(s).stages[id].tensor));
   }
   const std::set<TensorId> done = cpu::schedule_contractions(s, target);
+  std::set<TensorId> partials;
+  for (const TensorId id : std::vector(state_of(s).order)) {
+    if (done.contains(id)) continue;
+    if (const auto stage = cpu::divide_reduction(s, Tensor(state_of(s).stages[id].tensor), target))
+      partials.insert(state_of(s).find(*stage));
+  }
   std::vector<TensorId> rest(state_of(s).order.rbegin(), state_of(s).order.rend());
   std::erase_if(rest, [&](TensorId id) { return done.contains(id); });
 
   const std::vector<cpu::Pipeline> pipelines = cpu::find_pipelines(state_of(s), rest, target);
   std::map<const cpu::Pipeline*, std::vector<cpu::Nest>> nests;
-  for (cpu::Nest& nest : form_nests(s, rest, pipelines, target)) {
+  for (cpu::Nest& nest : form_nests(s, rest, pipelines, partials, target)) {
     nests[pipeline_of(pipelines, state_of(s).find(nest.host))].push_back(std::move(nest));
   }
   for (const cpu::Pipeline& pipeline : pipelines)

@@ -172,7 +172,8 @@ ScheduledKernel attention(Draft& draft) {
   const auto [block, in_block] = s.split(loops[1], size);
   // A task packs its head's keys and values into the cache that will read them, so tasks are few.
   const Expr blocks = ceil_div(a.queries, size);
-  const auto [part, each_block] = split_into(s, block, blocks, count_parts(blocks, a.heads, 1, 2));
+  const auto [part, each_block] =
+      split_into(s, block, blocks, count_parts(blocks, a.heads, 1, Tasks::Few));
   const Loop task = s.fuse({loops[0], part});
   if (!as_integer(simplify(flops)) ||
       repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))

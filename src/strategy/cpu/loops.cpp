@@ -21,6 +21,9 @@ constexpr double task_operations = 2048;
 /// So many tasks keep any number of cores busy.
 constexpr std::int64_t ample_tasks = 128;
 
+/// A reduction with so many results, or vectors of them, need not be divided among threads.
+constexpr std::int64_t many_results = 16;
+
 /// Independent totals that hide the latency of an addition.
 constexpr std::int64_t chains = 4;
 
@@ -219,14 +222,18 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
 
 }  // namespace
 
-Expr count_parts(const Expr& extent, const Expr& others, const Expr& least,
-                 std::int64_t tasks_per_thread) {
-  if (smallest(others * least) >= ample_tasks || can_prove(extent <= least)) return least;
-  const Expr wanted = tasks_per_thread * threads();
-  const Expr parts = max(least, ceil_div(wanted, max(others, 1)));
-  // Where tasks are few, a thread that is left with the last one would show.
-  const Expr is_lopsided = (parts * others % threads() != 0) & (parts * others < 4 * wanted);
-  return min(parts + select(is_lopsided, 1, 0), extent);
+Expr count_parts(const Expr& extent, const Expr& others, const Expr& least, Tasks tasks) {
+  const bool spares = tasks == Tasks::Spare;
+  if (smallest(others * least) >= ample_tasks / (spares ? 1 : 4) || can_prove(extent <= least))
+    return least;
+  const Expr fewest = max(least, ceil_div(spares ? 2 * threads() + 4 : threads(), max(others, 1)));
+  // The first count from there at which threads wait for a sixteenth of the time at most.
+  Expr parts = fewest + 3;
+  for (int more = 2; more >= 0; --more) {
+    const Expr count = (fewest + more) * others;
+    parts = select((0 - count) % threads() * 16 <= count, fewest + more, parts);
+  }
+  return min(parts, extent);
 }
 
 std::pair<Loop, Loop> split_into(Schedule& s, Loop loop, const Expr& extent, const Expr& parts,
@@ -305,6 +312,23 @@ bool is_interleaved(const Schedule& s, const Tensor& stage, const Target& target
   return !accesses.definition().body && last != none && !accesses.reduces_along_memory() &&
          2 * typical(accesses.extent(last)) <= accesses.lanes(target) &&
          accesses.first_merged(0, last) < last;
+}
+
+std::optional<Tensor> divide_reduction(Schedule& s, const Tensor& stage, const Target& target) {
+  if (!definition_of(s, stage).reduction) return {};
+  const Accesses accesses(s, stage);
+  const std::int64_t each = accesses.reduces_along_memory() ? 1 : chains * accesses.lanes(target);
+  if (typical(product(stage.shape())) >= many_results * each ||
+      accesses.operations(target) < many_results * task_operations) {
+    return {};
+  }
+  for (int axis = accesses.rank(); axis + 1 < accesses.count(); ++axis) {
+    if (std::min(typical(accesses.extent(axis)),
+                 typical(accesses.points(axis + 1, accesses.count() - 1))) >= many_results) {
+      return s.rfactor(own_loops(s, stage)[axis]);
+    }
+  }
+  return {};
 }
 
 void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {

@@ -9,11 +9,15 @@
 
 namespace tw::cpu {
 
+/// Whether to make more tasks than threads, so that the others can make up for a slow one. That
+/// suits tasks which cost little to start.
+enum class Tasks : std::uint8_t { Spare, Few };
+
 /// Into how many parts to cut a loop of `extent` iterations, so that with each of the `others`
 /// loops' iterations beside them all threads end at about the same time. It is a formula of the
 /// number of threads, unless the `least` parts are enough for many.
 Expr count_parts(const Expr& extent, const Expr& others, const Expr& least = 1,
-                 std::int64_t tasks_per_thread = 4);
+                 Tasks tasks = Tasks::Spare);
 
 /// Gives a loop over that many parts, which differ by one iteration at most, and one within them.
 std::pair<Loop, Loop> split_into(Schedule& s, Loop loop, const Expr& extent, const Expr& parts,
@@ -29,6 +33,10 @@ struct Nest {
 
 /// A nest with no tenants yet.
 Nest nest_of(const Schedule& s, const Tensor& host);
+
+/// Where a large reduction over several axes has too few results for many threads, as in a global
+/// pool, gives a stage with a partial result for each point of its first long axis.
+std::optional<Tensor> divide_reduction(Schedule& s, const Tensor& stage, const Target& target);
 
 /// Makes the outer loops parallel, places the tenants, and vectorizes every stage.
 void schedule_nest(Schedule& s, const Nest& nest, const Target& target);

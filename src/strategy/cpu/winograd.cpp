@@ -20,6 +20,9 @@ namespace {
 
 using Sample = std::function<Expr(int)>;
 
+/// An algorithm that suits an image of this side loses little on larger ones.
+constexpr std::int64_t small_side = 28;
+
 /// With fewer blocks of tiles than this, threads share the panels too.
 constexpr std::int64_t min_blocks = 8;
 
@@ -106,10 +109,13 @@ struct Transforms {
   }
 };
 
-/// An open batch is taken to be one image, which is the hardest case to keep fast.
+/// An open batch is taken to be one image and an open image to be small, which are the hardest
+/// cases to keep fast.
 std::int64_t fewest_tiles(const Convolution& conv, int side) {
-  const Shape grid = Tiling{conv, side}.grid();
-  return smallest(grid[0]) * typical(grid[1] * grid[2]);
+  std::int64_t tiles = smallest(conv.batch);
+  for (const Expr& size : conv.output)
+    tiles *= ceil_div(as_integer(size).value_or(small_side), side);
+  return tiles;
 }
 
 /// The filters as they were, from their transforms. Only their centres are stored a second time.
@@ -246,8 +252,7 @@ Blocks choose_blocks(const Convolution& conv, const Transforms& f, const Tile& t
       streams ? 50
               : std::min(ceil_div(min_block_tiles, tile.rows) * tile.rows, fewest / min_blocks);
   const std::int64_t most = std::max(fit, least);
-  std::int64_t count = ceil_div(typical(all), most);
-  if (count >= min_blocks && count < 4 * min_blocks) count += count % 2;
+  const std::int64_t count = ceil_div(typical(all), most);
   const std::int64_t size = as_integer(all) ? ceil_div(typical(all), count) : most;
   // A single block has a task for each panel. Where it can, it makes as many from its tiles.
   const std::int64_t panels = ceil_div(typical(conv.filters), tile.width());
@@ -307,7 +312,11 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
 
   Schedule s = draft.begin({stages.output});
   std::vector<Loop> loops = own_loops(s, stages.output);
-  const auto [block, in_block] = s.split(loops[0], size, Tail::Balance);
+  const Expr least = max(ceil_div(tiles, size), 1);
+  const Expr count =
+      count_parts(max(least, tiles / tile.rows),
+                  by_block ? 1 : ceil_div(conv.filters, tile.width()), least, Tasks::Few);
+  const auto [block, in_block] = split_into(s, loops[0], tiles, count);
   auto [panel, filter] = s.split(loops[3], tile.width());
   s.reorder({block, panel, in_block, loops[1], loops[2], filter});
   if (!by_block) panel = s.fuse({block, panel});
