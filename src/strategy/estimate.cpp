@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/polynomial.h"
+#include "ir/facts.h"
 #include "schedule/state.h"
 
 namespace tw {
@@ -21,31 +21,25 @@ std::int64_t count_operations(const Expr& value, ExprMap<bool>& seen) {
   return count;
 }
 
-double ample(const Expr& size, ExprMap<double>& known);
-
-double ample_atom(const Expr& atom, ExprMap<double>& known) {
-  const auto operand = [&](int i) { return ample(atom->args[i], known); };
-  switch (atom->kind) {
-    case Kind::Div: return std::max(operand(0) / std::max(operand(1), 1.0), ample_size);
-    case Kind::Mod: return operand(1) / 2;
-    case Kind::Min: return std::min(operand(0), operand(1));
-    case Kind::Max: return std::max(operand(0), operand(1));
-    default: return ample_size;
-  }
-}
-
 /// Nothing that is open counts against a size, since it may be small where the rest is not.
 double ample(const Expr& size, ExprMap<double>& known) {
+  if (const auto number = as_number(size)) return *number;
   if (const auto found = known.find(size); found != known.end()) return found->second;
-  double total = 0;
-  const Polynomial polynomial(size);
-  for (const Polynomial::Term& term : polynomial.terms()) {
-    if (term.coefficient < 0 && !term.atoms.empty()) continue;
-    auto value = static_cast<double>(term.coefficient);
-    for (const Expr& atom : term.atoms) value *= ample_atom(atom, known);
-    total += value;
+  const auto operand = [&](int i) { return ample(size->args[i], known); };
+  double value = 0;
+  if (size->kind == Kind::Div) value = operand(0) / std::max(operand(1), 1.0);
+  if (size->kind == Kind::Min) value = std::min(operand(0), operand(1));
+  if (size->kind == Kind::Max) value = std::max(operand(0), operand(1));
+  if (size->kind >= Kind::Add && size->kind <= Kind::Mul) {
+    const Polynomial polynomial(size);
+    for (const Polynomial::Term& term : polynomial.terms()) {
+      auto part = static_cast<double>(term.coefficient);
+      for (const Expr& atom : term.atoms) part = std::max(part, 0.0) * ample(atom, known);
+      value += part;
+    }
   }
-  return known[size] = total;
+  const auto most = static_cast<double>(Facts().range(size).max);
+  return known[size] = std::max(value, std::min(most, ample_size));
 }
 
 }  // namespace
@@ -55,11 +49,11 @@ std::int64_t typical(const Expr& size) {
   return static_cast<std::int64_t>(std::clamp(ample(size, known), 1.0, 0x1p40));
 }
 
-std::int64_t smallest(const Expr& size) {
+std::int64_t with_symbols_at(const Expr& size, std::int64_t symbol) {
   const Expr value = transform(size, [&](const Expr& node) {
-    return node->kind == Kind::Var ? integer(node.dtype(), 1) : node;
+    return node->kind == Kind::Var ? integer(node.dtype(), symbol) : node;
   });
-  return std::clamp<std::int64_t>(as_integer(value).value_or(1), 1, 1L << 40);
+  return std::clamp<std::int64_t>(as_integer(value).value_or(symbol), 1, 1L << 40);
 }
 
 std::int64_t count_operations(const Expr& value) {

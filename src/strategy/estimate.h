@@ -12,8 +12,10 @@ constexpr std::int64_t streaming_rows = 96;
 /// for ample sizes lose little on small ones, which have variants and formulas of their own.
 std::int64_t typical(const Expr& size);
 
-/// A size with each symbol at 1, as for a batch of one image.
-std::int64_t smallest(const Expr& size);
+std::int64_t with_symbols_at(const Expr& size, std::int64_t symbol);
+
+/// As for a batch of one image.
+inline std::int64_t smallest(const Expr& size) { return with_symbols_at(size, 1); }
 
 /// The loads and arithmetic that an element takes, apart from those of its indices.
 std::int64_t count_operations(const Expr& value);

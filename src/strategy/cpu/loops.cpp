@@ -18,6 +18,9 @@ namespace {
 /// Vector operations in a task: about a microsecond's worth, which is what a hand-off takes.
 constexpr double task_operations = 2048;
 
+/// With these beyond one for each thread, the others can make up for a thread that is slow.
+constexpr std::int64_t spare_tasks = 6;
+
 /// So many tasks keep any number of cores busy.
 constexpr std::int64_t ample_tasks = 128;
 
@@ -226,12 +229,13 @@ Expr count_parts(const Expr& extent, const Expr& others, const Expr& least, Task
   const bool spares = tasks == Tasks::Spare;
   if (smallest(others * least) >= ample_tasks / (spares ? 1 : 4) || can_prove(extent <= least))
     return least;
-  const Expr fewest = max(least, ceil_div(spares ? 2 * threads() + 4 : threads(), max(others, 1)));
-  // The first count from there at which threads wait for a sixteenth of the time at most.
+  const Expr fewest = max(least, ceil_div(spares ? threads() + spare_tasks : threads(), max(others, 1)));
+  // The first count from there at which threads wait little for the last task: an eighth of the
+  // time at most, and less where they are few.
   Expr parts = fewest + 3;
   for (int more = 2; more >= 0; --more) {
     const Expr count = (fewest + more) * others;
-    parts = select((0 - count) % threads() * 16 <= count, fewest + more, parts);
+    parts = select((0 - count) % threads() * max(48 / threads(), 8) < count, fewest + more, parts);
   }
   return min(parts, extent);
 }

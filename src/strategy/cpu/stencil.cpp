@@ -14,6 +14,9 @@
 namespace tw::cpu {
 namespace {
 
+/// A window is measured in the middle of an image whose open sizes are this.
+constexpr std::int64_t sample_size = 1024;
+
 constexpr std::int64_t max_window = 32;
 constexpr std::int64_t min_rows = 32;
 
@@ -34,7 +37,7 @@ std::optional<std::pair<std::int64_t, std::int64_t>> rows_read(const std::vector
   Interval all = bounds_of(loads[0]->args[axis], intervals);
   for (const Expr& load : loads) all = hull(all, bounds_of(load->args[axis], intervals));
   if (!all.is_bounded()) return std::nullopt;
-  return std::pair{typical(all.min), typical(all.max)};
+  return std::pair{with_symbols_at(all.min, sample_size), with_symbols_at(all.max, sample_size)};
 }
 
 /// Whether neighbouring rows read the same vectors.
@@ -57,7 +60,7 @@ bool rows_overlap(const Stage& stage) {
 std::int64_t window_size(const std::vector<Expr>& loads, int axis, const Definition& reader,
                          int reader_axis) {
   if (loads.empty() || std::ssize(loads) > max_expr_depth / 4) return 0;
-  const std::int64_t middle = typical(reader.axes[reader_axis]->extent) / 2;
+  const std::int64_t middle = with_symbols_at(reader.axes[reader_axis]->extent, sample_size) / 2;
   const auto here = rows_read(loads, axis, reader, reader_axis, middle);
   const auto below = rows_read(loads, axis, reader, reader_axis, middle + 4);
   if (!here || !below || below->first <= here->first) return 0;
