@@ -14,7 +14,7 @@ namespace {
 constexpr std::int64_t max_hints = 8;
 
 /// A symbolic loop is taken to be this short, so that there are hints enough for that case.
-constexpr std::int64_t short_extent = 3;
+constexpr std::int64_t short_extent = 4;
 
 /// The usual number of iterations, if it is known.
 std::optional<std::int64_t> usual_extent(const Expr& extent, const KnownSizes& known) {

@@ -92,8 +92,9 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
   place(stages.left, b.whole_blocks, loops.task);
   place(panels, b.own_panels || stages.panels.stored.defined(), loops.piece);
   for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
-  if (!is_short && is_worth_prefetching(stages.panels.stored))
-    s.prefetch(stages.panels.stored, loops.piece, loops.steps);
+  // One row reads several panels at once, which the hardware follows by itself.
+  if ((!is_short || b.tile.rows > 1) && is_worth_prefetching(stages.panels.stored))
+    s.prefetch(stages.panels.stored, is_short ? loops.tiles : loops.piece, loops.steps);
   return s;
 }
 
@@ -149,8 +150,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   // One row, a few rows and many rows all read the same panels.
   if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
     s.specialize(p.rows <= 1, variant(1));
-    if (tiled.slab || stages.panels.stage.defined())
-      s.specialize(p.rows <= tile.rows, variant(tile.rows));
+    s.specialize(p.rows <= tile.rows, variant(tile.rows));
   }
   return draft.finish(std::move(s), factors.name(rows.implementation), given.flops());
 }

@@ -98,7 +98,7 @@ ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop panel, cons
   s.reorder({loops[rank], tiles, row, loops[rank - 1]});
   s.unroll(row);
   unroll_vectors(s, loops[rank - 1], b.tile.lanes);
-  return {panel, loops[rank], keep_in_registers(s, inner, -2, tiles, b.tile)};
+  return {panel, loops[rank], tiles, keep_in_registers(s, inner, -2, tiles, b.tile)};
 }
 
 }  // namespace
@@ -144,7 +144,7 @@ ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocki
 
   const Loop each_panel = b.whole_blocks ? panel : task;
   if (!b.slab)
-    return {task, each_panel, sum_by_tiles(s, nest, inner.back(), innermost[0], column, tile)};
+    return {task, each_panel, inner.back(), sum_by_tiles(s, nest, inner.back(), innermost[0], column, tile)};
   unroll_vectors(s, column, tile.lanes);
   ProductLoops loops = sum_by_slabs(s, nest, each_panel, b);
   loops.task = task;

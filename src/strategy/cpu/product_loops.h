@@ -19,6 +19,7 @@ struct ProductNest {
 struct ProductLoops {
   Loop task;
   Loop piece;  ///< Each iteration meets the next weights in memory: a panel, or a slab of one.
+  Loop tiles;
   Loop steps;  ///< The innermost one over the depth that is not unrolled.
 };
 
