@@ -196,6 +196,12 @@ def attention_feeds(heads, queries, keys=None):
     }
 
 
+def attention_with_idle_threads():
+    """Its scores need fewer threads than its values do."""
+    shapes = {"q": (4, 70, 32), "k": (4, 32, 200), "v": (4, 200, 32), "mask": (200,)}
+    return _case("attention", _ATTENTION, shapes)
+
+
 def attention_in_turns():
     """It has more groups of queries than blocks, and its scores are in global memory."""
     feeds = attention_feeds(515, 17, 5)

@@ -175,8 +175,7 @@ class Writer {
       case StmtKind::While:
         line("while (true) {{");
         indented([&] { line("if (!{}) break;", root(stmt->value).within(Code::Binding::Prefix)); });
-        child(stmt, 0);
-        return line("}}");
+        return loop_body(stmt);
       case StmtKind::If:
         line("if ({}) {{", root(stmt->value).text);
         child(stmt, 0);
@@ -234,7 +233,16 @@ class Writer {
     // Unrolled further, all of a tile's loads may be moved before its sums, and then they spill.
     if (kind_ == DeviceKind::Cuda && reads_shared_vectors(stmt)) line("#pragma unroll 1");
     line("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", c_type(DType::Int64, narrow), name, extent.text);
-    child(stmt, 0);
+    loop_body(stmt);
+  }
+
+  /// An optimizer may move a loop's exit under a test of the thread that ends its body. If the loop
+  /// holds a barrier, PoCL then gives wrong results. A last barrier keeps the two apart.
+  void loop_body(const Stmt& loop) {
+    child(loop, 0);
+    bool has_barrier = false;
+    visit(loop, [&](const Stmt& stmt) { has_barrier = has_barrier || is_barrier(stmt); });
+    if (kind_ == DeviceKind::OpenCl && has_barrier) indented([&] { line("{}", words_.barrier); });
     line("}}");
   }
 
