@@ -2,7 +2,9 @@
 // the end of its axis, and one that is out of range fails the run.
 #include <fmt/format.h>
 
+#include "ir/simplify.h"
 #include "ops/family.h"
+#include "te/long_sums.h"
 #include "tilewright/builder.h"
 
 namespace tw {
@@ -131,8 +133,8 @@ Expr combine(std::string_view reduction, const Expr& old, const Expr& update) {
 }
 
 /// Copies the data, then applies the updates. Those that differ along the first `ordered` axes may
-/// meet in one place, so they go in order.
-Tensors scatter(OpCall& call, const Shape& shape, int ordered,
+/// meet in one place, up to `most_meeting` of them, so they go in order.
+Tensors scatter(OpCall& call, const Shape& shape, int ordered, const Expr& most_meeting,
                 const std::function<Indices(const Indices&)>& locate) {
   const Tensor& x = call.inputs[0];
   const Tensor& updates = call.inputs[2];
@@ -147,12 +149,23 @@ Tensors scatter(OpCall& call, const Shape& shape, int ordered,
   }
   te::Builder builder({});
   const Tensor result = builder.output(x.shape(), x.dtype(), "scatter");
-  for_each_index(builder, x.shape(), 0, [&](const Indices& i) { builder.store(result, i, x(i)); });
+  // A sum that may be long adds what rounding lost of one update to the next at that place.
+  const bool carries = reduction == "sum" && !can_prove(!te::is_long_sum(x.dtype(), most_meeting));
+  const Tensor lost = carries ? builder.output(x.shape(), x.dtype(), "lost") : Tensor();
+  for_each_index(builder, x.shape(), 0, [&](const Indices& i) {
+    builder.store(result, i, x(i));
+    if (carries) builder.store(lost, i, cast(x.dtype(), 0));
+  });
   for_each_index(builder, shape, ordered, [&](const Indices& i) {
     const Indices at = locate(i);
-    builder.store(result, at, combine(reduction, result(at), updates(i)));
+    if (!carries) return builder.store(result, at, combine(reduction, result(at), updates(i)));
+    const Expr term = builder.let(updates(i) + lost(at));
+    const Expr before = builder.let(result(at));
+    const Expr after = builder.let(before + term);
+    builder.store(result, at, after);
+    builder.store(lost, at, te::left_after_carry(term, before, after));
   });
-  return builder.finish();
+  return {builder.finish()[0]};
 }
 
 Tensors scatter_elements(OpCall& call) {
@@ -160,7 +173,7 @@ Tensors scatter_elements(OpCall& call) {
   const Tensor& x = call.inputs[0];
   const Tensor& indices = call.inputs[1];
   const int axis = element_axis(call, x, indices);
-  return scatter(call, indices.shape(), axis + 1, [&](const Indices& i) {
+  return scatter(call, indices.shape(), axis + 1, indices.shape()[axis], [&](const Indices& i) {
     return replaced(i, axis, checked_index(indices(i), x.shape()[axis]));
   });
 }
@@ -169,6 +182,7 @@ Tensors scatter_nd(OpCall& call) {
   call.expect_inputs(3);
   const Coordinates coordinates(call, 0);
   return scatter(call, coordinates.shape, coordinates.rows,
+                 product(part(coordinates.shape, 0, coordinates.rows)),
                  [&](const Indices& i) { return coordinates.locate(i); });
 }
 

@@ -54,6 +54,22 @@ def test_reductions_along_inner_outer_and_several_axes(target, is_open):
 
 
 @each_form
+def test_updates_that_a_scatter_adds_in_one_place(target, is_open):
+    updates = nearly_flat(200_000, 2)
+    updates[7, 1] = np.inf
+    rows = np.arange(len(updates))[:, None] % 2
+    feeds = {"x": nearly_flat(3, 2), "updates": updates, "each": rows.repeat(2, 1)}
+    nodes = [
+        make_node("ScatterND", ["x", "rows", "updates"], ["by rows"], reduction="add"),
+        make_node("ScatterElements", ["x", "each", "updates"], ["by elements"], reduction="add"),
+    ]
+    expected = feeds["x"].astype(float)
+    np.add.at(expected, rows[:, 0], updates.astype(float))
+    for found in run_nodes(nodes, feeds, {"rows": rows}, target, is_open):
+        assert_close(found, expected)
+
+
+@each_form
 def test_deep_products(target, is_open):
     feeds = {
         "a": nearly_flat(5, 100_003),
