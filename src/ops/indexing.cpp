@@ -111,16 +111,47 @@ Tensors gather_nd(OpCall& call) {
   return {te::compute(coordinates.shape, element, "gather_nd")};
 }
 
-/// The first `ordered` axes are taken in order, and the rest in any.
+using IndexStep = std::function<void(const Indices&)>;
+
+/// The first `ordered` axes are taken in order, and the rest in any. Each step has its own loop
+/// over the rest, since only a loop of one store becomes vectors.
 void for_each_index(te::Builder& builder, const Shape& shape, int ordered,
-                    const std::function<void(const Indices&)>& body) {
+                    const std::vector<IndexStep>& steps) {
   Indices indices;
   for (const Expr& size : part(shape, 0, ordered)) indices.push_back(builder.begin_for(size));
   const Shape rest = part(shape, ordered);
-  body(joined(indices, rest.empty()
-                           ? rest
-                           : unflatten_index(builder.begin_independent_for(product(rest)), rest)));
-  for (int axis = rest.empty() ? 0 : -1; axis < ordered; ++axis) builder.end();
+  for (const IndexStep& step : steps) {
+    if (rest.empty()) {
+      step(indices);
+    } else {
+      step(joined(indices, unflatten_index(builder.begin_independent_for(product(rest)), rest)));
+      builder.end();
+    }
+  }
+  for (int axis = 0; axis < ordered; ++axis) builder.end();
+}
+
+/// Adds what rounding lost of one update to the next update at that place.
+void add_with_carries(te::Builder& builder, const Tensor& result, const Tensor& updates,
+                      const Shape& shape, int ordered,
+                      const std::function<Indices(const Indices&)>& locate) {
+  const Tensor lost = builder.output(result.shape(), result.dtype(), "lost");
+  const Tensor terms = builder.output(part(shape, ordered), result.dtype(), "terms");
+  const auto term = [&](const Indices& i) { return terms(part(i, ordered)); };
+  const IndexStep clear = [&](const Indices& i) { builder.store(lost, i, cast(lost.dtype(), 0)); };
+  const IndexStep take = [&](const Indices& i) {
+    builder.store(terms, part(i, ordered), updates(i) + lost(locate(i)));
+  };
+  const IndexStep keep = [&](const Indices& i) {
+    const Indices at = locate(i);
+    builder.store(lost, at, te::left_after_carry(term(i), result(at), result(at) + term(i)));
+  };
+  const IndexStep add = [&](const Indices& i) {
+    const Indices at = locate(i);
+    builder.store(result, at, result(at) + term(i));
+  };
+  for_each_index(builder, result.shape(), 0, {clear});
+  for_each_index(builder, shape, ordered, {take, keep, add});
 }
 
 Expr combine(std::string_view reduction, const Expr& old, const Expr& update) {
@@ -149,22 +180,17 @@ Tensors scatter(OpCall& call, const Shape& shape, int ordered, const Expr& most_
   }
   te::Builder builder({});
   const Tensor result = builder.output(x.shape(), x.dtype(), "scatter");
-  // A sum that may be long adds what rounding lost of one update to the next at that place.
-  const bool carries = reduction == "sum" && !can_prove(!te::is_long_sum(x.dtype(), most_meeting));
-  const Tensor lost = carries ? builder.output(x.shape(), x.dtype(), "lost") : Tensor();
-  for_each_index(builder, x.shape(), 0, [&](const Indices& i) {
-    builder.store(result, i, x(i));
-    if (carries) builder.store(lost, i, cast(x.dtype(), 0));
-  });
-  for_each_index(builder, shape, ordered, [&](const Indices& i) {
+  const IndexStep copy = [&](const Indices& i) { builder.store(result, i, x(i)); };
+  const IndexStep update = [&](const Indices& i) {
     const Indices at = locate(i);
-    if (!carries) return builder.store(result, at, combine(reduction, result(at), updates(i)));
-    const Expr term = builder.let(updates(i) + lost(at));
-    const Expr before = builder.let(result(at));
-    const Expr after = builder.let(before + term);
-    builder.store(result, at, after);
-    builder.store(lost, at, te::left_after_carry(term, before, after));
-  });
+    builder.store(result, at, combine(reduction, result(at), updates(i)));
+  };
+  for_each_index(builder, x.shape(), 0, {copy});
+  if (reduction == "sum" && !can_prove(!te::is_long_sum(x.dtype(), most_meeting))) {
+    add_with_carries(builder, result, updates, shape, ordered, locate);
+  } else {
+    for_each_index(builder, shape, ordered, {update});
+  }
   return {builder.finish()[0]};
 }
 
