@@ -121,6 +121,18 @@ def test_ctrl_c_ends_a_long_kernel_midway():
     """)
 
 
+def test_ctrl_c_ends_a_long_attention_midway():
+    text = """g (float[1, 60000, 64] x) => (float[1, 60000, 64] y) {
+        k = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, x)
+    }"""
+    tw.compile(parse(text)).save("attention.so")
+    run_program("""
+        model, y = tw.load("attention.so", threads=1), np.zeros((1, 60000, 64), np.float32)
+        interrupt(lambda: model.run({"x": np.ones_like(y)}, out=[y]))
+        assert not y.all()
+    """)
+
+
 def test_ctrl_c_ends_a_compile_before_there_is_a_library():
     run_program("""
         graph = tw.Graph()

@@ -13,6 +13,9 @@ namespace {
 /// Each panel of keys and of values is used for this many queries while it is close at hand.
 constexpr std::int64_t block_queries = 24;
 
+/// The most scores of a task, about a tenth of a second, since a run is interrupted between tasks.
+constexpr std::int64_t longest_task = 1 << 25;
+
 /// A symbolic number of keys is padded to whole panels, so narrow ones spare short sequences.
 Tile best_score_tile(const Target& target, const Expr& queries, const Expr& keys) {
   const std::int64_t two_vectors = 2 * target.vector_bytes() / size_of(DType::Float32);
@@ -172,8 +175,9 @@ ScheduledKernel attention(Draft& draft) {
   const auto [block, in_block] = s.split(loops[1], size);
   // A task packs its head's keys and values into the cache that will read them, so tasks are few.
   const Expr blocks = ceil_div(a.queries, size);
+  const Expr least = min(max(a.queries * a.keys / longest_task, 1), blocks);
   const auto [part, each_block] =
-      split_into(s, block, blocks, count_parts(blocks, a.heads, 1, Tasks::Few));
+      split_into(s, block, blocks, count_parts(blocks, a.heads, least, Tasks::Few));
   const Loop task = s.fuse({loops[0], part});
   if (!as_integer(simplify(flops)) ||
       repays_threads(static_cast<double>(typical(flops)) / (2 * a.score_tile.lanes)))
