@@ -24,6 +24,7 @@ from benchmarks import (
     symbolic,
     tflite,
     tuning,
+    weights,
 )
 from benchmarks.peers import PEERS
 from benchmarks.settings import Settings
@@ -37,6 +38,7 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "cores": cores.run,
     "tflite": tflite.run,
     "quantized": quantized.run,
+    "weights": weights.run,
     "operators": operators.run,
     "symbolic": symbolic.run,
     "libraries": libraries.run,

@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "driver/model.h"
 #include "gil.h"
+#include "graph/encoding.h"
 #include "options.h"
 #include "passes/layouts.h"
 #include "support/check.h"
@@ -59,11 +60,12 @@ CompileOptions make_options(nb::handle target, nb::handle precision, nb::handle 
                             nb::handle dims, nb::handle constants, nb::handle state,
                             nb::handle layouts, nb::handle libs, nb::handle offload,
                             nb::handle offload_exclude, nb::handle records, nb::handle optimize,
-                            nb::handle threads) {
+                            nb::handle weights, nb::handle threads) {
   CompileOptions options;
   use_records(options, records);
   if (!target.is_none()) options.target = to_text(target, "`target`");
   if (!optimize.is_none()) options.optimize = parse_optimize(to_text(optimize, "`optimize`"));
+  if (!weights.is_none()) options.weights = requested_encoding(to_text(weights, "`weights`")).name;
   options.layouts = to_layouts(layouts);
   options.libs = to_libraries(libs, "`libs`");
   options.offload = to_libraries(offload, "`offload`");
@@ -113,7 +115,8 @@ void bind_options(nb::module_& module) {
            nb::arg("state") = nb::none(), nb::arg("layouts") = nb::none(),
            nb::arg("libs") = nb::none(), nb::arg("offload") = nb::none(),
            nb::arg("offload_exclude") = nb::none(), nb::arg("records") = nb::none(),
-           nb::arg("optimize") = nb::none(), nb::arg("threads") = nb::none());
+           nb::arg("optimize") = nb::none(), nb::arg("weights") = nb::none(),
+           nb::arg("threads") = nb::none());
 }
 
 }  // namespace tw::python

@@ -36,6 +36,7 @@ def compile(
     offload_exclude: Sequence[str] | None = None,
     records: str | os.PathLike[str] | None = None,
     optimize: Literal["speed", "size", "none"] = "speed",
+    weights: Literal["float16", "int8", "int4"] | None = None,
     threads: int | None = None,
 ) -> _core.Model:
     """Compiles a model from its path, its bytes, an `onnx.ModelProto` or a `Graph`.
@@ -48,6 +49,7 @@ def compile(
     `libs` lets libraries compute products and convolutions, and `offload` hands them whole regions.
     Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.
     `records` is a file that `tune` has written.
+    `weights` rounds the float weights of products to a narrower type; see docs/weights.md.
     """
     options = options_among(locals())
     if isinstance(source, _core.Graph):

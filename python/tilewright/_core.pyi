@@ -111,6 +111,7 @@ class Options:
         offload_exclude: Sequence[str] | None = None,
         records: _Path | None = None,
         optimize: str | None = None,
+        weights: str | None = None,
         threads: int | None = None,
     ) -> None: ...
 

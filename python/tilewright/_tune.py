@@ -38,6 +38,7 @@ def tune(
     offload: Libraries | None = None,
     offload_exclude: Sequence[str] | None = None,
     optimize: Literal["speed", "size", "none"] = "speed",
+    weights: Literal["float16", "int8", "int4"] | None = None,
     threads: int | None = None,
 ) -> _core.TuneReport:
     """Tunes a model, or the kernel of a `Schedule`, and appends each trial to the file `records`.

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "driver/model.h"
+#include "graph/encoding.h"
 #include "passes/layouts.h"
 #include "runner/commands.h"
 #include "runtime/library_header.h"
@@ -126,6 +127,8 @@ std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> ow
       {"--offload-exclude", "NODE", "Keep a node from all libraries; may be repeated", &excluded_},
       {"--records", "FILE.jsonl", "The file that `tune` appends to", &records_},
       {"--optimize", "speed|size|none", "Default: speed", &optimize_, {"speed", "size", "none"}},
+      {"--weights", "float16|int8|int4", "Store the weights of products narrower", &weights_,
+       requestable_encodings()},
   };
   own.insert(own.end(), shared.begin(), shared.end());
   return own;
@@ -139,7 +142,7 @@ bool CompileFlags::is_library(const std::string& path) const {
   if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
   if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
       constants_.empty() && layouts_.empty() && libs_.empty() && offload_.empty() &&
-      excluded_.empty() && records_.empty() && precision_.empty())
+      excluded_.empty() && records_.empty() && precision_.empty() && weights_.empty())
     return true;
   throw UsageError(path + " is compiled already, so options for the compiler cannot apply to it");
 }
@@ -154,6 +157,7 @@ CompileOptions CompileFlags::compile_options() const {
   options.offload = libraries(offload_, "--offload");
   options.offload_exclude = excluded_;
   options.records = records_;
+  options.weights = weights_;
   options.shapes = named_sizes(shapes_, "--shape", false);
   options.dims = parse_dims(dims_, "--dim");
   options.state = state_pairs(state_);

@@ -29,6 +29,7 @@ class CompileFlags {
   std::string target_;
   std::string precision_;
   std::string optimize_;
+  std::string weights_;
   std::string records_;
   std::vector<std::string> shapes_;
   std::vector<std::string> dims_;

@@ -78,6 +78,7 @@ class Verifier {
     if (!tolerance_ && fastest_multiplier(target, {.rounds = true}).precision != Precision::Full)
       tolerance_ = rounded_tolerance;
     plain.optimize = Optimize::None;
+    plain.weights = options.weights;
     const Graph graph = import_file(path_, options);
     if (!expected_.empty())
       return compare_with_expected(graph, build(options), expected_, tolerance_);

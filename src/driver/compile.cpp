@@ -15,6 +15,7 @@
 #include "passes/quantized.h"
 #include "passes/rewriter.h"
 #include "passes/slice_batch.h"
+#include "passes/weights.h"
 #include "passes/widen_halves.h"
 #include "strategy/chooser.h"
 #include "support/busy.h"
@@ -40,10 +41,10 @@ Graph optimize(Graph graph, const CompileOptions& options) {
   };
   if (std::ranges::none_of(options.layouts, is_transposed))
     graph = remove_dead_code(expand_transposed_convolutions(graph));
+  for (const auto pass : {recognize_quantized, simplify_algebra, share_common_nodes})
+    graph = remove_dead_code(pass(graph));
+  graph = encode_weights(graph, options.weights);
   for (const auto pass : {
-           recognize_quantized,
-           simplify_algebra,
-           share_common_nodes,
            recognize_composites,
            split_group_norms,
            fold_scales,
@@ -52,7 +53,7 @@ Graph optimize(Graph graph, const CompileOptions& options) {
     graph = remove_dead_code(pass(graph));
   }
   graph = remove_dead_code(share_common_nodes(choose_layouts(graph, options.layouts)));
-  if (!options.layouts.empty()) graph = fold_layout_transforms(graph);
+  if (!options.layouts.empty()) graph = fold_layout_transforms(encode_weights(graph, {}));
   return map_regions(graph, [&](const Graph& region) { return optimize(region, options); });
 }
 
@@ -62,8 +63,8 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
   const std::size_t state_count = graph.state().size();
   graph = prepare_graph(std::move(graph), target, options, &chooser, refusals);
   ensure(graph.state().size() == state_count, "a pass has dropped the state");
-  Program program =
-      plan_program(restate_for_kernels(graph, target, options), target, options.optimize, &chooser);
+  Program program = plan_program(restate_for_kernels(graph, target, options), target,
+                                 kernel_goal(options), &chooser);
   explain_refusals(program.body, refusals);
   run_setup(program);
 
@@ -92,11 +93,16 @@ Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
 }
 
 Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options) {
-  if (options.optimize == Optimize::None) return graph;
-  const Graph restated = restate_convolutions(tabulate(graph));
+  if (options.optimize == Optimize::None) return narrow_weights(graph, options.weights);
+  const Graph restated = narrow_weights(restate_convolutions(tabulate(graph)), options.weights);
   // A user's implementation is owed the sizes that the user has pinned.
-  return target.is_gpu() || !options.implementations.empty() ? restated
-                                                             : slice_batch(restated, target);
+  if (target.is_gpu() || !options.implementations.empty()) return restated;
+  return narrow_weights(slice_batch(restated, target), {});
+}
+
+Optimize kernel_goal(const CompileOptions& options) {
+  const bool asks_for_size = options.optimize == Optimize::Speed && !options.weights.empty();
+  return asks_for_size ? Optimize::Size : options.optimize;
 }
 
 Compiled compile_from(SourceFiles earlier, const std::function<Compiled()>& compile) {

@@ -12,6 +12,7 @@
 #include "runtime/session.h"
 #include "runtime/thread_count.h"
 #include "support/files.h"
+#include "support/spill.h"
 #include "support/strided.h"
 #include "support/text.h"
 
@@ -65,7 +66,8 @@ class Model::Shared {
       this->compiled.pieces = {library_->bytes()};
     } catch (const Unsupported& error) {
       refusal_ = error.what();
-      for (Array& piece : this->compiled.pieces) piece = clone(piece);
+      Spill spill;
+      for (Array& piece : this->compiled.pieces) piece = spill.copy(piece);
     }
   }
 

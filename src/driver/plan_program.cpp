@@ -1,11 +1,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "driver/libraries.h"
 #include "driver/program.h"
+#include "driver/weight_store.h"
+#include "graph/decode.h"
 #include "graph/structure.h"
+#include "ir/simplify.h"
 #include "passes/passes.h"
 #include "passes/place_parts.h"
 #include "passes/quantized.h"
@@ -18,20 +22,32 @@
 namespace tw {
 namespace {
 
-bool is_empty(const Port& port) { return is_constant(product(port.type.shape), 0); }
+bool is_empty(const TensorType& type) { return is_constant(product(type.shape), 0); }
 
-/// What all regions share, so that weights are stored once.
-struct Weights {
-  std::map<std::tuple<const void*, DType, Ints>, Port> constants;
-  std::map<std::tuple<BufferId, std::string, std::string>, Port>
-      packed;  ///< By offset and packing.
+/// What all regions share.
+struct Shared {
+  Program& program;
+  WeightStore weights{program};
+
+  /// Kernels that look up rows of a table are made last, since a product may yet pack that table.
+  /// Until then each has an empty action, and those are in this order.
+  std::deque<std::function<Action()>> look_ups;
+
+  void add_look_ups(Body& body) {
+    for (Action& action : body.actions) {
+      for (Body& region : action.regions) add_look_ups(region);
+      if (action.kernel || action.node.op) continue;
+      action = look_ups.front()();
+      look_ups.pop_front();
+    }
+  }
 };
 
 /// Plans one graph, which may be a region.
-class Planner {
+class Planner : public std::enable_shared_from_this<Planner> {
  public:
-  Planner(Program& program, Weights& weights, Setting setting)
-      : program_(program), weights_(weights), setting_(std::move(setting)), graph_(setting_.graph) {
+  Planner(Shared& shared, Setting setting)
+      : shared_(shared), setting_(std::move(setting)), graph_(setting_.graph) {
     fusion_ = fuse(setting_);
     parts_ = place_parts(setting_, fusion_);
     for (const auto& [value, placement] : parts_.written)
@@ -90,12 +106,8 @@ class Planner {
     if (const auto found = ports_.find(value); found != ports_.end()) return found->second;
     const auto part = parts_.written.find(value);
     if (part != parts_.written.end()) return ports_[value] = port_of(value, part->second);
-    const std::optional<Array>& constant = graph_[value].constant;
-    if (!constant) return ports_[value] = program_.add_buffer(graph_[value]);
-    const auto [known, is_new] =
-        weights_.constants.try_emplace({constant->data(), constant->dtype(), constant->shape()});
-    if (is_new) known->second = program_.add_buffer(graph_[value], constant);
-    return known->second;
+    if (graph_[value].constant) return weights_.constant(graph_[value]);
+    return ports_[value] = program_.add_buffer(graph_[value]);
   }
 
   Port port_of(ValueId value, const Placement& placement) {
@@ -122,16 +134,72 @@ class Planner {
 
   void add_copy(ValueId value, const Port& to, const Exprs& strides,
                 const std::vector<std::string>& sources) {
-    if (is_empty(to)) return;
-    add_kernel(implement_copy(setting_, value, strides), {.nodes = sources, .ops = {"copy"}}, {to},
-               false);
+    if (is_empty(to.type)) return;
+    body_.actions.push_back(action_of(implement_copy(setting_, value, strides),
+                                      {.nodes = sources, .ops = {"copy"}}, {to}));
   }
 
   void add_group(const Group& group) {
-    const Node& last = graph_.nodes()[group.nodes.back()];
+    const std::vector<ValueId>& results = graph_.nodes()[group.nodes.back()].outputs;
+    const auto has_no_elements = [&](ValueId value) { return is_empty(graph_[value]); };
+    if (std::ranges::all_of(results, has_no_elements)) return;
+    if (setting_.foldable[results[0]]) return add_setup(group);
     std::vector<Port> outputs;
-    for (const ValueId value : last.outputs) outputs.push_back(port(value));
-    if (std::ranges::all_of(outputs, is_empty)) return;
+    for (const ValueId value : results) outputs.push_back(port(value));
+    const std::vector<ValueId> tables = tables_of(group);
+    if (tables.empty()) return body_.actions.push_back(action_of(group, outputs));
+    body_.actions.emplace_back();
+    shared_.look_ups.emplace_back([self = shared_from_this(), &group, tables, outputs] {
+      for (const ValueId table : tables) self->read_from_packed_copy(table);
+      return self->action_of(group, outputs);
+    });
+  }
+
+  void add_setup(const Group& group) {
+    const std::vector<ValueId>& results = graph_.nodes()[group.nodes.back()].outputs;
+    std::vector<TensorType> types;
+    for (const ValueId value : results) types.push_back(graph_[value]);
+    const std::vector<Port> ports = weights_.compute(action_of(group, {}), types);
+    for (std::size_t i = 0; i < results.size(); ++i) ports_[results[i]] = ports[i];
+
+    const auto only_moves = [&](NodeId id) {
+      return graph_.nodes()[id].is("transpose") || graph_.nodes()[id].is("reshape");
+    };
+    if (!std::ranges::all_of(group.nodes, only_moves)) return;
+    const ValueId from = graph_.nodes()[group.nodes.front()].inputs[0];
+    const Expr position = size_variable("position");
+    const Element first{unflatten_index(position, graph_[from].shape), position};
+    const Indices at = Draft(setting_, group).forward(from, first, results[0]).at;
+    weights_.note_move(port(from), ports[0], position, flatten_index(at, types[0].shape));
+  }
+
+  /// The known tensors, as they are stored, in which the group looks up elements.
+  std::vector<ValueId> tables_of(const Group& group) const {
+    std::vector<ValueId> tables;
+    for (const NodeId id : group.nodes) {
+      const Node& node = graph_.nodes()[id];
+      if (!node.op->name.starts_with("gather") || !setting_.foldable[node.inputs[0]]) continue;
+      const bool is_encoded = as_encoded(graph_, node.inputs[0]).has_value();
+      for (const ValueId table :
+           is_encoded ? graph_.producer(node.inputs[0])->inputs : std::vector{node.inputs[0]}) {
+        if (as_integer(product(graph_[table].shape)) > min_encoded_elements)
+          tables.push_back(table);
+      }
+    }
+    return tables;
+  }
+
+  void read_from_packed_copy(ValueId table) {
+    const std::optional<WeightStore::Copy> copy = weights_.packed_copy(port(table));
+    if (!copy) return;
+    const auto read = [copy, shape = graph_[table].shape](const Tensor& packed, const Indices& at) {
+      return copy->read(packed, flatten_index(at, shape));
+    };
+    setting_.stand_ins[table] = {copy->port.type, read};
+  }
+
+  /// A kernel of the set-up has no outputs yet.
+  Action action_of(const Group& group, std::vector<Port> outputs) {
     KernelInfo info;
     std::set<std::string> named;
     for (const NodeId id : group.nodes) {
@@ -142,17 +210,14 @@ class Planner {
     }
     if (is_quantized_) info.reason = describe_floats(graph_, group.nodes);
     const auto context = [&] { return describe_nodes(info.nodes); };
-    add_kernel(with_context(context, [&] { return implement(setting_, group); }), info, outputs,
-               setting_.foldable[last.outputs[0]]);
+    return action_of(with_context(context, [&] { return implement(setting_, group); }), info,
+                     std::move(outputs));
   }
 
-  void add_kernel(ScheduledKernel kernel, KernelInfo info, std::vector<Port> outputs,
-                  bool is_setup) {
+  Action action_of(ScheduledKernel kernel, KernelInfo info, std::vector<Port> outputs) {
     Action action{.outputs = std::move(outputs)};
-    for (const KernelInput& operand : kernel.operands) {
-      action.inputs.push_back(operand.packing ? packed(operand.value, *operand.packing, info)
-                                              : port(operand.value));
-    }
+    for (const KernelInput& operand : kernel.operands)
+      action.inputs.push_back(port_of(operand, info, !action.outputs.empty()));
     info.implementation = std::move(kernel.implementation);
     info.device = device_name(setting_.target.device);
     info.schedule = std::move(kernel.origin);
@@ -160,19 +225,27 @@ class Planner {
     info.reason += kernel.reason;
     action.node.sources = info.nodes;
     action.kernel = {std::move(kernel.schedule), std::move(info), kernel.flops};
-    (is_setup ? program_.setup : body_.actions).push_back(std::move(action));
+    return action;
   }
 
-  Port packed(ValueId value, const Schedule& packing, const KernelInfo& user) {
-    const Port from = port(value);
-    const auto [known, is_new] = weights_.packed.try_emplace(
-        {from.buffer, to_string(from.offset), structural_key(state_of(packing))});
-    if (!is_new) return known->second;
-    const Tensor& result = state_of(packing).outputs[0];
-    known->second = program_.add_buffer({result.dtype(), result.shape()});
-    add_kernel({packing, {{value}}, "loops", 0}, {.nodes = user.nodes, .ops = {"pack"}},
-               {known->second}, true);
-    return known->second;
+  /// What a kernel of the set-up reads is not stored for that.
+  Port port_of(const KernelInput& operand, const KernelInfo& user, bool is_stored) {
+    const Port given = retyped(port(operand.value), operand.value);
+    if (!operand.packing) {
+      if (setting_.stand_ins.contains(operand.value))
+        return weights_.packed_copy(given).value().port;
+      if (is_stored && setting_.foldable[operand.value]) weights_.note_use(given);
+      return given;
+    }
+    const Tensor& result = state_of(*operand.packing).outputs[0];
+    const TensorType type{result.dtype(), simplify(result.shape())};
+    const Action packing{
+        .kernel = KernelCall{*operand.packing, {.nodes = user.nodes, .ops = {"pack"}}},
+        .node = {.sources = user.nodes},
+        .inputs = {given}};
+    const Port packed = weights_.compute(packing, {&type, 1})[0];
+    if (is_stored && operand.unpack) weights_.note_packing(given, packed, operand.unpack);
+    return packed;
   }
 
   void add_structural(const Node& node) {
@@ -186,7 +259,7 @@ class Planner {
     }
     if (node.is("slices")) {
       action.regions.push_back(plan_slices(node, action));
-      return body_.actions.push_back(std::move(action));
+      return add_with_regions(std::move(action), node, 0);
     }
     const std::size_t carried = node.is("loop") ? node.attrs.integer("carried") : 0;
     std::vector<Port> inputs = action.inputs;
@@ -195,9 +268,18 @@ class Planner {
     for (const ValueId value : node.inputs)
       foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
     for (const Graph& region : node.regions) {
-      Planner planner = planner_of(region, foldable);
-      planner.detach_outputs(action.regions.emplace_back(planner.run(inputs)),
-                             std::span(inputs).first(carried));
+      const auto planner = planner_of(region, foldable);
+      planner->detach_outputs(action.regions.emplace_back(planner->run(inputs)),
+                              std::span(inputs).first(carried));
+    }
+    add_with_regions(std::move(action), node, carried);
+  }
+
+  /// Weights are stored only if something reads them as they are, which passing them on does not.
+  void add_with_regions(Action action, const Node& node, std::size_t carried) {
+    for (std::size_t i = node.inputs.size(); i-- > carried && !node.regions.empty();) {
+      if (setting_.foldable[node.inputs[i]])
+        action.inputs.erase(action.inputs.begin() + static_cast<std::ptrdiff_t>(i));
     }
     body_.actions.push_back(std::move(action));
   }
@@ -221,25 +303,24 @@ class Planner {
     for (std::size_t i = 0; i < action.outputs.size(); ++i)
       destinations.push_back(slice_of(action.outputs[i], region[region.outputs()[i].value]));
     const ExprMap<Expr> batch{{node.attrs.exprs("items")[0], node.attrs.exprs("total")[0]}};
-    return planner_of(region, foldable, batch).run(inputs, destinations);
+    return planner_of(region, foldable, batch)->run(inputs, destinations);
   }
 
   /// `foldable` tells of the region's inputs.
-  Planner planner_of(const Graph& region, const std::vector<bool>& foldable,
-                     ExprMap<Expr> batch = {}) {
-    return {program_,
-            weights_,
-            {region,
-             setting_.target,
-             setting_.optimize,
-             find_foldable(region, foldable, true),
-             {},
-             setting_.chooser,
-             std::move(batch)}};
+  std::shared_ptr<Planner> planner_of(const Graph& region, const std::vector<bool>& foldable,
+                                      ExprMap<Expr> batch = {}) {
+    return std::make_shared<Planner>(shared_, Setting{region,
+                                                      setting_.target,
+                                                      setting_.optimize,
+                                                      find_foldable(region, foldable, true),
+                                                      {},
+                                                      setting_.chooser,
+                                                      std::move(batch)});
   }
 
-  Program& program_;
-  Weights& weights_;
+  Shared& shared_;
+  Program& program_ = shared_.program;
+  WeightStore& weights_ = shared_.weights;
   Setting setting_;
   const Graph& graph_;
   bool is_quantized_ = is_quantized(graph_);
@@ -256,9 +337,10 @@ Program plan_program(const Graph& graph, const Target& target, Optimize optimize
   Program program;
   std::vector<Port> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(program.add_buffer(graph[input]));
-  Weights weights;
+  Shared shared{program};
   const Setting setting{graph, target, optimize, find_foldable(graph), {}, chooser};
-  program.body = Planner(program, weights, setting).run(inputs);
+  program.body = std::make_shared<Planner>(shared, setting)->run(inputs);
+  shared.add_look_ups(program.body);
   return program;
 }
 

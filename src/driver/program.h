@@ -83,7 +83,8 @@ struct Program {
 Program plan_program(const Graph& graph, const Target& target, Optimize optimize,
                      Chooser* chooser = nullptr);
 
-/// Compiles and runs the set-up on this machine, and makes constants of its results.
+/// Compiles and runs the set-up on this machine, and makes constants of the results that the body
+/// reads. A large model's are written to files, and are only mapped.
 void run_setup(Program& program);
 
 /// Calls `function` on each action, with those of a region after the action that holds it.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "graph/decode.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "support/float_mode.h"
@@ -128,6 +129,16 @@ bool has_symbols(const Attrs& attrs) {
     return exprs &&
            std::ranges::any_of(*exprs, [](const Expr& e) { return e->kind != Kind::Const; });
   });
+}
+
+bool widens_weights(const Graph& graph, const Node& node, std::span<const TensorType> results) {
+  if (node.is("dequantize")) return results[0].rank() >= 2;
+  if (!node.is("cast") && !node.is("dequantize_blocks")) return false;
+  const TensorType& result = results[0];
+  const auto is_long = [](const Expr& size) { return !is_constant(size, 1); };
+  return is_float(result.dtype) && size_of(graph[node.inputs[0]].dtype) < size_of(result.dtype) &&
+         std::ranges::count_if(result.shape, is_long) >= 2 &&
+         volume(result.shape) > min_encoded_elements;
 }
 
 std::optional<std::vector<Array>> fold_constants(const Graph& graph, const Node& node,

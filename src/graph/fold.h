@@ -12,6 +12,9 @@ namespace tw {
 /// Whether an attribute is known only at run time, so that its node cannot be folded.
 bool has_symbols(const Attrs& attrs);
 
+/// Whether the node makes floats of a narrower matrix, which kernels should get as it is stored.
+bool widens_weights(const Graph& graph, const Node& node, std::span<const TensorType> results);
+
 /// The results as numbers, if every operand is a constant and the work is small. `inputs` are the
 /// placeholders that `results` read.
 std::optional<std::vector<Array>> fold_constants(const Graph& graph, const Node& node,

@@ -72,10 +72,9 @@ std::vector<ValueId> Graph::add(const OpRef& op, std::vector<ValueId> inputs, At
     check_limits(types.back());
   }
 
-  // Quantized weights are left for a product to take as they are, and an implied cast may never
-  // have to round.
-  const bool folds = node.is("cast") ? !node.attrs.contains("implied")
-                                     : !node.is("dequantize") || types[0].rank() < 2;
+  // An implied cast may never have to round.
+  const bool is_implied = node.is("cast") && node.attrs.contains("implied");
+  const bool folds = !is_implied && !widens_weights(*this, node, types);
   const auto arrays = folds ? fold_constants(*this, node, operands, results) : std::nullopt;
   const auto formulas = !folds || arrays || results.size() != 1
                             ? std::nullopt

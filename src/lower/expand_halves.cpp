@@ -9,7 +9,9 @@ constexpr DType u32 = DType::UInt32;
 /// How the exponent biases of `Float32` and `Float16` differ, in the former's exponent field.
 constexpr std::int64_t rebias = (127 - 15) << 23;
 
-Expr to_single(const Expr& half) {
+}  // namespace
+
+Expr widen_by_bits(const Expr& half) {
   const Expr bits = cast(u32, bitcast(DType::UInt16, half));
   if (half.dtype() == DType::BFloat16) return bitcast(f32, bits << 16);
   const Expr magnitude = bits & 0x7FFF;
@@ -19,6 +21,8 @@ Expr to_single(const Expr& half) {
       select(magnitude < 0x400, subnormal, select(magnitude < 0x7C00, normal, normal + rebias));
   return bitcast(f32, result | (bits & 0x8000) << 16);
 }
+
+namespace {
 
 /// Drops low bits, rounding to nearest with ties to even.
 Expr round_off(const Expr& bits, int count) {
@@ -40,7 +44,7 @@ Expr to_half(DType type, const Expr& single) {
                 (bits >> 16 & 0x8000));
 }
 
-Expr expand(const Expr& expr) {
+Expr expand(const Expr& expr, bool keeps_widening) {
   const Kind kind = expr->kind;
   if (kind != Kind::Cast && kind != Kind::Math && (kind < Kind::Add || kind > Kind::Le))
     return expr;
@@ -48,7 +52,8 @@ Expr expand(const Expr& expr) {
   if (!is_half(type) && !is_half(expr->args[0].dtype())) return expr;
   std::vector<Expr> args = expr->args;
   for (Expr& arg : args) {
-    if (is_half(arg.dtype())) arg = to_single(arg);
+    if (!is_half(arg.dtype())) continue;
+    arg = keeps_widening && arg.dtype() == DType::Float16 ? cast(f32, arg) : widen_by_bits(arg);
   }
   const Expr result =
       kind == Kind::Cast ? cast(is_half(type) ? f32 : type, args[0]) : with_args(expr, args);
@@ -57,8 +62,9 @@ Expr expand(const Expr& expr) {
 
 }  // namespace
 
-Stmt expand_halves(const Stmt& stmt) {
-  return map_exprs(stmt, [](const Expr& expr) { return transform(expr, expand); });
+Stmt expand_halves(const Stmt& stmt, bool keeps_widening) {
+  const auto each = [&](const Expr& expr) { return expand(expr, keeps_widening); };
+  return map_exprs(stmt, [&](const Expr& expr) { return transform(expr, each); });
 }
 
 }  // namespace tw

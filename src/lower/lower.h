@@ -28,8 +28,12 @@ Stmt unroll(const Stmt& stmt);
 /// loads whole vectors, and only the borders of an image gather.
 Stmt partition(const Stmt& stmt);
 
-/// Computes 16-bit floats in 32 bits, so that they are only ever moved, chosen or bitcast.
-Stmt expand_halves(const Stmt& stmt);
+/// Computes 16-bit floats in 32 bits, so that they are only ever moved, chosen or bitcast. Casts
+/// from `Float16` to `Float32` may be kept, since most CPUs have an instruction for them.
+Stmt expand_halves(const Stmt& stmt, bool keeps_widening = false);
+
+/// The `Float32` of a 16-bit float, without such a cast.
+Expr widen_by_bits(const Expr& half);
 
 /// Replaces `exp`, `log`, `tanh` and `erf` of `Float32`, and small powers, by arithmetic.
 Stmt expand_math(const Stmt& stmt);

@@ -4,9 +4,35 @@
 
 #include <algorithm>
 
+#include "ops/family.h"
+#include "ops/ops.h"
 #include "tilewright/error.h"
 
 namespace tw {
+namespace {
+
+Tensors define_blocks(OpCall& call) {
+  const Shape shape = call.inputs[0].shape();
+  const int axis = axis_of(call, call.inputs[0].rank());
+  const std::int64_t block = call.attrs.integer("block");
+  const Shape blocks = replaced(shape, axis, ceil_div(shape[axis], block));
+  for (Tensor& given : std::span(call.inputs).subspan(1)) {
+    if (given.rank() == 0) continue;
+    expect_rank(given, std::ssize(shape), "a blocked scale");
+    for (int i = 0; i < given.rank(); ++i) {
+      if (i != axis && is_constant(given.shape()[i], 1)) continue;
+      call.require(given.shape()[i] == blocks[i], "there are {} scales along axis {}, not {}",
+                   {given.shape()[i], i, blocks[i]});
+    }
+    const auto repeated = [&](const Indices& at) {
+      return read_broadcast(given, replaced(at, axis, at[axis] / block));
+    };
+    given = te::compute(shape, repeated, "repeated");
+  }
+  return find_op("dequantize")->define(call);
+}
+
+}  // namespace
 
 bool is_middle_of_bytes(const Value& zero) {
   if (!zero.constant) return false;
@@ -24,6 +50,14 @@ Term centered_weights(const Term& weights, const Term& zero) {
     return cast(DType::Int16, weights) - cast(DType::Int16, zero);
   }
   return type == DType::Int8 ? weights : cast(DType::Int8, weights - zero);
+}
+
+Term dequantize_blocks(const Term& x, const Term& scale, const Term& zero, std::int64_t axis,
+                       std::int64_t block) {
+  static const OpRef op =
+      std::make_shared<Op>(Op{"dequantize_blocks", {{"axis", 0}, {"block", 1}}, define_blocks});
+  return x.composer().apply(op, {x, scale, zero},
+                            {{"axis", resolve_axis(axis, x.rank())}, {"block", block}})[0];
 }
 
 Term quantized_matmul(const Term& a, const Term& b, const Term& zero) {

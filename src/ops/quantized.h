@@ -16,4 +16,9 @@ Term centered_weights(const Term& weights, const Term& zero);
 /// number or one for each row.
 Term quantized_matmul(const Term& a, const Term& b, const Term& zero);
 
+/// `dequantize` with a scale and a zero point for each `block` of elements along `axis`. Either may
+/// also be a scalar.
+Term dequantize_blocks(const Term& x, const Term& scale, const Term& zero, std::int64_t axis,
+                       std::int64_t block);
+
 }  // namespace tw

@@ -4,6 +4,7 @@
 #include "graph/layout.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
+#include "passes/weights.h"
 
 namespace tw {
 namespace {
@@ -32,15 +33,20 @@ std::optional<ValueId> fold_scale(Rewriter& r, const Node& node) {
   if (letters_of(data) != data || letters_of(kernel) != kernel) return std::nullopt;
   const Value& weights = graph[conv->inputs[1]];
   const Expr& channels = weights.shape[kernel.find('O')];
-  if (!weights.constant || !is_per_channel(graph[scale], channels, data.find('C')) ||
+  const bool is_encoded = as_encoded(graph, conv->inputs[1]).has_value();
+  if ((!weights.constant && !is_encoded) ||
+      !is_per_channel(graph[scale], channels, data.find('C')) ||
       (bias != nullptr && !is_per_channel(graph[bias->inputs[1]], channels, data.find('C')))) {
     return std::nullopt;
   }
   Shape shape(weights.rank(), 1);
   shape[kernel.find('O')] = channels;
   r.also_stand_for(*conv);
-  const ValueId scaled = r.add("multiply", {r[conv->inputs[1]], r.reshape(r[scale], shape)});
-  const ValueId result = r.add(conv->op, {r[conv->inputs[0]], scaled}, conv->attrs)[0];
+  const ValueId factor = r.reshape(r[scale], shape);
+  const auto scaled = is_encoded ? scale_encoded(r, r[conv->inputs[1]], factor)
+                                 : r.add("multiply", {r[conv->inputs[1]], factor});
+  if (!scaled) return std::nullopt;
+  const ValueId result = r.add(conv->op, {r[conv->inputs[0]], *scaled}, conv->attrs)[0];
   if (bias == nullptr) return result;
   return r.add("add", {result, r.add("multiply", {r[bias->inputs[1]], r[scale]})});
 }

@@ -200,7 +200,7 @@ class Fuser {
       if (homes_[user].empty() || (foldable_[value] && !foldable_[node(user).outputs[0]]))
         return {};
       // Foldable weights are packed by a kernel of their own.
-      if (foldable_[value] && is_contraction(node(user))) return {};
+      if (foldable_[value] && (is_contraction(node(user)) || node(user).is("decode"))) return {};
       groups.insert(homes_[user].begin(), homes_[user].end());
     }
     const auto is_full = [&](NodeId last) {
@@ -257,6 +257,15 @@ class Fuser {
     if (!groups.empty() && current.pattern != Pattern::View && !current.is("reshape") &&
         !widens_bytes(current) && !widens_halves(current) &&
         (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
+      groups.clear();
+    }
+    // A product may pack the table, and the planner then has the look-up read those panels.
+    const auto multiplies = [&](NodeId last) {
+      const std::vector<NodeId>& anchors = result_.groups.at(last).anchors;
+      return !anchors.empty() && is_contraction(node(anchors[0]));
+    };
+    if (current.is("gather") && foldable_[current.inputs[0]] && !foldable_[current.outputs[0]] &&
+        std::ranges::any_of(groups, multiplies)) {
       groups.clear();
     }
     if (current.is("concat") && can_concatenate_in_place(current) && has_part_in_memory(current)) {

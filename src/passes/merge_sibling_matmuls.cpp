@@ -1,6 +1,9 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 
+#include "graph/decode.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -16,7 +19,10 @@ struct Projection {
 
 /// One that is followed by more arithmetic is left alone, to keep that as its epilogue.
 std::optional<Projection> as_projection(const Graph& graph, const Node& node) {
-  if (!node.is("matmul") || !graph[node.inputs[1]].constant || graph[node.inputs[1]].rank() != 2) {
+  const auto is_stored = [&](ValueId value) {
+    return graph[value].constant || as_encoded(graph, value);
+  };
+  if (!node.is("matmul") || !is_stored(node.inputs[1]) || graph[node.inputs[1]].rank() != 2) {
     return std::nullopt;
   }
   Projection projection{&node, std::nullopt, node.outputs[0]};
@@ -25,8 +31,7 @@ std::optional<Projection> as_projection(const Graph& graph, const Node& node) {
     if (user.is("add")) {
       const ValueId other = user.inputs[user.inputs[0] == projection.result ? 1 : 0];
       const Value& bias = graph[other];
-      if (!bias.constant || bias.rank() == 0 ||
-          as_integer(bias.shape.back()) != bias.constant->size() ||
+      if (!is_stored(other) || bias.rank() == 0 || !same(bias.shape.back(), product(bias.shape)) ||
           !same(bias.shape.back(), graph[projection.result].shape.back())) {
         return std::nullopt;
       }
@@ -41,6 +46,31 @@ std::optional<Projection> as_projection(const Graph& graph, const Node& node) {
   return projection;
 }
 
+/// Weights can be joined as they are stored only if this is the same.
+std::string storage_of(const Graph& graph, ValueId weights) {
+  const std::optional<Encoded> encoded = as_encoded(graph, weights);
+  if (!encoded) return {};
+  std::string text(encoded->encoding->name);
+  for (const Plane& plane : encoded->planes) {
+    text += fmt::format(" {} {}", dtype_name(graph[plane.value].dtype), plane.blocks[0]);
+    // Blocks that run across the columns must not straddle two products.
+    const std::int64_t columns = *as_integer(graph[weights].shape[1]);
+    if (plane.blocks[1] < columns && columns % plane.blocks[1] != 0) return std::to_string(weights);
+    if (plane.blocks[0] == 1) text += fmt::format("x{}", plane.blocks[1]);
+  }
+  return text;
+}
+
+/// A stored value in the new graph, even if its nodes come later in the old one.
+ValueId made_early(Rewriter& r, ValueId value) {
+  if (const Node* node = r.old.producer(value)) {
+    std::vector<ValueId> operands;
+    for (const ValueId input : node->inputs) operands.push_back(made_early(r, input));
+    r.copy(*node, operands);
+  }
+  return r[value];
+}
+
 /// Adds the joint product, and notes the slice of it that each sibling's result is.
 void merge(Rewriter& r, const std::vector<Projection>& siblings,
            std::map<ValueId, ValueId>& slices) {
@@ -48,8 +78,8 @@ void merge(Rewriter& r, const std::vector<Projection>& siblings,
   std::vector<ValueId> biases;
   for (const Projection& sibling : siblings) {
     r.also_stand_for(*sibling.matmul);
-    weights.push_back(r[sibling.matmul->inputs[1]]);
-    if (sibling.bias) biases.push_back(r[*sibling.bias]);
+    weights.push_back(made_early(r, sibling.matmul->inputs[1]));
+    if (sibling.bias) biases.push_back(made_early(r, *sibling.bias));
   }
   ValueId joint =
       r.add("matmul", {r[siblings[0].matmul->inputs[0]], r.add("concat", weights, {{"axis", 1}})});
@@ -67,10 +97,11 @@ void merge(Rewriter& r, const std::vector<Projection>& siblings,
 }  // namespace
 
 Graph merge_sibling_matmuls(const Graph& graph) {
-  std::map<std::pair<ValueId, bool>, std::vector<Projection>> families;
+  std::map<std::tuple<ValueId, bool, std::string>, std::vector<Projection>> families;
   for (const Node& node : graph.nodes()) {
     if (const auto p = as_projection(graph, node))
-      families[{node.inputs[0], p->bias.has_value()}].push_back(*p);
+      families[{node.inputs[0], p->bias.has_value(), storage_of(graph, node.inputs[1])}].push_back(
+          *p);
   }
   std::map<const Node*, const std::vector<Projection>*> by_eldest;
   for (const auto& [key, siblings] : families) {

@@ -18,6 +18,7 @@
 #include "support/check.h"
 #include "support/descriptor.h"
 #include "support/files.h"
+#include "support/spill.h"
 #include "support/text.h"
 
 namespace tw::runtime {
@@ -63,8 +64,12 @@ bool loads_in_place(const Descriptor& file) {
 }
 
 std::unique_ptr<Descriptor> memory_file(std::span<const Array> pieces) {
-  auto file =
-      std::make_unique<Descriptor>(memfd_create("tilewright", MFD_CLOEXEC), "a library to memory");
+  std::size_t bytes = 0;
+  for (const Array& piece : pieces) bytes += piece.bytes();
+  auto file = bytes > max_unspilled_bytes ? spill_file(bytes) : nullptr;
+  if (!file)
+    file = std::make_unique<Descriptor>(memfd_create("tilewright", MFD_CLOEXEC),
+                                        "a library to memory");
   file->write(pieces);
   return file;
 }

@@ -64,17 +64,64 @@ Tensor Draft::input(ValueId value, const Shape& shape) {
   return result;
 }
 
+std::optional<Encoded> Draft::encoded(ValueId value) const {
+  return is_foldable(value) ? as_encoded(graph(), value) : std::nullopt;
+}
+
+Tensor Draft::plane(const Encoded& weights, std::size_t index) {
+  const ValueId value = weights.planes[index].value;
+  const Field field = weights.field(graph(), index);
+  const Shape& shape = graph()[value].shape;
+  if (entries_per_element(field) == 1 || is_constant(product(shape), 1) ||
+      setting_.stand_ins.contains(value)) {
+    return tensor(value);
+  }
+  const Unpack unpack = std::bind_front(unpack_row, field);
+  const Tensor bits = packed(value, std::bind_front(pack_rows, field), unpack);
+  return decoders_.emplace_back(te::compute(shape, std::bind_front(unpack, bits), "entries"));
+}
+
+Expr Draft::read_plane(const Encoded& weights, std::size_t index, const Indices& at) {
+  return inlined(plane(weights, index)(weights.planes[index].entry_of(graph(), at)));
+}
+
+std::optional<Tensor> Draft::decoded(ValueId value) {
+  if (const auto found = setting_.stand_ins.find(value); found != setting_.stand_ins.end()) {
+    const auto& [type, unpack] = found->second;
+    const Tensor copy = te::placeholder(type.shape, type.dtype, "panels");
+    inputs_.push_back({copy, {value}});
+    const auto element = [&](const Indices& at) {
+      return cast(graph()[value].dtype, unpack(copy, at));
+    };
+    return decoders_.emplace_back(te::compute(graph()[value].shape, element, "unpacked"));
+  }
+  const std::optional<Encoded> weights = encoded(value);
+  if (!weights) return std::nullopt;
+  std::vector<Tensor> planes;
+  for (std::size_t i = 0; i < weights->planes.size(); ++i) planes.push_back(plane(*weights, i));
+  return decoders_.emplace_back(define(*graph().producer(value), planes)[0]);
+}
+
 Tensor Draft::tensor(ValueId value) {
   if (const auto found = tensors_.find(value); found != tensors_.end()) return found->second;
-  if (!computes(value)) return tensors_[value] = input(value, graph()[value].shape);
+  if (!computes(value)) {
+    const std::optional<Tensor> stage = decoded(value);
+    return tensors_[value] = stage ? *stage : input(value, graph()[value].shape);
+  }
   const Node& node = *graph().producer(value);
-  if (node.is("reshape") && !computes(node.inputs[0]) &&
-      !setting_.strides.contains(node.inputs[0])) {
+  if (node.is("reshape") && !computes(node.inputs[0]) && !encoded(node.inputs[0]) &&
+      !setting_.strides.contains(node.inputs[0]) && !setting_.stand_ins.contains(node.inputs[0])) {
     return tensors_[value] = input(node.inputs[0], graph()[value].shape);
   }
   std::vector<Tensor> operands;
   for (const ValueId operand : node.inputs) operands.push_back(tensor(operand));
-  const std::vector<Tensor> results = define(node, std::move(operands));
+  std::vector<Tensor> results = define(node, operands);
+  const auto decodes = [&](const Tensor& stage) { return is_among(stage, decoders_); };
+  if (node.pattern != Pattern::Complex && std::ranges::any_of(operands, decodes)) {
+    Definition definition = *results[0]->definition;
+    definition.value = te::inline_reads(definition.value, decodes);
+    results[0] = te::define(std::move(definition), results[0].name());
+  }
   for (std::size_t i = 0; i < results.size(); ++i) tensors_[node.outputs[i]] = results[i];
   return tensors_[value];
 }
@@ -85,7 +132,8 @@ void Draft::provide(const std::vector<Tensor>& results) {
 
 Expr Draft::read(ValueId value, Indices at) { return inlined(tensor(value)(std::move(at))); }
 
-Tensor Draft::packed(ValueId value, const std::function<Tensor(const Tensor&)>& pack) {
+Tensor Draft::packed(ValueId value, const std::function<Tensor(const Tensor&)>& pack,
+                     Unpack unpack) {
   if (!is_foldable(value)) {
     const Tensor stage = pack(tensor(value));
     Definition definition = *stage->definition;
@@ -96,7 +144,8 @@ Tensor Draft::packed(ValueId value, const std::function<Tensor(const Tensor&)>& 
   const Tensor stage = pack(weights);
   const Tensor result = te::placeholder(stage.shape(), stage.dtype(), stage.name());
   const Decider untuned;  // Packing is done once, while compiling.
-  inputs_.push_back({result, {value, auto_schedule({weights}, {stage}, target().host())}});
+  inputs_.push_back(
+      {result, {value, auto_schedule({weights}, {stage}, target().host()), std::move(unpack)}});
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/decode.h"
 #include "graph/graph.h"
 #include "target/target.h"
 #include "tilewright/options.h"
@@ -21,6 +22,15 @@ struct Group {
 
 class Chooser;
 
+/// Reads the element `at` of a value from what packing has made of it.
+using Unpack = std::function<Expr(const Tensor& packed, const Indices& at)>;
+
+/// A packed copy of a value, which another kernel needs anyway.
+struct StandIn {
+  TensorType type;
+  Unpack unpack;
+};
+
 /// What holds for all the kernels of one graph.
 struct Setting {
   const Graph& graph;
@@ -30,11 +40,13 @@ struct Setting {
   std::map<ValueId, Exprs> strides;  ///< Of the values that lie inside a larger one.
   Chooser* chooser = nullptr;        ///< Knows the records, and the user's implementations.
   ExprMap<Expr> batch;  ///< In a slice of a batch: the whole size, by the slice's symbol.
+  std::map<ValueId, StandIn> stand_ins;  ///< What kernels are given in place of these values.
 };
 
 struct KernelInput {
   ValueId value;
   std::optional<Schedule> packing;  ///< If given, the kernel reads what this makes of the value.
+  Unpack unpack;                    ///< If given, it undoes the packing.
 };
 
 struct ScheduledKernel {
@@ -65,6 +77,12 @@ class Draft {
   const Node& last() const { return graph().nodes()[group_.nodes.back()]; }
   bool is_foldable(ValueId value) const { return setting_.foldable[value]; }
 
+  /// How a known value is stored, if it is encoded.
+  std::optional<Encoded> encoded(ValueId value) const;
+
+  /// The entry of one of its planes for the weight `at`, read where the plane lies.
+  Expr read_plane(const Encoded& weights, std::size_t index, const Indices& at);
+
   /// A value as its operators define it, in terms of the kernel's inputs.
   Tensor tensor(ValueId value);
 
@@ -76,7 +94,8 @@ class Draft {
 
   /// The weights in the form that `pack` gives them. If they are foldable this is a new input, and
   /// otherwise a stage that the caller has to schedule.
-  Tensor packed(ValueId value, const std::function<Tensor(const Tensor&)>& pack);
+  Tensor packed(ValueId value, const std::function<Tensor(const Tensor&)>& pack,
+                Unpack unpack = {});
 
   /// Carries an element of `from` through the nodes that lead on to `to`, each of which keeps
   /// elements apart. This applies an epilogue.
@@ -98,12 +117,15 @@ class Draft {
 
   bool computes(ValueId value) const;
   Tensor input(ValueId value, const Shape& shape);
+  Tensor plane(const Encoded& weights, std::size_t index);
+  std::optional<Tensor> decoded(ValueId value);
   Expr offset(ValueId value, const Indices& at) const;
   Element apply(const Node& node, const std::map<ValueId, Element>& elements);
 
   const Setting& setting_;
   const Group& group_;
   std::map<ValueId, Tensor> tensors_;
+  std::vector<Tensor> decoders_;  ///< Stages that cost less to repeat than to store.
   std::vector<Input> inputs_;
 };
 

@@ -83,7 +83,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
       const auto found = slices_.find(&setting.graph);
       note(setting, group, found == slices_.end() ? Runs{1, sizes} : found->second, workload.tasks);
     };
-    const Program program = plan_program(graph_, target_, options_.optimize, &chooser_);
+    const Program program = plan_program(graph_, target_, kernel_goal(options_), &chooser_);
     chooser_.observer = nullptr;
     check_only(workload.tasks.empty());
 

@@ -5,6 +5,7 @@
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
 #include "ir/words.h"
+#include "lower/lower.h"
 
 namespace tw {
 namespace {
@@ -60,6 +61,10 @@ llvm::Value* Emitter::compute(const Expr& expr) {
     default: break;
   }
   if (Value* sums = multiply_add(expr)) return sums;
+  if (expr->kind == Kind::Cast && expr->args[0].dtype() == DType::Float16 && !target_.has("f16c") &&
+      !target_.is_arm()) {
+    return value(widen_by_bits(expr->args[0]));
+  }
   const int lanes = varies(expr) ? lanes_ : 0;
   if (lanes == 0 && guard_.lanes == nullptr) {
     if (const auto first = first_load_of_word(expr)) {

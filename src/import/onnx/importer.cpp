@@ -113,8 +113,8 @@ class Importer {
     std::map<std::string, Array> weights;
     const auto scope = std::make_shared<Scope>(Scope{.graph = &graph, .opsets = &model_.opsets});
     for (const TensorProto& tensor : graph.initializers) {
-      if (tensor.array) {
-        weights[std::string(tensor.name)] = *tensor.array;
+      if (const Array* array = tensor.initializer()) {
+        weights[std::string(tensor.name)] = *array;
       } else {
         scope->unsupported[tensor.name] = &tensor;
       }
@@ -308,8 +308,8 @@ class Importer {
     ScopeRef scope = open_scope(graph, step, inputs);
     for (const TensorProto& tensor : graph.initializers) {
       if (scope->values[tensor.name].defined()) continue;
-      if (tensor.array) {
-        scope->values[tensor.name] = composer_.constant(*tensor.array);
+      if (const Array* array = tensor.initializer()) {
+        scope->values[tensor.name] = composer_.constant(*array);
       } else {
         scope->values.erase(tensor.name);
         scope->unsupported[tensor.name] = &tensor;

@@ -26,10 +26,14 @@ DType element_type(std::int64_t code);
 struct TensorProto {
   std::string_view name;
   std::int64_t type_code = 0;
-  std::optional<Array> array;  ///< Nothing if the type is not supported.
+  std::optional<Array> array;    ///< Nothing if the type is not supported.
+  std::optional<Array> nibbles;  ///< Those of an int4 or uint4 tensor, each in a byte.
 
   /// Throws `Unsupported` if there are none.
   const Array& elements() const;
+
+  /// Those, the nibbles, or null. The caller sees to it that only DequantizeLinear reads those.
+  const Array* initializer() const;
 };
 
 struct ValueInfo {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "graph/graph.h"
 #include "ir/scalar.h"
@@ -57,6 +58,9 @@ constexpr std::array<ElementType, 27> element_types{{
     {"int2"},
 }};
 
+constexpr std::int64_t uint4_code = 21;
+constexpr std::int64_t int4_code = 22;
+
 bool is_listed(std::int64_t code) { return code >= 0 && code < std::ssize(element_types); }
 
 std::int64_t element_count(const Ints& shape) {
@@ -75,7 +79,7 @@ std::int64_t element_count(const Ints& shape) {
 
 /// Views `bytes` if they are aligned and `owner` keeps them alive, and otherwise copies them.
 Array from_bytes(DType type, const Ints& shape, std::string_view bytes,
-                 const std::shared_ptr<const void>& owner) {
+                 const std::shared_ptr<const void>& owner, Spill& spill) {
   const std::size_t needed = element_count(shape) * size_of(type);
   if (bytes.size() != needed) {
     throw InvalidModel(fmt::format("it has {} bytes of data, but {}{} takes {}", bytes.size(),
@@ -85,7 +89,7 @@ Array from_bytes(DType type, const Ints& shape, std::string_view bytes,
   if (owner && aligned && needed != 0 && type != DType::Bool) {
     return {type, shape, const_cast<char*>(bytes.data()), owner};
   }
-  Array array(type, shape);
+  Array array = spill.allocate(type, shape);
   std::ranges::transform(bytes.substr(0, type == DType::Bool ? needed : 0), array.data<char>(),
                          [](char byte) { return byte != 0; });
   if (type != DType::Bool && needed != 0) std::memcpy(array.data(), bytes.data(), needed);
@@ -115,6 +119,11 @@ const Array& TensorProto::elements() const {
   if (!array)
     with_context([&] { return "tensor " + quote(name); }, [&] { element_type(type_code); });
   return *array;
+}
+
+const Array* TensorProto::initializer() const {
+  if (array) return &*array;
+  return nibbles ? &*nibbles : nullptr;
 }
 
 struct TensorReader::Fields {
@@ -169,6 +178,10 @@ TensorProto TensorReader::read(Message message) {
   if (is_listed(tensor.type_code) && element_types[tensor.type_code].dtype) {
     tensor.array = with_context([&] { return "tensor " + quote(tensor.name); },
                                 [&] { return decode(fields, element_type(tensor.type_code)); });
+  } else if (tensor.type_code == uint4_code || tensor.type_code == int4_code) {
+    tensor.nibbles =
+        with_context([&] { return "tensor " + quote(tensor.name); },
+                     [&] { return decode_nibbles(fields, tensor.type_code == int4_code); });
   }
   return tensor;
 }
@@ -176,16 +189,31 @@ TensorProto TensorReader::read(Message message) {
 Array TensorReader::decode(const Fields& fields, DType type) {
   if (fields.is_external) return read_external(fields, type);
   if (fields.raw && fields.reals.empty() && fields.integers.empty()) {
-    return from_bytes(type, fields.shape, *fields.raw, source_.owner);
+    return from_bytes(type, fields.shape, *fields.raw, source_.owner, spill_);
   }
-  if (is_float(type) && !is_half(type)) return from_bytes(type, fields.shape, fields.reals, {});
+  if (is_float(type) && !is_half(type))
+    return from_bytes(type, fields.shape, fields.reals, {}, spill_);
   // Narrow types, and the bits of 16-bit floats, sit in the low bytes of integers.
   std::string bytes;
   for (std::int64_t value : fields.integers) {
     if (type == DType::Bool) value = value != 0 ? 1 : 0;
     bytes.append(reinterpret_cast<const char*>(&value), size_of(type));
   }
-  return from_bytes(type, fields.shape, bytes, {});
+  return from_bytes(type, fields.shape, bytes, {}, spill_);
+}
+
+/// A byte holds two neighbours, the first in its low bits.
+Array TensorReader::decode_nibbles(Fields fields, bool has_sign) {
+  const std::int64_t count = element_count(fields.shape);
+  const Ints shape = std::exchange(fields.shape, {(count + 1) / 2});
+  const Array packed = decode(fields, DType::UInt8);
+  const Array result = spill_.allocate(has_sign ? DType::Int8 : DType::UInt8, shape);
+  const std::uint8_t* from = packed.data<std::uint8_t>();
+  auto* to = result.data<std::int8_t>();
+  const int sign = has_sign ? 8 : 0;
+  for (std::int64_t i = 0; i < count; ++i)
+    to[i] = static_cast<std::int8_t>((((from[i / 2] >> (i % 2 * 4)) & 15) ^ sign) - sign);
+  return result;
 }
 
 /// In a Hugging Face cache the model and its data are both links into one folder of blobs.
@@ -236,7 +264,7 @@ Array TensorReader::read_external(const Fields& fields, DType type) {
         "its external data {} is truncated: it has {} bytes, and {} are needed from offset {}",
         quote(location), bytes.size(), length, offset));
   }
-  return from_bytes(type, fields.shape, bytes.substr(offset, length), file);
+  return from_bytes(type, fields.shape, bytes.substr(offset, length), file, spill_);
 }
 
 TensorProto TensorReader::read_sparse(Message message) {

@@ -5,6 +5,7 @@
 
 #include "import/onnx/proto.h"
 #include "import/onnx/wire.h"
+#include "support/spill.h"
 
 namespace tw::onnx {
 
@@ -20,11 +21,13 @@ class TensorReader {
   struct Fields;
 
   Array decode(const Fields& fields, DType type);
+  Array decode_nibbles(Fields fields, bool has_sign);
   Array read_external(const Fields& fields, DType type);
   std::filesystem::path locate(std::string_view location) const;
 
   const ModelSource& source_;
   std::map<std::string_view, std::shared_ptr<const Array>> files_;
+  Spill spill_;  ///< For the elements that cannot stay where they are.
 };
 
 }  // namespace tw::onnx

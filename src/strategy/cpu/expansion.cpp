@@ -78,8 +78,9 @@ Expansion::Expansion(Draft& draft, const Convolution& depthwise)
     return left.read(0, row, k) * read_panels(panels_.factors(), {0}, k, i[3]);
   };
   sums_ = sum_over(shape, p.depth, term, "expansion_sums");
-  const auto element = [&](const Indices& i) {
-    return draft.forward(first.result, {i, sums_(i)}, depthwise.data).value;
+  const auto element = [&, &p = p](const Indices& i) {
+    return draft.forward(first.result, {i, panels_.scaled(sums_(i), 0, p, i[3])}, depthwise.data)
+        .value;
   };
   result = te::compute(shape, element, "expanded");
 }
@@ -88,10 +89,7 @@ void Expansion::compute_at(Schedule& s, Loop task, const Target& target) const {
   s.compute_at(result, task);
   const std::vector<Loop> loops = own_loops(s, result);
   schedule_product(s, {result, sums_, {}, {loops[0], loops[1], loops[2]}, loops[3]}, {tile});
-  if (panels_.stage.defined()) {
-    s.compute_at(panels_.stage, task);
-    vectorize_stage(s, panels_.stage, target);
-  }
+  if (panels_.stage.defined()) panels_.decode_at(s, task, tile);
   for (const Tensor& stage : preparations_) schedule_nest(s, nest_of(s, stage), target);
 }
 

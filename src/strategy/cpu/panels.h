@@ -16,10 +16,17 @@ Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, cons
 
 /// The weights of a product, as `make_panels` lays them out with the batch outermost.
 struct Panels {
-  Tensor stored;  ///< The kernel's input, if they were packed while compiling.
+  Tensor stored;  ///< The kernel's input, if they were packed while compiling. It may be narrow.
   Tensor stage;   ///< What makes the tile's factors while the model runs, if anything has to.
+  Weight scale;   ///< Of encoded weights, if each column has one, which the factors then lack.
 
   const Tensor& factors() const { return stage.defined() ? stage : stored; }
+
+  /// A sum of products with the factors, made one with the weights.
+  Expr scaled(const Expr& sum, const Expr& batch, const Product& p, const Expr& column) const;
+
+  /// Widens narrow panels into `stage` once in each iteration of a loop.
+  void decode_at(Schedule& s, Loop at, const Tile& tile) const;
 };
 
 /// The extents of a product's depth in steps, each of which takes a word of `Factors::parts`.

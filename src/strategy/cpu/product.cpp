@@ -1,5 +1,7 @@
 #include "strategy/cpu/product.h"
 
+#include <algorithm>
+
 #include "ir/scalar.h"
 #include "ir/simplify.h"
 #include "strategy/cpu/loops.h"
@@ -54,6 +56,7 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
   const Indices i = te::axes_of(simplify(Shape{p.batches, q.rows * f.stack, domain[2] / f.stack}));
   Expr total =
       stages.sums(simplify(Indices{i[0], i[1] / f.stack, i[2] * f.stack + i[1] % f.stack}));
+  total = stages.panels.scaled(total, i[0], p, i[2]);
   if (const Expr zero = f.padding(p.zero_point_at(i[1])); !is_constant(zero, 0)) {
     const Tensor weight_sums = draft.packed(weights, [&](const Tensor& source) {
       const Term weight = [&](const Indices& at, const Indices& k) {
@@ -78,7 +81,8 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
                  bool is_short, int stack, const Target& target) {
   std::vector<Tensor> whole = stages.whole;
   Tensor panels = stages.panels.stage;
-  if (panels.defined() && is_short && is_float(stages.sums.dtype()))
+  const bool is_narrow = panels.defined() && stages.panels.stored.defined();
+  if (panels.defined() && is_short && (is_narrow || is_float(stages.sums.dtype())))
     s.compute_inline(std::exchange(panels, {}));
   const std::vector<Loop> own = own_loops(s, stages.output);
   const ProductLoops loops = schedule_product(
@@ -90,12 +94,29 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
     vectorize_stage(s, stage, target);
   };
   place(stages.left, b.whole_blocks, loops.task);
-  place(panels, b.own_panels || stages.panels.stored.defined(), loops.piece);
+  if (is_narrow && !is_short) {
+    stages.panels.decode_at(s, loops.piece, {b.tile.rows, b.tile.vectors, b.tile.lanes / stack});
+  } else {
+    place(panels, b.own_panels, loops.piece);
+  }
   for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
   // One row reads several panels at once, which the hardware follows by itself.
   if ((!is_short || b.tile.rows > 1) && is_worth_prefetching(stages.panels.stored))
     s.prefetch(stages.panels.stored, is_short ? loops.tiles : loops.piece, loops.steps);
   return s;
+}
+
+/// Whether another product, of another shape, has the same constant weights.
+bool shares_weights(const Draft& draft) {
+  const Graph& graph = draft.graph();
+  const Node& own = draft.anchor();
+  const auto differs = [&](NodeId user) {
+    const Node& other = graph.nodes()[user];
+    return other.op == own.op && other.inputs[1] == own.inputs[1] &&
+           !same(graph[other.outputs[0]].shape, graph[own.outputs[0]].shape);
+  };
+  return draft.is_foldable(own.inputs[1]) &&
+         std::ranges::any_of(graph[own.inputs[1]].users, differs);
 }
 
 }  // namespace
@@ -125,7 +146,9 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   Traffic& traffic = rows.traffic;
   traffic.row_elements = traffic.row_elements * factors.stack;
   traffic.packs_weights = !draft.is_foldable(draft.anchor().inputs[1]);
-  const Blocking tiled = choose_tile(target, {p.batches, p.rows, p.columns, steps_of(p, factors)},
+  // Products with the same weights have the same panels, whatever their rows.
+  const Expr height = shares_weights(draft) ? size_variable("rows") : p.rows;
+  const Blocking tiled = choose_tile(target, {p.batches, height, p.columns, steps_of(p, factors)},
                                      traffic, factors.sum_type);
   const Tile& tile = tiled.tile;
   const auto extra_steps = factors.is_in_pairs() && traffic.stages_rows

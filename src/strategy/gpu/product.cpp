@@ -14,12 +14,13 @@ Operand weights_of(Draft& draft, const Product& p, const Tile& tile) {
   const auto locate = [&p](const Expr& batch, const Expr& k, const Expr& column) {
     return p.weight_at(batch, unflatten_index(k, p.depth), column);
   };
-  if (!draft.is_foldable(weights)) {
+  const std::optional<Encoded> encoded = draft.encoded(weights);
+  if (!draft.is_foldable(weights) || (encoded && encoded->encoding->fields[0].bits < 8)) {
     const Operand operand = operand_of(draft, weights, locate);
     // A convolution's depth runs along the last axes of its weights.
     return draft.anchor().op->name.ends_with("matmul") ? operand : Operand{operand.element, true};
   }
-  const Tensor packed = draft.packed(weights, [&](const Tensor& source) {
+  const auto pack = [&](const Tensor& source) {
     const auto element = [&](const Indices& i) {
       const Indices at = locate(i[0], i[1], i[2]);
       return select((i[1] < p.steps()) & (i[2] < p.columns), source(at), 0);
@@ -27,11 +28,19 @@ Operand weights_of(Draft& draft, const Product& p, const Tile& tile) {
     return te::compute(
         {p.batches, rounded_up(p.steps(), tile.depth), rounded_up(p.columns, tile.width())},
         element, "weights");
-  });
-  return {[packed](const Expr& batch, const Expr& k, const Expr& column) {
-            return packed(batch, k, column);
-          },
-          false, vector_lanes, true};
+  };
+  const Unpack unpack = [](const Tensor& packed, const Indices& at) {
+    return packed(0, at[0], at[1]);
+  };
+  const Tensor packed = draft.packed(encoded ? encoded->planes[0].value : weights, pack,
+                                     draft.graph()[weights].rank() == 2 ? unpack : nullptr);
+  const auto element = [=, &draft](const Expr& batch, const Expr& k, const Expr& column) {
+    Exprs entries{packed(batch, k, column)};
+    for (std::size_t i = 1; encoded && i < encoded->planes.size(); ++i)
+      entries.push_back(draft.read_plane(*encoded, i, locate(batch, k, column)));
+    return encoded ? encoded->weight(entries) : entries[0];
+  };
+  return {element, false, encoded ? lanes_in(p.columns) : vector_lanes, !encoded};
 }
 
 }  // namespace

@@ -45,10 +45,18 @@ Terms quantize_linear(Call& call) {
 
 Terms dequantize_linear(Call& call) {
   const Term x = call.input(0);
-  const Term scale = parameter(call, call.input(1), x);
-  const DType type = call.dtype("output_dtype", scale.dtype());
-  const Term wide_scale = type == scale.dtype() ? scale : cast(DType::Float32, scale);
-  return {cast(type, requantize("dequantize", x, wide_scale, zero_point(call, x.dtype())))};
+  const DType type = call.dtype("output_dtype", call.input(1).dtype());
+  const Term scale = cast(type == call.input(1).dtype() ? type : DType::Float32, call.input(1));
+  if (call.integer("block_size", 0) == 0) {
+    return {cast(
+        type, requantize("dequantize", x, parameter(call, scale, x), zero_point(call, x.dtype())))};
+  }
+  const auto by_block = [&](const Term& given) {
+    if (!given.defined()) return call.composer.scalar(x.dtype(), 0);
+    return is_constant(product(given.shape()), 1) ? reshape(given, {}) : given;
+  };
+  return {cast(type, dequantize_blocks(x, by_block(scale), by_block(call.optional_input(2)),
+                                       call.integer("axis", 1), call.positive("block_size")))};
 }
 
 Terms dynamic_quantize_linear(Call& call) {

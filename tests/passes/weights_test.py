@@ -1,0 +1,288 @@
+"""Weights stay as narrow as the file has them, are stored once, and can be narrowed on request."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from onnx.helper import make_node
+
+import tilewright as tw
+from encoded_weights import KINDS, model_of, stored, weight_bytes
+from onnx_models import assert_agree, floats, make_model, reference_session
+from programs import tilewright
+from targets import RUNNABLE_TARGETS
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+MATMUL = [make_node("MatMul", ["x", "w"], ["y"])]
+
+
+def assert_narrow(model, *weights):
+    """Panels are padded to whole vectors, which shows in matrices as small as these."""
+    assert weight_bytes(model) <= 1.25 * sum(each.bytes for each in weights)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "int4_across"])
+def test_any_number_of_rows_reads_one_narrow_copy(kind):
+    w = stored(kind, "w", (101, 139))
+    model = tw.compile(model_of([w], MATMUL, {"x": floats(1, 101)}, open_rows=True))
+    for rows in (1, 3, 50):
+        x = floats(rows, 101)
+        assert_agree(model.run({"x": x}), [x @ w.floats])
+    assert_narrow(model, w)
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS[:2])
+def test_every_float16_is_widened_exactly(target):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    nodes = [
+        make_node("Cast", ["h"], ["w"], to=TensorProto.FLOAT),
+        make_node("Mul", ["x", "w"], ["y"]),
+    ]
+    feeds = {"x": np.ones((256, 256), np.float32)}
+    model = tw.compile(make_model(nodes, feeds, ["y"], {"h": halves}), target=target)
+    np.testing.assert_array_equal(model.run(feeds)[0], halves.astype(np.float32))
+    assert weight_bytes(model) == halves.nbytes
+
+
+@pytest.mark.parametrize("optimize", ["speed", "none"])
+def test_a_deep_product_of_transposed_blocks(optimize):
+    w = stored("uint4", "w", (48, 4096), channels=0, depth=1)
+    feeds = {"x": floats(20, 4096)}
+    gemm = [make_node("Gemm", ["x", "w"], ["y"], transB=1)]
+    model = tw.compile(model_of([w], gemm, feeds), optimize=optimize)
+    assert_agree(model.run(feeds), [feeds["x"] @ w.floats.T])
+    assert_narrow(model, w)
+
+
+def test_groups_that_are_scaled_and_then_reshaped_are_blocks():
+    levels = np.random.randint(-127, 128, (96, 4, 32)).astype(np.int8)
+    constants = {"q": levels, "s": floats(96, 4, 1), "shape": np.int64([96, 128])}
+    nodes = [
+        make_node("Cast", ["q"], ["f"], to=TensorProto.FLOAT),
+        make_node("Mul", ["f", "s"], ["g"]),
+        make_node("Reshape", ["g", "shape"], ["w"]),
+        make_node("Gemm", ["x", "w"], ["y"], transB=1),
+    ]
+    feeds = {"x": floats(2, 128)}
+    source = make_model(nodes, feeds, ["y"], constants)
+    model = tw.compile(source)
+    assert_agree(model.run(feeds), reference_session(source).run(None, feeds))
+    assert weight_bytes(model) < 1.25 * levels.size
+
+
+def projections(kinds):
+    """Three products of one operand, of which the first two meet again."""
+    weights = [stored(kind, f"w{i}", (64, 96)) for i, kind in enumerate(kinds)]
+    nodes = [make_node("MatMul", ["x", f"w{i}"], [f"p{i}"]) for i in range(3)]
+    nodes += [make_node("Reshape", [f"p{i}", "heads"], [f"h{i}"]) for i in range(3)]
+    nodes += [make_node("Mul", ["h0", "h1"], ["m"]), make_node("Sub", ["m", "h2"], ["y"])]
+    feeds = {"x": floats(3, 200, 64)}
+    source = model_of(weights, nodes, feeds, {"heads": np.int64([0, 0, 3, 32])}, open_rows=True)
+    model = tw.compile(source)
+    a, b, c = (feeds["x"] @ each.floats for each in weights)
+    assert_agree(model.run(feeds), [(a * b - c).reshape(3, 200, 3, 32)])
+    assert_narrow(model, *weights)
+    return sum("matmul" in kernel.ops for kernel in model.kernels)
+
+
+@pytest.mark.parametrize("kind", ["float32", "float16", "per_tensor", "uint4"])
+def test_sibling_products_are_joined_and_stored_once(kind):
+    assert projections([kind] * 3) == 1
+
+
+def test_siblings_in_different_encodings_stay_apart():
+    assert projections(["int8", "float16", "int8"]) == 2
+
+
+@pytest.mark.parametrize("kind", ["float16", "uint8", "int4"])
+def test_a_batch_norm_goes_into_the_scales_of_a_convolution(kind):
+    w = stored(kind, "w", (48, 64, 3, 3), channels=0, depth=1)
+    norm = {name: np.abs(floats(48)) + 0.5 for name in ("gain", "bias", "mean", "variance")}
+    nodes = [
+        make_node("Conv", ["x", "w"], ["c"], pads=[1] * 4),
+        make_node("BatchNormalization", ["c", *norm], ["y"]),
+    ]
+    feeds = {"x": floats(1, 64, 6, 5)}
+    original = make_model(nodes, feeds, ["y"], norm | {"w": w.floats})
+    model = tw.compile(model_of([w], nodes, feeds, norm), optimize="size")
+    assert_agree(model.run(feeds), reference_session(original).run(None, feeds))
+    assert_narrow(model, w)
+    assert not any("multiply" in kernel.ops for kernel in model.kernels)
+
+
+@pytest.mark.parametrize("kind", ["float16", "int8"])
+def test_a_transposed_convolution_stays_narrow(kind):
+    w = stored(kind, "w", (64, 24, 4, 4), channels=1)
+    nodes = [make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 2])]
+    feeds = {"x": floats(1, 64, 4, 5)}
+    original = make_model(nodes, feeds, ["y"], {"w": w.floats})
+    model = tw.compile(model_of([w], nodes, feeds))
+    assert_agree(model.run(feeds), reference_session(original).run(None, feeds))
+    assert_narrow(model, w)
+
+
+TIED = [
+    make_node("Gather", ["table", "ids"], ["e"]),
+    make_node("Tanh", ["e"], ["h"]),
+    make_node("Transpose", ["table"], ["w"]),
+    make_node("MatMul", ["h", "w"], ["y"]),
+]
+
+
+@pytest.mark.parametrize("kind", ["float32", "float16", "int8", "uint4"])
+def test_a_tied_embedding_is_stored_once(kind):
+    table = stored(kind, "table", (4500, 64), channels=0, depth=1)
+    feeds = {"ids": np.random.randint(-4500, 4500, (2, 5))}
+    model = tw.compile(model_of([table], TIED, feeds, open_rows=True))
+    assert_agree(model.run(feeds), [np.tanh(table.floats[feeds["ids"]]) @ table.floats.T])
+    assert_narrow(model, table)
+    with pytest.raises(tw.InvalidInput, match="out of range"):
+        model.run({"ids": np.full((1, 5), 4500)})
+
+
+def test_a_table_of_four_bits_is_read_in_place():
+    table = stored("int4", "table", (90, 65), channels=0, depth=1)
+    feeds = {"ids": np.random.randint(0, 90, 300)}
+    model = tw.compile(model_of([table], TIED[:1], feeds))
+    np.testing.assert_array_equal(model.run(feeds)[0], table.floats[feeds["ids"]])
+    assert_narrow(model, table)
+
+
+def test_products_of_different_heights_share_their_panels():
+    w = stored("float32", "w", (200, 384))
+    nodes = [*MATMUL, make_node("MatMul", ["v", "w"], ["z"]), make_node("Add", ["y", "z"], ["s"])]
+    feeds = {"x": floats(40, 200), "v": floats(1, 200)}
+    model = tw.compile(model_of([w], nodes, feeds))
+    assert_agree(model.run(feeds), [(feeds["x"] + feeds["v"]) @ w.floats])
+    assert_narrow(model, w)
+
+
+def subgraph(nodes, inputs, outputs):
+    def declared(names):
+        return [helper.make_empty_tensor_value_info(name) for name in names]
+
+    return helper.make_graph(nodes, "body", declared(inputs), declared(outputs))
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8"])
+def test_a_loop_and_both_branches_read_one_narrow_copy(kind):
+    w = stored(kind, "w", (96, 96))
+
+    def branch(op):
+        product = make_node("Gemm", ["h", "w"], [f"{op}_p"], transB=1)
+        return subgraph([product, make_node(op, [f"{op}_p"], [op])], [], [op])
+
+    choice = make_node("If", ["flag"], ["r"], then_branch=branch("Tanh"), else_branch=branch("Sin"))
+    body = subgraph([choice], ["i", "going", "h"], ["going", "r"])
+    feeds = {"x": floats(2, 96) / 10, "flag": np.array(True), "count": np.array(2)}
+    model = tw.compile(
+        model_of([w], [make_node("Loop", ["count", "", "x"], ["y"], body=body)], feeds)
+    )
+    assert_agree(model.run(feeds), [np.tanh(np.tanh(feeds["x"] @ w.floats.T) @ w.floats.T)])
+    assert_narrow(model, w)
+
+
+def test_four_bit_tensors_are_refused_where_bytes_would_differ():
+    constants = {"scale": np.float32(1), "zero": np.zeros((), ml_dtypes.int4)}
+    nodes = [make_node("QuantizeLinear", ["x", "scale", "zero"], ["y"])]
+    with pytest.raises(tw.Unsupported, match=r'"zero".*int4'):
+        tw.compile(make_model(nodes, {"x": floats(3)}, ["y"], constants))
+
+
+def test_too_few_blocked_scales_are_refused():
+    w = stored("int4", "w", (96, 40))
+    w.constants["w_scale"] = w.constants["w_scale"][:2]
+    with pytest.raises(tw.InvalidModel, match="2 scales along axis 0, not 3"):
+        tw.compile(model_of([w], MATMUL, {"x": floats(1, 96)}))
+
+
+@pytest.mark.parametrize("op", ["Tile", "Concat"])
+def test_folding_does_not_compound(op):
+    table = floats(16_384)
+    nodes = [
+        make_node("Tile", [f"t{i}", "twice"], [f"t{i + 1}"])
+        if op == "Tile"
+        else make_node("Concat", [f"t{i}"] * 2, [f"t{i + 1}"], axis=0)
+        for i in range(8)
+    ]
+    nodes.append(make_node("Gather", ["t8", "i"], ["y"]))
+    feeds = {"i": np.int64([-1, 70_000])}
+    model = tw.compile(make_model(nodes, feeds, ["y"], {"t0": table, "twice": np.int64([2])}))
+    np.testing.assert_array_equal(model.run(feeds)[0], np.tile(table, 256)[feeds["i"]])
+    assert weight_bytes(model) <= (4 if op == "Tile" else 16) * table.nbytes
+
+
+def rounded(w, kind):
+    """A matrix [depth, columns] as docs/weights.md says that it is rounded."""
+    if kind == "float16":
+        return w.astype(np.float16).astype(np.float32)
+    if kind == "int8":
+        scale = np.abs(w).max(0) / np.float32(127)
+        return np.round(w / np.where(scale == 0, 1, scale)) * scale
+    blocks = []
+    for block in np.split(w, range(32, len(w), 32)):
+        extreme = np.where(-block.min(0) > block.max(0), block.min(0), block.max(0))
+        scale = (extreme / -8).astype(ml_dtypes.bfloat16).astype(np.float32)
+        blocks.append(np.round(block / np.where(scale == 0, 1, scale)).clip(-8, 7) * scale)
+    return np.concatenate(blocks)
+
+
+REQUESTS = {"float16": 16, "int8": 8, "int4": 4.5}
+
+
+@pytest.mark.parametrize("given", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", REQUESTS)
+def test_weights_are_rounded_as_documented(kind, given):
+    w = stored(given, "w", (300, 96))
+    w.floats[:, 5] = next(iter(w.constants.values()))[:, 5] = 0
+    feeds = {"x": floats(9, 300)}
+    model = tw.compile(model_of([w], MATMUL, feeds), weights=kind)
+    assert_agree(model.run(feeds), [feeds["x"] @ rounded(w.floats, kind)], 1e-5)
+    assert weight_bytes(model) < 1.1 * w.floats.size * REQUESTS[kind] / 8
+
+
+def test_a_rounded_embedding_stays_tied():
+    table = stored("float32", "table", (4500, 64))
+    feeds = {"ids": np.random.randint(0, 4500, 7)}
+    model = tw.compile(model_of([table], TIED, feeds), weights="int8")
+    w = rounded(table.floats.T, "int8")
+    assert_agree(model.run(feeds), [np.tanh(w.T[feeds["ids"]]) @ w])
+    assert weight_bytes(model) < 1.2 * table.floats.size
+
+
+def test_a_rounded_convolution_is_not_enlarged_again():
+    w = floats(48, 64, 3, 3)
+    nodes = [make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)]
+    feeds = {"x": floats(1, 64, 16, 16)}
+    model = tw.compile(make_model(nodes, feeds, ["y"], {"w": w}), weights="int8")
+    expected = rounded(w.reshape(48, -1).T, "int8").T.reshape(w.shape)
+    oracle = reference_session(make_model(nodes, feeds, ["y"], {"w": expected}))
+    assert_agree(model.run(feeds), oracle.run(None, feeds))
+    assert weight_bytes(model) < 1.25 * w.size
+
+
+@pytest.mark.parametrize("size", [1e-20, 1e20])
+def test_rounding_keeps_the_range_of_float32(size):
+    w, x = floats(64, 48) * np.float32(size), floats(3, 64)
+    source = make_model(MATMUL, {"x": x}, ["y"], {"w": w})
+    for kind, tolerance in {"float16": 1e-3, "int4": 0.2}.items():
+        (y,) = tw.compile(source, weights=kind).run({"x": x})
+        assert_agree([y / np.float32(size)], [x @ w / np.float32(size)], tolerance)
+
+
+def test_narrower_weights_are_left_as_they_are():
+    w = stored("uint4", "w", (64, 48))
+    feeds = {"x": floats(3, 64)}
+    model = tw.compile(model_of([w], MATMUL, feeds), weights="int8")
+    assert_agree(model.run(feeds), [feeds["x"] @ w.floats])
+
+
+def test_the_command_line_takes_the_option():
+    source = model_of([stored("float32", "w", (256, 96))], MATMUL, {"x": floats(1, 256)})
+    onnx.save(source, "model.onnx")
+    tilewright("compile", "model.onnx", "--weights", "int8", "-o", "model.so")
+    assert weight_bytes(tw.load("model.so")) < 1.25 * 256 * 96
+    with pytest.raises(tw.InvalidInput, match=r'"int3"; choose one of float16, int8, int4'):
+        tw.compile(source, weights="int3")
