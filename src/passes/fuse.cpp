@@ -168,7 +168,7 @@ class Fuser {
     if (!node(id).is("matmul") || is_users_[id] || !homes_[id].empty()) return;
     const Value& scores = graph_[node(id).outputs[0]];
     if (scores.dtype != DType::Float32 || foldable_[node(id).inputs[1]]) return;
-    Group group{{id}, {id}};
+    Group group{{id}, {id}, Group::Kind::Attention};
     grow(group, Moves::Rows);
     if (!extend(group, "softmax") && !extend(group, "softmax_or_zeros")) return;
     if (node(group.nodes.back()).attrs.integer("axis") != graph_[end_of(group)].rank() - 1) return;
@@ -184,7 +184,7 @@ class Fuser {
 
   void try_chain(NodeId id) {
     if (!node(id).is("conv2d") || is_users_[id] || !homes_[id].empty()) return;
-    Group group{{id}, {id}};
+    Group group{{id}, {id}, Group::Kind::Expansion};
     grow(group, Moves::None);
     if (!extend(group, "conv2d") || !should_chain(setting_, node(id), node(group.nodes.back())))
       return;

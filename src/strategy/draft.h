@@ -16,8 +16,15 @@ namespace tw {
 
 /// Nodes that become one kernel.
 struct Group {
+  enum class Kind : std::uint8_t {
+    Plain,      ///< One anchor at most.
+    Expansion,  ///< A convolution, and the depthwise one that reads it.
+    Attention,  ///< A product, a softmax and a product.
+  };
+
   std::vector<NodeId> nodes;    ///< In order. The last one's outputs are the kernel's.
-  std::vector<NodeId> anchors;  ///< Those that are not injective: attention has three.
+  std::vector<NodeId> anchors;  ///< Those that are not injective.
+  Kind kind = Kind::Plain;
 };
 
 class Chooser;
@@ -74,6 +81,7 @@ class Draft {
   Optimize optimize() const { return setting_.optimize; }
   const Node& anchor(int i = 0) const { return graph().nodes()[group_.anchors[i]]; }
   int anchor_count() const { return static_cast<int>(group_.anchors.size()); }
+  Group::Kind kind() const { return group_.kind; }
   const Node& last() const { return graph().nodes()[group_.nodes.back()]; }
   bool is_foldable(ValueId value) const { return setting_.foldable[value]; }
 

@@ -61,7 +61,8 @@ bool is_contraction(const Node& node) {
 
 std::vector<Way> built_in_ways(const Setting& setting, const Group& group) {
   std::vector<Way> ways;
-  const auto add = [&](std::string name, int priority, auto build, double cost = 0) {
+  const auto add = [&](std::string name, const cpu::Build& build, double cost = 0,
+                       int priority = generated_priority) {
     const auto from_draft = [&setting, &group, build] {
       Draft draft(setting, group);
       return build(draft);
@@ -69,30 +70,31 @@ std::vector<Way> built_in_ways(const Setting& setting, const Group& group) {
     ways.push_back({std::move(name), priority, from_draft, cost});
   };
   Draft draft(setting, group);
-  const std::size_t anchors = group.anchors.size();
-  const bool contracts =
-      setting.optimize != Optimize::None && anchors > 0 && is_contraction(draft.anchor());
+  const bool contracts = setting.optimize != Optimize::None && !group.anchors.empty() &&
+                         is_contraction(draft.anchor());
+  const bool attends = group.kind == Group::Kind::Attention;
   if (contracts && !needs_anchors(setting, group)) {
-    add("loops", generated_priority, as_defined);
+    add("loops", as_defined);
     return ways;
   }
   if (setting.target.is_gpu()) {
-    const char* name = anchors == 3 ? "attention" : contracts ? "tiled" : "loops";
-    add(name, generated_priority, [anchors](Draft& own) {
-      std::optional<ScheduledKernel> kernel = gpu::implement(own, anchors);
-      return kernel ? *std::move(kernel) : as_defined(own);
-    });
-  } else if (anchors == 3) {
-    add("attention", generated_priority, cpu::attention);
+    add(attends     ? "attention"
+        : contracts ? "tiled"
+                    : "loops",
+        [](Draft& own) {
+          std::optional<ScheduledKernel> kernel = gpu::implement(own);
+          return kernel ? *std::move(kernel) : as_defined(own);
+        });
+  } else if (attends) {
+    add("attention", cpu::attention);
   } else if (!contracts) {
-    add("loops", generated_priority, as_defined);
+    add("loops", as_defined);
   } else if (draft.anchor().op->name.ends_with("matmul")) {
-    add("matmul", generated_priority, cpu::matmul);
+    add("matmul", cpu::matmul);
   } else {
-    for (const cpu::Method& method : cpu::convolution_methods(draft))
-      add(method.name, generated_priority, method.build, method.cycles);
+    cpu::offer_convolutions(draft, add);
   }
-  if (contracts && anchors == 1) add("loops", loops_priority, as_defined);
+  if (contracts && group.kind == Group::Kind::Plain) add("loops", as_defined, 0, loops_priority);
   return ways;
 }
 

@@ -143,28 +143,28 @@ std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
   return {p, rows};
 }
 
-std::vector<Method> convolution_methods(Draft& draft) {
+void offer_convolutions(Draft& draft,
+                        const std::function<void(std::string, Build, double)>& offer) {
   const Convolution conv(draft.graph(), draft.anchor(draft.anchor_count() - 1));
   if (conv.is_depthwise() && as_integers(conv.window))
-    return {{"depthwise", [conv](Draft& own) { return depthwise(own, conv); }}};
-  std::vector<Method> methods{{"direct", [conv](Draft& own) {
-                                 const Factors factors(own, conv.as_product());
-                                 const auto [p, rows] = direct_product(own, conv, factors);
-                                 return tiled_product(own, p, rows, factors);
-                               }}};
-  for (const auto& [side, cycles] : winograd_cycles(draft, conv)) {
-    if (side > 0) {
-      methods.push_back({fmt::format("winograd F({},3)", side),
-                         [conv, side](Draft& own) { return winograd(own, conv, side); }});
-    }
-    methods.back().cycles = cycles;
-  }
+    return offer("depthwise", [conv](Draft& own) { return depthwise(own, conv); }, 0);
+  std::map<int, double> cycles = winograd_cycles(draft, conv);
+  cycles.emplace(0, 0);
   // Tuning compares results, so it cannot choose between one that is rounded and one that is not.
   if (const Factors direct(draft, conv.as_product()); direct.rounds()) {
-    methods[0].cycles /= direct.rate();
-    return {std::ranges::min(methods, {}, &Method::cycles)};
+    cycles[0] /= direct.rate();
+    const auto best = *std::ranges::min_element(cycles, {}, [](const auto& x) { return x.second; });
+    cycles = {best};
   }
-  return methods;
+  for (const auto& [side, cost] : cycles) {
+    const auto build = [conv, side = side](Draft& own) {
+      if (side > 0) return winograd(own, conv, side);
+      const Factors factors(own, conv.as_product());
+      const auto [p, rows] = direct_product(own, conv, factors);
+      return tiled_product(own, p, rows, factors);
+    };
+    offer(side > 0 ? fmt::format("winograd F({},3)", side) : "direct", build, cost);
+  }
 }
 
 }  // namespace tw::cpu

@@ -40,7 +40,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   const Shape& shape = draft.graph()[conv.data].shape;
   std::optional<Expansion> expansion;
   Tensor staged;
-  if (draft.anchor_count() == 2) {
+  if (draft.kind() == Group::Kind::Expansion) {
     staged = expansion.emplace(draft, conv).result;
   } else if (!is_plain_load(draft.read(conv.data, te::axes_of(shape)))) {
     staged =

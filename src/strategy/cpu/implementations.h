@@ -1,4 +1,5 @@
-// The ways to compute a contraction with its epilogue. Each is tensor expressions and a schedule.
+// The implementations of a contraction with its epilogue. Each is tensor expressions and a
+// schedule.
 #pragma once
 
 #include "strategy/cpu/product.h"
@@ -9,16 +10,11 @@ namespace tw::cpu {
 /// Two matrix products with a softmax between them, a block of queries at a time.
 ScheduledKernel attention(Draft& draft);
 
-/// An algorithm that suits a convolution.
-struct Method {
-  std::string name;
-  std::function<ScheduledKernel(Draft&)> build;
-  double cycles = 0;  ///< Estimated, if there is a choice.
-};
+using Build = std::function<ScheduledKernel(Draft&)>;
 
-/// Direct convolution, and those below. A draft with two anchors is an expansion and the depthwise
-/// convolution of its result.
-std::vector<Method> convolution_methods(Draft& draft);
+/// Offers each implementation that suits the draft's convolution, with its estimated cycles if
+/// there is a choice.
+void offer_convolutions(Draft& draft, const std::function<void(std::string, Build, double)>& offer);
 
 /// Direct convolution. The result refers to both arguments.
 std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,

@@ -17,9 +17,9 @@ const std::vector<Op>& own_ops() {
   return ops;
 }
 
-std::optional<ScheduledKernel> implement(Draft& draft, std::size_t anchors) {
-  if (anchors == 0) return {};
-  if (anchors == 3) return attention(draft);
+std::optional<ScheduledKernel> implement(Draft& draft) {
+  if (draft.anchor_count() == 0) return {};
+  if (draft.kind() == Group::Kind::Attention) return attention(draft);
   const Node& node = draft.anchor();
   if (const auto own = std::ranges::find(own_ops(), node.op->name, &Op::name);
       own != own_ops().end()) {

@@ -1,4 +1,4 @@
-// The ways to compute a group on a GPU. Each is tensor expressions and a schedule.
+// The implementations of a group on a GPU. Each is tensor expressions and a schedule.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@ namespace tw::gpu {
 
 /// Chooses among those below. Gives nothing if the group is best left to `auto_schedule`, in which
 /// case it may have given the draft a GPU's own definition of the anchor.
-std::optional<ScheduledKernel> implement(Draft& draft, std::size_t anchors);
+std::optional<ScheduledKernel> implement(Draft& draft);
 
 /// These give nothing for a result with too few rows or columns to fill a tile.
 std::optional<ScheduledKernel> matmul(Draft& draft);
