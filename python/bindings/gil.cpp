@@ -28,7 +28,9 @@ Personality halting_personality asm("__wrap___gxx_personality_v0");
 _Unwind_Reason_Code halting_personality(int version, _Unwind_Action actions,
                                         _Unwind_Exception_Class kind, _Unwind_Exception* exception,
                                         _Unwind_Context* context) {
-  while ((actions & _UA_FORCE_UNWIND) != 0) pause();
+  if ((actions & _UA_FORCE_UNWIND) != 0) {
+    while (true) pause();
+  }
   return usual_personality(version, actions, kind, exception, context);
 }
 

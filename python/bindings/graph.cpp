@@ -149,8 +149,8 @@ void bind_node(nb::module_& module) {
           "regions",
           [](const NodeHandle& self) {
             nb::list regions;
-            for (const Graph& region : self.node().regions)
-              regions.append(network_of(region, source_files_of(self.network)));
+            for (const Graph& inner : self.node().inner_graphs)
+              regions.append(network_of(inner, source_files_of(self.network)));
             return regions;
           },
           "Copies of the graphs that a region, a branch or a loop holds.")

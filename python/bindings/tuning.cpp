@@ -4,7 +4,7 @@
 #include "callback.h"
 #include "driver/network.h"
 #include "expressions.h"
-#include "strategy/ways.h"
+#include "strategy/candidates.h"
 #include "support/text.h"
 #include "tilewright/tune.h"
 

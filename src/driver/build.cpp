@@ -115,12 +115,12 @@ std::vector<std::string> port_names(const std::vector<Tensor>& tensors, bool are
 Compiled compile_tuned(const Schedule& schedule, const Target& target,
                        const CompileOptions& options) {
   Chooser chooser(options, target);
-  const std::vector<Way> ways = ways_of(schedule, target);
+  const std::vector<KernelImplementation> implementations = implementations_of(schedule, target);
   // Plain loops are only the tensor expressions, and no schedule that the user has chosen.
-  const bool is_explicit = ways.back().is_users() && !state_of(schedule).trace.empty();
+  const bool is_explicit = implementations.back().is_users() && !state_of(schedule).trace.empty();
   KernelInfo choice;
-  const auto tuned = chooser.recall(key_of(schedule, target), ways,
-                                    is_explicit ? &ways.back() : nullptr, choice.reason);
+  const auto tuned = chooser.recall(key_of(schedule, target), implementations,
+                                    is_explicit ? &implementations.back() : nullptr, choice.reason);
   if (tuned) choice = {.schedule = tuned->origin, .reason = tuned->reason};
   Compiled compiled = compile_kernel(tuned ? tuned->schedule : schedule, target, choice);
   chooser.report(1);

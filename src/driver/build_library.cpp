@@ -130,10 +130,10 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   std::map<const Action*, Callee> callees;
   std::vector<std::string> foreign_objects;
   for_each_action(program.body, [&](const Action& action) {
-    if (!action.kernel && !action.library) return;
+    if (!action.kernel && !action.plugin) return;
     const std::int64_t index = std::ssize(metadata.kernels);
     callees[&action] = {.index = index, .region = std::ssize(metadata.regions)};
-    if (const std::optional<LibraryCall>& call = action.library) {
+    if (const std::optional<PluginCall>& call = action.plugin) {
       metadata.kernels.emplace_back(call->info).name = kernel_name(call->info, index);
       metadata.regions.push_back(call->region);
       foreign_objects.insert(foreign_objects.end(), call->objects.begin(), call->objects.end());

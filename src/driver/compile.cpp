@@ -6,7 +6,7 @@
 #include "codegen/codegen.h"
 #include "driver/build_library.h"
 #include "driver/convert_layout.h"
-#include "driver/libraries.h"
+#include "driver/plugins.h"
 #include "driver/prepare_graph.h"
 #include "driver/state.h"
 #include "import/import.h"
@@ -54,7 +54,7 @@ Graph optimize(Graph graph, const CompileOptions& options) {
   }
   graph = remove_dead_code(share_common_nodes(choose_layouts(graph, options.layouts)));
   if (!options.layouts.empty()) graph = fold_layout_transforms(encode_weights(graph, {}));
-  return map_regions(graph, [&](const Graph& region) { return optimize(region, options); });
+  return map_inner_graphs(graph, [&](const Graph& inner) { return optimize(inner, options); });
 }
 
 Compiled compile(Graph graph, const Target& target, const CompileOptions& options) {
@@ -84,12 +84,12 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
 Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
                     const Chooser* chooser, Refusals& refusals) {
   graph = widen_halves(graph);
-  const std::vector<Taker> takers = find_takers(graph, options, target);
-  options.layouts = with_layouts_of(takers, options.layouts);
+  const std::vector<Provider> providers = find_providers(graph, options, target);
+  options.layouts = with_layouts_of(providers, options.layouts);
   check_layout_requests(options.layouts);
   graph = optimize(std::move(graph), options);
-  if (takers.empty()) return graph;
-  return partition(graph, takers, options.offload_exclude, refusals, chooser);
+  if (providers.empty()) return graph;
+  return partition(graph, providers, options.offload_exclude, refusals, chooser);
 }
 
 Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options) {

@@ -42,8 +42,8 @@ Graph convert_layout(const Graph& graph, const LayoutRequests& requests) {
   check_layout_requests(requests);
   const Graph converted =
       fold_layout_transforms(remove_dead_code(request_layouts(graph, requests)));
-  return map_regions(converted,
-                     [&](const Graph& region) { return convert_layout(region, requests); });
+  return map_inner_graphs(converted,
+                          [&](const Graph& inner) { return convert_layout(inner, requests); });
 }
 
 Network convert_layout(const Network& network, const LayoutRequests& layouts) {

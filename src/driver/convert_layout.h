@@ -5,7 +5,7 @@
 
 namespace tw {
 
-/// Gives operators the layouts that are asked for, in regions too. The inputs and outputs keep
+/// Gives operators the layouts that are asked for, in inner graphs too. The inputs and outputs keep
 /// theirs. Throws `InvalidInput` at a bad request.
 Graph convert_layout(const Graph& graph, const LayoutRequests& requests);
 

@@ -1,4 +1,5 @@
-// Addresses and late sizes live in tables, so the function nests no deeper than the regions do.
+// Addresses and late sizes live in tables, so the function nests no deeper than the inner graphs
+// do.
 #include "driver/entry.h"
 
 #include <algorithm>
@@ -177,8 +178,8 @@ class EntryWriter {
     for (const Action& action : body.actions) {
       if (action.kernel) {
         write_kernel(action);
-      } else if (action.library) {
-        write_library_call(action);
+      } else if (action.plugin) {
+        write_plugin_call(action);
       } else if (action.node.is("check")) {
         write_check(action);
       } else if (action.node.is("read_sizes")) {
@@ -192,7 +193,7 @@ class EntryWriter {
       } else {
         write_loop(action);
       }
-      if (!action.regions.empty()) held_.clear();
+      if (!action.inner_graphs.empty()) held_.clear();
     }
   }
 
@@ -221,7 +222,7 @@ class EntryWriter {
     if (callee.may_fault) fail_if(service("fault") != 0, action, "\x02");
   }
 
-  void write_library_call(const Action& action) {
+  void write_plugin_call(const Action& action) {
     const Callee& callee = callees_.at(&action);
     for (const Port& port : action.outputs) reserve(action, port.buffer);
     Exprs values;
@@ -233,7 +234,7 @@ class EntryWriter {
       }
     }
     const Expr first_size = cast(address_type, 8 * std::ssize(values));
-    values.insert(values.end(), action.library->sizes.begin(), action.library->sizes.end());
+    values.insert(values.end(), action.plugin->sizes.begin(), action.plugin->sizes.end());
     const Expr tensors = list(values);
     const Expr profiling = service("begin_kernel") != 0;
     emit(if_then(profiling, evaluate(service("begin_kernel", {callee.index}))));
@@ -241,7 +242,7 @@ class EntryWriter {
         remember(service("run_region", {callee.region, tensors, tensors + first_size}));
     emit(if_then(status != 0, return_status(1)));
     emit(if_then(profiling,
-                 evaluate(service("end_kernel", {callee.index, action.library->flops, bytes}))));
+                 evaluate(service("end_kernel", {callee.index, action.plugin->flops, bytes}))));
   }
 
   void write_check(const Action& action) {
@@ -294,14 +295,14 @@ class EntryWriter {
   }
 
   void write_if(const Action& action) {
-    const auto branch = [&](const Body& region) {
+    const auto branch = [&](const Body& inner) {
       return nested([&] {
-        write_actions(region);
-        hand_over(action, region.outputs);
+        write_actions(inner);
+        hand_over(action, inner.outputs);
       });
     };
-    const Stmt if_true = branch(action.regions[0]);
-    emit(if_then(action.node.attrs.exprs("condition")[0], if_true, branch(action.regions[1])));
+    const Stmt if_true = branch(action.inner_graphs[0]);
+    emit(if_then(action.node.attrs.exprs("condition")[0], if_true, branch(action.inner_graphs[1])));
   }
 
   /// The slices are as few as they may be, and about equal.
@@ -315,7 +316,7 @@ class EntryWriter {
     bind(first, 0);
     emit(while_loop(first < total, nested([&] {
                       bind(attr("items"), min(step, total - first));
-                      write_actions(action.regions[0]);
+                      write_actions(action.inner_graphs[0]);
                       bind(first, first + step);
                     })));
   }
@@ -332,7 +333,7 @@ class EntryWriter {
   void write_loop(const Action& action) {
     const auto attr = [&](const char* name) { return action.node.attrs.exprs(name)[0]; };
     const std::size_t carried = action.node.attrs.integer("carried");
-    const Body& body = action.regions[0];
+    const Body& body = action.inner_graphs[0];
     const Expr iteration = attr("iteration");
     const Expr count = remember(attr("count"));
     const Expr going = remember(1);

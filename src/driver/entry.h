@@ -14,7 +14,7 @@ struct Callee {
   Exprs symbols;
   Expr scratch_bytes;
   bool may_fault = false;
-  std::int64_t region = 0;  ///< For a library's region, its index in the metadata.
+  std::int64_t region = 0;  ///< For a plug-in's region, its index in the metadata.
 };
 
 /// The function of type `abi::Entry` that carries out a program. `symbols` are those that the

@@ -15,7 +15,8 @@ struct Lifetime {
   int first = -1, last = -1;
 };
 
-/// What an action with regions touches stays live throughout them, and so through every iteration.
+/// What an action with inner graphs touches stays live throughout them, and so through every
+/// iteration.
 void find_lifetimes(const Body& body, int& time, std::vector<Lifetime>& lifetimes) {
   const auto touch = [&](const std::vector<Port>& ports) {
     for (const Port& port : ports) {
@@ -27,7 +28,7 @@ void find_lifetimes(const Body& body, int& time, std::vector<Lifetime>& lifetime
     ++time;
     touch(action.inputs);
     touch(action.outputs);
-    for (const Body& region : action.regions) find_lifetimes(region, time, lifetimes);
+    for (const Body& inner : action.inner_graphs) find_lifetimes(inner, time, lifetimes);
     touch(action.inputs);
     touch(action.outputs);
   }
@@ -51,7 +52,7 @@ void place_outputs(const Program& program, MemoryPlan& plan) {
   std::vector<bool> by_kernel(program.buffers.size());
   for (const Action& action : program.body.actions) {
     for (const Port& port : action.outputs)
-      by_kernel[port.buffer] = action.kernel || action.library || action.node.is("slices");
+      by_kernel[port.buffer] = action.kernel || action.plugin || action.node.is("slices");
   }
   for (std::int64_t i = 0; i < std::ssize(program.body.outputs); ++i) {
     const Port& output = program.body.outputs[i];

@@ -4,7 +4,7 @@
 #include <deque>
 #include <set>
 
-#include "driver/libraries.h"
+#include "driver/plugins.h"
 #include "driver/program.h"
 #include "driver/weight_store.h"
 #include "graph/decode.h"
@@ -24,7 +24,7 @@ namespace {
 
 bool is_empty(const TensorType& type) { return is_constant(product(type.shape), 0); }
 
-/// What all regions share.
+/// What all inner graphs share.
 struct Shared {
   Program& program;
   WeightStore weights{program};
@@ -35,7 +35,7 @@ struct Shared {
 
   void add_look_ups(Body& body) {
     for (Action& action : body.actions) {
-      for (Body& region : action.regions) add_look_ups(region);
+      for (Body& inner : action.inner_graphs) add_look_ups(inner);
       if (action.kernel || action.node.op) continue;
       action = look_ups.front()();
       look_ups.pop_front();
@@ -43,7 +43,7 @@ struct Shared {
   }
 };
 
-/// Plans one graph, which may be a region.
+/// Plans one graph, which may be an inner graph.
 class Planner : public std::enable_shared_from_this<Planner> {
  public:
   Planner(Shared& shared, Setting setting)
@@ -253,13 +253,13 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (const ValueId value : node.inputs) action.inputs.push_back(port(value));
     for (const ValueId value : node.outputs) action.outputs.push_back(port(value));
     if (node.is("region")) {
-      action.library =
-          call_library(graph_, node, setting_.foldable, setting_.target, program_.library_calls++);
+      action.plugin =
+          call_plugin(graph_, node, setting_.foldable, setting_.target, program_.plugin_calls++);
       return body_.actions.push_back(std::move(action));
     }
     if (node.is("slices")) {
-      action.regions.push_back(plan_slices(node, action));
-      return add_with_regions(std::move(action), node, 0);
+      action.inner_graphs.push_back(plan_slices(node, action));
+      return add_with_inner_graphs(std::move(action), node, 0);
     }
     const std::size_t carried = node.is("loop") ? node.attrs.integer("carried") : 0;
     std::vector<Port> inputs = action.inputs;
@@ -267,26 +267,26 @@ class Planner : public std::enable_shared_from_this<Planner> {
     std::vector<bool> foldable;
     for (const ValueId value : node.inputs)
       foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
-    for (const Graph& region : node.regions) {
-      const auto planner = planner_of(region, foldable);
-      planner->detach_outputs(action.regions.emplace_back(planner->run(inputs)),
+    for (const Graph& inner : node.inner_graphs) {
+      const auto planner = planner_of(inner, foldable);
+      planner->detach_outputs(action.inner_graphs.emplace_back(planner->run(inputs)),
                               std::span(inputs).first(carried));
     }
-    add_with_regions(std::move(action), node, carried);
+    add_with_inner_graphs(std::move(action), node, carried);
   }
 
   /// Weights are stored only if something reads them as they are, which passing them on does not.
-  void add_with_regions(Action action, const Node& node, std::size_t carried) {
-    for (std::size_t i = node.inputs.size(); i-- > carried && !node.regions.empty();) {
+  void add_with_inner_graphs(Action action, const Node& node, std::size_t carried) {
+    for (std::size_t i = node.inputs.size(); i-- > carried && !node.inner_graphs.empty();) {
       if (setting_.foldable[node.inputs[i]])
         action.inputs.erase(action.inputs.begin() + static_cast<std::ptrdiff_t>(i));
     }
     body_.actions.push_back(std::move(action));
   }
 
-  /// The region reads and writes its slices where they lie.
+  /// The inner graph reads and writes its slices where they lie.
   Body plan_slices(const Node& node, const Action& action) {
-    const Graph& region = node.regions[0];
+    const Graph& inner = node.inner_graphs[0];
     const auto slice_of = [&](const Port& whole, const TensorType& type) {
       const Expr skipped = substitute(
           product(type.shape), {{node.attrs.exprs("items")[0], node.attrs.exprs("first")[0]}});
@@ -296,23 +296,23 @@ class Planner : public std::enable_shared_from_this<Planner> {
     std::vector<bool> foldable;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const bool is_cut = node.attrs.integers("cut")[i] != 0;
-      if (is_cut) inputs[i] = slice_of(inputs[i], region[region.inputs()[i]]);
+      if (is_cut) inputs[i] = slice_of(inputs[i], inner[inner.inputs()[i]]);
       foldable.push_back(!is_cut && setting_.foldable[node.inputs[i]]);
     }
     std::vector<Port> destinations;
     for (std::size_t i = 0; i < action.outputs.size(); ++i)
-      destinations.push_back(slice_of(action.outputs[i], region[region.outputs()[i].value]));
+      destinations.push_back(slice_of(action.outputs[i], inner[inner.outputs()[i].value]));
     const ExprMap<Expr> batch{{node.attrs.exprs("items")[0], node.attrs.exprs("total")[0]}};
-    return planner_of(region, foldable, batch)->run(inputs, destinations);
+    return planner_of(inner, foldable, batch)->run(inputs, destinations);
   }
 
-  /// `foldable` tells of the region's inputs.
-  std::shared_ptr<Planner> planner_of(const Graph& region, const std::vector<bool>& foldable,
+  /// `foldable` tells of the inner graph's inputs.
+  std::shared_ptr<Planner> planner_of(const Graph& inner, const std::vector<bool>& foldable,
                                       ExprMap<Expr> batch = {}) {
-    return std::make_shared<Planner>(shared_, Setting{region,
+    return std::make_shared<Planner>(shared_, Setting{inner,
                                                       setting_.target,
                                                       setting_.optimize,
-                                                      find_foldable(region, foldable, true),
+                                                      find_foldable(inner, foldable, true),
                                                       {},
                                                       setting_.chooser,
                                                       std::move(batch)});

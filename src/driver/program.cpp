@@ -9,7 +9,7 @@ namespace tw {
 void for_each_action(const Body& body, const std::function<void(const Action&)>& function) {
   for (const Action& action : body.actions) {
     function(action);
-    for (const Body& region : action.regions) for_each_action(region, function);
+    for (const Body& inner : action.inner_graphs) for_each_action(inner, function);
   }
 }
 
@@ -24,7 +24,7 @@ std::vector<BufferId> buffers_of(const Body& body) {
   for_each_action(body, [&](const Action& action) {
     note(action.inputs);
     note(action.outputs);
-    for (const Body& region : action.regions) note(region.outputs);
+    for (const Body& inner : action.inner_graphs) note(inner.outputs);
   });
   note(body.outputs);
   return buffers;

@@ -37,7 +37,7 @@ struct KernelCall {
 };
 
 /// A region that a plug-in runs, or whose code it has generated.
-struct LibraryCall {
+struct PluginCall {
   KernelInfo info;
   RegionInfo region;
   Exprs sizes;
@@ -52,14 +52,14 @@ struct Body {
   std::vector<Action> actions;
 };
 
-/// A kernel, a library's region, or else a structural node. A region reads the action's inputs
-/// directly, and a loop's carried values live in the action's outputs.
+/// A kernel, a plug-in's region, or else a structural node. An inner graph reads the action's
+/// inputs directly, and a loop's carried values live in the action's outputs.
 struct Action {
   std::optional<KernelCall> kernel;
   Node node;  ///< Its operator, attributes and sources.
   std::vector<Port> inputs, outputs;
-  std::vector<Body> regions;
-  std::optional<LibraryCall> library;
+  std::vector<Body> inner_graphs;
+  std::optional<PluginCall> plugin;
 };
 
 struct Program {
@@ -71,7 +71,7 @@ struct Program {
   /// Symbols that are no input's size, as formulas of those that are.
   ExprMap<Expr> derived_sizes;
 
-  int library_calls = 0;
+  int plugin_calls = 0;
 
   Port add_buffer(const TensorType& type, std::optional<Array> constant = {}) {
     buffers.push_back({type, std::move(constant)});
@@ -87,7 +87,7 @@ Program plan_program(const Graph& graph, const Target& target, Optimize optimize
 /// reads. A large model's are written to files, and are only mapped.
 void run_setup(Program& program);
 
-/// Calls `function` on each action, with those of a region after the action that holds it.
+/// Calls `function` on each action, with those of an inner graph after the action that holds it.
 void for_each_action(const Body& body, const std::function<void(const Action&)>& function);
 
 /// The buffers that a body reads or writes, in order of first use.

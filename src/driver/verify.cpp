@@ -46,7 +46,7 @@ Graph repeatable(const Graph& graph) {
   Rewriter r(graph);
   for (Node node : graph.nodes()) {
     if (node.is("draw")) node.attrs["repeats"] = 1;
-    for (Graph& region : node.regions) region = repeatable(region);
+    for (Graph& inner : node.inner_graphs) inner = repeatable(inner);
     r.copy(node, r.operands(node));
   }
   return r.finish();

@@ -1,4 +1,4 @@
-// What is known before the model runs, shared by all regions so that nothing is stored twice.
+// What is known before the model runs, shared by all inner graphs so that nothing is stored twice.
 #pragma once
 
 #include <map>

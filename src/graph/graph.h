@@ -53,7 +53,7 @@ struct Node {
   Attrs attrs;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::vector<Graph> regions;
+  std::vector<Graph> inner_graphs;
   std::vector<std::string> sources;  ///< The names of the source model's nodes that it stands for.
   Pattern pattern = Pattern::Structural;
 
@@ -72,7 +72,7 @@ struct StateTensor {
 };
 
 /// Nodes are only ever appended, so their order is one in which they can run. A pass builds a new
-/// graph. Each size in an input's shape is a constant or a symbol, except in a region.
+/// graph. Each size in an input's shape is a constant or a symbol, except in an inner graph.
 class Graph {
  public:
   ValueId add_input(std::string name, TensorType type);

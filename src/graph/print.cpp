@@ -38,9 +38,9 @@ void print_node(const Graph& graph, const Node& node, const std::string& indent,
   text += fmt::format("{}{}{}{}({}){}{}\n", indent, fmt::join(results, ", "),
                       results.empty() ? "" : " = ", node.op->name, fmt::join(arguments, ", "),
                       sources.empty() ? "" : "  # ", fmt::join(sources, ", "));
-  for (const Graph& region : node.regions) {
+  for (const Graph& inner : node.inner_graphs) {
     text += indent + "{\n";
-    print_graph(region, indent + "  ", text);
+    print_graph(inner, indent + "  ", text);
     text += indent + "}\n";
   }
 }

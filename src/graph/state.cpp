@@ -33,8 +33,8 @@ Exprs given_symbols(const Graph& graph) {
 /// would not do.
 std::optional<Expr> required_size(const Graph& graph, const Expr& size, const Exprs& given) {
   for (const Node& node : graph.nodes()) {
-    for (const Graph& region : node.regions) {
-      if (auto found = required_size(region, size, given)) return found;
+    for (const Graph& inner : node.inner_graphs) {
+      if (auto found = required_size(inner, size, given)) return found;
     }
     if (!node.is("check")) continue;
     const Expr condition = node.attrs.exprs("condition")[0];

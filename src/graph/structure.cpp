@@ -93,8 +93,8 @@ std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> i
             .attrs = {{"condition", Exprs{simplify(condition)}}, {"symbols", std::move(symbols)}},
             .inputs = std::move(inputs),
             .sources = std::move(sources)};
-  node.regions.push_back(std::move(if_true));
-  node.regions.push_back(std::move(if_false));
+  node.inner_graphs.push_back(std::move(if_true));
+  node.inner_graphs.push_back(std::move(if_false));
   return graph.append(std::move(node), types);
 }
 
@@ -122,7 +122,7 @@ std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<Va
                       {"symbols", loop.symbols}},
             .inputs = std::move(inputs),
             .sources = std::move(sources)};
-  node.regions.push_back(std::move(body));
+  node.inner_graphs.push_back(std::move(body));
   return graph.append(std::move(node), types);
 }
 
@@ -145,7 +145,7 @@ std::vector<ValueId> add_slices(Graph& graph, const SliceSpec& slices, std::vect
                       {"symbols", Exprs{}}},
             .inputs = std::move(inputs),
             .sources = std::move(sources)};
-  node.regions.push_back(std::move(body));
+  node.inner_graphs.push_back(std::move(body));
   return graph.append(std::move(node), types);
 }
 

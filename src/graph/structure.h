@@ -26,53 +26,56 @@ Exprs add_draw(Graph& graph, std::vector<std::string> sources);
 /// Gives a constant if they all are constants.
 ValueId add_sizes(Graph& graph, TensorType type, Exprs elements, std::vector<std::string> sources);
 
-// A region is a closed graph: it reads no value of the graph around it except through its inputs,
-// but it does see that graph's symbols. Symbols that it binds itself end with it. Any output of a
-// region may be one of its inputs, a constant, or the same value as another output.
+// An inner graph is a closed graph: it reads no value of the graph around it except through its
+// inputs, but it does see that graph's symbols. Symbols that it binds itself end with it. Any
+// output of a inner graph may be one of its inputs, a constant, or the same value as another
+// output.
 
-/// `if`: runs `regions[0]` if the attribute `condition` (one formula of symbols) holds, else
-/// `regions[1]`. Both take the node's inputs, and their outputs become the node's. Where the two
-/// may differ in a size, the node's output has a new symbol there, which is listed in the attribute
-/// `symbols` and which the node binds from the branch that ran.
+/// `if`: runs `inner_graphs[0]` if the attribute `condition` (one formula of symbols) holds, else
+/// `inner_graphs[1]`. Both take the node's inputs, and their outputs become the node's. Where the
+/// two may differ in a size, the node's output has a new symbol there, which is listed in the
+/// attribute `symbols` and which the node binds from the branch that ran.
 std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> inputs,
                             Graph if_true, Graph if_false, std::vector<std::string> sources);
 
-/// `loop`: runs its one region repeatedly. The fields are its attributes, each formula as a list of
-/// one.
+/// `loop`: runs its one inner graph repeatedly. The fields are its attributes, each formula as a
+/// list of one.
 ///
-/// The region's inputs match the node's. The first `carried` of them take, from the second
+/// The inner graph's inputs match the node's. The first `carried` of them take, from the second
 /// iteration on, the first `carried` outputs of the iteration before; their last values are the
-/// node's first outputs. Each further output of the region has a shape that is known before the
-/// loop, and is stacked along a new first axis to give the node's output of the same position.
+/// node's first outputs. Each further output of the inner graph has a shape that is known before
+/// the loop, and is stacked along a new first axis to give the node's output of the same position.
 struct LoopSpec {
-  Expr count;       ///< The most iterations to run; never negative.
-  Expr iteration;   ///< The symbol that counts from 0 inside the region.
-  Expr proceed;     ///< Evaluated after each iteration, with the region's symbols. False ends it.
+  Expr count;      ///< The most iterations to run; never negative.
+  Expr iteration;  ///< The symbol that counts from 0 inside the inner graph.
+  Expr proceed;  ///< Evaluated after each iteration, with the inner graph's symbols. False ends it.
   Expr iterations;  ///< How many ran: `count` if `proceed` is the constant true, else in `symbols`.
   int carried = 0;
 
   /// What the node binds. Apart from `iterations`, each is one size of one carried value that may
-  /// change: it stands in the region's input and in the node's output, starts as the size of the
-  /// node's input, and then follows the size of the region's output.
+  /// change: it stands in the inner graph's input and in the node's output, starts as the size of
+  /// the node's input, and then follows the size of the inner graph's output.
   Exprs symbols;
 };
 std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<ValueId> inputs,
                               Graph body, std::vector<std::string> sources);
 
-/// `slices`: runs its one region on consecutive slices of a batch, which lies along the first axis
-/// of its outputs and of the inputs that are `cut`. The region's outputs are those slices.
-/// It has these attributes, and `first`, the symbol for the index of the slice's first item.
+/// `slices`: runs its one inner graph on consecutive slices of a batch, which lies along the first
+/// axis of its outputs and of the inputs that are `cut`. The inner graph's outputs are those
+/// slices. It has these attributes, and `first`, the symbol for the index of the slice's first
+/// item.
 struct SliceSpec {
   Expr total;       ///< The items in the batch.
   Expr per_thread;  ///< The most items that a slice has for each thread of the run.
-  Expr items;       ///< The symbol for those of the current slice, inside the region.
-  Ints cut;         ///< By input: 1 if the region takes a slice of it, and 0 if all.
+  Expr items;       ///< The symbol for those of the current slice, inside the inner graph.
+  Ints cut;         ///< By input: 1 if the inner graph takes a slice of it, and 0 if all.
 };
 std::vector<ValueId> add_slices(Graph& graph, const SliceSpec& slices, std::vector<ValueId> inputs,
                                 Graph body, std::span<const TensorType> types,
                                 std::vector<std::string> sources);
 
-/// The symbols that the nodes of `graph` bind, and that therefore end with it if it is a region.
+/// The symbols that the nodes of `graph` bind, and that therefore end with it if it is an inner
+/// graph.
 Exprs bound_symbols(const Graph& graph);
 
 /// The elements of a small constant or of a `sizes` node.

@@ -14,7 +14,7 @@ namespace {
 /// Builds a graph again, with other sizes and with some of its inputs and constants replaced.
 class Rebuilder {
  public:
-  /// A library has accepted its region node by node, so that one must be `verbatim`.
+  /// A library has accepted its inner graph node by node, so that one must be `verbatim`.
   Rebuilder(const Graph& old, const ExprMap<Expr>& sizes, bool verbatim = false)
       : old_(old), sizes_(sizes), verbatim_(verbatim) {}
 
@@ -56,8 +56,8 @@ class Rebuilder {
                              node.attrs.exprs("values")},
                             node.sources);
     }
-    for (Graph& region : node.regions)
-      region = Rebuilder(region, sizes_, node.is("region")).run({});
+    for (Graph& inner : node.inner_graphs)
+      inner = Rebuilder(inner, sizes_, node.is("region")).run({});
     std::vector<TensorType> types;
     for (const ValueId output : node.outputs) types.push_back(type(output));
     const std::vector<ValueId> results =

@@ -6,9 +6,9 @@
 #include "ir/scalar.h"
 #include "ir/simplify.h"
 #include "lower/blocked_sum.h"
+#include "lower/boxes.h"
 #include "lower/lower.h"
 #include "lower/prefetch.h"
-#include "lower/regions.h"
 #include "lower/specialize.h"
 #include "lower/storage.h"
 #include "te/long_sums.h"
@@ -46,13 +46,13 @@ void add_conjuncts(const Expr& condition, std::vector<Expr>& conjuncts) {
 
 class LoopBuilder {
  public:
-  explicit LoopBuilder(const ScheduleState& state) : state_(state), regions_(state) {}
+  explicit LoopBuilder(const ScheduleState& state) : state_(state), boxes_(state) {}
 
   Stmt build() {
     std::map<TensorId, Box> boxes;
     for (const TensorId id : state_.order) {
       Shape extents;
-      for (const Expr& axis : regions_.definition(id).axes) extents.push_back(axis->extent);
+      for (const Expr& axis : boxes_.definition(id).axes) extents.push_back(axis->extent);
       boxes[id] = whole_box(extents);
     }
     return with_stages(none, boxes, [] { return block(); });
@@ -98,7 +98,7 @@ class LoopBuilder {
     if (const auto found = storage_.find(tensor->id); found != storage_.end()) {
       return found->second.around(body);
     }
-    const Definition& definition = regions_.definition(id);
+    const Definition& definition = boxes_.definition(id);
     for (const Tensor& result : definition.body ? definition.outputs : std::vector{tensor}) {
       const auto is_it = [&](const Tensor& output) { return same(output, result); };
       if (std::ranges::none_of(state_.outputs, is_it)) body = allocate(result, body);
@@ -119,8 +119,8 @@ class LoopBuilder {
 
   Stmt build_stage(TensorId id, const Box& box) {
     const Stage& stage = state_.stages[id];
-    const Definition& definition = regions_.definition(id);
-    Nest nest{id, stage, {state_, stage, regions_.with_reduction(id, box), known_sizes_}};
+    const Definition& definition = boxes_.definition(id);
+    Nest nest{id, stage, {state_, stage, boxes_.with_reduction(id, box), known_sizes_}};
     const Indices axes = all_axes(definition);
     nest.definition = map_exprs(definition, [&](const Expr& expr) {
       return substitute(expr, axes, nest.iteration.point());
@@ -279,7 +279,7 @@ class LoopBuilder {
           std::ranges::any_of(state_.prefetches,
                               [&](const PrefetchHint& h) { return h.ahead == loop; });
       std::map<TensorId, Box> boxes;
-      if (has_tenants) boxes = regions_.inside(loop, nest.iteration.box_inside(position));
+      if (has_tenants) boxes = boxes_.inside(loop, nest.iteration.box_inside(position));
       const Stmt hints = prefetches(loop, boxes);
       const Stmt body = with_stages(loop, boxes, [&] { return loops_from(nest, position + 1); });
       return guarded(nest.reduction_guards, position, block({hints, body}));
@@ -358,7 +358,7 @@ class LoopBuilder {
   }
 
   const ScheduleState& state_;
-  Regions regions_;
+  Boxes boxes_;
   std::map<std::uint64_t, Storage> storage_;
 
   // Each is a box, and how many loops were open where it was found.

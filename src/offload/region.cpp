@@ -81,7 +81,7 @@ Node make_region(const Graph& graph, std::span<const Unit> units) {
     }
   }
   const std::set<NodeId> members(order.begin(), order.end());
-  Graph& body = region.regions.emplace_back();
+  Graph& body = region.inner_graphs.emplace_back();
   std::map<ValueId, ValueId> inner;
   for (const NodeId id : order) {
     for (const ValueId input : graph.nodes()[id].inputs) {
@@ -115,7 +115,7 @@ Node make_region(const Graph& graph, std::span<const Unit> units) {
 
 RegionDescription describe_region(const Graph& graph, const Node& region,
                                   const std::vector<bool>& foldable) {
-  const Graph& body = region.regions[0];
+  const Graph& body = region.inner_graphs[0];
   Describer describer;
   Json tensors = Json::array();
   for (ValueId value = 0; value < body.value_count(); ++value) {

@@ -1,4 +1,4 @@
-// A `region` node holds a closed graph that a library computes. Its attributes are `library` and
+// A `region` node holds a closed graph that a plug-in computes. Its attributes are `library` and
 // `path`, which find the plug-in, `reason`, and `continues`: the nodes of that graph that are in
 // one composite with the node before them. If `library` is empty, the compiler generates the code.
 #pragma once
@@ -12,11 +12,11 @@
 
 namespace tw {
 
-/// Nodes that are offered to a library together: one alone, or the match of a pattern.
+/// Nodes that are offered to a plug-in together: one alone, or the match of a pattern.
 using Unit = std::vector<NodeId>;
 
 /// A `region` node for units that can run in the given order, which reads and gives values of
-/// `graph`. It has no library yet.
+/// `graph`. It has no plug-in yet.
 Node make_region(const Graph& graph, std::span<const Unit> units);
 
 struct RegionDescription {

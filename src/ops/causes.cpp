@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/open_region.h"
+#include "ops/open_graph.h"
 #include "support/text.h"
 #include "tilewright/error.h"
 
@@ -25,10 +25,10 @@ namespace {
 
 Causes Composer::causes(Terms terms, Exprs formulas) const {
   Causes causes;
-  std::set<std::pair<const OpenRegion*, ValueId>> seen;
+  std::set<std::pair<const OpenGraph*, ValueId>> seen;
   std::set<std::uint64_t> seen_symbols;
-  const auto follow_node = [&](OpenRegion* region, const Node& node) {
-    for (const ValueId input : node.inputs) terms.push_back({region, input});
+  const auto follow_node = [&](OpenGraph* inner, const Node& node) {
+    for (const ValueId input : node.inputs) terms.push_back({inner, input});
     for (const auto& [name, attr] : node.attrs) {
       const auto* exprs = std::get_if<Exprs>(&attr);
       if (exprs != nullptr) formulas.insert(formulas.end(), exprs->begin(), exprs->end());
@@ -36,30 +36,30 @@ Causes Composer::causes(Terms terms, Exprs formulas) const {
   };
   const auto follow_symbol = [&](const Expr& symbol) {
     if (symbol->kind != Kind::Var || !seen_symbols.insert(symbol->id).second) return;
-    const Graph& model = regions_[0]->graph;
+    const Graph& model = inner_graphs_[0]->graph;
     for (const ValueId input : model.inputs()) {
       if (is_among(symbol, model[input].shape)) causes.shapes.insert(model[input].name);
     }
-    for (const auto& region : regions_) {
-      for (const Node& node : region->graph.nodes()) {
+    for (const auto& inner : inner_graphs_) {
+      for (const Node& node : inner->graph.nodes()) {
         const bool binds = !node.op->define && node.attrs.contains("symbols");
-        if (binds && is_among(symbol, node.attrs.exprs("symbols"))) follow_node(region.get(), node);
+        if (binds && is_among(symbol, node.attrs.exprs("symbols"))) follow_node(inner.get(), node);
       }
     }
   };
   while (!terms.empty() || !formulas.empty()) {
     for (const Expr& formula : std::exchange(formulas, {})) visit(formula, follow_symbol);
     for (const Term& term : std::exchange(terms, {})) {
-      OpenRegion* region = term.region_;
-      if (term.value().constant || !seen.insert({region, term.id_}).second) continue;
-      if (const Node* node = region->graph.producer(term.id_)) {
-        follow_node(region, *node);
-      } else if (region->parent == nullptr) {
+      OpenGraph* inner = term.inner_;
+      if (term.value().constant || !seen.insert({inner, term.id_}).second) continue;
+      if (const Node* node = inner->graph.producer(term.id_)) {
+        follow_node(inner, *node);
+      } else if (inner->parent == nullptr) {
         causes.values.insert(term.value().name);
       } else {
-        const std::vector<ValueId>& inputs = region->graph.inputs();
+        const std::vector<ValueId>& inputs = inner->graph.inputs();
         const auto position = std::ranges::find(inputs, term.id_) - inputs.begin();
-        terms.push_back({region->parent, region->arguments[position]});
+        terms.push_back({inner->parent, inner->arguments[position]});
       }
     }
   }

@@ -9,7 +9,7 @@
 #include "ir/simplifier.h"
 #include "ir/simplify.h"
 #include "ops/halves.h"
-#include "ops/open_region.h"
+#include "ops/open_graph.h"
 #include "ops/ops.h"
 #include "support/check.h"
 
@@ -25,18 +25,16 @@ bool was_broadcast_from(const Expr& size, const Expr& part) {
 
 }  // namespace
 
-Composer& Term::composer() const { return *region_->composer; }
+Composer& Term::composer() const { return *inner_->composer; }
 
 const Value& Term::value() const {
   ensure(defined(), "a term has no value");
-  return region_->graph[id_];
+  return inner_->graph[id_];
 }
 
 const Expr& Term::size(std::int64_t axis) const { return shape()[resolve_axis(axis, rank())]; }
 
-std::optional<Exprs> Term::known_elements() const {
-  return tw::known_elements(region_->graph, id_);
-}
+std::optional<Exprs> Term::known_elements() const { return tw::known_elements(inner_->graph, id_); }
 
 int resolve_axis(std::int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) {
@@ -45,7 +43,7 @@ int resolve_axis(std::int64_t axis, int rank) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-Composer::Composer() { regions_.push_back(std::make_unique<OpenRegion>(OpenRegion{this})); }
+Composer::Composer() { inner_graphs_.push_back(std::make_unique<OpenGraph>(OpenGraph{this})); }
 Composer::~Composer() = default;
 
 Term Composer::input(std::string name, TensorType type) {
@@ -75,21 +73,21 @@ Terms Composer::terms(const std::vector<ValueId>& values) const {
   return result;
 }
 
-/// What is known of a value is copied into a region, so that it can still be folded there.
-ValueId Composer::local(const Term& term, OpenRegion& region) {
+/// What is known of a value is copied into an inner graph, so that it can still be folded there.
+ValueId Composer::local(const Term& term, OpenGraph& inner) {
   const Value& value = term.value();
-  if (term.region_ == &region) return term.id_;
-  ensure(region.parent != nullptr, "a term is used outside its region");
-  const std::pair key{term.region_, term.id_};
-  if (const auto found = region.captured.find(key); found != region.captured.end()) {
+  if (term.inner_ == &inner) return term.id_;
+  ensure(inner.parent != nullptr, "a term is used outside its inner graph");
+  const std::pair key{term.inner_, term.id_};
+  if (const auto found = inner.captured.find(key); found != inner.captured.end()) {
     return found->second;
   }
-  if (value.constant) return region.captured[key] = region.graph.add_constant(*value.constant);
+  if (value.constant) return inner.captured[key] = inner.graph.add_constant(*value.constant);
   if (const auto elements = term.known_elements()) {
-    return region.captured[key] = add_sizes(region.graph, value, *elements, sources_);
+    return inner.captured[key] = add_sizes(inner.graph, value, *elements, sources_);
   }
-  region.arguments.push_back(local(term, *region.parent));
-  return region.captured[key] = region.graph.add_input(value.name, value);
+  inner.arguments.push_back(local(term, *inner.parent));
+  return inner.captured[key] = inner.graph.add_input(value.name, value);
 }
 
 Terms Composer::apply(const OpRef& op, const Terms& inputs, Attrs attrs) {
@@ -114,7 +112,7 @@ std::optional<Terms> Composer::fold_in_float32(const OpRef& op, Terms inputs, co
   const DType type = half->dtype();
   bool would_round = use == HalfUse::Computes;
   for (Term& input : inputs) {
-    if (const Node* node = input.region_->graph.producer(input.id_);
+    if (const Node* node = input.inner_->graph.producer(input.id_);
         node != nullptr && node->op == implied_cast()) {
       input.id_ = node->inputs[0];
       would_round = true;
@@ -145,7 +143,7 @@ Term Composer::decide(const Term& term) {
 }
 
 void Composer::name(const Term& term, std::string_view name) {
-  if (term.region_ == &current() && term.value().name != name)
+  if (term.inner_ == &current() && term.value().name != name)
     current().graph.set_name(term.id_, std::string(name));
 }
 

@@ -14,15 +14,15 @@
 namespace tw {
 
 class Composer;
-struct OpenRegion;
+struct OpenGraph;
 
-/// A value of the graph that a `Composer` builds. It ends with the region in which it was made,
-/// and regions inside that one may use it.
+/// A value of the graph that a `Composer` builds. It ends with the inner graph in which it was
+/// made, and inner graphs inside that one may use it.
 class Term {
  public:
   Term() = default;
 
-  bool defined() const { return region_ != nullptr; }
+  bool defined() const { return inner_ != nullptr; }
   Composer& composer() const;
   const Value& value() const;
   DType dtype() const { return value().dtype; }
@@ -37,9 +37,9 @@ class Term {
 
  private:
   friend class Composer;
-  Term(OpenRegion* region, ValueId id) : region_(region), id_(id) {}
+  Term(OpenGraph* inner, ValueId id) : inner_(inner), id_(id) {}
 
-  OpenRegion* region_ = nullptr;
+  OpenGraph* inner_ = nullptr;
   ValueId id_ = 0;
 };
 
@@ -48,8 +48,8 @@ using Terms = std::vector<Term>;
 /// `axis` counted from the start. Throws `InvalidModel` unless it lies in [-rank, rank).
 int resolve_axis(std::int64_t axis, int rank);
 
-/// A finished region, and the values of the enclosing graph that its inputs stand for.
-struct Region {
+/// A finished inner graph, and the values of the enclosing graph that its inputs stand for.
+struct InnerGraph {
   Graph graph;
   std::vector<ValueId> arguments;
 };
@@ -85,7 +85,7 @@ class Composer {
   Terms apply(const OpRef& op, const Terms& inputs, Attrs attrs = {});
   Term apply(std::string_view op, const Terms& inputs, Attrs attrs = {});
 
-  /// Does nothing to a term of an enclosing region.
+  /// Does nothing to a term of an enclosing inner graph.
   void name(const Term& term, std::string_view name);
 
   /// Throws `InvalidModel` now if `condition` is certainly false; else the run checks it.
@@ -112,11 +112,11 @@ class Composer {
   Expr broadcast_size(const Expr& a, const Expr& b);
 
   /// Builds the branch of an `if` that runs where `condition` holds.
-  Region region(const Expr& condition, const std::function<Terms()>& body,
-                const std::vector<ValueId>& arguments = {});
+  InnerGraph inner_graph(const Expr& condition, const std::function<Terms()>& body,
+                         const std::vector<ValueId>& arguments = {});
 
   /// The arguments of `if_false` must start with those of `if_true`, or the other way round.
-  Terms branch(const Expr& condition, Region if_true, Region if_false);
+  Terms branch(const Expr& condition, InnerGraph if_true, InnerGraph if_false);
 
   /// Runs `body` at most `count` times. Gives the last carried values, then the stacked ones.
   /// `body` is called again whenever it shows that a size varies.
@@ -136,16 +136,16 @@ class Composer {
   class Nested;
   class LoopBuilder;
 
-  OpenRegion& current() const { return *regions_.back(); }
+  OpenGraph& current() const { return *inner_graphs_.back(); }
   Terms terms(const std::vector<ValueId>& values) const;
-  ValueId local(const Term& term, OpenRegion& region);
+  ValueId local(const Term& term, OpenGraph& inner);
   void learn_checks();
   std::optional<Terms> fold_in_float32(const OpRef& op, Terms inputs, const Attrs& attrs);
   Term decide(const Term& term);
   Exprs read(const Term& term, bool nonnegative);
   Causes causes(Terms terms, Exprs formulas) const;
 
-  std::vector<std::unique_ptr<OpenRegion>> regions_;  ///< From the outermost in.
+  std::vector<std::unique_ptr<OpenGraph>> inner_graphs_;  ///< From the outermost in.
   std::vector<std::string> sources_;
 };
 

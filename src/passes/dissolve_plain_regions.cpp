@@ -10,7 +10,7 @@ Graph dissolve_plain_regions(const Graph& graph) {
       r.copy(node, r.operands(node));
       continue;
     }
-    const Graph& body = node.regions[0];
+    const Graph& body = node.inner_graphs[0];
     std::vector<ValueId> values = r.operands(node);  // A body's inputs are its first values.
     for (Node inner : body.nodes()) {
       for (ValueId& input : inner.inputs) input = values[input];
@@ -21,7 +21,7 @@ Graph dissolve_plain_regions(const Graph& graph) {
     for (std::size_t i = 0; i < node.outputs.size(); ++i)
       r.set(node.outputs[i], values[body.outputs()[i].value]);
   }
-  return map_regions(r.finish(), dissolve_plain_regions);
+  return map_inner_graphs(r.finish(), dissolve_plain_regions);
 }
 
 }  // namespace tw

@@ -41,7 +41,7 @@ void leave_repeats(const Graph& graph, const Origins& origins, std::vector<bool>
 }  // namespace
 
 std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs,
-                                bool is_region) {
+                                bool is_inner) {
   std::vector<bool> foldable(graph.value_count());
   for (ValueId value = 0; value < graph.value_count(); ++value)
     foldable[value] = graph[value].constant.has_value();
@@ -62,7 +62,7 @@ std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inp
       return as_integers(graph[value].shape) &&
              elements(graph[value]) <= max_growth * origin + free_elements;
     };
-    if (!std::ranges::all_of(node.outputs, fits) || (is_region && may_fail(graph, node))) continue;
+    if (!std::ranges::all_of(node.outputs, fits) || (is_inner && may_fail(graph, node))) continue;
     for (const ValueId output : node.outputs) {
       foldable[output] = true;
       origins[output] = origin;

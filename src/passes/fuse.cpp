@@ -34,7 +34,7 @@ class Fuser {
     for (const Node& each : graph_.nodes()) {
       is_users_.push_back(setting.chooser != nullptr && each.pattern != Pattern::Structural &&
                           !foldable_[each.outputs[0]] &&
-                          setting.chooser->has_users_way(graph_, each));
+                          setting.chooser->has_users_implementation(graph_, each));
     }
   }
 

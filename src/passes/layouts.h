@@ -11,7 +11,7 @@ void check_layout_requests(const LayoutRequests& requests);
 
 /// Gives the operators that are named the layouts that are asked for. Those that work in any layout
 /// follow their neighbours, so that transforms move only as far as they have to go. It leaves
-/// regions alone.
+/// inner graphs alone.
 Graph request_layouts(const Graph& graph, const LayoutRequests& requests);
 
 /// The same, and makes every other convolution channel-last, which is the fastest.

@@ -6,20 +6,20 @@
 namespace tw {
 namespace {
 
-/// Whether each run of a region sees the whole of this input of its node, as it is outside.
+/// Whether each run of an inner graph sees the whole of this input of its node, as it is outside.
 bool is_passed_whole(const Node& node, std::size_t input) {
   if (node.is("slices")) return node.attrs.integers("cut")[input] == 0;
   return !node.is("loop") || std::cmp_greater_equal(input, node.attrs.integer("carried"));
 }
 
-/// The region with a `decode` for each input that is `encoded` in `outer`. The planes follow the
-/// other inputs, except that constants are copied in.
-Graph decode_inside(const Graph& region, const Graph& outer,
+/// The inner graph with a `decode` for each input that is `encoded` in `outer`. The planes follow
+/// the other inputs, except that constants are copied in.
+Graph decode_inside(const Graph& inner, const Graph& outer,
                     const std::vector<std::optional<Encoded>>& encoded) {
   Graph result;
   std::vector<ValueId> inputs(encoded.size());
   for (std::size_t i = 0; i < encoded.size(); ++i) {
-    const Value& input = region[region.inputs()[i]];
+    const Value& input = inner[inner.inputs()[i]];
     if (!encoded[i]) inputs[i] = result.add_input(input.name, input);
   }
   for (std::size_t i = 0; i < encoded.size(); ++i) {
@@ -32,10 +32,10 @@ Graph decode_inside(const Graph& region, const Graph& outer,
     }
     inputs[i] = add_decode(result, *weights, {});
   }
-  Rewriter r(region);
+  Rewriter r(inner);
   r.graph = std::move(result);
-  for (std::size_t i = 0; i < inputs.size(); ++i) r.set(region.inputs()[i], inputs[i]);
-  for (const Node& node : region.nodes()) r.copy(node, r.operands(node));
+  for (std::size_t i = 0; i < inputs.size(); ++i) r.set(inner.inputs()[i], inputs[i]);
+  for (const Node& node : inner.nodes()) r.copy(node, r.operands(node));
   return r.finish();
 }
 
@@ -58,7 +58,7 @@ Node with_planes_as_inputs(const Graph& graph, Node node, const std::vector<bool
     }
   }
   if (kept.size() == node.inputs.size()) return node;
-  for (Graph& region : node.regions) region = decode_inside(region, graph, encoded);
+  for (Graph& inner : node.inner_graphs) inner = decode_inside(inner, graph, encoded);
   node.inputs = kept;
   node.inputs.insert(node.inputs.end(), planes.begin(), planes.end());
   cut.resize(node.inputs.size());
@@ -70,19 +70,19 @@ Node with_planes_as_inputs(const Graph& graph, Node node, const std::vector<bool
 
 Graph narrow_weights(const Graph& given, std::string_view request, const std::vector<bool>& known) {
   const Graph graph = encode_weights(given, request, known);
-  const auto has_regions = [](const Node& node) {
+  const auto has_inner_graphs = [](const Node& node) {
     return node.is("if") || node.is("loop") || node.is("slices");
   };
-  if (std::ranges::none_of(graph.nodes(), has_regions)) return graph;
+  if (std::ranges::none_of(graph.nodes(), has_inner_graphs)) return graph;
   const std::vector<bool> foldable = find_foldable(graph, known);
   Rewriter r(graph);
   for (Node node : graph.nodes()) {
-    if (has_regions(node)) {
+    if (has_inner_graphs(node)) {
       node = with_planes_as_inputs(graph, std::move(node), foldable);
       std::vector<bool> inputs;
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
         inputs.push_back(is_passed_whole(node, i) && foldable[node.inputs[i]]);
-      for (Graph& region : node.regions) region = narrow_weights(region, request, inputs);
+      for (Graph& inner : node.inner_graphs) inner = narrow_weights(inner, request, inputs);
     }
     r.copy(node, r.operands(node));
   }

@@ -16,17 +16,17 @@ namespace {
 
 struct Claim {
   Unit nodes;
-  int taker = -1;
+  int provider = -1;
   std::string reason;
 };
 
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, std::vector<bool> foldable, std::span<const Taker> takers,
+  Partitioner(const Graph& graph, std::vector<bool> foldable, std::span<const Provider> providers,
               std::span<const std::string> excluded, Refusals& refusals, const Chooser* chooser)
       : graph_(graph),
         chooser_(chooser),
-        takers_(takers),
+        providers_(providers),
         excluded_(excluded),
         refusals_(refusals),
         foldable_(std::move(foldable)),
@@ -41,11 +41,11 @@ class Partitioner {
   }
 
   Graph run() {
-    for (int taker = 0; taker < std::ssize(takers_); ++taker) {
-      if (takers_[taker].takes_regions) mark_regions(taker);
+    for (int provider = 0; provider < std::ssize(providers_); ++provider) {
+      if (providers_[provider].takes_regions) mark_regions(provider);
     }
     for (NodeId id = count_ - 1; id >= 0; --id) {
-      if (available_[id] && (is_convolution(node(id)) || node(id).is("matmul"))) choose_library(id);
+      if (available_[id] && (is_convolution(node(id)) || node(id).is("matmul"))) choose_plugin(id);
     }
     return rebuild(list_claims());
   }
@@ -62,20 +62,20 @@ class Partitioner {
     }
   }
 
-  bool accepts(const Taker& taker, const Unit& unit) {
-    if (!taker.plugin) return true;
+  bool accepts(const Provider& provider, const Unit& unit) {
+    if (!provider.plugin) return true;
     const std::string json =
         describe_region(graph_, make_region(graph_, {&unit, 1}), foldable_).json;
-    const char* refusal = taker.plugin->functions->refuse(json.c_str());
+    const char* refusal = provider.plugin->functions->refuse(json.c_str());
     if (refusal != nullptr && unit.size() == 1)
       note(unit[0],
-           taker.name() + " refuses " + node(unit[0]).op->name + ": " + printable(refusal));
+           provider.name() + " refuses " + node(unit[0]).op->name + ": " + printable(refusal));
     return refusal == nullptr;
   }
 
-  std::optional<Unit> accepted_match(const Taker& taker, const Chain& chain, NodeId head) {
+  std::optional<Unit> accepted_match(const Provider& provider, const Chain& chain, NodeId head) {
     for (const Unit& match : match_chain(graph_, chain, head, available_)) {
-      if (accepts(taker, match)) return match;
+      if (accepts(provider, match)) return match;
     }
     return std::nullopt;
   }
@@ -88,41 +88,43 @@ class Partitioner {
 
   /// Where two chains meet in one sum, the later takes it, when its other operand is ready.
   void mark_regions(int index) {
-    const Taker& taker = takers_[index];
-    const std::string reason = taker.plugin ? "the largest region that " + taker.name() + " accepts"
-                                            : "it matches the patterns";
-    for (const Chain& chain : taker.chains) {
+    const Provider& provider = providers_[index];
+    const std::string reason = provider.plugin
+                                   ? "the largest region that " + provider.name() + " accepts"
+                                   : "it matches the patterns";
+    for (const Chain& chain : provider.chains) {
       for (NodeId id = count_ - 1; id >= 0; --id) {
-        if (const auto match = accepted_match(taker, chain, id)) claim({*match, index, reason});
+        if (const auto match = accepted_match(provider, chain, id)) claim({*match, index, reason});
       }
     }
-    for (NodeId id = 0; id < count_ && taker.plugin; ++id) {
-      if (available_[id] && accepts(taker, {id})) claim({{id}, index, reason});
+    for (NodeId id = 0; id < count_ && provider.plugin; ++id) {
+      if (available_[id] && accepts(provider, {id})) claim({{id}, index, reason});
     }
   }
 
-  /// Each library that accepts the node is one more implementation of it.
-  void choose_library(NodeId id) {
+  /// Each plug-in that accepts the node is one more implementation of it.
+  void choose_plugin(NodeId id) {
     std::vector<std::string> offers;
     std::vector<Claim> claims;
-    for (int index = 0; index < std::ssize(takers_); ++index) {
-      const Taker& taker = takers_[index];
-      if (taker.takes_regions) continue;
+    for (int index = 0; index < std::ssize(providers_); ++index) {
+      const Provider& provider = providers_[index];
+      if (provider.takes_regions) continue;
       std::optional<Unit> unit;
-      for (const Chain& chain : taker.chains) unit = unit ? unit : accepted_match(taker, chain, id);
-      if (!unit && !accepts(taker, {id})) continue;
-      offers.push_back(taker.name());
+      for (const Chain& chain : provider.chains)
+        unit = unit ? unit : accepted_match(provider, chain, id);
+      if (!unit && !accepts(provider, {id})) continue;
+      offers.push_back(provider.name());
       claims.push_back({unit.value_or(Unit{id}), index});
     }
     if (offers.empty() || chooser_ == nullptr) return;
     // Records know a convolution in the layout in which generated code would compute it.
     const Unit alone{id};
-    const Graph native = restate_convolutions(make_region(graph_, {&alone, 1}).regions[0]);
+    const Graph native = restate_convolutions(make_region(graph_, {&alone, 1}).inner_graphs[0]);
     const Node& restated = *std::ranges::find(native.nodes(), node(id).op, &Node::op);
-    const Choice choice = chooser_->choose_library(native, restated, offers);
-    if (!choice.library) return note(id, choice.reason);
-    claims[*choice.library].reason = choice.reason;
-    claim(claims[*choice.library]);
+    const Choice choice = chooser_->choose_plugin(native, restated, offers);
+    if (!choice.plugin) return note(id, choice.reason);
+    claims[*choice.plugin].reason = choice.reason;
+    claim(claims[*choice.plugin]);
   }
 
   /// With one for each node that nobody took, in an order in which they can run.
@@ -145,8 +147,8 @@ class Partitioner {
     std::vector<Mergeable> vertices;
     std::vector<std::size_t> barrier;
     for (const Claim& claim : claims) {
-      const bool merges = claim.taker >= 0 && takers_[claim.taker].takes_regions;
-      Mergeable vertex{merges ? claim.taker : -1, {}, barrier};
+      const bool merges = claim.provider >= 0 && providers_[claim.provider].takes_regions;
+      Mergeable vertex{merges ? claim.provider : -1, {}, barrier};
       for (const NodeId id : claim.nodes) {
         homes[id] = vertices.size();
         for (const ValueId input : node(id).inputs) {
@@ -168,9 +170,9 @@ class Partitioner {
     std::vector<bool> inputs;
     for (const ValueId input : outer.inputs)
       inputs.push_back(inputs.size() >= carried && foldable_[input]);
-    for (Graph& body : outer.regions) {
+    for (Graph& body : outer.inner_graphs) {
       const Graph live = remove_dead_code(body);
-      body = Partitioner(live, find_foldable(live, inputs, true), takers_, excluded_, refusals_,
+      body = Partitioner(live, find_foldable(live, inputs, true), providers_, excluded_, refusals_,
                          chooser_)
                  .run();
     }
@@ -191,15 +193,15 @@ class Partitioner {
         return node(id).is("reshape") || node(id).is("transpose") ||
                node(id).is("layout_transform");
       };
-      const Taker* taker = first.taker >= 0 ? &takers_[first.taker] : nullptr;
+      const Provider* provider = first.provider >= 0 ? &providers_[first.provider] : nullptr;
       // Generated code folds a move into its neighbours, which beats any copy.
-      if (taker == nullptr || (taker->plugin && std::ranges::all_of(nodes, only_moves))) {
+      if (provider == nullptr || (provider->plugin && std::ranges::all_of(nodes, only_moves))) {
         for (const NodeId id : nodes) r.copy(partitioned_inside(node(id)), r.operands(node(id)));
         continue;
       }
       Node region = make_region(graph_, units);
-      region.attrs["library"] = taker->name();
-      region.attrs["path"] = taker->plugin ? taker->plugin->path : "";
+      region.attrs["library"] = provider->name();
+      region.attrs["path"] = provider->plugin ? provider->plugin->path : "";
       region.attrs["reason"] = first.reason;
       r.copy(region, r.operands(region));
     }
@@ -208,7 +210,7 @@ class Partitioner {
 
   const Graph& graph_;
   const Chooser* chooser_;
-  std::span<const Taker> takers_;
+  std::span<const Provider> providers_;
   std::span<const std::string> excluded_;
   Refusals& refusals_;
   std::vector<bool> foldable_;
@@ -219,10 +221,10 @@ class Partitioner {
 
 }  // namespace
 
-Graph partition(const Graph& graph, std::span<const Taker> takers,
+Graph partition(const Graph& graph, std::span<const Provider> providers,
                 std::span<const std::string> excluded, Refusals& refusals, const Chooser* chooser) {
   const Graph live = remove_dead_code(graph);
-  return Partitioner(live, find_foldable(live), takers, excluded, refusals, chooser).run();
+  return Partitioner(live, find_foldable(live), providers, excluded, refusals, chooser).run();
 }
 
 }  // namespace tw

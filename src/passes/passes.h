@@ -1,5 +1,5 @@
-// The graph passes. Each gives a graph with the same inputs and outputs, and leaves regions alone.
-// driver/compile.cpp has their order.
+// The graph passes. Each gives a graph with the same inputs and outputs, and leaves inner graphs
+// alone. driver/compile.cpp has their order.
 #pragma once
 
 #include "graph/graph.h"
@@ -32,8 +32,9 @@ Graph fold_scales(const Graph& graph);
 Graph merge_sibling_matmuls(const Graph& graph);
 
 /// By value: whether it follows from constants, and is small enough to store. `inputs` says so for
-/// the graph's first inputs. A region may never run, so there nothing that can fail is folded.
+/// the graph's first inputs. An inner graph may never run, so there nothing that can fail is
+/// folded.
 std::vector<bool> find_foldable(const Graph& graph, const std::vector<bool>& inputs = {},
-                                bool is_region = false);
+                                bool is_inner = false);
 
 }  // namespace tw

@@ -34,7 +34,7 @@ Graph restate_convolutions(const Graph& graph) {
         layout_store_op(), {result},
         {{"src_layout", (*layouts)[0]}, {"dst_layout", node.attrs.text("data_layout")}})[0];
   };
-  return map_regions(rewrite(graph, restate), restate_convolutions);
+  return map_inner_graphs(rewrite(graph, restate), restate_convolutions);
 }
 
 }  // namespace tw

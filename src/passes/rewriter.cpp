@@ -88,11 +88,11 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
   return r.finish();
 }
 
-Graph map_regions(const Graph& graph, const std::function<Graph(const Graph&)>& pass) {
+Graph map_inner_graphs(const Graph& graph, const std::function<Graph(const Graph&)>& pass) {
   Rewriter r(graph);
   for (Node node : graph.nodes()) {
     if (node.is("if") || node.is("loop")) {
-      for (Graph& region : node.regions) region = pass(region);
+      for (Graph& inner : node.inner_graphs) inner = pass(inner);
     }
     r.copy(node, r.operands(node));
   }

@@ -45,7 +45,7 @@ using Rule = std::function<std::optional<ValueId>(Rewriter&, const Node&)>;
 Graph rewrite(const Graph& graph, const Rule& rule);
 
 /// Applies a pass to the branches and bodies of the graph's `if` and `loop` nodes.
-Graph map_regions(const Graph& graph, const std::function<Graph(const Graph&)>& pass);
+Graph map_inner_graphs(const Graph& graph, const std::function<Graph(const Graph&)>& pass);
 
 /// The node that makes `value`, if it applies `op`.
 const Node* made_by(const Graph& graph, ValueId value, std::string_view op);

@@ -119,7 +119,7 @@ class Tabulator {
 Graph tabulate(const Graph& graph) {
   Tabulator tabulator(graph);
   const auto rule = [&](Rewriter& r, const Node& node) { return tabulator.apply(r, node); };
-  return map_regions(remove_dead_code(rewrite(graph, rule)), tabulate);
+  return map_inner_graphs(remove_dead_code(rewrite(graph, rule)), tabulate);
 }
 
 }  // namespace tw

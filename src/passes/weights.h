@@ -20,7 +20,8 @@ Graph encode_weights(const Graph& graph, std::string_view request,
 Graph round_weights(const Graph& graph, const Encoding& encoding,
                     const std::vector<bool>& known = {});
 
-/// `encode_weights`, also in regions, which are given the planes in place of the decoded weights.
+/// `encode_weights`, also in inner graphs, which are given the planes in place of the decoded
+/// weights.
 Graph narrow_weights(const Graph& graph, std::string_view request,
                      const std::vector<bool>& known = {});
 

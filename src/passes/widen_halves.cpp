@@ -16,7 +16,7 @@ bool has_halves(const Graph& graph) {
   return std::ranges::any_of(std::views::iota(0, graph.value_count()),
                              [&](ValueId value) { return is_half(graph[value].dtype); }) ||
          std::ranges::any_of(graph.nodes(), [](const Node& node) {
-           return std::ranges::any_of(node.regions, has_halves);
+           return std::ranges::any_of(node.inner_graphs, has_halves);
          });
 }
 
@@ -192,7 +192,7 @@ class Widener {
       const bool is_wide = outputs.size() < carried || feeds_arithmetic_[output];
       outputs.push_back(is_wide ? widened(old_[output].dtype) : old_[output].dtype);
     }
-    for (Graph& region : copy.regions) region = Widener(region, inputs, outputs).run();
+    for (Graph& inner : copy.inner_graphs) inner = Widener(inner, inputs, outputs).run();
     append(std::move(copy), outputs);
   }
 

@@ -56,7 +56,7 @@ struct Record {
   /// Times from different runs do not compare, but this does. It is 0 for a failure.
   double speedup() const { return ms > 0 ? default_ms / ms : 0; }
 
-  bool is_of_library() const { return trace == "null"; }
+  bool is_of_plugin() const { return trace == "null"; }
 
   /// Equal for two trials of the same code.
   std::string identity() const;

@@ -1,4 +1,4 @@
-// Generated code knows nothing of interruptions. But it asks for memory before each kernel and in
+// Generated code knows nothing of interruptions. But it asks for memory between kernels and in
 // each turn of a `Loop`, it hands its parallel loops to the runtime, and its frames own nothing.
 // So those two services look for an interruption, and jump out of it.
 #include "runtime/call_entry.h"

@@ -39,10 +39,11 @@ std::optional<double> measured_speedup(std::span<const Record> records, const Re
   return best ? std::optional(best->second) : std::nullopt;
 }
 
-/// Drops the `candidates` that have not beaten the user's `own` way. Says why if that is all.
-std::string keep_those_that_beat(const Way& own, std::span<const Record> records,
+/// Drops the `candidates` that have not beaten the user's `own` implementation. Says why if that is
+/// all.
+std::string keep_those_that_beat(const KernelImplementation& own, std::span<const Record> records,
                                  std::vector<Record>& candidates) {
-  const Record code = make_variant(own).record;
+  const Record code = make_candidate(own).record;
   bool was_measured = false;
   std::erase_if(candidates, [&](const Record& record) {
     const std::optional<double> speedup = measured_speedup(records, code, record.baseline);
@@ -58,11 +59,11 @@ std::string keep_those_that_beat(const Way& own, std::span<const Record> records
 
 Chooser::Chooser(const CompileOptions& options, const Target& target)
     : target_(target),
-      implementations_(options.implementations),
+      users_(options.implementations),
       path_(options.records),
       log_(log_or_default(options.log)) {
   std::set<std::array<std::string, 3>> known;
-  for (const auto& implementation : implementations_) {
+  for (const auto& implementation : users_) {
     if (!implementation || implementation->name.empty() || !implementation->define) {
       throw InvalidInput("an implementation needs a name and a definition");
     }
@@ -74,71 +75,75 @@ Chooser::Chooser(const CompileOptions& options, const Target& target)
   if (!path_.empty()) records_ = Records(path_, log_);
 }
 
-bool Chooser::has_users_way(const Graph& graph, const Node& node) const {
-  return std::ranges::any_of(implementations_, [&](const auto& implementation) {
+bool Chooser::has_users_implementation(const Graph& graph, const Node& node) const {
+  return std::ranges::any_of(users_, [&](const auto& implementation) {
     return applies(*implementation, graph, node, target_);
   });
 }
 
-Choice Chooser::choose_library(const Graph& graph, const Node& node,
-                               std::span<const std::string> libraries) const {
+Choice Chooser::choose_plugin(const Graph& graph, const Node& node,
+                              std::span<const std::string> plugins) const {
   // Where kernels with different epilogues disagree, the one that takes longest decides.
   std::optional<Record> fastest;
-  const auto own = std::ranges::find_if(implementations_, [&](const auto& implementation) {
-    return implementation->priority >= library_priority &&
+  const auto own = std::ranges::find_if(users_, [&](const auto& implementation) {
+    return implementation->priority >= plugin_priority &&
            applies(*implementation, graph, node, target_);
   });
-  const bool has_own = own != implementations_.end();
+  const bool has_own = own != users_.end();
   for (const std::vector<Record>& list : winners_for(signature_of(graph, node))) {
     // Records say nothing against an implementation that they were made without.
     if (has_own && std::ranges::count(list, (*own)->name, &Record::implementation) == 0) continue;
     const auto best = std::ranges::find_if(list, [&](const Record& record) {
-      return !record.is_of_library() || std::ranges::count(libraries, record.implementation) > 0;
+      return !record.is_of_plugin() || std::ranges::count(plugins, record.implementation) > 0;
     });
     if (best != list.end() && (!fastest || best->default_ms > fastest->default_ms)) fastest = *best;
   }
   const std::string& op = node.op->name;
-  if (fastest && fastest->is_of_library()) {
-    return {std::ranges::find(libraries, fastest->implementation) - libraries.begin(),
+  if (fastest && fastest->is_of_plugin()) {
+    return {std::ranges::find(plugins, fastest->implementation) - plugins.begin(),
             fmt::format("{} has the fastest record for {}, at {:.2f}x the default",
                         fastest->implementation, op, fastest->speedup())};
   }
   if (fastest) return {std::nullopt, "generated code has the fastest record for " + op};
   if (has_own)
     return {std::nullopt, "no library has a higher priority than " + printable((*own)->name)};
-  return {0, libraries[0] + " has the highest priority for " + op};
+  return {0, plugins[0] + " has the highest priority for " + op};
 }
 
-std::vector<Way> Chooser::ways(const Setting& setting, const Group& group,
-                               std::string& reason) const {
-  std::vector<Way> all = built_in_ways(setting, group);
-  for (const auto& implementation : implementations_) {
+std::vector<KernelImplementation> Chooser::implementations(const Setting& setting,
+                                                           const Group& group,
+                                                           std::string& reason) const {
+  std::vector<KernelImplementation> all = built_in_implementations(setting, group);
+  for (const auto& implementation : users_) {
     if (group.anchors.size() == 1 &&
         applies(*implementation, setting.graph, setting.graph.nodes()[group.anchors[0]], target_)) {
-      all.push_back(users_way(*implementation, setting, group));
+      all.push_back(users_implementation(*implementation, setting, group));
     }
   }
   reason = rank(all);
   // A record knows an implementation by its name, which stands for the first that has it.
   std::set<std::string> names;
-  std::erase_if(all, [&](const Way& way) { return !names.insert(way.name).second; });
+  std::erase_if(all, [&](const KernelImplementation& implementation) {
+    return !names.insert(implementation.name).second;
+  });
   return all;
 }
 
 ScheduledKernel Chooser::choose(const Setting& setting, const Group& group) {
   if (observer) observer(setting, group);
   std::string reason;
-  const std::vector<Way> all = ways(setting, group, reason);
-  const Way* chosen = all.data();
+  const std::vector<KernelImplementation> all = implementations(setting, group, reason);
+  const KernelImplementation* chosen = all.data();
   if (!path_.empty()) {
     const KernelKey key = key_of(setting, group);
     std::string absence;
-    const Way* own = chosen->is_users() ? chosen : nullptr;
+    const KernelImplementation* own = chosen->is_users() ? chosen : nullptr;
     if (std::optional<ScheduledKernel> kernel = recall(key, all, own, absence))
       return *std::move(kernel);
-    if (const Way* way = own != nullptr ? nullptr : best_for_signature(key, all)) {
-      chosen = way;
-      reason = way->name + " won for this operator in another kernel";
+    if (const KernelImplementation* implementation =
+            own != nullptr ? nullptr : best_for_signature(key, all)) {
+      chosen = implementation;
+      reason = implementation->name + " won for this operator in another kernel";
     }
     reason += (reason.empty() ? "" : "; ") + absence;
   }
@@ -147,20 +152,22 @@ ScheduledKernel Chooser::choose(const Setting& setting, const Group& group) {
   return kernel;
 }
 
-std::optional<ScheduledKernel> Chooser::recall(const KernelKey& key, std::span<const Way> ways,
-                                               const Way* own, std::string& reason) {
+std::optional<ScheduledKernel> Chooser::recall(
+    const KernelKey& key, std::span<const KernelImplementation> implementations,
+    const KernelImplementation* own, std::string& reason) {
   reason.clear();
   const std::vector<Record> records = records_.of(key);
   const bool default_changed =
       std::ranges::adjacent_find(records, std::not_equal_to(), &Record::baseline) != records.end();
-  const std::string baseline = default_changed ? make_variant(ways[0]).record.identity() : "";
+  const std::string baseline =
+      default_changed ? make_candidate(implementations[0]).record.identity() : "";
   std::vector<Record> candidates = winners(records, baseline);
-  std::erase_if(candidates, [](const Record& record) { return record.is_of_library(); });
+  std::erase_if(candidates, [](const Record& record) { return record.is_of_plugin(); });
   if (own != nullptr && !candidates.empty())
     reason = keep_those_that_beat(*own, records, candidates);
   for (const Record& record : candidates) {
     try {
-      ScheduledKernel kernel = restore_variant(ways, record, target_).kernel;
+      ScheduledKernel kernel = restore_candidate(implementations, record, target_).kernel;
       kernel.origin = "record";
       kernel.reason =
           record.outcome == Outcome::Default
@@ -189,15 +196,19 @@ std::vector<std::vector<Record>> Chooser::winners_for(const std::string& signatu
 }
 
 /// Only a win under the implementation's default schedule says something of another kernel.
-const Way* Chooser::best_for_signature(const KernelKey& key, std::span<const Way> ways) const {
-  const Way* best = nullptr;
+const KernelImplementation* Chooser::best_for_signature(
+    const KernelKey& key, std::span<const KernelImplementation> implementations) const {
+  const KernelImplementation* best = nullptr;
   double speedup = 1;
   for (const std::vector<Record>& list : winners_for(key.signature)) {
     for (const Record& record : list) {
       if (record.key.kernel == key.kernel) continue;
-      const auto way = std::ranges::find(ways, record.implementation, &Way::name);
-      if (way == ways.end() || !follows_formulas(record) || record.speedup() <= speedup) continue;
-      best = &*way;
+      const auto implementation =
+          std::ranges::find(implementations, record.implementation, &KernelImplementation::name);
+      if (implementation == implementations.end() || !follows_formulas(record) ||
+          record.speedup() <= speedup)
+        continue;
+      best = &*implementation;
       speedup = record.speedup();
     }
   }

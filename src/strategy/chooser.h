@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "strategy/ways.h"
+#include "strategy/candidates.h"
 
 namespace tw {
 
-/// Between generated code and the libraries that accept a node.
+/// Between generated code and the plug-ins that accept a node.
 struct Choice {
-  std::optional<std::size_t> library;  ///< None for generated code.
+  std::optional<std::size_t> plugin;  ///< None for generated code.
   std::string reason;
 };
 
@@ -26,22 +26,25 @@ class Chooser {
   Chooser(const CompileOptions& options, const Target& target);
 
   /// Whether an implementation of the user's applies, for which the node must be a lone anchor.
-  bool has_users_way(const Graph& graph, const Node& node) const;
+  bool has_users_implementation(const Graph& graph, const Node& node) const;
 
   /// This comes before fusion, and so goes by the records of any kernel with the node's signature.
-  /// Among libraries of one priority, the earliest wins.
-  Choice choose_library(const Graph& graph, const Node& node,
-                        std::span<const std::string> libraries) const;
+  /// Among plug-ins of one priority, the earliest wins.
+  Choice choose_plugin(const Graph& graph, const Node& node,
+                       std::span<const std::string> plugins) const;
 
   /// All that apply, with the default first.
-  std::vector<Way> ways(const Setting& setting, const Group& group, std::string& reason) const;
+  std::vector<KernelImplementation> implementations(const Setting& setting, const Group& group,
+                                                    std::string& reason) const;
 
   ScheduledKernel choose(const Setting& setting, const Group& group);
 
   /// The fastest record that applies. Otherwise gives nothing, and says why in `reason`. Where the
-  /// user has chosen a way of their `own`, a record applies only if it was measured as faster.
-  std::optional<ScheduledKernel> recall(const KernelKey& key, std::span<const Way> ways,
-                                        const Way* own, std::string& reason);
+  /// user has chosen an implementation of their `own`, a record applies only if it was measured as
+  /// faster.
+  std::optional<ScheduledKernel> recall(const KernelKey& key,
+                                        std::span<const KernelImplementation> implementations,
+                                        const KernelImplementation* own, std::string& reason);
 
   /// Logs how many of a model's kernels use a record, and why others do not.
   void report(std::size_t kernels) const;
@@ -52,10 +55,11 @@ class Chooser {
  private:
   /// The winners of each kernel that has the signature.
   std::vector<std::vector<Record>> winners_for(const std::string& signature) const;
-  const Way* best_for_signature(const KernelKey& key, std::span<const Way> ways) const;
+  const KernelImplementation* best_for_signature(
+      const KernelKey& key, std::span<const KernelImplementation> implementations) const;
 
   const Target& target_;
-  std::vector<std::shared_ptr<const Implementation>> implementations_;
+  std::vector<std::shared_ptr<const Implementation>> users_;
   std::string path_;
   Log log_;
   Records records_;

@@ -59,15 +59,16 @@ bool is_contraction(const Node& node) {
   return layout == "N" + letters + "C" && node.attrs.text("kernel_layout") == "OI" + letters;
 }
 
-std::vector<Way> built_in_ways(const Setting& setting, const Group& group) {
-  std::vector<Way> ways;
+std::vector<KernelImplementation> built_in_implementations(const Setting& setting,
+                                                           const Group& group) {
+  std::vector<KernelImplementation> implementations;
   const auto add = [&](std::string name, const cpu::Build& build, double cost = 0,
                        int priority = generated_priority) {
     const auto from_draft = [&setting, &group, build] {
       Draft draft(setting, group);
       return build(draft);
     };
-    ways.push_back({std::move(name), priority, from_draft, cost});
+    implementations.push_back({std::move(name), priority, from_draft, cost});
   };
   Draft draft(setting, group);
   const bool contracts = setting.optimize != Optimize::None && !group.anchors.empty() &&
@@ -75,7 +76,7 @@ std::vector<Way> built_in_ways(const Setting& setting, const Group& group) {
   const bool attends = group.kind == Group::Kind::Attention;
   if (contracts && !needs_anchors(setting, group)) {
     add("loops", as_defined);
-    return ways;
+    return implementations;
   }
   if (setting.target.is_gpu()) {
     add(attends     ? "attention"
@@ -95,7 +96,7 @@ std::vector<Way> built_in_ways(const Setting& setting, const Group& group) {
     cpu::offer_convolutions(draft, add);
   }
   if (contracts && group.kind == Group::Kind::Plain) add("loops", as_defined, 0, loops_priority);
-  return ways;
+  return implementations;
 }
 
 bool should_chain(const Setting& setting, const Node& first, const Node& second) {
@@ -115,9 +116,9 @@ ScheduledKernel implement(const Setting& setting, const Group& group) {
     return implement({setting.graph, host, setting.optimize, setting.foldable}, group);
   }
   if (!is_setup && setting.chooser != nullptr) return setting.chooser->choose(setting, group);
-  std::vector<Way> ways = built_in_ways(setting, group);
-  rank(ways);
-  return ways[0].build();
+  std::vector<KernelImplementation> implementations = built_in_implementations(setting, group);
+  rank(implementations);
+  return implementations[0].build();
 }
 
 ScheduledKernel implement_copy(const Setting& setting, ValueId source, const Exprs& strides) {

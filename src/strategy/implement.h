@@ -10,10 +10,10 @@ bool is_contraction(const Node& node);
 
 constexpr int loops_priority = 1;
 constexpr int generated_priority = 10;
-constexpr int library_priority = 20;
+constexpr int plugin_priority = 20;
 
 /// A named implementation that applies to a kernel. It refers to the kernel's setting and group.
-struct Way {
+struct KernelImplementation {
   std::string name;
   int priority = 0;
   std::function<ScheduledKernel()> build;
@@ -24,7 +24,8 @@ struct Way {
 };
 
 /// Tilewright's own, of which there is at least one.
-std::vector<Way> built_in_ways(const Setting& setting, const Group& group);
+std::vector<KernelImplementation> built_in_implementations(const Setting& setting,
+                                                           const Group& group);
 
 /// Whether one kernel should compute two convolutions, of which the second reads the first.
 bool should_chain(const Setting& setting, const Node& first, const Node& second);

@@ -132,7 +132,7 @@ runner::Contender Excerpt::compile(const ScheduledKernel& kernel) {
   return contender;
 }
 
-std::optional<runner::Trial> Excerpt::compile_rivals(const Taker& library,
+std::optional<runner::Trial> Excerpt::compile_rivals(const Provider& library,
                                                      CompileOptions options) const {
   // A library prepares constant weights once, so here they have to be constants.
   const Node region = make_region(setting.graph, {&group.nodes, 1});

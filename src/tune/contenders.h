@@ -8,7 +8,7 @@
 #include <string>
 
 #include "driver/program.h"
-#include "offload/taker.h"
+#include "offload/provider.h"
 #include "runner/trial.h"
 #include "strategy/draft.h"
 
@@ -44,7 +44,8 @@ class Excerpt {
   runner::Contender compile(const ScheduledKernel& kernel);
 
   /// The default against a library. Gives nothing if that refuses the group's anchor.
-  std::optional<runner::Trial> compile_rivals(const Taker& library, CompileOptions options) const;
+  std::optional<runner::Trial> compile_rivals(const Provider& library,
+                                              CompileOptions options) const;
 
   const Setting setting;
   const Group group;

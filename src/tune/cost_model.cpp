@@ -64,7 +64,7 @@ CostModel::Features CostModel::features_of(const Record& record) {
 }
 
 void CostModel::add(const Record& record) {
-  if (!record.is_of_library())
+  if (!record.is_of_plugin())
     examples_.push_back({features_of(record), record.key.kernel, record.speedup()});
 }
 

@@ -26,11 +26,11 @@ Attempt Effort::attempt_for(Record record) {
 Attempt Effort::first_attempt(const Proposal& proposal) {
   Attempt attempt{this};
   try {
-    const Variant variant = make_variant(*proposal.way, proposal.wishes);
-    attempt = attempt_for(variant.record);
+    const Candidate candidate = make_candidate(*proposal.implementation, proposal.wishes);
+    attempt = attempt_for(candidate.record);
     if (identities.contains(attempt.record.identity())) return attempt;
     attempt.trial = {leader_code ? *leader_code : standard_code.value(),
-                     task.compile(variant.kernel)};
+                     task.compile(candidate.kernel)};
     attempt.record.outcome = Outcome::Measured;
     attempt.baseline_speedup = leader.speedup();
   } catch (const Error& error) {
@@ -57,7 +57,7 @@ void Effort::note_measured(const Attempt& attempt) {
   records.push_back(record);
   search.note_measured(record);
   if (record.outcome == Outcome::Default) standard = leader = record;
-  if (record.outcome == Outcome::Remeasured && !record.is_of_library() &&
+  if (record.outcome == Outcome::Remeasured && !record.is_of_plugin() &&
       record.speedup() >= std::max(min_speedup, leader.speedup())) {
     leader = record;
     leader_code = attempt.trial.value().candidate;
@@ -66,10 +66,10 @@ void Effort::note_measured(const Attempt& attempt) {
 }
 
 TunedKernel Effort::summary() const {
-  if (!is_measured()) return {task.name, task.ways[0].name, task.uses, trials};
+  if (!is_measured()) return {task.name, task.implementations[0].name, task.uses, trials};
   const Record* best = &leader;
   for (const Record& record : records) {
-    const bool is_rival = record.is_of_library() &&
+    const bool is_rival = record.is_of_plugin() &&
                           std::ranges::count(task.rivals, record.implementation, &Rival::name) > 0;
     if (is_rival && record.speedup() > std::max(min_speedup, best->speedup())) best = &record;
   }

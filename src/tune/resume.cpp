@@ -8,7 +8,7 @@ namespace {
 std::optional<runner::Contender> recompile(const Task& task, const Record& record,
                                            const Target& target) {
   try {
-    return task.compile(restore_variant(task.ways, record, target).kernel);
+    return task.compile(restore_candidate(task.implementations, record, target).kernel);
   } catch (const Error&) {
     return std::nullopt;  // It no longer applies.
   }
@@ -17,7 +17,7 @@ std::optional<runner::Contender> recompile(const Task& task, const Record& recor
 }  // namespace
 
 Attempt resume(Effort& effort, const Target& target) {
-  const Variant standard = make_variant(effort.task.ways[0]);
+  const Candidate standard = make_candidate(effort.task.implementations[0]);
   effort.standard.baseline = standard.record.identity();
   Attempt attempt = effort.attempt_for(standard.record);
   attempt.record.outcome = Outcome::Default;

@@ -33,10 +33,10 @@ std::string genome_of(const Record& record) {
 
 Search::Search(const Task& task, bool evolves, std::uint64_t seed)
     : task_(task), evolves_(evolves), random_(seed) {
-  for (const Way& way : std::span(task.ways).subspan(1)) {
+  for (const KernelImplementation& implementation : std::span(task.implementations).subspan(1)) {
     // Plain loops for a product can take a hundred times as long, which only a small one can spare.
-    if (way.is_users() || way.priority != loops_priority || task.flops < 2e7)
-      untried_.push_back(&way);
+    if (implementation.is_users() || implementation.priority != loops_priority || task.flops < 2e7)
+      untried_.push_back(&implementation);
   }
 }
 
@@ -47,15 +47,18 @@ void Search::note_built(const Record& record) {
 }
 
 void Search::note_measured(const Record& record) {
-  if (std::ranges::count(task_.ways, record.implementation, &Way::name) == 0) return;
+  if (std::ranges::count(task_.implementations, record.implementation,
+                         &KernelImplementation::name) == 0)
+    return;
   proposed_.insert(genome_of(record));
   measured_.insert_or_assign(genome_of(record), record);
 }
 
 Record Search::draw() {
-  const auto way = std::next(space_.begin(), static_cast<int>(pick(space_.size())));
-  Record record{.implementation = way->first, .flops = task_.flops, .bytes = task_.bytes};
-  for (const auto& [name, decision] : way->second) {
+  const auto implementation = std::next(space_.begin(), static_cast<int>(pick(space_.size())));
+  Record record{
+      .implementation = implementation->first, .flops = task_.flops, .bytes = task_.bytes};
+  for (const auto& [name, decision] : implementation->second) {
     record.decisions.push_back(decision);
     record.decisions.back().value = decision.options[pick(decision.options.size())];
   }
@@ -146,9 +149,9 @@ std::optional<Record> Search::evolve(CostModel* model) {
 
 std::optional<Proposal> Search::propose(CostModel* model) {
   if (!untried_.empty()) {
-    const Way* way = untried_.front();
+    const KernelImplementation* implementation = untried_.front();
     untried_.pop_front();
-    return Proposal{way};
+    return Proposal{implementation};
   }
   std::optional<Record> next = evolves_ ? evolve(model) : std::nullopt;
   if (!next) {
@@ -157,8 +160,9 @@ std::optional<Proposal> Search::propose(CostModel* model) {
     next = std::move(one[0]);
   }
   proposed_.insert(genome_of(*next));
-  return Proposal{&*std::ranges::find(task_.ways, next->implementation, &Way::name),
-                  wishes_of(*next)};
+  return Proposal{
+      &*std::ranges::find(task_.implementations, next->implementation, &KernelImplementation::name),
+      wishes_of(*next)};
 }
 
 }  // namespace tw::tuning

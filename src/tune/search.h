@@ -15,7 +15,7 @@ namespace tw::tuning {
 
 /// An implementation, and the decisions in which it departs from its formulas.
 struct Proposal {
-  const Way* way;
+  const KernelImplementation* implementation;
   Decider::Wishes wishes;
 };
 
@@ -46,7 +46,8 @@ class Search {
   const Task& task_;
   bool evolves_;
   std::mt19937_64 random_;
-  std::deque<const Way*> untried_;  ///< Each has its turn first, under its own formulas.
+  std::deque<const KernelImplementation*>
+      untried_;  ///< Each has its turn first, under its own formulas.
   std::map<std::string, std::map<std::string, Decision>> space_;  ///< By implementation and name.
   std::map<std::string, Record> measured_;                        ///< By genome.
   std::set<std::string> proposed_;

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "driver/libraries.h"
 #include "driver/network.h"
+#include "driver/plugins.h"
 #include "driver/prepare_graph.h"
 #include "import/pin_inputs.h"
 #include "ir/scalar.h"
@@ -56,16 +56,17 @@ struct Runs {
   Sizes sizes;
 };
 
-/// Watches a model being planned. Its tasks keep it alive, since their ways refer to its graph.
+/// Watches a model being planned. Its tasks keep it alive, since their implementations refer to its
+/// graph.
 class Survey : public std::enable_shared_from_this<Survey> {
  public:
   Survey(const Network& network, const TuneOptions& options, const Target& target)
       : options_(options),
         target_(target),
         graph_(dissolve_plain_regions(pin_inputs(graph_of(network), options))),
-        libraries_(find_takers(graph_, options, target)),
+        providers_(find_providers(graph_, options, target)),
         chooser_(without_records(options), target) {
-    std::erase_if(libraries_, [](const Taker& taker) { return taker.takes_regions; });
+    std::erase_if(providers_, [](const Provider& provider) { return provider.takes_regions; });
     Refusals refusals;
     graph_ = prepare_graph(std::move(graph_), target, options, nullptr, refusals);
     graph_ = restate_for_kernels(graph_, target, options);
@@ -116,7 +117,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
     const std::int64_t count =
         ceil_div(total, sizes.of(attr("per_thread")) * runtime::thread_count(options_.threads));
     sizes.set(attr("items"), ceil_div(total, count));
-    slices_.emplace(node.regions.data(), Runs{count, std::move(sizes)});
+    slices_.emplace(node.inner_graphs.data(), Runs{count, std::move(sizes)});
   }
 
   bool is_wanted(const Graph& graph, const Group& group) {
@@ -162,12 +163,12 @@ class Survey : public std::enable_shared_from_this<Survey> {
         .name = name_of(setting.graph, group),
         .flops = static_cast<double>(sizes.of(count_flops(state_of(plain).outputs))),
         .bytes = bytes_of(state_of(plain).inputs, sizes) + bytes_of(state_of(plain).outputs, sizes),
-        .ways = chooser_.ways(setting, group, reason),
+        .implementations = chooser_.implementations(setting, group, reason),
         .compile = [excerpt, owner = shared_from_this()](const ScheduledKernel& kernel) {
           return excerpt->compile(kernel);
         }};
     if (group.anchors.empty() || !is_contraction(draft.anchor())) return task;
-    for (const Taker& library : libraries_) {
+    for (const Provider& library : providers_) {
       task.rivals.push_back({library.name(), [this, excerpt, &library] {
                                return excerpt->compile_rivals(library, options_);
                              }});
@@ -178,7 +179,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
   const TuneOptions& options_;
   const Target& target_;
   Graph graph_;
-  std::vector<Taker> libraries_;
+  std::vector<Provider> providers_;
   Chooser chooser_;
   std::set<std::string> ops_;
   std::map<const Graph*, Runs> slices_;
@@ -205,7 +206,7 @@ Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const 
             .uses = 1,
             .flops = static_cast<double>(sizes.of(count_flops(state.outputs))),
             .bytes = bytes_of(state.inputs, sizes) + bytes_of(state.outputs, sizes),
-            .ways = ways_of(schedule, target),
+            .implementations = implementations_of(schedule, target),
             .compile = [&target, sizes](const ScheduledKernel& kernel) {
               return compile_contender(kernel.schedule, target, sizes);
             }};

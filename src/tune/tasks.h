@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runner/trial.h"
-#include "strategy/ways.h"
+#include "strategy/candidates.h"
 #include "tilewright/tune.h"
 
 namespace tw::tuning {
@@ -27,7 +27,7 @@ struct Task {
   std::string name;
   std::int64_t uses = 0;
   double flops = 0, bytes = 0;
-  std::vector<Way> ways;  ///< The default is first.
+  std::vector<KernelImplementation> implementations;  ///< The default is first.
   std::vector<Rival> rivals;
   std::function<runner::Contender(const ScheduledKernel&)> compile;
 };

@@ -38,7 +38,7 @@ Value* emit_cast(Builder& b, DType from, DType to, Value* x) {
   return b.CreateTrunc(b.CreateFreeze(b.CreateFPToSI(x, type(wide))), type(to));
 }
 
-Value* call_library(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> operands) {
+Value* call_plugin(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> operands) {
   llvm::Type* type = llvm_type(b.getContext(), expr.dtype());
   const std::string name = std::string(math_name(expr->function)) + (type->isFloatTy() ? "f" : "");
   const llvm::FunctionCallee callee = b.GetInsertBlock()->getModule()->getOrInsertFunction(
@@ -58,7 +58,7 @@ Value* emit_math(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> operands) 
   namespace in = llvm::Intrinsic;
   static constexpr std::array<ID, 6> intrinsics{in::fabs,  in::floor, in::ceil,
                                                 in::trunc, in::rint,  in::sqrt};
-  if (expr->function > Math::Sqrt) return call_library(b, expr, operands);
+  if (expr->function > Math::Sqrt) return call_plugin(b, expr, operands);
   return b.CreateUnaryIntrinsic(intrinsics[static_cast<int>(expr->function)], operands[0]);
 }
 

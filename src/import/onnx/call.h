@@ -26,7 +26,7 @@ class Call {
   const int opset;
   std::string_view producer;  ///< The program that wrote the model.
 
-  /// Converts a subgraph of the node in the current region, and gives its outputs.
+  /// Converts a subgraph of the node in the current inner graph, and gives its outputs.
   std::function<Terms(const GraphProto&, const Terms& inputs)> run_subgraph;
 
   /// Throws `InvalidModel` if it is left out.

@@ -256,13 +256,13 @@ class Importer {
   /// Picking a side that is ill-typed becomes an error at run time.
   std::optional<Terms> choose(const Step& step, const Expr& condition,
                               const std::function<Task(bool)>& task_of) {
-    std::vector<Region> regions;
+    std::vector<InnerGraph> branches;
     for (const bool side : {false, true}) {
       const Expr taken = side ? condition : !condition;
       try {
-        regions.push_back(composer_.region(
+        branches.push_back(composer_.inner_graph(
             taken, [&] { return finish(task_of(side)); },
-            regions.empty() ? std::vector<ValueId>() : regions[0].arguments));
+            branches.empty() ? std::vector<ValueId>() : branches[0].arguments));
       } catch (const InvalidModel& error) {
         composer_.require(
             !taken, fmt::format("the inputs select the {} branch, whose shapes do not fit: {}",
@@ -270,9 +270,9 @@ class Importer {
         return finish(task_of(!side));
       }
     }
-    if (!have_same_ranks(regions[0].graph, regions[1].graph)) return std::nullopt;
+    if (!have_same_ranks(branches[0].graph, branches[1].graph)) return std::nullopt;
     composer_.set_source(step.name());
-    return composer_.branch(condition, std::move(regions[1]), std::move(regions[0]));
+    return composer_.branch(condition, std::move(branches[1]), std::move(branches[0]));
   }
 
   static Attributes attributes_of(const Step& step) {

@@ -164,7 +164,7 @@ bool Variables::learn(bool failed) {
   for (Id id = 0; id < std::ssize(variables_); ++id) {
     Variable& variable = variables_[id];
     if (!variable.is_read || !(variable.is_written || failed)) continue;
-    // After a failure, the term may belong to a region that is gone.
+    // After a failure, the term may belong to an inner graph that is gone.
     if (!failed && assigned_.contains(id)) has_news_ |= variable.adapt_to(assigned_[id].shape());
     has_news_ |= !std::exchange(variable.is_state, true);
   }

@@ -55,7 +55,7 @@ class Variables {
     /// Assigns the values at the end of such a list, and returns the rest.
     Terms without_values(Terms terms) const;
 
-    /// Converts a region from one such list to the next. `body` sees only the operands.
+    /// Converts an inner graph from one such list to the next. `body` sees only the operands.
     Terms convert(const Terms& terms, const std::function<Terms(const Terms&)>& body) const;
 
    private:
@@ -91,7 +91,7 @@ class Variables {
   Composer* composer_ = nullptr;
   std::map<Id, Term> inputs_, assigned_;
   std::map<Id, StateTensor> state_;
-  std::vector<const OperatorDef*> open_;  ///< The operators whose regions are being converted.
+  std::vector<const OperatorDef*> open_;  ///< The operators whose inner graphs are being converted.
   bool has_news_ = false;
 };
 

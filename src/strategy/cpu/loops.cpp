@@ -229,7 +229,8 @@ Expr count_parts(const Expr& extent, const Expr& others, const Expr& least, Task
   const bool spares = tasks == Tasks::Spare;
   if (smallest(others * least) >= ample_tasks / (spares ? 1 : 4) || can_prove(extent <= least))
     return least;
-  const Expr fewest = max(least, ceil_div(spares ? threads() + spare_tasks : threads(), max(others, 1)));
+  const Expr fewest =
+      max(least, ceil_div(spares ? threads() + spare_tasks : threads(), max(others, 1)));
   // The first count from there at which threads wait little for the last task: an eighth of the
   // time at most, and less where they are few.
   Expr parts = fewest + 3;

@@ -144,7 +144,8 @@ ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocki
 
   const Loop each_panel = b.whole_blocks ? panel : task;
   if (!b.slab)
-    return {task, each_panel, inner.back(), sum_by_tiles(s, nest, inner.back(), innermost[0], column, tile)};
+    return {task, each_panel, inner.back(),
+            sum_by_tiles(s, nest, inner.back(), innermost[0], column, tile)};
   unroll_vectors(s, column, tile.lanes);
   ProductLoops loops = sum_by_slabs(s, nest, each_panel, b);
   loops.task = task;

@@ -29,8 +29,9 @@ Terms branch(const Call& call) {
       return call.run_subgraph(options.integer(field), inputs);
     });
   };
-  Region if_true = call.composer.region(condition, [&] { return side(0); });
-  Region if_false = call.composer.region(!condition, [&] { return side(1); }, if_true.arguments);
+  InnerGraph if_true = call.composer.inner_graph(condition, [&] { return side(0); });
+  InnerGraph if_false =
+      call.composer.inner_graph(!condition, [&] { return side(1); }, if_true.arguments);
   const auto types = [](const Graph& graph) {
     std::vector<std::pair<DType, int>> list;
     for (const GraphOutput& output : graph.outputs()) {

@@ -10,9 +10,9 @@ namespace tw {
 Box whole_box(const Shape& shape);
 
 /// Works out which part of each tensor an iteration of a loop reads.
-class Regions {
+class Boxes {
  public:
-  explicit Regions(const ScheduleState& state);
+  explicit Boxes(const ScheduleState& state);
 
   /// A stage's definition, simplified, and with `in_bounds` set on each load that deserves it.
   const Definition& definition(TensorId stage) const { return definitions_.at(stage); }

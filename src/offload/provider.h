@@ -12,7 +12,7 @@
 
 namespace tw {
 
-struct Taker {
+struct Provider {
   /// Without one, it takes exactly the matches of `chains`, and the compiler generates their code.
   std::optional<runtime::Plugin> plugin;
   std::vector<Chain> chains;
@@ -23,10 +23,10 @@ struct Taker {
   std::string name() const { return plugin ? plugin->functions->name : ""; }
 };
 
-/// Finds a library by its name or path. Throws `Unsupported` if there is none.
-Taker library_taker(const std::string& library, bool takes_regions);
+/// Finds a plug-in by its name or path. Throws `Unsupported` if there is none.
+Provider plugin_provider(const std::string& library, bool takes_regions);
 
-/// `requests`, and then what the takers ask for the operators that are left.
-LayoutRequests with_layouts_of(std::span<const Taker> takers, LayoutRequests requests);
+/// `requests`, and then what the providers ask for the operators that are left.
+LayoutRequests with_layouts_of(std::span<const Provider> providers, LayoutRequests requests);
 
 }  // namespace tw

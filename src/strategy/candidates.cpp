@@ -1,4 +1,4 @@
-#include "strategy/ways.h"
+#include "strategy/candidates.h"
 
 #include <fmt/format.h>
 
@@ -16,8 +16,8 @@
 namespace tw {
 namespace {
 
-/// The name of the way that a user's kernel comes with.
-constexpr std::string_view given_way = "given";
+/// The name of the implementation that a user's kernel comes with.
+constexpr std::string_view given_name = "given";
 
 ScheduleState without_steps(const Schedule& schedule) {
   return plain_state(state_of(schedule).inputs, state_of(schedule).outputs);
@@ -40,22 +40,24 @@ void check_lowering(const ScheduleState& state, const Target& target) {
 
 }  // namespace
 
-std::string rank(std::vector<Way>& ways) {
+std::string rank(std::vector<KernelImplementation>& implementations) {
   int own_priority = 0;
-  for (const Way& way : ways) {
-    if (!way.is_users()) own_priority = std::max(own_priority, way.priority);
+  for (const KernelImplementation& implementation : implementations) {
+    if (!implementation.is_users()) own_priority = std::max(own_priority, implementation.priority);
   }
-  const auto merit = [&](const Way& way) {
-    const bool contends = way.priority >= own_priority;
-    return std::tuple(contends, contends ? way.specificity : 0, way.priority, -way.cost);
+  const auto merit = [&](const KernelImplementation& implementation) {
+    const bool contends = implementation.priority >= own_priority;
+    return std::tuple(contends, contends ? implementation.specificity : 0, implementation.priority,
+                      -implementation.cost);
   };
   // The name settles a tie, so that the order of registration does not.
-  std::ranges::stable_sort(ways, [&](const Way& a, const Way& b) {
-    return merit(a) != merit(b) ? merit(a) > merit(b) : a.name < b.name;
-  });
-  if (ways.size() == 1) return "";
-  const Way& first = ways[0];
-  const Way& second = ways[1];
+  std::ranges::stable_sort(implementations,
+                           [&](const KernelImplementation& a, const KernelImplementation& b) {
+                             return merit(a) != merit(b) ? merit(a) > merit(b) : a.name < b.name;
+                           });
+  if (implementations.size() == 1) return "";
+  const KernelImplementation& first = implementations[0];
+  const KernelImplementation& second = implementations[1];
   const bool by_target = second.is_users() && first.specificity > second.specificity;
   const char* why = by_target                                ? "has a more specific target"
                     : first.priority > second.priority       ? "has a higher priority"
@@ -99,7 +101,8 @@ KernelKey key_of(const Schedule& schedule, const Target& target) {
           printable("kernel(" + join(types) + ")")};
 }
 
-std::vector<Way> ways_of(const Schedule& schedule, const Target& target) {
+std::vector<KernelImplementation> implementations_of(const Schedule& schedule,
+                                                     const Target& target) {
   const auto automatic = [schedule, target] {
     return as_kernel(auto_schedule(state_of(schedule).inputs, state_of(schedule).outputs, target));
   };
@@ -107,31 +110,35 @@ std::vector<Way> ways_of(const Schedule& schedule, const Target& target) {
     return as_kernel(
         schedule_of(apply_with_decisions(without_steps(schedule), state_of(schedule).trace)));
   };
-  std::vector<Way> ways{{"loops", generated_priority, automatic}};
-  if (!state_of(schedule).is_default) ways.push_back({std::string(given_way), 0, given, 0, 0});
-  return ways;
+  std::vector<KernelImplementation> implementations{{"loops", generated_priority, automatic}};
+  if (!state_of(schedule).is_default)
+    implementations.push_back({std::string(given_name), 0, given, 0, 0});
+  return implementations;
 }
 
-Variant make_variant(const Way& way, Decider::Wishes wishes) {
+Candidate make_candidate(const KernelImplementation& implementation, Decider::Wishes wishes) {
   Decider decider(std::move(wishes));
-  ScheduledKernel kernel = way.build();
-  Record record{.implementation = way.name,
+  ScheduledKernel kernel = implementation.build();
+  Record record{.implementation = implementation.name,
                 .decisions = decider.made(),
                 .expressions = fingerprint(structural_key(without_steps(kernel.schedule))),
                 .trace = kernel.schedule.trace()};
   return {std::move(kernel), std::move(record)};
 }
 
-Variant restore_variant(std::span<const Way> ways, const Record& record, const Target& target) {
+Candidate restore_candidate(std::span<const KernelImplementation> implementations,
+                            const Record& record, const Target& target) {
   // The trace says all of a schedule that a user gave, so it need not be given again.
   const bool is_given =
-      record.implementation == given_way && record.key.signature.starts_with("kernel(");
-  const auto way =
-      is_given ? ways.begin() : std::ranges::find(ways, record.implementation, &Way::name);
-  demand(way != ways.end(), "the implementation {} is not available", quote(record.implementation));
+      record.implementation == given_name && record.key.signature.starts_with("kernel(");
+  const auto implementation = is_given ? implementations.begin()
+                                       : std::ranges::find(implementations, record.implementation,
+                                                           &KernelImplementation::name);
+  demand(implementation != implementations.end(), "the implementation {} is not available",
+         quote(record.implementation));
   Decider::Wishes wishes;
   for (const Decision& decision : record.decisions) wishes[decision.name] = decision.value;
-  Variant made = make_variant(*way, std::move(wishes));
+  Candidate made = make_candidate(*implementation, std::move(wishes));
   demand(made.record.expressions == record.expressions, "the implementation {} has changed",
          quote(record.implementation));
   ScheduledKernel& kernel = made.kernel;

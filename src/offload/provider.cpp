@@ -1,4 +1,4 @@
-#include "offload/taker.h"
+#include "offload/provider.h"
 
 #include <algorithm>
 
@@ -15,20 +15,20 @@ std::vector<std::string> entries(const char* text) {
 
 }  // namespace
 
-Taker library_taker(const std::string& library, bool takes_regions) {
-  Taker taker{runtime::find_plugin(library), {}, takes_regions};
-  for (const std::string& pattern : entries(taker.plugin->functions->patterns)) {
-    taker.chains.push_back(with_context([&] { return "the plug-in " + quote(taker.name()); },
-                                        [&] { return parse_chain(pattern); }));
+Provider plugin_provider(const std::string& library, bool takes_regions) {
+  Provider provider{runtime::find_plugin(library), {}, takes_regions};
+  for (const std::string& pattern : entries(provider.plugin->functions->patterns)) {
+    provider.chains.push_back(with_context([&] { return "the plug-in " + quote(provider.name()); },
+                                           [&] { return parse_chain(pattern); }));
   }
-  return taker;
+  return provider;
 }
 
-LayoutRequests with_layouts_of(std::span<const Taker> takers, LayoutRequests requests) {
+LayoutRequests with_layouts_of(std::span<const Provider> providers, LayoutRequests requests) {
   const LayoutRequests users = requests;
-  for (const Taker& taker : takers) {
-    if (!taker.plugin) continue;
-    for (const std::string& entry : entries(taker.plugin->functions->layouts)) {
+  for (const Provider& provider : providers) {
+    if (!provider.plugin) continue;
+    for (const std::string& entry : entries(provider.plugin->functions->layouts)) {
       const std::size_t equals = std::min(entry.find('='), entry.size() - 1);
       const std::string op = entry.substr(0, equals);
       // What is asked of a convolution holds for its quantized form too.

@@ -1,4 +1,4 @@
-#include "lower/regions.h"
+#include "lower/boxes.h"
 
 #include <algorithm>
 #include <ranges>
@@ -63,18 +63,18 @@ Box whole_box(const Shape& shape) {
   return box;
 }
 
-Regions::Regions(const ScheduleState& state) : state_(state) {
+Boxes::Boxes(const ScheduleState& state) : state_(state) {
   for (const TensorId id : state.order) definitions_[id] = prepare(*state.stages[id].definition);
 }
 
-Box Regions::with_reduction(TensorId stage, Box box) const {
+Box Boxes::with_reduction(TensorId stage, Box box) const {
   for (const Expr& axis : all_axes(definition(stage)) | std::views::drop(box.size())) {
     box.push_back({integer(DType::Int64, 0), axis->extent - 1});
   }
   return box;
 }
 
-Box Regions::reads(TensorId id, const std::map<TensorId, Box>& consumers) const {
+Box Boxes::reads(TensorId id, const std::map<TensorId, Box>& consumers) const {
   const Tensor& tensor = state_.stages[id].tensor;
   std::vector<std::vector<Interval>> parts(tensor.rank());
   for (const TensorId consumer : state_.consumers(id)) {
@@ -105,7 +105,7 @@ Box Regions::reads(TensorId id, const std::map<TensorId, Box>& consumers) const 
   return box;
 }
 
-std::map<TensorId, Box> Regions::inside(IterId loop, const Box& box) const {
+std::map<TensorId, Box> Boxes::inside(IterId loop, const Box& box) const {
   std::map<TensorId, Box> boxes{{state_.iters[loop].stage, box}};
   for (const TensorId id : state_.order | std::views::reverse) {
     const std::vector<IterId> around = state_.loops_around(id);

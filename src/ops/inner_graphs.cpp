@@ -5,14 +5,14 @@
 
 #include "graph/structure.h"
 #include "ir/simplify.h"
-#include "ops/open_region.h"
+#include "ops/open_graph.h"
 #include "ops/terms.h"
 #include "tilewright/error.h"
 
 namespace tw {
 namespace {
 
-constexpr int max_open_regions = 64;
+constexpr int max_open_graphs = 64;
 
 bool uses_any(const Shape& shape, const Exprs& symbols) {
   return std::ranges::any_of(shape, [&](const Expr& size) {
@@ -23,16 +23,16 @@ bool uses_any(const Shape& shape, const Exprs& symbols) {
 }  // namespace
 
 Composer::Nested::Nested(Composer& composer) : composer_(composer), sources_(composer.sources_) {
-  if (composer.regions_.size() > max_open_regions) {
-    throw Unsupported(fmt::format("branches and loops nest more than {} deep", max_open_regions));
+  if (composer.inner_graphs_.size() > max_open_graphs) {
+    throw Unsupported(fmt::format("branches and loops nest more than {} deep", max_open_graphs));
   }
-  OpenRegion& parent = composer.current();
-  composer.regions_.push_back(
-      std::make_unique<OpenRegion>(OpenRegion{&composer, &parent, {}, parent.facts}));
+  OpenGraph& parent = composer.current();
+  composer.inner_graphs_.push_back(
+      std::make_unique<OpenGraph>(OpenGraph{&composer, &parent, {}, parent.facts}));
 }
 
 Composer::Nested::~Nested() {
-  composer_.regions_.pop_back();
+  composer_.inner_graphs_.pop_back();
   composer_.sources_ = std::move(sources_);
 }
 
@@ -41,15 +41,15 @@ Term Composer::Nested::parameter(ValueId argument, TensorType type) {
   return composer_.input({}, std::move(type));
 }
 
-Region Composer::Nested::close(const Terms& outputs) {
-  OpenRegion& region = composer_.current();
-  for (const Term& output : outputs) region.graph.add_output({}, composer_.local(output, region));
-  return {std::move(region.graph), std::move(region.arguments)};
+InnerGraph Composer::Nested::close(const Terms& outputs) {
+  OpenGraph& inner = composer_.current();
+  for (const Term& output : outputs) inner.graph.add_output({}, composer_.local(output, inner));
+  return {std::move(inner.graph), std::move(inner.arguments)};
 }
 
-Region Composer::region(const Expr& condition, const std::function<Terms()>& body,
-                        const std::vector<ValueId>& arguments) {
-  const OpenRegion& parent = current();
+InnerGraph Composer::inner_graph(const Expr& condition, const std::function<Terms()>& body,
+                                 const std::vector<ValueId>& arguments) {
+  const OpenGraph& parent = current();
   Nested nested(*this);
   for (const ValueId argument : arguments) {
     current().captured[{&parent, argument}] =
@@ -59,7 +59,7 @@ Region Composer::region(const Expr& condition, const std::function<Terms()>& bod
   return nested.close(body());
 }
 
-Terms Composer::branch(const Expr& condition, Region if_true, Region if_false) {
+Terms Composer::branch(const Expr& condition, InnerGraph if_true, InnerGraph if_false) {
   Graph& graph = current().graph;
   const bool true_is_longer = if_true.arguments.size() > if_false.arguments.size();
   const std::vector<ValueId> arguments = (true_is_longer ? if_true : if_false).arguments;
@@ -82,9 +82,9 @@ class Composer::LoopBuilder {
   }
 
   Terms build() {
-    std::optional<Region> region;
-    while (!region) {
-      region = attempt();
+    std::optional<InnerGraph> inner;
+    while (!inner) {
+      inner = attempt();
       for (; carried_.size() < user_carried_ + grown_.size();) start_growing();
     }
     spec_.carried = static_cast<int>(carried_.size());
@@ -93,8 +93,8 @@ class Composer::LoopBuilder {
       spec_.symbols.push_back(spec_.iterations = size_variable("iterations"));
     }
     const Terms results =
-        composer_.terms(add_loop(composer_.current().graph, spec_, region->arguments,
-                                 std::move(region->graph), composer_.sources_));
+        composer_.terms(add_loop(composer_.current().graph, spec_, inner->arguments,
+                                 std::move(inner->graph), composer_.sources_));
     Terms ordered(results.begin(), results.begin() + user_carried_);
     auto stacked = results.begin() + spec_.carried;
     for (std::size_t i = 0; ordered.size() < results.size(); ++i) {
@@ -161,7 +161,7 @@ class Composer::LoopBuilder {
     return settled;
   }
 
-  std::optional<Region> attempt() {
+  std::optional<InnerGraph> attempt() {
     Nested nested(composer_);
     const std::vector<std::string> sources = composer_.sources_;
     composer_.assume(spec_.iteration < spec_.count);

@@ -8,18 +8,18 @@
 
 namespace tw {
 
-struct OpenRegion {
+struct OpenGraph {
   Composer* composer = nullptr;
-  OpenRegion* parent = nullptr;
+  OpenGraph* parent = nullptr;
   Graph graph;
   Facts facts;
   std::size_t nodes_learnt = 0;    ///< The checks among this many nodes are in `facts`.
   std::vector<ValueId> arguments;  ///< For each input, the parent's value.
-  std::map<std::pair<const OpenRegion*, ValueId>, ValueId> captured;
+  std::map<std::pair<const OpenGraph*, ValueId>, ValueId> captured;
   std::map<ValueId, Exprs> symbols_read;
 };
 
-/// Keeps a region open inside the current one for as long as it lives.
+/// Keeps an inner graph open inside the current one for as long as it lives.
 class Composer::Nested {
  public:
   explicit Nested(Composer& composer);
@@ -30,7 +30,7 @@ class Composer::Nested {
   /// Adds an input that stands for a value of the enclosing graph.
   Term parameter(ValueId argument, TensorType type);
 
-  Region close(const Terms& outputs);
+  InnerGraph close(const Terms& outputs);
 
  private:
   Composer& composer_;

@@ -1,4 +1,4 @@
-#include "driver/libraries.h"
+#include "driver/plugins.h"
 
 #include <fmt/format.h>
 
@@ -22,7 +22,7 @@ namespace {
 void list_sources(const Graph& graph, std::vector<std::string>& names) {
   for (const Node& node : graph.nodes()) {
     names.insert(names.end(), node.sources.begin(), node.sources.end());
-    for (const Graph& region : node.regions) list_sources(region, names);
+    for (const Graph& inner : node.inner_graphs) list_sources(inner, names);
   }
 }
 
@@ -39,8 +39,8 @@ void check_excluded(const Graph& graph, std::span<const std::string> excluded) {
 
 bool applies(const Graph& graph, const std::string& op) {
   return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    return node.is(op) ||
-           std::ranges::any_of(node.regions, [&](const Graph& body) { return applies(body, op); });
+    return node.is(op) || std::ranges::any_of(node.inner_graphs,
+                                              [&](const Graph& body) { return applies(body, op); });
   });
 }
 
@@ -53,7 +53,7 @@ void check_operators(const Graph& graph, const Chain& chain) {
   }
 }
 
-/// A library for another machine need not be on this one.
+/// A plug-in for another machine need not be on this one.
 void prepare(const runtime::Plugin& plugin, const Target& target) {
   if (target.is_gpu()) {
     throw Unsupported(
@@ -65,50 +65,51 @@ void prepare(const runtime::Plugin& plugin, const Target& target) {
 
 }  // namespace
 
-std::vector<Taker> find_takers(const Graph& graph, const CompileOptions& options,
-                               const Target& target) {
+std::vector<Provider> find_providers(const Graph& graph, const CompileOptions& options,
+                                     const Target& target) {
   check_excluded(graph, options.offload_exclude);
-  std::vector<Taker> takers;
-  for (const std::string& name : options.offload) takers.push_back(library_taker(name, true));
-  for (const std::string& name : options.libs) takers.push_back(library_taker(name, false));
+  std::vector<Provider> providers;
+  for (const std::string& name : options.offload) providers.push_back(plugin_provider(name, true));
+  for (const std::string& name : options.libs) providers.push_back(plugin_provider(name, false));
   for (const std::string& name : parse_target(options.target).libs)
-    takers.push_back(library_taker(name, false));
-  for (const Taker& taker : takers) prepare(*taker.plugin, target);
-  return takers;
+    providers.push_back(plugin_provider(name, false));
+  for (const Provider& provider : providers) prepare(*provider.plugin, target);
+  return providers;
 }
 
 Network partition(const Network& network, const PartitionOptions& options) {
   const Graph& graph = graph_of(network);
   check_excluded(graph, options.exclude);
-  std::vector<Taker> takers;
-  for (const std::string& name : options.libraries) takers.push_back(library_taker(name, true));
-  const LayoutRequests layouts = with_layouts_of(takers, {});
-  std::vector<Chain>& chains = takers.emplace_back().chains;
+  std::vector<Provider> providers;
+  for (const std::string& name : options.libraries)
+    providers.push_back(plugin_provider(name, true));
+  const LayoutRequests layouts = with_layouts_of(providers, {});
+  std::vector<Chain>& chains = providers.emplace_back().chains;
   for (const std::string& pattern : options.patterns)
     check_operators(graph, chains.emplace_back(parse_chain(pattern)));
   // A lone operator must not break up a composite that it could be part of.
   std::ranges::stable_sort(chains, std::greater(), [](const Chain& c) { return c.links.size(); });
   Refusals refusals;
-  return network_of(partition(layouts.empty() ? graph : convert_layout(graph, layouts), takers,
+  return network_of(partition(layouts.empty() ? graph : convert_layout(graph, layouts), providers,
                               options.exclude, refusals),
                     source_files_of(network));
 }
 
-LibraryCall call_library(const Graph& graph, const Node& region, const std::vector<bool>& foldable,
-                         const Target& target, int number) {
+PluginCall call_plugin(const Graph& graph, const Node& region, const std::vector<bool>& foldable,
+                       const Target& target, int number) {
   const std::string& name = region.attrs.text("library");
   const runtime::Plugin plugin = runtime::find_plugin(name, region.attrs.text("path"));
   prepare(plugin, target);
   auto [json, sizes] = describe_region(graph, region, foldable);
-  LibraryCall call{.info = {.nodes = region.sources,
-                            .implementation = name,
-                            .device = name,
-                            .schedule = "default",
-                            .reason = region.attrs.text("reason")},
-                   .region = {name, plugin.path, std::move(json)},
-                   .sizes = std::move(sizes),
-                   .flops = count_region_flops(region.regions[0])};
-  for (const Node& node : region.regions[0].nodes()) call.info.ops.push_back(node.op->name);
+  PluginCall call{.info = {.nodes = region.sources,
+                           .implementation = name,
+                           .device = name,
+                           .schedule = "default",
+                           .reason = region.attrs.text("reason")},
+                  .region = {name, plugin.path, std::move(json)},
+                  .sizes = std::move(sizes),
+                  .flops = count_region_flops(region.inner_graphs[0])};
+  for (const Node& node : region.inner_graphs[0].nodes()) call.info.ops.push_back(node.op->name);
   const std::string function = fmt::format("tw_region_{}_{}", name, number);
   call.objects = with_context(
       [&] { return describe_nodes(region.sources) + ": the plug-in " + quote(name); },
@@ -120,7 +121,7 @@ LibraryCall call_library(const Graph& graph, const Node& region, const std::vect
 void explain_refusals(Body& body, const Refusals& refusals) {
   if (refusals.empty()) return;
   for (Action& action : body.actions) {
-    for (Body& region : action.regions) explain_refusals(region, refusals);
+    for (Body& inner : action.inner_graphs) explain_refusals(inner, refusals);
     if (!action.kernel) continue;
     KernelInfo& info = action.kernel->info;
     for (const std::string& op : info.ops) {

@@ -13,11 +13,12 @@
 namespace tw {
 
 /// Puts the default first, and says why it is that. Says nothing if there is no other.
-std::string rank(std::vector<Way>& ways);
+std::string rank(std::vector<KernelImplementation>& implementations);
 
 bool applies(const Implementation& implementation, const Graph& graph, const Node& node,
              const Target& target);
-Way users_way(const Implementation& implementation, const Setting& setting, const Group& group);
+KernelImplementation users_implementation(const Implementation& implementation,
+                                          const Setting& setting, const Group& group);
 
 /// Such as "matmul(float32[1, 512], float32[512, 1000])". It names the whole of a `batch`.
 std::string signature_of(const Graph& graph, const Node& node, const ExprMap<Expr>& batch = {});
@@ -28,17 +29,19 @@ KernelKey key_of(const Setting& setting, const Group& group);
 KernelKey key_of(const Schedule& schedule, const Target& target);
 
 /// The default schedule of a user's kernel, and the user's own if that has steps.
-std::vector<Way> ways_of(const Schedule& schedule, const Target& target);
+std::vector<KernelImplementation> implementations_of(const Schedule& schedule,
+                                                     const Target& target);
 
 /// A kernel, and the fields of a record that say how to make it again.
-struct Variant {
+struct Candidate {
   ScheduledKernel kernel;
   Record record;
 };
 
-Variant make_variant(const Way& way, Decider::Wishes wishes = {});
+Candidate make_candidate(const KernelImplementation& implementation, Decider::Wishes wishes = {});
 
 /// Throws `ScheduleError`, saying why, if the record no longer applies.
-Variant restore_variant(std::span<const Way> ways, const Record& record, const Target& target);
+Candidate restore_candidate(std::span<const KernelImplementation> implementations,
+                            const Record& record, const Target& target);
 
 }  // namespace tw

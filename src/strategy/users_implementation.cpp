@@ -7,11 +7,11 @@
 
 #include "ir/simplify.h"
 #include "schedule/steps.h"
+#include "strategy/candidates.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/implement.h"
-#include "strategy/ways.h"
 #include "support/check.h"
 #include "support/text.h"
 #include "te/guard.h"
@@ -201,7 +201,8 @@ bool applies(const Implementation& implementation, const Graph& graph, const Nod
                       [&] { return implementation.condition(operands, node.attrs); });
 }
 
-Way users_way(const Implementation& implementation, const Setting& setting, const Group& group) {
+KernelImplementation users_implementation(const Implementation& implementation,
+                                          const Setting& setting, const Group& group) {
   const auto make = [&implementation, &setting, &group] {
     return with_context([&] { return context_of(implementation); },
                         [&] { return build(implementation, setting, group); });
