@@ -117,7 +117,9 @@ Blocking choose_blocks(const Target& target, const Product& p, const Traffic& tr
   // Threads that divide the rows each read all the weights, so large ones need rows to repay that.
   const bool rereads = !panels_first && weights * size_of(type) > panel_budget(target) * 2.0;
   const Expr most = rereads ? max(least, p.rows / (streaming_rows / 4)) : tiles;
-  b.blocks = b.parallel ? count_parts(most, b.whole_blocks ? p.batches : panels, least) : least;
+  const Expr others = b.whole_blocks ? p.batches : panels;
+  const bool is_fixed = !b.parallel || (b.slab && divides_evenly(least * others));
+  b.blocks = is_fixed ? least : count_parts(most, others, least);
   return b;
 }
 

@@ -241,6 +241,8 @@ Expr count_parts(const Expr& extent, const Expr& others, const Expr& least, Task
   return min(parts, extent);
 }
 
+bool divides_evenly(const Expr& tasks) { return as_integer(tasks).value_or(1) % 16 == 0; }
+
 std::pair<Loop, Loop> split_into(Schedule& s, Loop loop, const Expr& extent, const Expr& parts,
                                  std::int64_t unit) {
   return s.split(loop, max(ceil_div(extent, max(parts, 1)), 1) * unit, Tail::Balance);

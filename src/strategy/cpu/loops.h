@@ -19,6 +19,10 @@ enum class Tasks : std::uint8_t { Spare, Few };
 Expr count_parts(const Expr& extent, const Expr& others, const Expr& least = 1,
                  Tasks tasks = Tasks::Spare);
 
+/// Whether tasks divide evenly among up to 16 threads. Blocks that make their own tiles need code
+/// for each height of a tile once their size follows the threads, so they stay fixed if this holds.
+bool divides_evenly(const Expr& tasks);
+
 /// Gives a loop over that many parts, which differ by one iteration at most, and one within them.
 std::pair<Loop, Loop> split_into(Schedule& s, Loop loop, const Expr& extent, const Expr& parts,
                                  std::int64_t unit = 1);

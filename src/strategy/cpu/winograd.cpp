@@ -313,9 +313,10 @@ ScheduledKernel winograd(Draft& draft, const Convolution& conv, int side) {
   Schedule s = draft.begin({stages.output});
   std::vector<Loop> loops = own_loops(s, stages.output);
   const Expr least = max(ceil_div(tiles, size), 1);
-  const Expr count =
-      count_parts(max(least, tiles / tile.rows),
-                  by_block ? 1 : ceil_div(conv.filters, tile.width()), least, Tasks::Few);
+  const Expr panels = by_block ? 1 : ceil_div(conv.filters, tile.width());
+  const Expr count = divides_evenly(least * panels)
+                         ? least
+                         : count_parts(max(least, tiles / tile.rows), panels, least, Tasks::Few);
   const auto [block, in_block] = split_into(s, loops[0], tiles, count);
   auto [panel, filter] = s.split(loops[3], tile.width());
   s.reorder({block, panel, in_block, loops[1], loops[2], filter});
