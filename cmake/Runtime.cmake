@@ -12,8 +12,10 @@ find_package(Threads REQUIRED)
 glob_sources(runtime_sources src/support src/runtime)
 add_library(tilewright_runtime_objects OBJECT ${runtime_sources})
 target_precompile_headers(tilewright_runtime_objects PRIVATE ${standard_headers} <chrono>)
-# These read JSON while a library loads, and would otherwise be half of the runtime.
-set_source_files_properties(src/runtime/metadata.cpp src/runtime/plugins/description.cpp
+# These run only while a library loads, and would otherwise be most of the runtime.
+set_source_files_properties(src/runtime/metadata.cpp src/runtime/library_header.cpp
+  src/runtime/topology.cpp src/runtime/plugins/description.cpp src/runtime/plugins/dnnl_nodes.cpp
+  src/runtime/plugins/dnnl_plan.cpp src/runtime/plugins/plugin.cpp
   PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(tilewright_runtime SHARED $<TARGET_OBJECTS:tilewright_runtime_objects>)
