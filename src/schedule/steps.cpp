@@ -39,10 +39,10 @@ void demand_formula(const ScheduleState& state, const Expr& given, std::string_v
   std::vector<Expr> sizes = symbols_of(plain_state(state.inputs, state.outputs));
   sizes.push_back(threads());
   visit(given, [&](const Expr& node) {
-    const bool is_operator =
-        (node->kind >= Kind::Add && node->kind <= Kind::Or) || node->kind == Kind::Select;
-    const bool is_number = node->kind == Kind::Const && is_integer(node.dtype());
-    demand(is_operator || is_number || is_among(node, sizes),
+    const bool is_operator = node->kind == Kind::Cast ||
+                             (node->kind >= Kind::Add && node->kind <= Kind::Select) ||
+                             (node->kind == Kind::Math && node->function <= Math::Fmod);
+    demand(is_operator || node->kind == Kind::Const || is_among(node, sizes),
            "the {} {} is not a formula of this schedule's sizes", role, to_string(given));
   });
 }

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "schedule/formula_json.h"
 #include "schedule/steps.h"
 #include "support/json_numbers.h"
 #include "support/text.h"
@@ -47,10 +48,6 @@ constexpr auto forms = std::to_array<Form>({
     {StepKind::Specialize, "specialize", 0, 0},
 });
 
-/// In the order of `Kind`, from `Add` on.
-constexpr auto operators = std::to_array<std::string_view>(
-    {"+", "-", "*", "/", "%", "min", "max", "==", "!=", "<", "<=", "and", "or"});
-
 bool is_split(StepKind kind) { return kind == StepKind::Split || kind == StepKind::SplitInto; }
 
 /// The numbers of spatial and of reduction axes of each stage, which give loops their ids.
@@ -63,19 +60,6 @@ Json signature(const ScheduleState& plain) {
   return stages;
 }
 
-Json write_factor(const Expr& factor, const std::vector<Expr>& sizes) {
-  if (const auto number = as_integer(factor)) return *number;
-  if (same(factor, threads())) return Json::array({"threads"});
-  if (factor->kind == Kind::Var) {
-    const auto is_it = [&](const Expr& size) { return same(size, factor); };
-    return Json::array({"size", std::ranges::find_if(sizes, is_it) - sizes.begin()});
-  }
-  const int code = static_cast<int>(factor->kind) - static_cast<int>(Kind::Add);
-  Json formula = Json::array({factor->kind == Kind::Select ? "select" : operators.at(code)});
-  for (const Expr& operand : factor->args) formula.push_back(write_factor(operand, sizes));
-  return formula;
-}
-
 Json write_steps(const ScheduleState& state, const std::vector<Expr>& sizes);
 
 Json write_step(const Step& step, const std::vector<Expr>& sizes) {
@@ -83,7 +67,7 @@ Json write_step(const Step& step, const std::vector<Expr>& sizes) {
   if (!step.tensors.empty()) result["stages"] = step.tensors;
   if (!step.loops.empty()) result["loops"] = step.loops;
   if (!step.axes.empty()) result["axes"] = step.axes;
-  if (step.factor.defined()) result["factor"] = write_factor(step.factor, sizes);
+  if (step.factor.defined()) result["factor"] = write_formula(step.factor, sizes);
   if (step.tail == Tail::Balance) result["tail"] = "balance";
   if (step.kind == StepKind::Bind) result["to"] = loop_kind_name(bound_kind(step.axis));
   if (step.variant) result["steps"] = write_steps(*step.variant, sizes);
@@ -96,16 +80,6 @@ Json write_steps(const ScheduleState& state, const std::vector<Expr>& sizes) {
   return steps;
 }
 
-template <class Integer>
-Integer read_integer(const Json& value) {
-  const bool fits =
-      value.is_number_unsigned()
-          ? std::in_range<Integer>(value.get<std::uint64_t>())
-          : value.is_number_integer() && std::in_range<Integer>(value.get<std::int64_t>());
-  demand(fits, "a number in the trace is not an integer, or is too large");
-  return value.get<Integer>();
-}
-
 std::vector<int> read_ids(const Json& step, const char* key, int count) {
   std::vector<int> ids;
   if (step.contains(key)) {
@@ -116,25 +90,6 @@ std::vector<int> read_ids(const Json& step, const char* key, int count) {
   demand(count == any_number || std::ssize(ids) == count,
          "a step of the trace has {} {} in place of {}", ids.size(), key, count);
   return ids;
-}
-
-Expr read_factor(const Json& factor, const std::vector<Expr>& sizes) {
-  if (!factor.is_array()) return integer(DType::Int64, read_integer<std::int64_t>(factor));
-  const auto name = factor.at(0).get<std::string>();
-  if (name == "threads") return threads();
-  if (name == "select") {
-    return select(read_factor(factor.at(1), sizes), read_factor(factor.at(2), sizes),
-                  read_factor(factor.at(3), sizes));
-  }
-  if (name == "size") {
-    const int index = read_integer<int>(factor.at(1));
-    demand(index >= 0 && index < std::ssize(sizes), "the trace needs a symbolic size {}", index);
-    return sizes[index];
-  }
-  const auto* found = std::ranges::find(operators, name);
-  demand(found != operators.end() && factor.size() == 3, "a factor in the trace is malformed");
-  return binary(static_cast<Kind>(static_cast<int>(Kind::Add) + (found - operators.begin())),
-                read_factor(factor[1], sizes), read_factor(factor[2], sizes));
 }
 
 GpuAxis read_gpu_axis(const std::string& name) {
@@ -156,7 +111,7 @@ Step read_step(const Json& json, const std::vector<Expr>& sizes) {
   step.axes = read_ids(json, "axes", caches ? any_number : step.kind == StepKind::Rfactor ? 1 : 0);
   if (is_split(step.kind) || step.kind == StepKind::Specialize ||
       (caches && json.contains("factor"))) {
-    step.factor = read_factor(json.at("factor"), sizes);
+    step.factor = read_formula(json.at("factor"), sizes);
   }
   const std::string tail = json.value("tail", "peel");
   demand(tail == "peel" || tail == "balance", "the trace has the unknown tail {}", quote(tail));

@@ -77,6 +77,26 @@ def test_a_length_that_is_derived_from_another_gets_full_tiles():
     assert multiplications(2) >= multiplications() > 0
 
 
+def test_a_size_that_is_scaled_by_a_float_keeps_its_formula_in_a_trace(tmp_path):
+    constants = {"s": np.float32([1, 1, 0.6, 1.7]), "w": numbers(32, 32, 1, 1)}
+    nodes = [make_node("Resize", ["x", "", "s"], ["t"]), make_node("Conv", ["t", "w"], ["y"])]
+    feeds = [{"x": numbers(1, 32, side, 37)} for side in (41, 2)]
+    check(with_open(make_model(nodes, feeds[0], ["y"], constants), 2, 3), feeds, tmp_path / "m.so")
+
+    n = te.var("n")
+    rows = te.cast(te.ceil(te.cast(n, "float32") * 0.6), "int64")
+    a, b = te.placeholder((n, 64), name="a"), te.placeholder((64, 72), name="b")
+    k = te.reduce_axis(64)
+    c = te.compute((rows, 72), lambda i, j: te.sum(a[te.minimum(i, n - 1), k] * b[k, j], axis=k))
+    original, again = tw.auto_schedule([a, b], [c]), tw.Schedule([a, b], [c])
+    assert '"real"' in original.trace.to_json()
+    again.replay(original.trace.to_json())
+    assert again.trace.to_json() == original.trace.to_json()
+    x, y = numbers(49, 64), numbers(64, 72)
+    (z,) = tw.build(again, threads=3).run({"a": x, "b": y})
+    np.testing.assert_allclose(z, x[:30].astype(np.float64) @ y, atol=1e-4)
+
+
 def test_a_trace_keeps_a_grain_that_follows_the_threads():
     a, b = te.placeholder((50, 64), name="a"), te.placeholder((64, 72), name="b")
     k = te.reduce_axis(64)
