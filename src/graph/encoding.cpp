@@ -26,14 +26,14 @@ Expr whole_number(const Expr& level) {
 }
 
 /// A power of two brings each channel's largest weight near the top of the range, and changes no
-/// digit.
-constexpr Rounding to_float16{0, Float32,
-                              [](const Expr& least, const Expr& greatest) {
-                                const Expr power =
-                                    bitcast(Int32, magnitude(least, greatest)) & 0x7F800000;
-                                return max(bitcast(Float32, power) * 0x1p-14, 0x1p-126);
-                              },
-                              [](const Expr& level) { return level; }};
+/// digit. A channel that has an infinity or a NaN is not scaled.
+constexpr Rounding to_float16{
+    0, Float32,
+    [](const Expr& least, const Expr& greatest) {
+      const Expr power = bitcast(Int32, magnitude(least, greatest)) & 0x7F800000;
+      return select(power == 0x7F800000, 1.0, max(bitcast(Float32, power) * 0x1p-14, 0x1p-126));
+    },
+    [](const Expr& level) { return level; }};
 
 constexpr Rounding to_int8{
     0, Float32,

@@ -95,6 +95,14 @@ bool fits(const Graph& graph, ValueId value, const Field& field) {
                              });
 }
 
+/// Whether the weights may lose digits on the way to their type, which another cast must not undo.
+bool is_rounded(const Graph& graph, const Encoded& weights) {
+  const Field& levels = weights.encoding->fields[0];
+  const bool holds_levels = levels.bits <= 8 || levels.type == weights.dtype;
+  return is_half(weights.dtype) &&
+         !(holds_levels && scalar_value(graph, weights.planes.back().value) == 1);
+}
+
 class Encoder {
  public:
   /// Without `moves`, it only recognizes.
@@ -126,7 +134,8 @@ class Encoder {
     const Value& result = r.old[node.outputs[0]];
     const std::vector<ValueId> operands = r.operands(node);
     const Value& levels = r.graph[operands[0]];
-    if (auto weights = as_encoded(r.graph, operands[0]); weights && node.is("cast")) {
+    if (auto weights = as_encoded(r.graph, operands[0]);
+        weights && node.is("cast") && !is_rounded(r.graph, *weights)) {
       weights->dtype = result.dtype;
       return add_decode(r.graph, *weights, node.sources);
     }

@@ -272,6 +272,42 @@ def test_rounding_keeps_the_range_of_float32(size):
         assert_agree([y / np.float32(size)], [x @ w / np.float32(size)], tolerance)
 
 
+def test_float16_keeps_infinities():
+    w = floats(64, 48).astype(np.float16).astype(np.float32)
+    w[3, 1], w[4, 2] = np.inf, -np.inf
+    x = np.ones((2, 64), np.float32)
+    (y,) = tw.compile(make_model(MATMUL, {"x": x}, ["y"], {"w": w}), weights="float16").run(
+        {"x": x}
+    )
+    np.testing.assert_allclose(y, np.tile(w.sum(0), (2, 1)), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["float16", "int8", "uint4"])
+def test_a_cast_of_decoded_weights_rounds_them(kind):
+    w = stored(kind, "wide", (64, 48))
+    nodes = [
+        make_node("Cast", ["wide"], ["rounded"], to=TensorProto.BFLOAT16),
+        make_node("Cast", ["rounded"], ["w"], to=TensorProto.FLOAT),
+        *MATMUL,
+    ]
+    feeds = {"x": np.eye(64, dtype=np.float32)}
+    (y,) = tw.compile(model_of([w], nodes, feeds)).run(feeds)
+    np.testing.assert_array_equal(y, w.floats.astype(ml_dtypes.bfloat16).astype(np.float32))
+
+
+def test_integers_that_are_cast_to_halves_stay_narrow():
+    levels = np.random.randint(-127, 128, (256, 96)).astype(np.int8)
+    nodes = [
+        make_node("Cast", ["q"], ["halves"], to=TensorProto.FLOAT16),
+        make_node("Cast", ["halves"], ["w"], to=TensorProto.FLOAT),
+        *MATMUL,
+    ]
+    feeds = {"x": floats(3, 256)}
+    model = tw.compile(make_model(nodes, feeds, ["y"], {"q": levels}))
+    assert_agree(model.run(feeds), [feeds["x"] @ levels])
+    assert weight_bytes(model) < 1.25 * levels.size
+
+
 def test_narrower_weights_are_left_as_they_are():
     w = stored("uint4", "w", (64, 48))
     feeds = {"x": floats(3, 64)}
