@@ -10,6 +10,7 @@ endif()
 find_package(fmt REQUIRED)
 require_header(flatbuffers/flexbuffers.h libflatbuffers-dev)
 require_header(protozero/pbf_reader.hpp libprotozero-dev)
+require_header(utf8proc.h libutf8proc-dev)
 
 glob_sources(compiler_sources src)
 list(FILTER compiler_sources EXCLUDE REGEX "^src/(support|runtime|runner|cli)/")
@@ -22,6 +23,7 @@ add_library(tilewright SHARED ${compiler_sources} $<TARGET_OBJECTS:tilewright_ru
 target_compile_features(tilewright PUBLIC cxx_std_20)
 target_precompile_headers(tilewright PRIVATE ${standard_headers} <fmt/format.h>)
 target_link_libraries(tilewright PRIVATE tilewright_runner fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tilewright PRIVATE pcre2-8 utf8proc) # For tokenizers.
 add_dependencies(tilewright tilewright_run_command) # Tuning starts it.
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
 

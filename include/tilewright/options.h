@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,7 @@ struct ImportOptions {
   std::map<std::string, std::int64_t> dims;                 ///< By symbol name.
   std::map<std::string, Array> constants;  ///< Fixes an input, or replaces an initializer.
   CustomOperators operators;
+  std::string signature;  ///< Which of a TFLite file's signatures to compile.
 
   /// Makes each input here and its output one tensor of state, such as {"h_in", "h_out"}. A `*`
   /// matches any text, and stands for the same text in the output's name.
@@ -60,6 +62,10 @@ struct CompileOptions : ImportOptions {
   std::vector<std::string> libs;             ///< Implement single products and convolutions.
   std::vector<std::string> offload;          ///< Take whole regions.
   std::vector<std::string> offload_exclude;  ///< Source nodes that no library may take.
+
+  /// Whether to keep the library under $XDG_CACHE_HOME/tilewright/compiled, and take it from there
+  /// the next time. By default only language models are kept.
+  std::optional<bool> cache;
 
   std::string records;  ///< A file that `tune` wrote.
   std::vector<std::shared_ptr<const Implementation>> implementations;  ///< See implementation.h.
