@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/attention.h"
 #include "ops/family.h"
 #include "ops/ranking.h"
 #include "support/suggest.h"
@@ -14,6 +15,7 @@ const std::vector<OpRef>& all_ops() {
   static const std::vector<OpRef> ops = [] {
     std::vector<OpRef> all;
     for (const auto family : {
+             attention_ops,
              contraction_ops,
              detection_ops,
              elementwise_ops,
