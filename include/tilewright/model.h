@@ -36,6 +36,10 @@ class Session {
   /// Returns the state to its start.
   void reset();
 
+  /// Forgets the positions from `length` on, where runs only append to the state, as they do to a
+  /// key-value cache. Throws `InvalidInput` for other state, or if it holds fewer.
+  void truncate(std::int64_t length);
+
   const std::vector<TensorInfo>& outputs() const;
   const std::string& target() const;
 

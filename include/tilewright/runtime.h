@@ -58,6 +58,10 @@ tw_status tw_session_copy(const tw_session* session, tw_session** copy);
 /* Returns the session's state to its start. */
 tw_status tw_session_reset(tw_session* session);
 
+/* Forgets the positions from `length` on, where runs only append to the state, as they do to a
+ * key-value cache. */
+tw_status tw_session_truncate(tw_session* session, int64_t length);
+
 /* Accepts NULL. */
 void tw_session_destroy(tw_session* session);
 

@@ -148,6 +148,12 @@ void bind_session(nb::module_& module) {
       .def(
           "reset", [](Session& session) { without_gil([&] { session.reset(); }); },
           "Returns the state to its start.")
+      .def(
+          "truncate",
+          [](Session& session, std::int64_t length) {
+            without_gil([&] { session.truncate(length); });
+          },
+          nb::arg("length"), "Forgets the positions from `length` on, in a key-value cache.")
       .def("__copy__", branch)
       .def("__deepcopy__",
            [branch](const Session& session, nb::handle) { return branch(session); });

@@ -10,6 +10,7 @@
 #include "driver/prepare_graph.h"
 #include "driver/state.h"
 #include "import/import.h"
+#include "passes/append_in_place.h"
 #include "passes/layouts.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
@@ -93,8 +94,9 @@ Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
 }
 
 Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options) {
-  if (options.optimize == Optimize::None) return narrow_weights(graph, options.weights);
-  const Graph restated = narrow_weights(restate_convolutions(tabulate(graph)), options.weights);
+  Graph restated = append_in_place(graph);
+  if (options.optimize == Optimize::None) return narrow_weights(restated, options.weights);
+  restated = narrow_weights(restate_convolutions(tabulate(restated)), options.weights);
   // A user's implementation is owed the sizes that the user has pinned.
   if (target.is_gpu() || !options.implementations.empty()) return restated;
   return narrow_weights(slice_batch(restated, target), {});

@@ -186,6 +186,10 @@ class EntryWriter {
         write_read_sizes(action);
       } else if (action.node.is("draw")) {
         write_draw(action);
+      } else if (action.node.is("append")) {
+        reserve_outputs(action);
+        copy(address(action.outputs[0]) + cast(address_type, bytes_of(action.inputs[0])),
+             action.inputs[1]);
       } else if (action.node.is("if")) {
         write_if(action);
       } else if (action.node.is("slices")) {

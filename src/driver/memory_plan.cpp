@@ -50,15 +50,18 @@ bool can_write_directly(const Program& program, const Port& output) {
 
 void place_outputs(const Program& program, MemoryPlan& plan) {
   std::vector<bool> by_kernel(program.buffers.size());
+  std::vector<bool> by_append(program.buffers.size());
   for (const Action& action : program.body.actions) {
+    if (action.node.op && action.node.is("append")) by_append[action.outputs[0].buffer] = true;
     for (const Port& port : action.outputs)
       by_kernel[port.buffer] = action.kernel || action.plugin || action.node.is("slices");
   }
   for (std::int64_t i = 0; i < std::ssize(program.body.outputs); ++i) {
     const Port& output = program.body.outputs[i];
     Home& home = plan.homes[output.buffer];
-    if (home.kind == Home::Kind::Unused && by_kernel[output.buffer] &&
-        can_write_directly(program, output)) {
+    // An `append` belongs to its state, which comes after any other output that shows it.
+    if (by_append[output.buffer] || (home.kind == Home::Kind::Unused && by_kernel[output.buffer] &&
+                                     can_write_directly(program, output))) {
       home = {Home::Kind::Output, i};
     }
   }

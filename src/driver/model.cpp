@@ -51,6 +51,11 @@ void Session::reset() {
   stream_->session.state().reset();
 }
 
+void Session::truncate(std::int64_t length) {
+  const std::scoped_lock turn(stream_->turns);
+  stream_->session.state().truncate(length);
+}
+
 const std::vector<TensorInfo>& Session::outputs() const {
   return stream_->session.metadata().outputs;
 }

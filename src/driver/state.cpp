@@ -1,6 +1,7 @@
 #include "driver/state.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "graph/state.h"
@@ -30,6 +31,16 @@ std::string repeating_bytes(const Array& array) {
   return std::string(repeats ? bytes.substr(0, size) : bytes);
 }
 
+/// The axes along which `append` nodes lengthen their buffers.
+std::map<BufferId, std::int64_t> find_appends(const Body& body) {
+  std::map<BufferId, std::int64_t> axes;
+  for (const Action& action : body.actions) {
+    if (action.node.op && action.node.is("append"))
+      axes[action.outputs[0].buffer] = action.node.attrs.integer("axis");
+  }
+  return axes;
+}
+
 }  // namespace
 
 Names name_ports(const Graph& graph, Body& body) {
@@ -37,12 +48,15 @@ Names name_ports(const Graph& graph, Body& body) {
   std::vector<std::size_t> inputs;
   std::vector<std::size_t> outputs;
   const std::vector<Shape> starts = starting_shapes(graph);
+  const std::map<BufferId, std::int64_t> appends = find_appends(body);
   for (const StateTensor& state : graph.state()) {
     const auto [input, output] = ends_of(graph, state);
     const TensorType& type = body.inputs[input].type;
     names.state.push_back({describe(state.input, type),
                            describe({}, {type.dtype, starts[inputs.size()]}).shape,
                            state.initial ? repeating_bytes(*state.initial) : ""});
+    if (const auto found = appends.find(body.outputs[output].buffer); found != appends.end())
+      names.state.back().appended_axis = found->second;
     inputs.push_back(input);
     outputs.push_back(output);
   }

@@ -155,6 +155,10 @@ tw_status tw_session_reset(tw_session* session) {
   return guarded([&] { required(session, "session").session.state().reset(); });
 }
 
+tw_status tw_session_truncate(tw_session* session, int64_t length) {
+  return guarded([&] { required(session, "session").session.state().truncate(length); });
+}
+
 void tw_session_destroy(tw_session* session) { delete session; }
 
 tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t input_count,

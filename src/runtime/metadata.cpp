@@ -72,12 +72,13 @@ json state_to_json(const StateInfo& state) {
   json tensor = tensor_to_json(state);
   tensor["start"] = list_to_json(state.start, dim_to_json);
   tensor["initial"] = std::vector<std::uint8_t>(state.initial.begin(), state.initial.end());
+  tensor["appended_axis"] = state.appended_axis;
   return tensor;
 }
 
 StateInfo state_from_json(const json& state) {
   return {tensor_from_json(state), list_from_json(state.at("start"), dim_from_json),
-          name_from_json(state.at("initial"))};
+          name_from_json(state.at("initial")), state.value("appended_axis", std::int64_t{-1})};
 }
 
 json region_to_json(const RegionInfo& region) {
@@ -168,6 +169,9 @@ void check_symbols(const Metadata& metadata) {
   for (const StateInfo& state : metadata.state) {
     check(state.shape);
     check(state.start);
+    if (state.appended_axis >= std::ssize(state.shape)) {
+      damaged("the state " + quote(state.name) + " grows along an axis that it lacks");
+    }
     if (!std::ranges::equal(state.shape, state.start, may_start_at)) {
       damaged("the state " + quote(state.name) + " does not start at its own shape");
     }

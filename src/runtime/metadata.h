@@ -41,6 +41,10 @@ struct DeviceCode {
 struct StateInfo : TensorInfo {
   std::vector<Dim> start;  ///< Its shape in the first run. Each name is a size of some input.
   std::string initial;     ///< Bytes that are repeated to fill it then. None stand for zeros.
+
+  /// If not negative, a run only adds to the end of this axis, which is the outermost in memory. It
+  /// expects the place of the next value to begin with the current one.
+  std::int64_t appended_axis = -1;
 };
 
 /// What a compiled library says about itself. It is read without running any of the library's code.

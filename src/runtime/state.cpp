@@ -107,22 +107,45 @@ void State::initialize(Buffer& buffer, const StateInfo& info,
   buffer.is_initial = true;
 }
 
+void State::copy(const Buffer& to, const Buffer& from) const {
+  if (from.bytes == 0 || to.address == from.address) return;
+  if (Device* gpu = device()) {
+    gpu->copy(on_device(to.address), on_device(from.address), from.bytes);
+  } else {
+    std::copy_n(static_cast<const char*>(from.address), from.bytes, static_cast<char*>(to.address));
+  }
+}
+
 State State::branch() const {
-  State copy(library_);
-  copy.started_ = started_;
+  State other(library_);
+  other.started_ = started_;
   for (std::size_t i = 0; started_ && i < metadata().state.size(); ++i) {
     const Buffer& from = buffers_[current_][i];
-    Buffer& to = copy.buffers_[copy.current_][i];
+    Buffer& to = other.buffers_[other.current_][i];
     resize(to, metadata().state[i], from.shape);
-    if (from.bytes == 0) continue;
-    if (Device* gpu = device()) {
-      gpu->copy(on_device(to.address), on_device(from.address), from.bytes);
-    } else {
-      std::copy_n(static_cast<const char*>(from.address), from.bytes,
-                  static_cast<char*>(to.address));
+    copy(to, from);
+  }
+  return other;
+}
+
+void State::truncate(std::int64_t length) {
+  const std::vector<StateInfo>& infos = metadata().state;
+  if (infos.empty()) throw InvalidInput("the model has no state to cut back");
+  for (std::size_t i = 0; i < infos.size(); ++i) {
+    const std::int64_t axis = infos[i].appended_axis;
+    const std::string refusal = "cannot cut the state " + quote(infos[i].name) + " back";
+    if (axis < 0) throw InvalidInput(refusal + ", since a run does more than append to it");
+    const std::int64_t held = started_ ? buffers_[current_][i].shape[axis] : 0;
+    if (length < 0 || length > held) {
+      throw InvalidInput(refusal + " to " + std::to_string(length) + " positions; it holds " +
+                         std::to_string(held));
     }
   }
-  return copy;
+  for (std::size_t i = 0; started_ && i < infos.size(); ++i) {
+    Buffer& buffer = buffers_[current_][i];
+    buffer.shape[infos[i].appended_axis] = length;
+    buffer.bytes = bytes_of(infos[i].dtype, buffer.shape);
+  }
 }
 
 void State::lend(std::span<std::int64_t> symbols, std::vector<const void*>& addresses) {
@@ -151,11 +174,17 @@ void* State::place_next(std::size_t index, const std::int64_t* sizes) {
                        shape_text(shape) + ", but the model expects " + shape_text(info.shape));
   }
   Buffer& buffer = buffers_[1 - current_][index];
+  const Buffer& current = buffers_[current_][index];
+  if (info.appended_axis >= 0) buffer = current;
   resize(buffer, info, std::move(shape));
+  if (info.appended_axis >= 0) copy(buffer, current);
   return buffer.address;
 }
 
 void State::advance() {
+  for (std::size_t i = 0; i < metadata().state.size(); ++i) {
+    if (metadata().state[i].appended_axis >= 0) buffers_[current_][i] = {};
+  }
   current_ = 1 - current_;
   started_ = true;
 }

@@ -15,7 +15,8 @@ class Device;
 /// The tensors that one stream keeps between its runs, in the memory that the kernels use.
 ///
 /// Each tensor has two buffers. A run reads one and writes the other, and they change places only
-/// when it has succeeded. So nothing is copied, and a run that fails has changed nothing.
+/// when it has succeeded. So nothing is copied, and a run that fails has changed nothing. For a
+/// tensor that is appended to, the two share their memory until it is outgrown.
 class State {
  public:
   explicit State(std::shared_ptr<const Library> library);
@@ -29,6 +30,10 @@ class State {
   State branch() const;
 
   void reset() { started_ = false; }
+
+  /// Cuts each tensor back to its first `length` positions. Throws `InvalidInput`, and changes
+  /// nothing, if one has fewer or is not only appended to.
+  void truncate(std::int64_t length);
 
   /// Begins a run whose inputs have bound some of the `symbols` and left the others negative. Binds
   /// those, and appends the tensors to `addresses`. Throws `InvalidInput` if the sizes disagree.
@@ -53,6 +58,7 @@ class State {
   const Metadata& metadata() const { return library_->metadata(); }
   Device* device() const;
   void resize(Buffer& buffer, const StateInfo& info, std::vector<std::int64_t> shape) const;
+  void copy(const Buffer& to, const Buffer& from) const;
   void initialize(Buffer& buffer, const StateInfo& info, std::span<std::int64_t> symbols) const;
 
   std::shared_ptr<const Library> library_;  ///< Outlives the buffers, which may be its device's.

@@ -109,6 +109,45 @@ def test_patterns_pair_the_caches_of_a_decoder():
         assert_agree(model.run({"x": x}), [y])
 
 
+CACHE = """m (float[b, 2, n, 4] x, float[b, 2, past, 4] h_in)
+       => (float h_out, float y, float all, float old) {
+    k = Sin(x)
+    h_out = Concat<axis = 2>(h_in, k, x)
+    t = Transpose<perm = [0, 1, 3, 2]>(h_out)
+    y = MatMul(x, t)
+    all = Identity(h_out)
+    old = Neg(h_in) }"""
+
+
+@pytest.mark.parametrize("optimize", ["speed", "none"])
+def test_a_cache_is_appended_to_cut_back_and_branched(optimize):
+    source = parse(CACHE)
+    model, oracle = tw.compile(source, state=STATE, optimize=optimize), reference_session(source)
+    assert list(model.state[0].shape) == ["b", 2, "past", 4]
+    session, cache = model.session(), floats(3, 2, 0, 4)
+    for length, kept in [(5, 10), (1, 7), (40, 60), (0, 60), (1, 0), (2, 4)]:
+        x = floats(3, 2, length, 4)
+        cache, *wanted = oracle.run(None, {"x": x, "h_in": cache})
+        assert_agree(copy.copy(session).run({"x": x}), wanted)
+        assert_agree(session.run({"x": x}), wanted)
+        session.truncate(kept)
+        cache = cache[:, :, :kept]
+    with pytest.raises(tw.InvalidInput, match='"h_in" back to 5 positions; it holds 4'):
+        session.truncate(5)
+
+
+def test_appending_to_a_cache_takes_no_kernel():
+    source = parse("""m (float[n, 4] x, float[past, 4] h_in) => (float h_out, float y) {
+        h_out = Concat<axis = 0>(h_in, x)
+        y = Neg(x) }""")
+    assert [kernel.ops for kernel in tw.compile(source, state=STATE).kernels] == [["negative"]]
+
+
+def test_only_a_cache_can_be_cut_back(model):
+    with pytest.raises(tw.InvalidInput, match="does more than append"):
+        model.session().truncate(0)
+
+
 @pytest.mark.parametrize(
     "body",
     [
