@@ -45,13 +45,13 @@ std::vector<Tensor> decode(OpCall& call) {
   return {te::compute(call.inputs[0].shape(), element, "decode")};
 }
 
+}  // namespace
+
 const OpRef& decode_op() {
   static const OpRef op = std::make_shared<Op>(
       Op{"decode", {{"encoding", ""}, {"dtype", DType::Float32}, {"blocks", Ints{}}}, decode});
   return op;
 }
-
-}  // namespace
 
 Indices Plane::entry_of(const Graph& graph, const Indices& at) const {
   return entry_in(graph[value].shape, blocks, at);
@@ -64,9 +64,16 @@ Field Encoded::field(const Graph& graph, std::size_t plane) const {
 }
 
 Expr Encoded::weight(std::span<const Expr> entries) const {
-  const Expr level = encoding->level(entries.first(entries.size() - 1));
+  const auto [level, zero, step, offset] = parts(entries);
+  const Expr scaled = cast(DType::Float32, is_constant(zero, 0) ? level : level - zero) * step;
+  return cast(dtype, is_constant(offset, 0) ? scaled : scaled + offset);
+}
+
+Affine Encoded::parts(std::span<const Expr> entries) const {
+  const auto [level, zero, step, offset] = encoding->meaning(entries.first(entries.size() - 1));
   const Expr scale = cast(DType::Float32, entries.back());
-  return cast(dtype, is_constant(scale, 1) ? level : level * scale);
+  return {level, cast(DType::Int32, zero), cast(DType::Float32, step) * scale,
+          cast(DType::Float32, is_constant(offset, 0) ? offset : offset * scale)};
 }
 
 std::optional<Encoded> as_encoded(const Graph& graph, ValueId value) {

@@ -30,9 +30,14 @@ struct Encoded {
   /// How the entries of a plane are packed.
   Field field(const Graph& graph, std::size_t plane) const;
 
-  /// A weight from one entry of each plane.
+  /// A weight from one entry of each plane, and its parts, with the scale in the step and offset.
   Expr weight(std::span<const Expr> entries) const;
+  Affine parts(std::span<const Expr> entries) const;
 };
+
+/// Its operands are the planes. It has the attributes `encoding`, `dtype` and `blocks`, which lists
+/// those of each plane in turn.
+const OpRef& decode_op();
 
 /// Nothing unless a `decode` makes the value.
 std::optional<Encoded> as_encoded(const Graph& graph, ValueId value);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <utility>
 
 #include "support/check.h"
@@ -15,8 +17,49 @@ namespace {
 using enum DType;
 using Fields = std::span<const Expr>;
 
-Expr widened(Fields f) { return cast(Float32, f[0]); }
-Expr less_zero_point(Fields f) { return cast(Float32, cast(Int32, f[0]) - cast(Int32, f[1])); }
+constexpr Field u1{UInt8, 1};
+constexpr Field u2{UInt8, 2};
+constexpr Field u4{UInt8, 4};
+constexpr Field u8{UInt8, 8};
+constexpr Field i4{Int8, 4};
+constexpr Field i8{Int8, 8};
+constexpr Field f16{Float16, 16};
+
+Expr whole(const Expr& entry) { return cast(Int32, entry); }
+Expr real(const Expr& entry) { return cast(Float32, entry); }
+
+/// A level whose low bits are in the first field, and the rest in the second.
+Expr joined_level(Fields f, int low_bits) { return whole(f[0]) | whole(f[1]) << low_bits; }
+
+/// Sixteen small numbers fit in four words, so a vector looks them up without touching memory.
+Expr look_up(const std::array<std::int8_t, 16>& table, const Expr& entry) {
+  const auto words = std::bit_cast<std::array<std::int32_t, 4>>(table);
+  const Expr index = whole(entry);
+  const auto pair = [&](int first) {
+    return select((index & 4) == 0, integer(Int32, words[first]), integer(Int32, words[first + 1]));
+  };
+  return select((index & 8) == 0, pair(0), pair(2)) << (24 - (index & 3) * 8) >> 24;
+}
+
+Expr nonlinear(const Expr& entry) {
+  return look_up({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}, entry);
+}
+
+Affine widened(Fields f) { return {real(f[0])}; }
+Affine less_zero_point(Fields f) { return {whole(f[0]), whole(f[1])}; }
+
+/// The last four fields are a small scale and minimum, and the factors that many of those share.
+Affine in_superblocks(const Expr& level, Fields all) {
+  const Fields f = all.last(4);
+  return {level, 0, real(f[2]) * real(f[0]), -(real(f[3]) * real(f[1]))};
+}
+
+/// Floats of four bits, doubled to make them whole, times 2 to the power of a byte less 128.
+Affine microscaled(Fields f) {
+  const Expr power = whole(f[1]);
+  return {look_up({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}, f[0]), 0,
+          bitcast(Float32, select(power < 2, integer(Int32, 1 << 21) << power, (power - 1) << 23))};
+}
 
 Expr magnitude(const Expr& least, const Expr& greatest) { return max(-least, greatest); }
 
@@ -51,17 +94,47 @@ constexpr Rounding to_int4{32, BFloat16,
 }  // namespace
 
 const std::vector<Encoding>& all_encodings() {
+  // clang-format off
   static const std::vector<Encoding> table{
-      {"float16", {{Float16, 16}}, widened, to_float16},
+      {"float16", {f16}, widened, 0, 0, 1, to_float16},
       {"bfloat16", {{BFloat16, 16}}, widened},
-      {"int16", {{Int16, 16}, {Int16, 16}}, less_zero_point},
-      {"uint16", {{UInt16, 16}, {UInt16, 16}}, less_zero_point},
-      {"int8", {{Int8, 8}, {Int8, 8}}, less_zero_point, to_int8},
-      {"uint8", {{UInt8, 8}, {UInt8, 8}}, less_zero_point},
-      {"int4", {{Int8, 4}, {Int8, 4}}, less_zero_point, to_int4},
-      {"uint4", {{UInt8, 4}, {UInt8, 4}}, less_zero_point},
+      {"int16", {{Int16, 16}, {Int16, 16}}, less_zero_point, -32768, 32767},
+      {"uint16", {{UInt16, 16}, {UInt16, 16}}, less_zero_point, 0, 65535},
+      {"int8", {i8, i8}, less_zero_point, -128, 127, 1, to_int8},
+      {"uint8", {u8, u8}, less_zero_point, 0, 255},
+      {"int4", {i4, i4}, less_zero_point, -8, 7, 1, to_int4},
+      {"uint4", {u4, u4}, less_zero_point, 0, 15},
+      // The blocks of GGUF.
+      {"q4_0", {u4}, [](Fields f) { return Affine{whole(f[0]), 8}; }, 0, 15},
+      {"q4_1", {u4, f16, f16},
+       [](Fields f) { return Affine{whole(f[0]), 0, real(f[1]), real(f[2])}; }, 0, 15},
+      {"q5_0", {u4, u1}, [](Fields f) { return Affine{joined_level(f, 4), 16}; }, 0, 31, 2},
+      {"q5_1", {u4, u1, f16, f16},
+       [](Fields f) { return Affine{joined_level(f, 4), 0, real(f[2]), real(f[3])}; }, 0, 31, 2},
+      {"q8_0", {i8}, [](Fields f) { return Affine{whole(f[0])}; }, -128, 127},
+      {"q2_k", {u2, u4, u4, f16, f16},
+       [](Fields f) { return in_superblocks(whole(f[0]), f); }, 0, 3},
+      {"q3_k", {u2, u1, i8},
+       [](Fields f) { return Affine{joined_level(f, 2), 4, real(f[2])}; }, 0, 7, 2},
+      {"q4_k", {u4, u8, u8, f16, f16},
+       [](Fields f) { return in_superblocks(whole(f[0]), f); }, 0, 15},
+      {"q5_k", {u4, u1, u8, u8, f16, f16},
+       [](Fields f) { return in_superblocks(joined_level(f, 4), f); }, 0, 31, 2},
+      {"q6_k", {u4, u2, i8},
+       [](Fields f) { return Affine{joined_level(f, 4), 32, real(f[2])}; }, 0, 63, 2},
+      {"iq4_nl", {u4}, [](Fields f) { return Affine{nonlinear(f[0])}; }, -127, 113},
+      {"iq4_xs", {u4, i8},
+       [](Fields f) { return Affine{nonlinear(f[0]), 0, real(f[1])}; }, -127, 113},
+      {"mxfp4", {u4, u8}, microscaled, -12, 12},
   };
+  // clang-format on
   return table;
+}
+
+int Encoding::level_bits() const {
+  int bits = 0;
+  for (const Field& field : std::span(fields).first(level_fields)) bits += field.bits;
+  return bits;
 }
 
 const Encoding& encoding_named(std::string_view name) {

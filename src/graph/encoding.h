@@ -26,13 +26,27 @@ struct Rounding {
   Expr (*nearest)(const Expr& level);                      ///< What the first field holds for it.
 };
 
-/// A weight is `level(fields) * scale`. The first field has an entry for each weight. The other
-/// fields and the scale have one for each block, whose size is the tensor's own affair.
+/// A weight as `(level - zero) * step + offset`. Only the level differs within a block.
+struct Affine {
+  Expr level;       ///< An `Int32`, or a `Float32` where floats are stored.
+  Expr zero = 0;    ///< An `Int32`.
+  Expr step = 1.0;  ///< A `Float32`, as is the offset.
+  Expr offset = 0.0;
+};
+
+/// A weight is `meaning(fields)` times a scale. The first `level_fields` make the level, and have
+/// an entry for each weight. The other fields and the scale have one for each block, whose size is
+/// the tensor's own affair.
 struct Encoding {
   std::string_view name;
   std::vector<Field> fields;
-  Expr (*level)(std::span<const Expr> fields);  ///< A `Float32`.
+  Affine (*meaning)(std::span<const Expr> fields);
+  int least = 0, greatest = 0;  ///< Of the levels, if they are integers.
+  std::size_t level_fields = 1;
   std::optional<Rounding> rounding;
+
+  bool has_integer_levels() const { return least < greatest; }
+  int level_bits() const;
 };
 
 const std::vector<Encoding>& all_encodings();

@@ -5,6 +5,7 @@
 
 #include "ops/family.h"
 #include "ops/laid_out.h"
+#include "ops/products.h"
 
 namespace tw {
 namespace {
@@ -235,6 +236,12 @@ Op transposed_convolution(const std::string& letters, bool quantized = false) {
 }
 
 }  // namespace
+
+const OpRef& rounding_matmul() {
+  static const OpRef op = std::make_shared<Op>(
+      Op{"matmul", {{"round_rows", 1}}, [](OpCall& call) { return matmul(call, false); }});
+  return op;
+}
 
 std::vector<Op> contraction_ops() {
   return {{"matmul", {}, [](OpCall& call) { return matmul(call, false); }},

@@ -10,7 +10,8 @@ HalfUse half_use(const Op& op, const Attrs& attrs) {
   const auto is = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::count(names, op.name) > 0;
   };
-  if (!op.define || op.takes_any_attrs || is({"bitcast", "sizes"})) return HalfUse::Keeps;
+  if (!op.define || op.takes_any_attrs || is({"bitcast", "decode", "sizes", "split_blocks"}))
+    return HalfUse::Keeps;
   if (is({"cast"})) return HalfUse::Converts;
   const bool moves = is({"scatter_elements", "scatter_nd"})
                          ? !attrs.contains("reduction") || attrs.text("reduction") == "none"

@@ -178,7 +178,8 @@ class Encoder {
     if (!weights) return std::nullopt;
     const Definition view = *define_alone(r.old, node)[0]->definition;
     const Shape& shape = r.old[node.outputs[0]].shape;
-    for (Plane& plane : std::span(weights->planes).subspan(1)) {
+    const std::size_t level_fields = weights->encoding->level_fields;
+    for (Plane& plane : std::span(weights->planes).subspan(level_fields)) {
       Ints blocks;
       if (node.is("transpose")) {
         // The planner sees through a transpose, and so can store a tied plane once.
@@ -192,8 +193,8 @@ class Encoder {
       if (!is_coarse(shape, blocks)) return std::nullopt;
       plane = moved(r, plane, shape, blocks, view.axes, view.value->args);
     }
-    weights->planes[0] = {r.add(node.op, {weights->planes[0].value}, node.attrs)[0],
-                          Ints(shape.size(), 1)};
+    for (Plane& plane : std::span(weights->planes).first(level_fields))
+      plane = {r.add(node.op, {plane.value}, node.attrs)[0], Ints(shape.size(), 1)};
     return add_decode(r.graph, *weights, node.sources);
   }
 
@@ -216,8 +217,8 @@ class Encoder {
         plane.blocks[axis] = *as_integer(shape[axis]);
       }
     }
-    fields.pop_back();
-    if (!is_constant(weights->encoding->level(fields), 0)) return std::nullopt;
+    fields.back() = 1.0;
+    if (!is_constant(weights->weight(fields), 0)) return std::nullopt;
     ValueId& levels = weights->planes[0].value;
     levels = r.add(node.op, {levels, uniform_plane(r.graph, {}, zero).value}, node.attrs)[0];
     return add_decode(r.graph, *weights, node.sources);
@@ -263,14 +264,17 @@ class Encoder {
       if (!part || part->encoding != whole->encoding) return std::nullopt;
       for (std::size_t i = 0; i < parts.size(); ++i) parts[i].push_back(part->planes[i]);
     }
-    for (std::size_t i = 1; i < parts.size(); ++i) {
+    const std::size_t level_fields = whole->encoding->level_fields;
+    for (std::size_t i = level_fields; i < parts.size(); ++i) {
       const std::optional<Plane> joined = join_planes(r, node, parts[i]);
       if (!joined) return std::nullopt;
       whole->planes[i] = *joined;
     }
-    std::vector<ValueId> levels;
-    for (const Plane& part : parts[0]) levels.push_back(part.value);
-    whole->planes[0].value = r.add(node.op, levels, node.attrs)[0];
+    for (std::size_t i = 0; i < level_fields; ++i) {
+      std::vector<ValueId> levels;
+      for (const Plane& part : parts[i]) levels.push_back(part.value);
+      whole->planes[i].value = r.add(node.op, levels, node.attrs)[0];
+    }
     return add_decode(r.graph, *whole, node.sources);
   }
 

@@ -81,8 +81,9 @@ void merge(Rewriter& r, const std::vector<Projection>& siblings,
     weights.push_back(made_early(r, sibling.matmul->inputs[1]));
     if (sibling.bias) biases.push_back(made_early(r, *sibling.bias));
   }
-  ValueId joint =
-      r.add("matmul", {r[siblings[0].matmul->inputs[0]], r.add("concat", weights, {{"axis", 1}})});
+  const Node& eldest = *siblings[0].matmul;
+  ValueId joint = r.add(eldest.op, {r[eldest.inputs[0]], r.add("concat", weights, {{"axis", 1}})},
+                        eldest.attrs)[0];
   const int rank = r.graph[joint].rank();
   if (!biases.empty()) joint = r.add("add", {joint, r.add("concat", biases, {{"axis", rank - 1}})});
   Exprs starts(rank, 0);
@@ -97,11 +98,13 @@ void merge(Rewriter& r, const std::vector<Projection>& siblings,
 }  // namespace
 
 Graph merge_sibling_matmuls(const Graph& graph) {
-  std::map<std::tuple<ValueId, bool, std::string>, std::vector<Projection>> families;
+  std::map<std::tuple<ValueId, bool, bool, std::string>, std::vector<Projection>> families;
   for (const Node& node : graph.nodes()) {
-    if (const auto p = as_projection(graph, node))
-      families[{node.inputs[0], p->bias.has_value(), storage_of(graph, node.inputs[1])}].push_back(
-          *p);
+    const auto p = as_projection(graph, node);
+    if (!p) continue;
+    const std::tuple kind{node.inputs[0], p->bias.has_value(), node.attrs.contains("round_rows"),
+                          storage_of(graph, node.inputs[1])};
+    families[kind].push_back(*p);
   }
   std::map<const Node*, const std::vector<Projection>*> by_eldest;
   for (const auto& [key, siblings] : families) {

@@ -103,9 +103,9 @@ class Recognizer {
     }
     absorb(operand(node, 0));
     absorb(operand(node, 1));
-    const ValueId sums =
-        r_->add("quantized_" + node.op->name,
-                {data->levels, centered_weights(*weights), data->zero}, node.attrs);
+    const ValueId sums = r_->add("quantized_" + node.op->name,
+                                 {data->levels, centered_weights(*weights), data->zero},
+                                 is_matmul ? Attrs() : node.attrs);
     return r_->add("multiply",
                    {cast(DType::Float32, sums), r_->add("multiply", {data->scale, scale})});
   }

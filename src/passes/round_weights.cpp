@@ -32,7 +32,7 @@ std::optional<Ints> choose_blocks(const Graph& graph, const Node& node, const Ro
 
 /// The most bits in which the model holds the weights that `value` is made of.
 int stored_bits(const Graph& graph, ValueId value) {
-  if (const auto encoded = as_encoded(graph, value)) return encoded->encoding->fields[0].bits;
+  if (const auto encoded = as_encoded(graph, value)) return encoded->encoding->level_bits();
   const Node* node = graph.producer(value);
   return node != nullptr && node->pattern == Pattern::View ? stored_bits(graph, node->inputs[0])
                                                            : 8 * size_of(graph[value].dtype);
@@ -80,7 +80,7 @@ Graph round_weights(const Graph& graph, const Encoding& encoding, const std::vec
     std::optional<Ints> blocks = choose_blocks(graph, node, *encoding.rounding);
     if (!blocks || (type != DType::Float32 && !is_half(type)) ||
         as_integer(product(graph[weights].shape)) <= min_encoded_elements ||
-        stored_bits(graph, weights) <= encoding.fields[0].bits) {
+        stored_bits(graph, weights) <= encoding.level_bits()) {
       continue;
     }
     while (const Node* transpose = made_by(graph, weights, "transpose")) {
