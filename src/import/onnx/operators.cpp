@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "import/onnx/operators/ml/common.h"
+
 namespace tw::onnx {
 
 const Operators& all_operators() {
@@ -18,7 +20,8 @@ const Operators& all_operators() {
              pooling_operators,     quantization_operators, random_operators,
              recurrent_operators,   reduction_operators,    resize_operators,
              sampling_operators,    selection_operators,    shape_operators,
-             signal_operators,
+             signal_operators,      ml::feature_operators,  ml::linear_operators,
+             ml::tree_operators,
          }) {
       for (Operator& op : family()) all.push_back(std::move(op));
     }

@@ -11,6 +11,7 @@ namespace tw::onnx {
 namespace {
 
 constexpr int newest_opset = 27;
+constexpr int newest_ml_opset = 5;
 constexpr int newest_opset_of_other_domains = 1;
 
 struct Change {
@@ -41,7 +42,9 @@ constexpr auto changes = std::to_array<Change>({
 }  // namespace
 
 void check_opset(const NodeProto& node, int version) {
-  const int newest = node.domain.empty() ? newest_opset : newest_opset_of_other_domains;
+  const int newest = node.domain.empty()           ? newest_opset
+                     : node.domain == "ai.onnx.ml" ? newest_ml_opset
+                                                   : newest_opset_of_other_domains;
   if (version > newest) {
     throw Unsupported(
         fmt::format("this Tilewright knows opsets up to {0}; upgrade it, or export "
