@@ -9,8 +9,8 @@
 
 namespace tw {
 
-/// Reads a model, telling its format by its content. The graph keeps the file mapped. Every error
-/// names the file.
+/// Reads a model, telling its format by its content, or the folder of a language model. The graph
+/// keeps the file mapped. Every error names the file.
 Graph import_file(const std::string& path, const ImportOptions& options = {});
 
 /// Reads a model held in memory, which need not outlive the call. It can have no external data.

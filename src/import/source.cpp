@@ -28,7 +28,8 @@ std::string describe_impostor(std::string_view bytes) {
            ", not a model that can be compiled; export the network with `torch.onnx.export`";
   }
   if (bytes.size() > 10 && bytes.substr(4, 6) == "\0\0\0\0{\""sv) {
-    return "holds safetensors weights but no network; export the network with `torch.onnx.export`";
+    return "holds safetensors weights but no network; give the folder of a language model, or "
+           "export the network with `torch.onnx.export`";
   }
   if (bytes.starts_with("\x1f\x8b")) return "is compressed with gzip; unpack it first";
   if (bytes.starts_with("\x93NUMPY")) return "is a numpy array, not a model; give it with --input";

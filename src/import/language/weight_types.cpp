@@ -93,8 +93,8 @@ constexpr PlaneSource mxfp4[] = {{1, 1, striped<4, 16>}, {32, 0, whole_byte}};
 
 constexpr auto weight_types = std::to_array<WeightType>({
     {"F32", 0, 1, 4, Float32},
-    {"F16", 1, 1, 2, Float16},
-    {"BF16", 30, 1, 2, BFloat16},
+    {"F16", 1, 1, 2, Float16, "float16"},
+    {"BF16", 30, 1, 2, BFloat16, "bfloat16"},
     {"Q4_0", 2, 32, 18, UInt8, "q4_0", q4_0},
     {"Q4_1", 3, 32, 20, UInt8, "q4_1", q4_1},
     {"Q5_0", 6, 32, 22, UInt8, "q5_0", q5_0},
@@ -211,12 +211,14 @@ Array stored_rows(const StoredTensor& tensor) {
 }
 
 Term decode_rows(const WeightType& type, const Term& rows) {
-  if (type.planes.empty()) return cast(Float32, rows);
+  if (type.encoding.empty() || (type.planes.empty() && rows.rank() == 1))
+    return cast(Float32, rows);
   static const OpRef split =
       std::make_shared<Op>(Op{"split_blocks", {{"type", ""}, {"plane", 0}}, split_blocks});
   Composer& composer = rows.composer();
   Terms planes;
   Ints blocks;
+  if (type.planes.empty()) std::tie(planes, blocks) = std::pair(Terms{rows}, Ints(rows.rank(), 1));
   for (const PlaneSource& source : type.planes) {
     const Attrs attrs{{"type", std::string(type.name)}, {"plane", std::ssize(planes)}};
     planes.push_back(composer.apply(split, {rows}, attrs)[0]);

@@ -23,9 +23,9 @@ struct WeightType {
   std::string_view name;
   int id;  ///< In GGUF.
   int values, bytes;
-  DType element = DType::UInt8;  ///< A float type, where a block is one number.
-  std::string_view encoding;     ///< Of any other block, and where each of its planes lies in one.
-  std::span<const PlaneSource> planes;
+  DType element = DType::UInt8;         ///< A float type, where a block is one number.
+  std::string_view encoding;            ///< None for `Float32`.
+  std::span<const PlaneSource> planes;  ///< Where each lies in a block of several numbers.
 };
 
 /// Each throws `Unsupported`, with the type's name, if it is not in the table.
