@@ -45,6 +45,21 @@ Expr nonlinear(const Expr& entry) {
   return look_up({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}, entry);
 }
 
+/// An entry of a table whose length is a power of two, one bit of the index at a time.
+Expr choose(std::span<const double> table, const Expr& index) {
+  if (table.size() == 1) return constant(Float32, table[0]);
+  const int half = static_cast<int>(table.size() / 2);
+  return select((index & half) == 0, choose(table.first(half), index),
+                choose(table.last(half), index));
+}
+
+constexpr auto four_bit_floats =
+    std::to_array<double>({0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25, 0, -1.0 / 192,
+                           -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6, -0.25});
+constexpr auto normal_quantiles = std::to_array<double>(
+    {-1, -0.696192801, -0.525073051, -0.394917488, -0.284441382, -0.184773430, -0.091050036, 0,
+     0.079580300, 0.160930201, 0.246112302, 0.337915242, 0.440709829, 0.562617004, 0.722956836, 1});
+
 Affine widened(Fields f) { return {real(f[0])}; }
 Affine less_zero_point(Fields f) { return {whole(f[0]), whole(f[1])}; }
 
@@ -104,6 +119,12 @@ const std::vector<Encoding>& all_encodings() {
       {"uint8", {u8, u8}, less_zero_point, 0, 255},
       {"int4", {i4, i4}, less_zero_point, -8, 7, 1, to_int4},
       {"uint4", {u4, u4}, less_zero_point, 0, 15},
+      {"uint2", {u2, u2}, less_zero_point, 0, 3},
+      {"uint4_real_zero", {u4, {Float32, 32}},
+       [](Fields f) { return Affine{whole(f[0]), 0, 1.0, -f[1]}; }, 0, 15},
+      // The floats of bitsandbytes.
+      {"bnb_fp4", {u4}, [](Fields f) { return Affine{choose(four_bit_floats, whole(f[0]))}; }},
+      {"bnb_nf4", {u4}, [](Fields f) { return Affine{choose(normal_quantiles, whole(f[0]))}; }},
       // The blocks of GGUF.
       {"q4_0", {u4}, [](Fields f) { return Affine{whole(f[0]), 8}; }, 0, 15},
       {"q4_1", {u4, f16, f16},

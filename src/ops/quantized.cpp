@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/encoding.h"
 #include "ops/family.h"
 #include "ops/ops.h"
 #include "tilewright/error.h"
@@ -29,7 +30,23 @@ Tensors define_blocks(OpCall& call) {
     };
     given = te::compute(shape, repeated, "repeated");
   }
-  return find_op("dequantize")->define(call);
+  const Tensor& zero = call.inputs[2];
+  if (!is_float(zero.dtype())) return find_op("dequantize")->define(call);
+  expect_same_dtype(zero, call.inputs[1]);
+  const auto element = [&](const Indices& at) {
+    return (cast(zero.dtype(), call.inputs[0](at)) - read_broadcast(zero, at)) *
+           read_broadcast(call.inputs[1], at);
+  };
+  return {te::compute(shape, element, "dequantize")};
+}
+
+Tensors define_unpack(OpCall& call) {
+  const Tensor& bytes = call.inputs[0];
+  const Field field{DType::UInt8, static_cast<int>(call.attrs.integer("bits"))};
+  Shape shape = bytes.shape();
+  shape.back() = shape.back() * entries_per_element(field);
+  const auto element = [&](const Indices& at) { return unpack_row(field, bytes, at); };
+  return {te::compute(shape, element, "unpack")};
 }
 
 }  // namespace
@@ -58,6 +75,15 @@ Term dequantize_blocks(const Term& x, const Term& scale, const Term& zero, std::
       std::make_shared<Op>(Op{"dequantize_blocks", {{"axis", 0}, {"block", 1}}, define_blocks});
   return x.composer().apply(op, {x, scale, zero},
                             {{"axis", resolve_axis(axis, x.rank())}, {"block", block}})[0];
+}
+
+Term unpack_bits(const Term& bytes, int bits) {
+  static const OpRef op = std::make_shared<Op>(Op{"unpack_bits", {{"bits", 4}}, define_unpack});
+  if (bytes.dtype() != DType::UInt8 || bytes.rank() == 0) {
+    throw InvalidModel(fmt::format("packed weights must be rows of uint8, not {} of the shape {}",
+                                   dtype_name(bytes.dtype()), to_string(bytes.shape())));
+  }
+  return bits == 8 ? bytes : bytes.composer().apply(op, {bytes}, {{"bits", bits}})[0];
 }
 
 Term quantized_matmul(const Term& a, const Term& b, const Term& zero) {

@@ -17,8 +17,11 @@ Term centered_weights(const Term& weights, const Term& zero);
 Term quantized_matmul(const Term& a, const Term& b, const Term& zero);
 
 /// `dequantize` with a scale and a zero point for each `block` of elements along `axis`. Either may
-/// also be a scalar.
+/// also be a scalar, and zero points may be floats of the scale's type.
 Term dequantize_blocks(const Term& x, const Term& scale, const Term& zero, std::int64_t axis,
                        std::int64_t block);
+
+/// Each byte of the last axis as its fields of 1, 2, 4 or 8 bits, from the low end.
+Term unpack_bits(const Term& bytes, int bits);
 
 }  // namespace tw

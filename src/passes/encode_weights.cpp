@@ -17,8 +17,9 @@ namespace {
 constexpr std::int64_t min_weights_per_scale = 2;
 
 /// Those that mean what `cast` and `dequantize` do, from the narrowest on.
-constexpr auto plain_encodings = std::to_array<std::string_view>(
-    {"int4", "uint4", "int8", "uint8", "int16", "uint16", "float16", "bfloat16"});
+constexpr auto plain_encodings =
+    std::to_array<std::string_view>({"uint2", "int4", "uint4", "uint4_real_zero", "int8", "uint8",
+                                     "int16", "uint16", "float16", "bfloat16"});
 
 std::int64_t count(const Shape& shape) { return as_integer(product(shape)).value(); }
 
@@ -62,13 +63,14 @@ Ints common_blocks(const Shape& shape, Ints a, const Ints& b) {
   return a;
 }
 
-/// A scale or a zero point of the node as a plane. A cast that widens it is left to the decoding.
-Plane as_plane(Rewriter& r, const Node& node, ValueId value) {
+/// A scale or a zero point of the node as a plane. A cast that widens a scale is left to the
+/// decoding.
+Plane as_plane(Rewriter& r, const Node& node, ValueId value, bool is_scale) {
   const Graph& graph = r.graph;
   const Shape& shape = r.old[node.outputs[0]].shape;
   if (const auto number = only_number(graph[value])) return uniform_plane(r.graph, shape, *number);
   if (const auto wide = as_encoded(graph, value);
-      wide && is_half(graph[wide->planes[0].value].dtype) &&
+      wide && is_scale && is_half(graph[wide->planes[0].value].dtype) &&
       scalar_value(graph, wide->planes.back().value) == 1) {
     value = wide->planes[0].value;
   }
@@ -82,9 +84,10 @@ Plane as_plane(Rewriter& r, const Node& node, ValueId value) {
 bool fits(const Graph& graph, ValueId value, const Field& field) {
   if (graph[value].dtype != field.type) return false;
   if (entries_per_element(field) == 1) return true;
-  while (const Node* view = graph.producer(value)) {
-    if (view->pattern != Pattern::View) return false;
-    value = view->inputs[0];
+  while (const Node* node = graph.producer(value)) {
+    if (node->is("unpack_bits")) return node->attrs.integer("bits") <= field.bits;
+    if (node->pattern != Pattern::View && !node->is("gather")) return false;
+    value = node->inputs[0];
   }
   const std::optional<Array>& array = graph[value].constant;
   const int least = is_signed(field.type) ? -(1 << (field.bits - 1)) : 0;
@@ -144,7 +147,7 @@ class Encoder {
       return std::nullopt;
     }
     const auto operand = [&](std::size_t i, DType type, double otherwise) {
-      return i < operands.size() ? as_plane(r, node, operands[i])
+      return i < operands.size() ? as_plane(r, node, operands[i], i == 1)
                                  : uniform_plane(r.graph, result.shape, constant(type, otherwise));
     };
     std::vector<Plane> planes{{operands[0], Ints(result.rank(), 1)}};

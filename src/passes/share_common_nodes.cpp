@@ -10,13 +10,17 @@ namespace tw {
 
 Graph share_common_nodes(const Graph& graph) {
   Rewriter r(graph);
-  // Exporters repeat small constants, which would hide that their users are equal.
-  std::map<std::tuple<DType, Ints, std::string_view>, ValueId> constants;
+  // Exporters repeat small constants, which would hide that their users are equal. Large ones are
+  // the same only if they are reshapes of one array.
+  std::map<std::tuple<DType, Ints, std::string_view, const void*>, ValueId> constants;
   for (ValueId value = 0; value < graph.value_count(); ++value) {
     const std::optional<Array>& array = graph[value].constant;
-    if (!array || array->size() > max_known_elements) continue;
+    if (!array) continue;
+    const bool is_small = array->size() <= max_known_elements;
+    const std::string_view bytes = is_small ? bytes_text(*array) : std::string_view();
+    const void* address = is_small ? nullptr : array->data();
     const auto first =
-        constants.try_emplace({array->dtype(), array->shape(), bytes_text(*array)}, value).first;
+        constants.try_emplace({array->dtype(), array->shape(), bytes, address}, value).first;
     r.set(value, r[first->second]);
   }
 

@@ -29,6 +29,9 @@ class Call {
   /// Converts a subgraph of the node in the current inner graph, and gives its outputs.
   std::function<Terms(const GraphProto&, const Terms& inputs)> run_subgraph;
 
+  /// Whether an input of the node is an input of the model that is kept as state.
+  std::function<bool(int position)> is_state;
+
   /// Throws `InvalidModel` if it is left out.
   Term input(int position);
 
@@ -37,6 +40,9 @@ class Call {
 
   /// All from `first` on.
   Terms inputs(int first = 0);
+
+  /// From now on the input is `term`, so that another operator's converter can do the rest.
+  void replace_input(int position, const Term& term) { inputs_.at(position) = term; }
 
   /// From now on, inputs that are 16-bit floats arrive as `Float32`.
   void widen_inputs();

@@ -123,7 +123,10 @@ class Importer {
     std::map<std::string, Array> initial;
     for (const ValueInfo& input : graph.inputs) {
       const std::string name(input.name);
-      if (is_state(name, options)) initial.insert(weights.extract(name));
+      if (is_state(name, options)) {
+        state_.insert(input.name);
+        initial.insert(weights.extract(name));
+      }
       if (!weights.contains(name) && !scope->unsupported.contains(input.name))
         inputs.push_back(declaration(input));
     }
@@ -154,7 +157,8 @@ class Importer {
         return found->second;
       }
     }
-    return 0;
+    // ONNX Runtime's optimizer may use its own domain without importing it.
+    return step.node->domain == "com.microsoft" ? 1 : 0;
   }
 
   Terms finish(Task task) {
@@ -192,6 +196,7 @@ class Importer {
     composer_.set_source(step.name());
     Call call(composer_, opset_of(step), node, std::move(inputs), attributes_of(step));
     call.producer = model_.producer;
+    call.is_state = [&](int position) { return state_.contains(node.inputs.at(position)); };
     call.run_subgraph = [&](const GraphProto& graph, const Terms& arguments) {
       Terms outputs = finish(Task(enter(graph, step, arguments)));
       composer_.set_source(step.name());
@@ -345,6 +350,7 @@ class Importer {
   const ModelProto& model_;
   const CustomOperators& custom_;
   Composer composer_;
+  std::set<std::string_view> state_;  ///< The names of the inputs that are state.
   std::int64_t conversions_left_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "import/onnx/operators/microsoft/microsoft.h"
 #include "import/onnx/operators/ml/common.h"
 
 namespace tw::onnx {
@@ -25,6 +26,7 @@ const Operators& all_operators() {
          }) {
       for (Operator& op : family()) all.push_back(std::move(op));
     }
+    std::ranges::move(microsoft_operators(), std::back_inserter(all));
     std::ranges::sort(all, {}, &Operator::name);
     return all;
   }();

@@ -4,6 +4,7 @@
 
 #include "import/missing_operators.h"
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/microsoft/microsoft.h"
 #include "support/text.h"
 
 namespace tw::onnx {
@@ -71,7 +72,7 @@ class Survey {
     if (find_custom(custom_, node) != nullptr) return 0;
     const FunctionProto* function = model_.function(node);
     if (function == nullptr) {
-      if (find_operator(type) == nullptr) missing_.add(type, node.name);
+      if (find_operator(type) == nullptr) missing_.add(type, node.name, advice_on(type));
       return 0;
     }
     const auto [entry, is_new] = sizes_.try_emplace(function, in_progress);

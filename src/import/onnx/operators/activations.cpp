@@ -1,9 +1,14 @@
 #include "import/onnx/operators/activations.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
 #include <cmath>
 
 #include "import/composites.h"
 #include "import/onnx/operators.h"
+#include "support/text.h"
 
 namespace tw::onnx {
 namespace {
@@ -40,9 +45,48 @@ Term prelu(Call& call, const Term& x) {
   return leaky_relu(x, reshape(slope, shape));
 }
 
+constexpr double selu_alpha = 1.67326319217681884765625;
+constexpr double selu_gamma = 1.05070102214813232421875;
+
 Term selu(Call& call, const Term& x) {
-  return elu(x, call.real("alpha", 1.67326319217681884765625)) *
-         call.real("gamma", 1.05070102214813232421875);
+  return elu(x, call.real("alpha", selu_alpha)) * call.real("gamma", selu_gamma);
+}
+
+struct NamedActivation {
+  std::string_view name;
+  std::vector<std::pair<std::string_view, double>> parameters;  ///< With their defaults.
+  Term (*formula)(const Term&, const Reals&);
+};
+
+const std::vector<NamedActivation>& named_activations() {
+  using X = const Term&;
+  using P = const Reals&;
+  static const std::vector<NamedActivation> table = {
+      {"affine", {{"alpha", 1}, {"beta", 0}}, [](X x, P p) { return x * p[0] + p[1]; }},
+      {"clip",
+       {{"alpha", -HUGE_VAL}, {"beta", HUGE_VAL}},
+       [](X x, P p) { return clip(x, p[0], p[1]); }},
+      {"elu", {{"alpha", 1}}, [](X x, P p) { return elu(x, p[0]); }},
+      {"hardsigmoid",
+       {{"alpha", 0.2}, {"beta", 0.5}},
+       [](X x, P p) { return hard_sigmoid(x, p[0], p[1]); }},
+      {"hardswish", {}, [](X x, P) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }},
+      {"leakyrelu", {{"alpha", 0.01}}, [](X x, P p) { return leaky_relu(x, p[0]); }},
+      {"parametricsoftplus",
+       {{"alpha", 1}, {"beta", 1}},
+       [](X x, P p) { return softplus(x * p[1]) * p[0]; }},
+      {"relu", {}, [](X x, P) { return relu(x); }},
+      {"scaledtanh", {{"alpha", 1}, {"beta", 1}}, [](X x, P p) { return tanh(x * p[1]) * p[0]; }},
+      {"selu",
+       {{"alpha", selu_alpha}, {"gamma", selu_gamma}},
+       [](X x, P p) { return elu(x, p[0]) * p[1]; }},
+      {"sigmoid", {}, [](X x, P) { return sigmoid(x); }},
+      {"softplus", {}, [](X x, P) { return softplus(x); }},
+      {"softsign", {}, [](X x, P) { return softsign(x); }},
+      {"tanh", {}, [](X x, P) { return tanh(x); }},
+      {"thresholdedrelu", {{"alpha", 1}}, [](X x, P p) { return thresholded_relu(x, p[0]); }},
+  };
+  return table;
 }
 
 Term shrink(Call& call, const Term& x) {
@@ -75,6 +119,18 @@ Term softplus(const Term& x) {
   const Term u = exp(-abs(x));
   const Term sum = u + 1;
   return relu(x) + where(equal(sum, 1), u, log(sum) * u / (sum - 1));
+}
+
+Activation named_activation(std::string_view name, const ActivationParameters& parameter) {
+  std::string key(name);
+  std::ranges::transform(key, key.begin(), [](unsigned char c) { return std::tolower(c); });
+  const auto row = std::ranges::find(named_activations(), key, &NamedActivation::name);
+  if (row == named_activations().end())
+    throw Unsupported(fmt::format("the activation {} is not supported", quote(name)));
+  Reals values;
+  for (const auto& [which, fallback] : row->parameters)
+    values.push_back(parameter(which, fallback));
+  return [formula = row->formula, values](const Term& x) { return formula(x, values); };
 }
 
 Operators activation_operators() {

@@ -13,4 +13,12 @@ inline Term hard_sigmoid(const Term& x, double alpha, double beta) {
 }
 Term softplus(const Term& x);
 
+using Activation = std::function<Term(const Term&)>;
+
+/// Gives "alpha", "beta" or "gamma", or the fallback if the node has none.
+using ActivationParameters = std::function<double(std::string_view name, double fallback)>;
+
+/// The activation that an attribute names, in any case. Its parameters are asked for at once.
+Activation named_activation(std::string_view name, const ActivationParameters& parameter);
+
 }  // namespace tw::onnx

@@ -12,8 +12,6 @@
 namespace tw::onnx {
 namespace {
 
-using Activation = std::function<Term(const Term&)>;
-
 /// Each activation takes as many of the listed alphas and betas as it has parameters.
 class ActivationReader {
  public:
@@ -21,26 +19,9 @@ class ActivationReader {
       : alphas_(call.reals("activation_alpha")), betas_(call.reals("activation_beta")) {}
 
   Activation read(std::string_view given) {
-    std::string name(given);
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    using X = const Term&;
-    if (name == "relu" || name == "tanh" || name == "sigmoid") {
-      return [name](X x) { return elementwise(name, {x}); };
-    }
-    if (name == "softsign") return softsign;
-    if (name == "softplus") return softplus;
-    if (name == "elu") return [a = next(alphas_, 1)](X x) { return elu(x, a); };
-    if (name == "leakyrelu") return [a = next(alphas_, 0.01)](X x) { return leaky_relu(x, a); };
-    if (name == "thresholdedrelu")
-      return [a = next(alphas_, 1)](X x) { return thresholded_relu(x, a); };
-    if (name == "affine")
-      return [a = next(alphas_, 1), b = next(betas_, 0)](X x) { return x * a + b; };
-    if (name == "scaledtanh")
-      return [a = next(alphas_, 1), b = next(betas_, 1)](X x) { return tanh(x * b) * a; };
-    if (name == "hardsigmoid") {
-      return [a = next(alphas_, 0.2), b = next(betas_, 0.5)](X x) { return hard_sigmoid(x, a, b); };
-    }
-    throw Unsupported(fmt::format("the activation {} is not supported", quote(given)));
+    return named_activation(given, [&](std::string_view name, double fallback) {
+      return next(name == "alpha" ? alphas_ : betas_, fallback);
+    });
   }
 
  private:
