@@ -10,7 +10,7 @@ Kernel lower(const ScheduleState& state, std::string name) {
   function.body = vectorize_independent(function.body);
   function = flatten(std::move(function));
   function.name = std::move(name);
-  function.body = expand_math(expand_halves(partition(unroll(function.body)), true));
+  function.body = expand_math(expand_halves(partition(unroll(function.body)), true), true);
   Kernel kernel = grains.bind(place_scratch(std::move(function)));
   kernel.function.scalars = symbols_of(state);
   verify(kernel.function);

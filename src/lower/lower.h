@@ -35,8 +35,9 @@ Stmt expand_halves(const Stmt& stmt, bool keeps_widening = false);
 /// The `Float32` of a 16-bit float, without such a cast.
 Expr widen_by_bits(const Expr& half);
 
-/// Replaces `exp`, `log`, `tanh` and `erf` of `Float32`, and small powers, by arithmetic.
-Stmt expand_math(const Stmt& stmt);
+/// Replaces the common functions of `Float32`, and small powers, by arithmetic. Other powers need
+/// `Float64` for that, which is slow or missing on GPUs.
+Stmt expand_math(const Stmt& stmt, bool has_fast_doubles = false);
 
 struct Kernel {
   Function function;   ///< Its last tensor is scratch memory.

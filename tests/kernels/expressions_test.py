@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 
 import ml_dtypes
 import numpy as np
@@ -171,15 +172,59 @@ def float32_range(low, high):
         ("log", 1e-45, 3e38, 3e-7),
         ("tanh", -20, 20, 5e-7),
         ("erf", -9, 9, 5e-7),
+        ("sin", -1e38, 1e38, 3e-7),
+        ("cos", -1e38, 1e38, 3e-7),
+        ("tan", -1e38, 1e38, 5e-7),
+        ("atan", -1e38, 1e38, 2e-7),
+        ("asin", -1, 1, 4e-7),
+        ("acos", -1, 1, 4e-7),
     ],
 )
 def test_vector_math_is_within_its_stated_error(name, low, high, error, target):
-    exact = np.vectorize(math.erf) if name == "erf" else getattr(np, name)
+    exact = np.vectorize(math.erf) if name == "erf" else getattr(np, re.sub("^a", "arc", name))
     special = np.array([0, -0.0, np.inf, -np.inf, np.nan, -1, 1, 1e30, -1e30], np.float32)
     x = np.concatenate([float32_range(low, high), special])
     (found,) = elementwise([getattr(te, name)], x, target=target)
     with np.errstate(all="ignore"):
         assert_allclose(found, exact(x.astype(np.float64)), rtol=error, atol=2e-45)
+
+
+@pytest.mark.parametrize("target", targets())
+def test_angles_near_a_zero_or_a_pole_keep_their_digits(target):
+    nearest = (np.arange(70_000) * (np.pi / 2)).astype(np.float32)
+    x = np.concatenate([nearest, np.nextafter(nearest, 0), -np.nextafter(nearest, np.inf)])
+    x = np.append(x, np.float32(-0.0))
+    x[5::1000] *= 1e20  # Vectors whose lanes go different ways.
+    found = elementwise([te.sin, te.cos, te.tan], x, target=target)
+    for ours, exact, error in zip(found, (np.sin, np.cos, np.tan), (3e-7, 3e-7, 5e-7), strict=True):
+        assert_allclose(ours, exact(x.astype(np.float64)), rtol=error)
+        assert_array_equal(np.signbit(ours), np.signbit(exact(x)))
+    assert np.abs(found[:2]).max() == found[1][0] == 1
+
+
+@pytest.mark.parametrize("target", targets())
+def test_powers_are_within_their_stated_error(target):
+    rng = np.random.default_rng(0)
+    special = np.array([0, 1e-45, 1e-40, 0.5, 1, 1.5, 2, 3, 7, 2**24 + 2, 3e38, np.inf, np.nan])
+    special_bases, special_powers = all_pairs(np.concatenate([special, -special]))
+    bases = np.concatenate([float32_range(1e-45, 3e38), rng.uniform(0.7, 1.5, 50_000)])
+    powers = rng.uniform(-160, 140, bases.size) / (np.log2(bases) + 1e-9)
+    x = np.concatenate([special_bases, bases]).astype(np.float32)
+    y = np.concatenate([special_powers, powers]).astype(np.float32)
+    (found,) = elementwise([lambda a, b: a**b], x, y, target=target)
+    with np.errstate(all="ignore"):
+        exact = x.astype(np.float64) ** y
+        rounded = exact.astype(np.float32)
+    assert_allclose(found, np.where(np.isinf(rounded), rounded, exact), rtol=7e-8, atol=1e-45)
+    assert_array_equal(np.signbit(found[rounded == 0]), np.signbit(rounded[rounded == 0]))
+
+
+def test_whole_powers_are_exact():
+    x, y = all_pairs(np.arange(-10, 11, dtype=np.float32))
+    x, y = x[y >= 0], y[y >= 0]
+    exact = x.astype(np.float64) ** y
+    (found,) = elementwise([lambda a, b: a**b], x, y)
+    assert_array_equal(found[np.abs(exact) < 2**24], exact[np.abs(exact) < 2**24])
 
 
 def test_the_other_math_functions_are_the_c_librarys():

@@ -1,12 +1,11 @@
 #include "codegen/llvm/arithmetic.h"
 
-#include <llvm/IR/Module.h>
-
 #include <array>
 #include <bit>
 #include <cmath>
 
 #include "codegen/llvm/lanes.h"
+#include "codegen/llvm/library_calls.h"
 #include "codegen/llvm/products.h"
 #include "support/check.h"
 
@@ -38,27 +37,11 @@ Value* emit_cast(Builder& b, DType from, DType to, Value* x) {
   return b.CreateTrunc(b.CreateFreeze(b.CreateFPToSI(x, type(wide))), type(to));
 }
 
-Value* call_plugin(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> operands) {
-  llvm::Type* type = llvm_type(b.getContext(), expr.dtype());
-  const std::string name = std::string(math_name(expr->function)) + (type->isFloatTy() ? "f" : "");
-  const llvm::FunctionCallee callee = b.GetInsertBlock()->getModule()->getOrInsertFunction(
-      name, llvm::FunctionType::get(type, std::vector(operands.size(), type), false));
-  const int lanes = count_lanes(operands[0]);
-  if (lanes == 0) return b.CreateCall(callee, operands);
-  Value* result = llvm::PoisonValue::get(operands[0]->getType());
-  for (int lane = 0; lane < lanes; ++lane) {
-    std::vector<Value*> scalars;
-    for (Value* operand : operands) scalars.push_back(b.CreateExtractElement(operand, lane));
-    result = b.CreateInsertElement(result, b.CreateCall(callee, scalars), lane);
-  }
-  return result;
-}
-
 Value* emit_math(Builder& b, const Expr& expr, llvm::ArrayRef<Value*> operands) {
   namespace in = llvm::Intrinsic;
   static constexpr std::array<ID, 6> intrinsics{in::fabs,  in::floor, in::ceil,
                                                 in::trunc, in::rint,  in::sqrt};
-  if (expr->function > Math::Sqrt) return call_plugin(b, expr, operands);
+  if (is_library_call(expr)) return emit_library_call(b, expr, operands);
   return b.CreateUnaryIntrinsic(intrinsics[static_cast<int>(expr->function)], operands[0]);
 }
 

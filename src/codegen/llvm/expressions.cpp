@@ -4,6 +4,7 @@
 
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/library_calls.h"
 #include "ir/words.h"
 #include "lower/lower.h"
 
@@ -136,7 +137,14 @@ llvm::Value* Emitter::choice(const Expr& select) {
   }
   Value* test = value(condition);
   Value* if_true = guarded(condition, chosen, lanes);
-  return b_.CreateSelect(test, if_true, guarded(!condition, select->args[2], lanes));
+  const Expr& other = select->args[2];
+  // A value that is hoisted goes into a block that has its branch already.
+  if (is_library_call(other) && b_.GetInsertPoint() == b_.GetInsertBlock()->end()) {
+    llvm::SmallVector<Value*, 2> operands;
+    for (const Expr& arg : other->args) operands.push_back(guarded(!condition, arg, lanes));
+    return emit_rare_call(b_, other, operands, test, if_true);
+  }
+  return b_.CreateSelect(test, if_true, guarded(!condition, other, lanes));
 }
 
 llvm::Value* Emitter::requirement(const Expr& require) {
