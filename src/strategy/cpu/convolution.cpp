@@ -1,6 +1,4 @@
 // Direct convolution: a product whose rows are output pixels, in one run across the image's rows.
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "ir/polynomial.h"
@@ -19,18 +17,6 @@ constexpr std::int64_t min_channels_to_guard = 16;
 /// An element of the input, or zero in the padding. `at` is the image, coordinates and channel.
 Expr read_padded(Draft& draft, const Convolution& conv, const Factors& factors, const Indices& at) {
   return factors.data(draft.read(conv.data, at), conv.is_inside(at), at[0]);
-}
-
-/// Whether neighbouring pixels are adjacent in memory, as in a model's own NCHW input.
-bool is_planar(Draft& draft, const Convolution& conv) {
-  bool planar = false;
-  const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
-  visit(draft.read(conv.data, axes), [&](const Expr& node) {
-    if (node->kind != Kind::Load) return;
-    const Expr offset = simplify(element_offset(node->tensor, node->args));
-    planar = planar || is_constant(linear_stride(offset, axes[conv.rank()]).value_or(0), 1);
-  });
-  return planar;
 }
 
 /// A copy of the input with its padding. It keeps channels in planes if the input does, since a
@@ -102,6 +88,17 @@ class PaddedCopy {
 
 }  // namespace
 
+bool is_planar(Draft& draft, const Convolution& conv) {
+  bool planar = false;
+  const Indices axes = te::axes_of(draft.graph()[conv.data].shape);
+  visit(draft.read(conv.data, axes), [&](const Expr& node) {
+    if (node->kind != Kind::Load) return;
+    const Expr offset = simplify(element_offset(node->tensor, node->args));
+    planar = planar || is_constant(linear_stride(offset, axes[conv.rank()]).value_or(0), 1);
+  });
+  return planar;
+}
+
 std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
                                         const Factors& factors) {
   Product p = conv.as_product();
@@ -148,23 +145,19 @@ void offer_convolutions(Draft& draft,
   const Convolution conv(draft.graph(), draft.anchor(draft.anchor_count() - 1));
   if (conv.is_depthwise() && as_integers(conv.window))
     return offer("depthwise", [conv](Draft& own) { return depthwise(own, conv); }, 0);
-  std::map<int, double> cycles = winograd_cycles(draft, conv);
-  cycles.emplace(0, 0);
+  const auto direct = [conv](Draft& own) {
+    const Factors factors(own, conv.as_product());
+    const auto [p, rows] = direct_product(own, conv, factors);
+    return tiled_product(own, p, rows, factors);
+  };
+  std::vector<Offer> offers = winograd_offers(draft, conv);
+  offers.insert(offers.begin(), {"direct", direct, offers.empty() ? 0.0 : 1.0});
   // Tuning compares results, so it cannot choose between one that is rounded and one that is not.
-  if (const Factors direct(draft, conv.as_product()); direct.rounds()) {
-    cycles[0] /= direct.rate();
-    const auto best = *std::ranges::min_element(cycles, {}, [](const auto& x) { return x.second; });
-    cycles = {best};
+  if (const Factors factors(draft, conv.as_product()); factors.rounds()) {
+    offers[0].cost /= factors.rate();
+    offers = {*std::ranges::min_element(offers, {}, &Offer::cost)};
   }
-  for (const auto& [side, cost] : cycles) {
-    const auto build = [conv, side = side](Draft& own) {
-      if (side > 0) return winograd(own, conv, side);
-      const Factors factors(own, conv.as_product());
-      const auto [p, rows] = direct_product(own, conv, factors);
-      return tiled_product(own, p, rows, factors);
-    };
-    offer(side > 0 ? fmt::format("winograd F({},3)", side) : "direct", build, cost);
-  }
+  for (const auto& [name, build, cost] : offers) offer(name, build, cost);
 }
 
 }  // namespace tw::cpu

@@ -12,9 +12,12 @@ ScheduledKernel attention(Draft& draft);
 
 using Build = std::function<ScheduledKernel(Draft&)>;
 
-/// Offers each implementation that suits the draft's convolution, with its estimated cycles if
+/// Offers each implementation that suits the draft's convolution, with its estimated cost if
 /// there is a choice.
 void offer_convolutions(Draft& draft, const std::function<void(std::string, Build, double)>& offer);
+
+/// Whether neighbouring pixels are adjacent in memory, as in a model's own NCHW input.
+bool is_planar(Draft& draft, const Convolution& conv);
 
 /// Direct convolution. The result refers to both arguments.
 std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
@@ -27,9 +30,13 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv);
 /// at a time, with overlaps, by the depthwise convolution that reads it.
 bool is_expansion(const Convolution& first, const Convolution& second, const Target& target);
 
-/// The estimated cycles of Winograd's algorithm, by the sides of the output tiles that suit the
-/// convolution. If there are any, the entry for 0 is that of direct convolution.
-std::map<int, double> winograd_cycles(Draft& draft, const Convolution& conv);
-ScheduledKernel winograd(Draft& draft, const Convolution& conv, int tile);
+struct Offer {
+  std::string name;
+  Build build;
+  double cost;  ///< The estimated time, as a share of direct convolution's.
+};
+
+/// The sizes of Winograd's algorithm that suit the convolution.
+std::vector<Offer> winograd_offers(Draft& draft, const Convolution& conv);
 
 }  // namespace tw::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/lists.h"
 #include "strategy/cpu/loops.h"
 #include "tilewright/builder.h"
 
@@ -12,6 +13,9 @@ namespace {
 /// How far a tile's half-transformed data may rise above the inputs of one of its windows. This
 /// keeps the error below 1e-4 of what the window can give.
 constexpr double max_contrast = 128;
+
+/// The same where only one axis is transformed, so that the data are still as they came.
+constexpr double max_plain_contrast = 32;
 
 /// Below this no transform or sum overflows, over as many as 2^17 channels.
 constexpr double max_magnitude = 0x1p100;
@@ -29,12 +33,12 @@ Expr as_float(const Expr& magnitude) { return bitcast(DType::Float32, magnitude)
 
 Expr capped(const Expr& x, const Expr& value) { return select(x < max_magnitude, value, HUGE_VAL); }
 
-/// The largest magnitude in a square of values.
-Expr largest(int side, const std::function<Expr(int, int)>& value) {
+/// The largest magnitude in a rectangle of values.
+Expr largest(int height, int width, const std::function<Expr(int, int)>& value) {
   Expr result;
-  for (int y = 0; y < side; ++y) {
+  for (int y = 0; y < height; ++y) {
     Expr row = magnitude(value(y, 0));
-    for (int x = 1; x < side; ++x) row = max(row, magnitude(value(y, x)));
+    for (int x = 1; x < width; ++x) row = max(row, magnitude(value(y, x)));
     result = y == 0 ? row : max(result, row);
   }
   return as_float(result);
@@ -46,6 +50,7 @@ Expr largest(int side, const std::function<Expr(int, int)>& value) {
 Tensor profile_weights(const Tensor& weights) {
   const Expr filters = weights.shape()[0];
   const Expr channels = weights.shape()[1];
+  const Shape window = part(weights.shape(), 2);
   te::Builder b({});
   const Tensor profile = b.output({channels + 1}, DType::Float32, "profile");
   const Tensor of_filter = b.local({filters}, DType::Int32, "filter_peaks");
@@ -53,8 +58,9 @@ Tensor profile_weights(const Tensor& weights) {
   const Tensor count = b.local({1}, DType::Int32, "count");
   const auto for_each_weight = [&](const Expr& f, const auto& body) {
     b.loop(channels, [&](const Expr& c) {
-      b.loop(9, [&](const Expr& tap) {
-        body(c, magnitude(cast(DType::Float32, weights(f, c, tap / 3, tap % 3))));
+      b.loop(product(window), [&](const Expr& tap) {
+        body(c, magnitude(
+                    cast(DType::Float32, weights(joined({f, c}, unflatten_index(tap, window))))));
       });
     });
   };
@@ -99,6 +105,22 @@ void vectorize_inside(Schedule& s, const Tensor& stage, int position, std::int64
   s.vectorize(lane);
 }
 
+/// Along one axis, a run of neighbouring `outputs` whose windows all hold the pixels that the first
+/// of them has at its middle `taps`.
+struct Overlap {
+  int outputs, taps, runs;
+
+  Overlap(const Tiling& tiling, int axis, const Transforms& f)
+      : outputs(f.is_identity() ? 1
+                                : static_cast<int>(*as_integer(middle(tiling.conv.window[axis])) /
+                                                   tiling.conv.strides[axis]) +
+                                      1),
+        taps(f.is_identity() ? 1 : 2),
+        runs((f.outputs + outputs - 1) / outputs) {}
+
+  static Expr middle(const Expr& window) { return (window - 1) / 2; }
+};
+
 }  // namespace
 
 bool has_huge_weights(const Value& weights) {
@@ -112,37 +134,48 @@ Fallback::Fallback(Draft& draft, const Tiling& tiling)
 
 Expr Fallback::has_sparse_filters() const { return profile_(tiling_.conv.channels) > 0; }
 
-// Each square of four outputs has four pixels that lie in all of its windows, so those give a lower
-// bound for them. A channel counts by its largest weight.
-Tensor Fallback::mark(const TileElement& input, const Tensor& data_columns) {
+// The pixels that lie in all the windows of a few outputs give a lower bound for each of them. A
+// channel counts by its largest weight.
+Tensor Fallback::mark(const Input& input, const Tensor& data_columns) {
+  const Convolution& conv = tiling_.conv;
   const Expr tiles = tiling_.count();
-  const int squares = tiling_.side / 2;
-  const Expr c = te::reduce_axis(tiling_.conv.channels, "c");
+  const Overlap down(tiling_, conv.rank() - 2, tiling_.down);
+  const Overlap across(tiling_, conv.rank() - 1, tiling_.across);
   peaks_ = te::compute(
       {tiles},
       [&](const Indices& i) {
-        const Expr peak =
-            largest(tiling_.side + 2, [&](int y, int x) { return data_columns(i[0], y, x, c); });
-        return te::reduce_max(magnitude(capped(peak, peak * profile_(c))), {c});
+        const Expr piece = te::reduce_axis(product(tiling_.pieces()), "piece");
+        const Expr c = te::reduce_axis(conv.channels, "c");
+        const Expr peak = largest(
+            tiling_.down.points(), tiling_.across.points(),
+            [&](int y, int x) { return data_columns(i[0], y, x, piece * conv.channels + c); });
+        return te::reduce_max(magnitude(capped(peak, peak * profile_(c))), {piece, c});
       },
       "peaks");
   levels_ = te::compute(
-      {tiles, squares, squares},
+      {tiles, down.runs, across.runs},
       [&](const Indices& i) {
-        const Expr level = largest(
-            2, [&](int y, int x) { return input(i[0], 2 * i[1] + 1 + y, 2 * i[2] + 1 + x, c); });
+        const Expr c = te::reduce_axis(conv.channels, "c");
+        const Expr level = largest(down.taps, across.taps, [&](int y, int x) {
+          Indices tap;
+          for (const Expr& size : conv.window) tap.push_back(Overlap::middle(size));
+          tap.back() = tap.back() + x;
+          if (y > 0) tap.end()[-2] = tap.end()[-2] + y;
+          return input(tiling_.place(i[0], i[1] * down.outputs, i[2] * across.outputs, c), tap);
+        });
         return te::reduce_max(magnitude(level * profile_(c)), {c});
       },
       "levels");
+  const double contrast = tiling_.down.is_identity() ? max_plain_contrast : max_contrast;
   marks_ = te::compute(
       {tiles},
       [&](const Indices& i) {
         const Expr peak = as_float(peaks_(i[0]));
         Expr is_even = peak < max_magnitude;
-        for (int y = 0; y < squares; ++y) {
-          for (int x = 0; x < squares; ++x) {
-            is_even = is_even & ((peak <= as_float(levels_(i[0], y, x)) * max_contrast) |
-                                 !tiling_.has_output(i[0], 2 * y, 2 * x));
+        for (int y = 0; y < down.runs; ++y) {
+          for (int x = 0; x < across.runs; ++x) {
+            is_even = is_even & ((peak <= as_float(levels_(i[0], y, x)) * contrast) |
+                                 !tiling_.has_output(i[0], y * down.outputs, x * across.outputs));
           }
         }
         return select(is_even, constant(DType::Float32, 0.0), std::nan(""));
@@ -159,16 +192,16 @@ void Fallback::define_doubts(const Tensor& products, const TileElement& fast) {
   scales_ = compute_where(
       shape, if_sparse,
       [&](const Indices& i) {
-        const Expr y = te::reduce_axis(tiling_.side + 2, "y");
-        const Expr x = te::reduce_axis(tiling_.side + 2, "x");
+        const Expr y = te::reduce_axis(tiling_.down.points(), "y");
+        const Expr x = te::reduce_axis(tiling_.across.points(), "x");
         return te::reduce_max(magnitude(products(i[0], y, x, i[1])), {y, x});
       },
       "scales");
   faintest_ = compute_where(
       shape, if_sparse,
       [&](const Indices& i) {
-        const Expr y = te::reduce_axis(tiling_.side, "y");
-        const Expr x = te::reduce_axis(tiling_.side, "x");
+        const Expr y = te::reduce_axis(tiling_.down.outputs, "y");
+        const Expr x = te::reduce_axis(tiling_.across.outputs, "x");
         return te::reduce_min(magnitude(fast(i[0], y, x, i[1])), {y, x},
                               tiling_.has_output(i[0], y, x));
       },
@@ -186,16 +219,18 @@ void Fallback::define_doubts(const Tensor& products, const TileElement& fast) {
       "doubts");
 }
 
-Expr Fallback::repair(const TileElement& input, const Taps& taps, const Tensor& products,
+Expr Fallback::repair(const Input& input, const Taps& taps, const Tensor& products,
                       const TileElement& fast, const Indices& at) {
   define_doubts(products, fast);
   direct_ = compute_where(
-      {tiling_.count(), tiling_.side, tiling_.side, products.shape().back()},
+      {tiling_.count(), tiling_.down.outputs, tiling_.across.outputs, products.shape().back()},
       [&](const Indices& i) { return doubts_(i[0], i[3]) < 0; },
       [&](const Indices& i) {
-        const Indices k{te::reduce_axis(3, "y"), te::reduce_axis(3, "x"),
-                        te::reduce_axis(tiling_.conv.channels, "c")};
-        return te::sum(input(i[0], i[1] + k[0], i[2] + k[1], k[2]) * taps(k, i[3]), k);
+        Indices tap;
+        for (const Expr& extent : tiling_.conv.window)
+          tap.push_back(te::reduce_axis(extent, "tap"));
+        const Indices k = joined(tap, {te::reduce_axis(tiling_.conv.channels, "c")});
+        return te::sum(input(tiling_.place(i[0], i[1], i[2], k.back()), tap) * taps(k, i[3]), k);
       },
       "direct");
   return select(doubts_(at[0], at[3]) < 0, direct_(at), fast(at[0], at[1], at[2], at[3]));
@@ -203,7 +238,8 @@ Expr Fallback::repair(const TileElement& input, const Taps& taps, const Tensor& 
 
 void Fallback::schedule_marks(Schedule& s, Loop tile, std::int64_t lanes) const {
   for (const Tensor& stage : {marks_, levels_, peaks_}) s.compute_at(stage, tile);
-  for (const Tensor& stage : {levels_, peaks_}) vectorize_inside(s, stage, stage.rank(), lanes);
+  for (const Tensor& stage : {levels_, peaks_})
+    vectorize_inside(s, stage, static_cast<int>(own_loops(s, stage).size()) - 1, lanes);
 }
 
 void Fallback::schedule_repair(Schedule& s, Loop tile, std::int64_t lanes) const {
@@ -215,7 +251,9 @@ void Fallback::schedule_repair(Schedule& s, Loop tile, std::int64_t lanes) const
   const std::vector<Loop> loops = own_loops(s, direct_);
   const auto [rows, row] = s.split(loops[1], 2);
   const auto [vector, lane] = s.split(loops[3], lanes);
-  s.reorder({vector, lane, rows, loops[4], loops[5], loops[6], row, loops[2]});
+  std::vector<Loop> order{vector, lane, rows, row, loops[2]};
+  order.insert(order.begin() + 3, loops.begin() + 4, loops.end());
+  s.reorder(order);
   s.vectorize(lane);
   s.unroll(row);
   s.unroll(loops[2]);

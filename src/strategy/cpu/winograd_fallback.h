@@ -3,10 +3,11 @@
 #pragma once
 
 #include "strategy/cpu/winograd_tiles.h"
+#include "strategy/draft.h"
 
 namespace tw::cpu {
 
-/// A weight by its row, column and channel, and its filter.
+/// A weight by its tap and channel, and its filter.
 using Taps = std::function<Expr(const Indices& k, const Expr& filter)>;
 
 /// Whether some weight is known to be too large to transform, or not to be a number.
@@ -17,13 +18,12 @@ class Fallback {
   Fallback(Draft& draft, const Tiling& tiling);
 
   /// For each tile, zero if it may be transformed and otherwise NaN. Added to the first point of
-  /// the transformed data, this reaches `repair` through the products. `input` is zero in the
-  /// padding.
-  Tensor mark(const TileElement& input, const Tensor& data_columns);
+  /// the transformed data, this reaches `repair` through the products.
+  Tensor mark(const Input& input, const Tensor& data_columns);
 
   /// The output `at` a tile, row, column and filter: that of `fast` if it can be trusted.
-  Expr repair(const TileElement& input, const Taps& taps, const Tensor& products,
-              const TileElement& fast, const Indices& at);
+  Expr repair(const Input& input, const Taps& taps, const Tensor& products, const TileElement& fast,
+              const Indices& at);
 
   // Each places its stages in a loop over tiles.
   void schedule_marks(Schedule& s, Loop tile, std::int64_t lanes) const;

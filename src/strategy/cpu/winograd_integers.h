@@ -3,11 +3,10 @@
 // the result.
 #pragma once
 
-#include "strategy/cpu/implementations.h"
+#include "strategy/cpu/winograd_transforms.h"
+#include "strategy/product.h"
 
 namespace tw::cpu::integers {
-
-using Sample = std::function<Expr(int)>;
 
 // Each gives all the rows of its transform along one axis, for tiles with `outputs` on a side.
 Exprs data_rows(int outputs, const Sample& d);

@@ -1,36 +1,53 @@
-// How Winograd's algorithm cuts a batch of images into square tiles.
+// How Winograd's algorithm cuts a batch of images into tiles, and a window into pieces.
 #pragma once
 
-#include "ir/simplify.h"
-#include "strategy/cpu/implementations.h"
+#include <array>
+
+#include "strategy/cpu/winograd_transforms.h"
+#include "strategy/product.h"
 
 namespace tw::cpu {
 
+/// `across` transforms the last axis, and `down` the one before. Each piece of the window has as
+/// many taps as they take, and counts as further channels. The taps of a piece lie a stride apart,
+/// and the outputs of a tile lie a dilation apart, so that its windows overlap as usual.
 struct Tiling {
   const Convolution& conv;
-  int side;  ///< In outputs. A tile reads two more rows and columns than that.
+  Transforms down, across;
 
-  Shape grid() const {
-    return simplify(
-        Shape{conv.batch, ceil_div(conv.output[0], side), ceil_div(conv.output[1], side)});
-  }
-  Expr count() const { return simplify(product(grid())); }
+  Transforms along(int axis) const;
+  int points() const { return down.points() * across.points(); }
+
+  Shape grid(const Shape& output) const;
+  Expr count() const;
+  Shape pieces() const;  ///< By axis.
+  Expr depth() const;    ///< The channels of all pieces.
+
+  /// The place in the window of a piece's tap. It may lie beyond the window.
+  Indices tap(const Expr& piece, const Expr& y, const Expr& x) const;
+
+  /// The piece, row and column of a tap.
+  std::array<Expr, 3> find_tap(const Indices& tap) const;
+
+  /// The piece and the channel at a place in the depth.
+  std::pair<Expr, Expr> split_depth(const Expr& depth) const;
+
+  /// The weight of `filters` at such a place, or zero beyond the window.
+  Expr weight(const Tensor& filters, const Expr& filter, const Expr& depth, const Expr& y,
+              const Expr& x) const;
 
   /// Where an element of a tile is in the output.
-  Indices place(const Expr& tile, const Expr& y, const Expr& x, const Expr& channel) const {
-    const Indices at = unflatten_index(tile, grid());
-    return {at[0], at[1] * side + y, at[2] * side + x, channel};
-  }
+  Indices place(const Expr& tile, const Expr& y, const Expr& x, const Expr& channel) const;
 
   /// The last tiles of an axis may reach beyond the output.
-  Expr has_output(const Expr& tile, const Expr& y, const Expr& x) const {
-    const Indices at = place(tile, y, x, 0);
-    return (at[1] < conv.output[0]) & (at[2] < conv.output[1]);
-  }
+  Expr has_output(const Expr& tile, const Expr& y, const Expr& x) const;
 };
 
 /// An element by its tile, its row and column there, and its channel.
 using TileElement =
     std::function<Expr(const Expr& tile, const Expr& y, const Expr& x, const Expr& channel)>;
+
+/// The input that a tap of the window gives to the output at a place, or zero in the padding.
+using Input = std::function<Expr(Indices place, const Indices& tap)>;
 
 }  // namespace tw::cpu
