@@ -14,12 +14,6 @@
 namespace tw::onnx {
 namespace {
 
-int bits_of(Call& call) {
-  const std::int64_t bits = call.integer("bits", 4);
-  if (bits == 2 || bits == 4 || bits == 8) return static_cast<int>(bits);
-  throw Unsupported(fmt::format("\"bits\" is {}, but only 2, 4 and 8 are supported", bits));
-}
-
 /// Files have these tensors flat, or with an axis for the blocks.
 Term as_matrix(const Term& x, const Expr& rows, const Expr& columns, const std::string& role) {
   const Expr count = product(x.shape());
@@ -31,10 +25,6 @@ Term as_matrix(const Term& x, const Expr& rows, const Expr& columns, const std::
 /// The first `count` entries of each row of bytes.
 Term unpack_first(const Term& bytes, int bits, const Expr& count) {
   return slice(unpack_bits(bytes, bits), -1, 0, count);
-}
-
-Term middle_level(Composer& composer, int bits) {
-  return composer.scalar(DType::UInt8, 1 << (bits - 1));
 }
 
 /// Inputs are widened only now, so that `encode_weights` finds the cast right before the scales.
@@ -69,7 +59,7 @@ Term input_of_depth(Call& call, std::int64_t depth) {
 
 Terms matmul_n_bits(Call& call) {
   expect_default(call, "weight_prepacked", 0);
-  const int bits = bits_of(call);
+  const int bits = bits_of(call, "bits");
   const std::int64_t depth = call.positive("K");
   const std::int64_t columns = call.positive("N");
   std::int64_t block = call.positive("block_size");
@@ -127,7 +117,7 @@ Terms matmul_four_bit_floats(Call& call) {
 }
 
 Terms gather_blocks(Call& call) {
-  const int bits = bits_of(call);
+  const int bits = bits_of(call, "bits");
   const Term data = call.input(0);
   const Term scales = ranked(call.input(2), data.rank(), "`scales`");
   const bool is_packed = data.dtype() == DType::UInt8;
@@ -159,6 +149,16 @@ Converter rounded_once(Terms (*convert)(Call&)) {
 }
 
 }  // namespace
+
+int bits_of(Call& call, std::string_view name, int fallback) {
+  const std::int64_t bits = call.integer(name, fallback);
+  if (bits == 2 || bits == 4 || bits == 8) return static_cast<int>(bits);
+  throw Unsupported(fmt::format("\"{}\" is {}, but only 2, 4 and 8 are supported", name, bits));
+}
+
+Term middle_level(Composer& composer, int bits) {
+  return composer.scalar(DType::UInt8, 1 << (bits - 1));
+}
 
 Operators blocked_weight_operators() {
   return {

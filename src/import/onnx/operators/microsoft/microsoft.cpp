@@ -91,8 +91,8 @@ Operators microsoft_operators() {
       {"com.microsoft.QLinearConv", linear_conv},
       {"com.microsoft.Trilu", same_as("Trilu")},
   };
-  for (const auto family : {blocked_weight_operators, decoder_operators, fused_norm_operators,
-                            fused_operators, multi_head_operators}) {
+  for (const auto family : {blocked_weight_operators, decoder_operators, expert_operators,
+                            fused_norm_operators, fused_operators, multi_head_operators}) {
     for (Operator& op : family()) all.push_back(std::move(op));
   }
   return all;

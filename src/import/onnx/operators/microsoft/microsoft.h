@@ -14,6 +14,7 @@ std::string_view advice_on(std::string_view qualified_type);
 // One function a file of this folder.
 Operators blocked_weight_operators();
 Operators decoder_operators();
+Operators expert_operators();
 Operators fused_norm_operators();
 Operators fused_operators();
 Operators multi_head_operators();
@@ -26,6 +27,12 @@ void expect_default(Call& call, std::string_view name, std::int64_t value);
 
 /// Throws `Unsupported` if the node has the input.
 void expect_absent(Call& call, int position, std::string_view name);
+
+/// The bits of a packed weight, which are 2, 4 or 8.
+int bits_of(Call& call, std::string_view name, int fallback = 4);
+
+/// The zero point of packed weights that have none.
+Term middle_level(Composer& composer, int bits);
 
 /// The scale of attention's scores, unless it is left out or 0.
 std::optional<double> scale_of(Call& call);
