@@ -8,6 +8,7 @@
 #include "driver/convert_layout.h"
 #include "driver/plugins.h"
 #include "driver/prepare_graph.h"
+#include "driver/shift_reads.h"
 #include "driver/state.h"
 #include "import/import.h"
 #include "passes/append_in_place.h"
@@ -68,6 +69,7 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
                                  kernel_goal(options), &chooser);
   explain_refusals(program.body, refusals);
   run_setup(program);
+  shift_reads(program);
 
   const Names names = name_ports(graph, program.body);
   Compiled compiled = build_library(program, names, target);

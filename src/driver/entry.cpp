@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/walk.h"
 #include "runtime/abi.h"
 #include "support/text.h"
 
@@ -182,6 +183,10 @@ class EntryWriter {
         write_plugin_call(action);
       } else if (action.node.is("check")) {
         write_check(action);
+      } else if (action.node.is("name_sizes")) {
+        const Exprs& symbols = action.node.attrs.exprs("symbols");
+        for (std::size_t i = 0; i < symbols.size(); ++i)
+          bind(symbols[i], action.node.attrs.exprs("formulas")[i]);
       } else if (action.node.is("read_sizes")) {
         write_read_sizes(action);
       } else if (action.node.is("draw")) {
@@ -280,21 +285,31 @@ class EntryWriter {
   }
 
   /// Copies values into the action's first outputs, whose own symbols take on the values' sizes.
-  void hand_over(const Action& action, std::span<const Port> values) {
-    const Exprs& symbols = action.node.attrs.exprs("symbols");
+  /// Where `appends` gives an axis, the value is added to the end of the output along it.
+  void hand_over(const Action& action, std::span<const Port> values, const Ints& appends = {}) {
+    const ExprMap<bool> symbols = as_set(action.node.attrs.exprs("symbols"));
+    const auto keep = [&](const Expr& size) { return as_integer(size) ? size : remember(size); };
     std::vector<Port> sources(values.begin(), values.end());
-    for (Port& source : sources) {
-      for (Expr& size : source.type.shape) size = as_integer(size) ? size : remember(size);
+    std::vector<Shape> shapes;
+    Exprs kept_bytes(sources.size(), 0);
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      for (Expr& size : sources[i].type.shape) size = keep(size);
+      Shape& shape = shapes.emplace_back(sources[i].type.shape);
+      if (appends.empty() || appends[i] < 0) continue;
+      kept_bytes[i] = keep(bytes_of(action.outputs[i]));
+      shape[appends[i]] = keep(shape[appends[i]] + action.outputs[i].type.shape[appends[i]]);
     }
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Shape& shape = action.outputs[i].type.shape;
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-        if (is_among(shape[axis], symbols)) bind(shape[axis], sources[i].type.shape[axis]);
+        if (symbols.contains(shape[axis])) bind(shape[axis], shapes[i][axis]);
       }
     }
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      reserve(action, action.outputs[i].buffer);
-      copy(address(action.outputs[i]), sources[i]);
+      const Port& output = action.outputs[i];
+      if (output.buffer == sources[i].buffer) continue;
+      reserve_slot(action, memory_.homes[output.buffer].index, output.type, kept_bytes[i]);
+      copy(address(output) + cast(address_type, kept_bytes[i]), sources[i]);
     }
   }
 
@@ -354,7 +369,8 @@ class EntryWriter {
                                  cast(address_type, iteration * bytes_of(body.outputs[i])),
                              body.outputs[i]);
                       }
-                      hand_over(action, std::span(body.outputs).first(carried));
+                      hand_over(action, std::span(body.outputs).first(carried),
+                                action.node.attrs.integers("appends"));
                       bind(iteration, iteration + 1);
                     })));
     if (is_among(attr("iterations"), action.node.attrs.exprs("symbols")))

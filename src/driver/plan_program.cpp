@@ -10,6 +10,7 @@
 #include "graph/decode.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
+#include "ir/walk.h"
 #include "passes/passes.h"
 #include "passes/place_parts.h"
 #include "passes/quantized.h"
@@ -23,6 +24,15 @@ namespace tw {
 namespace {
 
 bool is_empty(const TensorType& type) { return is_constant(product(type.shape), 0); }
+
+/// The input that a loop or both branches of an `if` hand on as it is, to be their output `i`.
+std::optional<std::size_t> unchanged_input(const Node& node, std::size_t i) {
+  if (!node.is("if") && !node.is("loop")) return std::nullopt;
+  const auto input = handed_on(node.inner_graphs[0], i);
+  if (node.is("if")) return input == handed_on(node.inner_graphs[1], i) ? input : std::nullopt;
+  const Ints& appends = node.attrs.integers("appends");
+  return input == i && i < appends.size() && appends[i] < 0 ? input : std::nullopt;
+}
 
 /// What all inner graphs share.
 struct Shared {
@@ -62,14 +72,12 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (std::size_t i = 0; i < inputs.size(); ++i)
       ports_[graph_.inputs()[i]] = retyped(inputs[i], graph_.inputs()[i]);
     // Sizes are checked before anything is allocated for them, so a check runs as early as it can.
-    const Exprs late = bound_symbols(graph_);
+    const ExprMap<bool> late = as_set(bound_symbols(graph_));
     const auto is_early = [&](const Node& node) {
       if (!node.is("check")) return false;
       Exprs parts = node.attrs.exprs("values");
       parts.push_back(node.attrs.exprs("condition")[0]);
-      return std::ranges::none_of(late, [&](const Expr& symbol) {
-        return std::ranges::any_of(parts, [&](const Expr& part) { return uses(part, symbol); });
-      });
+      return std::ranges::none_of(parts, [&](const Expr& part) { return uses_any(part, late); });
     };
     for (const Node& node : graph_.nodes()) {
       if (is_early(node)) add_structural(node);
@@ -87,9 +95,13 @@ class Planner : public std::enable_shared_from_this<Planner> {
   }
 
   /// Copies each output that lies in a buffer which the loop is about to overwrite.
-  void detach_outputs(Body& body, std::span<const Port> carried) {
-    for (std::size_t i = 0; i < carried.size(); ++i) {
-      if (std::ranges::count(carried, body.outputs[i].buffer, &Port::buffer) == 0) continue;
+  void detach_outputs(Body& body, std::span<const Port> outputs, const std::vector<bool>& kept) {
+    std::set<BufferId> overwritten;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (!kept[i]) overwritten.insert(outputs[i].buffer);
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (kept[i] || !overwritten.contains(body.outputs[i].buffer)) continue;
       body.outputs[i] = program_.add_buffer(body.outputs[i].type);
       add_copy(graph_.outputs()[i].value, body.outputs[i], {}, {});
       std::ranges::move(std::exchange(body_.actions, {}), std::back_inserter(body.actions));
@@ -251,7 +263,13 @@ class Planner : public std::enable_shared_from_this<Planner> {
   void add_structural(const Node& node) {
     Action action{.node = {.op = node.op, .attrs = node.attrs, .sources = node.sources}};
     for (const ValueId value : node.inputs) action.inputs.push_back(port(value));
-    for (const ValueId value : node.outputs) action.outputs.push_back(port(value));
+    std::vector<bool> kept;
+    for (const ValueId value : node.outputs) {
+      const auto input = unchanged_input(node, kept.size());
+      if (input) ports_[value] = retyped(action.inputs[*input], value);
+      kept.push_back(input.has_value());
+      action.outputs.push_back(port(value));
+    }
     if (node.is("region")) {
       action.plugin =
           call_plugin(graph_, node, setting_.foldable, setting_.target, program_.plugin_calls++);
@@ -270,7 +288,7 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (const Graph& inner : node.inner_graphs) {
       const auto planner = planner_of(inner, foldable);
       planner->detach_outputs(action.inner_graphs.emplace_back(planner->run(inputs)),
-                              std::span(inputs).first(carried));
+                              std::span(inputs).first(carried), kept);
     }
     add_with_inner_graphs(std::move(action), node, carried);
   }

@@ -17,8 +17,8 @@ namespace {
 
 /// Passes know an operator by its name.
 bool is_reserved(const std::string& name) {
-  for (const char* structural : {"check", "draw", "read_sizes", "sizes", "if", "loop", "slices",
-                                 "region", "layout_store", "look_up"}) {
+  for (const char* structural : {"check", "draw", "read_sizes", "name_sizes", "rank", "sizes", "if",
+                                 "loop", "slices", "region", "layout_store", "look_up"}) {
     if (name == structural) return true;
   }
   return std::ranges::any_of(all_ops(), [&](const OpRef& op) { return op->name == name; });

@@ -24,6 +24,23 @@ std::vector<Tensor> define_sizes(OpCall& call) {
   return {te::compute(shape, element, "sizes")};
 }
 
+/// One formula for a size of both branches of an `if`, or undefined. Where the condition equates a
+/// symbol with a number, one branch may have been built for that number.
+Expr common_size(const Expr& condition, const Expr& if_true, const Expr& if_false) {
+  if (same(if_true, if_false)) return if_true;
+  if (condition->kind != Kind::Eq && condition->kind != Kind::Ne) return {};
+  const bool is_first = as_integer(condition->args[0]).has_value();
+  const Expr& number = condition->args[is_first ? 0 : 1];
+  const Expr& symbol = condition->args[is_first ? 1 : 0];
+  if (!as_integer(number) || symbol->kind != Kind::Var) return {};
+  const auto [special, general] =
+      condition->kind == Kind::Eq ? std::pair(if_true, if_false) : std::pair(if_false, if_true);
+  const auto at_number = [&](const Expr& size) {
+    return simplify(substitute(size, {{symbol, number}}));
+  };
+  return same(at_number(general), at_number(special)) ? general : Expr();
+}
+
 }  // namespace
 
 void add_check(Graph& graph, Requirement requirement, std::vector<std::string> sources) {
@@ -42,6 +59,20 @@ void add_read_sizes(Graph& graph, ValueId value, Exprs symbols, std::vector<std:
                 .inputs = {value},
                 .sources = std::move(sources)},
                {});
+}
+
+void add_name_sizes(Graph& graph, Exprs symbols, Exprs formulas, std::vector<std::string> sources) {
+  static const OpRef op =
+      std::make_shared<Op>(Op{"name_sizes", {{"symbols", Exprs{}}, {"formulas", Exprs{}}}});
+  Attrs attrs = {{"symbols", std::move(symbols)}, {"formulas", std::move(formulas)}};
+  graph.append({.op = op, .attrs = std::move(attrs), .sources = std::move(sources)}, {});
+}
+
+void add_rank(Graph& graph, std::string output, const Expr& rank) {
+  static const OpRef op = std::make_shared<Op>(
+      Op{"rank", {{"output", std::string()}, {"rank", Exprs{}}, {"symbols", Exprs{}}}});
+  Attrs attrs = {{"output", std::move(output)}, {"rank", Exprs{rank}}, {"symbols", Exprs{}}};
+  graph.append({.op = op, .attrs = std::move(attrs)}, {});
 }
 
 Exprs add_draw(Graph& graph, std::vector<std::string> sources) {
@@ -74,6 +105,7 @@ std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> i
                             Graph if_true, Graph if_false, std::vector<std::string> sources) {
   static const OpRef op =
       std::make_shared<Op>(Op{"if", {{"condition", Exprs{}}, {"symbols", Exprs{}}}});
+  condition = simplify(condition);
   Exprs symbols;
   std::vector<TensorType> types;
   ExprMap<ExprMap<Expr>> merged;  // Sizes that are equal in each branch stay equal.
@@ -82,7 +114,11 @@ std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> i
     const TensorType& other = if_false[if_false.outputs()[i].value];
     ensure(type.dtype == other.dtype && type.rank() == other.rank(), "branches differ in type");
     for (int axis = 0; axis < type.rank(); ++axis) {
-      if (same(type.shape[axis], other.shape[axis])) continue;
+      if (const Expr size = common_size(condition, type.shape[axis], other.shape[axis]);
+          size.defined()) {
+        type.shape[axis] = size;
+        continue;
+      }
       Expr& symbol = merged[type.shape[axis]][other.shape[axis]];
       if (!symbol.defined()) symbols.push_back(symbol = size_variable("size"));
       type.shape[axis] = symbol;
@@ -90,7 +126,7 @@ std::vector<ValueId> add_if(Graph& graph, Expr condition, std::vector<ValueId> i
     types.push_back(std::move(type));
   }
   Node node{.op = op,
-            .attrs = {{"condition", Exprs{simplify(condition)}}, {"symbols", std::move(symbols)}},
+            .attrs = {{"condition", Exprs{condition}}, {"symbols", std::move(symbols)}},
             .inputs = std::move(inputs),
             .sources = std::move(sources)};
   node.inner_graphs.push_back(std::move(if_true));
@@ -106,6 +142,7 @@ std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<Va
                                                    {"proceed", Exprs{}},
                                                    {"iterations", Exprs{}},
                                                    {"carried", 0},
+                                                   {"appends", Ints{}},
                                                    {"symbols", Exprs{}}}});
   std::vector<TensorType> types;
   for (int i = 0; i < std::ssize(body.outputs()); ++i) {
@@ -119,6 +156,7 @@ std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<Va
                       {"proceed", Exprs{simplify(loop.proceed)}},
                       {"iterations", Exprs{simplify(loop.iterations)}},
                       {"carried", loop.carried},
+                      {"appends", loop.appends},
                       {"symbols", loop.symbols}},
             .inputs = std::move(inputs),
             .sources = std::move(sources)};
@@ -157,6 +195,12 @@ Exprs bound_symbols(const Graph& graph) {
     symbols.insert(symbols.end(), bound.begin(), bound.end());
   }
   return symbols;
+}
+
+std::optional<std::size_t> handed_on(const Graph& graph, std::size_t i) {
+  const auto found = std::ranges::find(graph.inputs(), graph.outputs()[i].value);
+  if (found == graph.inputs().end()) return std::nullopt;
+  return found - graph.inputs().begin();
 }
 
 std::optional<Exprs> known_elements(const Graph& graph, ValueId value) {

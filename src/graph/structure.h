@@ -17,6 +17,14 @@ void add_check(Graph& graph, Requirement requirement, std::vector<std::string> s
 /// has no outputs. This is how data comes to decide a size.
 void add_read_sizes(Graph& graph, ValueId value, Exprs symbols, std::vector<std::string> sources);
 
+/// `name_sizes`: binds its `symbols` to its `formulas`, so that later formulas can stay short. It
+/// has no inputs or outputs.
+void add_name_sizes(Graph& graph, Exprs symbols, Exprs formulas, std::vector<std::string> sources);
+
+/// `rank`: the model's output of the name `output` has only its last `rank` axes in this run. Those
+/// before them have the size 1. It has no inputs or outputs.
+void add_rank(Graph& graph, std::string output, const Expr& rank);
+
 /// `draw`: binds its two `symbols`, which together make a key for random numbers: the seed of the
 /// run, and how many draws the run has made before. It has no inputs or outputs. With `repeats`,
 /// the seed is the same in every run.
@@ -52,6 +60,10 @@ struct LoopSpec {
   Expr iterations;  ///< How many ran: `count` if `proceed` is the constant true, else in `symbols`.
   int carried = 0;
 
+  /// By carried value: -1, or the axis along which the inner graph's output is added to the end of
+  /// that value, instead of replacing it. The axes before it have the size 1.
+  Ints appends;
+
   /// What the node binds. Apart from `iterations`, each is one size of one carried value that may
   /// change: it stands in the inner graph's input and in the node's output, starts as the size of
   /// the node's input, and then follows the size of the inner graph's output.
@@ -77,6 +89,9 @@ std::vector<ValueId> add_slices(Graph& graph, const SliceSpec& slices, std::vect
 /// The symbols that the nodes of `graph` bind, and that therefore end with it if it is an inner
 /// graph.
 Exprs bound_symbols(const Graph& graph);
+
+/// The position of the input that is also the graph's output `i`, if there is one.
+std::optional<std::size_t> handed_on(const Graph& graph, std::size_t i);
 
 /// The elements of a small constant or of a `sizes` node.
 std::optional<Exprs> known_elements(const Graph& graph, ValueId value);

@@ -15,8 +15,8 @@ namespace {
 class Rebuilder {
  public:
   /// A library has accepted its inner graph node by node, so that one must be `verbatim`.
-  Rebuilder(const Graph& old, const ExprMap<Expr>& sizes, bool verbatim = false)
-      : old_(old), sizes_(sizes), verbatim_(verbatim) {}
+  Rebuilder(const Graph& old, ExprMap<Expr> sizes, bool verbatim = false)
+      : old_(old), sizes_(std::move(sizes)), verbatim_(verbatim) {}
 
   Graph run(const std::map<ValueId, Array>& constants) {
     for (const auto& [value, array] : constants) {
@@ -56,6 +56,12 @@ class Rebuilder {
                              node.attrs.exprs("values")},
                             node.sources);
     }
+    if (node.is("name_sizes") && as_integers(node.attrs.exprs("formulas"))) {
+      const Exprs& symbols = node.attrs.exprs("symbols");
+      for (std::size_t i = 0; i < symbols.size(); ++i)
+        sizes_[symbols[i]] = node.attrs.exprs("formulas")[i];
+      return;
+    }
     for (Graph& inner : node.inner_graphs)
       inner = Rebuilder(inner, sizes_, node.is("region")).run({});
     std::vector<TensorType> types;
@@ -71,7 +77,7 @@ class Rebuilder {
   }
 
   const Graph& old_;
-  const ExprMap<Expr>& sizes_;
+  ExprMap<Expr> sizes_;
   bool verbatim_;
   Graph graph_;
   std::map<ValueId, ValueId> values_;

@@ -99,7 +99,10 @@ Expr constant(DType type, Scalar value) {
 }
 
 Expr constant(DType type, double value) { return cast(type, Expr(value)); }
-Expr integer(DType type, std::int64_t value) { return cast(type, Expr(value)); }
+
+Expr integer(DType type, std::int64_t value) {
+  return type == DType::Int64 ? make_expr({.value = {.integer = value}}) : cast(type, Expr(value));
+}
 
 Expr lowest(DType type) {
   if (is_float(type)) return constant(type, -std::numeric_limits<double>::infinity());
@@ -161,8 +164,10 @@ Expr element_offset(const Tensor& tensor, const Indices& indices) {
 }
 
 Expr product(std::span<const Expr> factors) {
-  Expr result = integer(DType::Int64, 1);
-  for (const Expr& factor : factors) result = result * factor;
+  if (factors.empty()) return integer(DType::Int64, 1);
+  const bool is_settled = factors[0].dtype() == DType::Int64 && !factors[0]->literal;
+  Expr result = is_settled ? factors[0] : integer(DType::Int64, 1) * factors[0];
+  for (const Expr& factor : factors.subspan(1)) result = result * factor;
   return result;
 }
 

@@ -179,7 +179,9 @@ int Facts::level(const Expr& expr) const {
 Expr Facts::innermost_atom(const Polynomial& p) const {
   Expr best;
   std::pair<int, int> best_rank{-1, 0};
-  for (const Expr& atom : p.atoms()) {
+  const std::vector<Expr> atoms = p.atoms();
+  if (atoms.size() == 1) return atoms[0];
+  for (const Expr& atom : atoms) {
     const std::pair rank{level(atom), atom->depth};
     if (rank >= best_rank) std::tie(best, best_rank) = std::tie(atom, rank);
   }

@@ -12,11 +12,10 @@ namespace tw {
 namespace {
 
 Expr folded(ExprNode node) {
+  if (std::ranges::any_of(node.args, [](const Expr& arg) { return arg->kind != Kind::Const; }))
+    return make_expr(std::move(node));
   std::vector<Scalar> operands;
-  for (const Expr& arg : node.args) {
-    if (arg->kind != Kind::Const) return make_expr(std::move(node));
-    operands.push_back(arg->value);
-  }
+  for (const Expr& arg : node.args) operands.push_back(arg->value);
   return constant(node.dtype, apply_operation(node, operands));
 }
 
@@ -156,6 +155,7 @@ Expr require(Expr condition, Expr value, std::string message) {
 
 Expr cast(DType type, Expr value) {
   if (value.dtype() == type && !value->literal) return value;
+  if (value.dtype() == type && type == DType::Int64) return integer(type, value->value.integer);
   return folded({.kind = Kind::Cast, .dtype = type, .args = {std::move(value)}});
 }
 

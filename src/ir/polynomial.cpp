@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <compare>
+#include <functional>
 #include <limits>
 #include <tuple>
+#include <utility>
 
 #include "ir/scalar.h"
 
@@ -57,6 +59,27 @@ std::optional<Term> divide_term(const Term& term, const Term& divisor) {
   return quotient;
 }
 
+/// Appends the terms of `factor * expr`, in any order and without joining like ones.
+void collect(const Expr& expr, std::uint64_t factor, std::vector<Term>& terms) {
+  const auto add = [&](std::uint64_t coefficient, std::vector<Expr> atoms) {
+    if (coefficient * factor != 0) terms.push_back({wrap(coefficient * factor), std::move(atoms)});
+  };
+  if (expr->kind == Kind::Const) return add(expr->value.integer, {});
+  if (expr->kind == Kind::Add || expr->kind == Kind::Sub) {
+    collect(expr->args[0], factor, terms);
+    return collect(expr->args[1], expr->kind == Kind::Add ? factor : -factor, terms);
+  }
+  if (expr->kind != Kind::Mul) return add(1, {expr});
+  if (expr->args[1]->kind == Kind::Const)
+    return collect(expr->args[0], factor * expr->args[1]->value.integer, terms);
+  const Polynomial a(expr->args[0]);
+  const Polynomial b(expr->args[1]);
+  if (a.terms().size() * b.terms().size() > max_terms || degree(a) + degree(b) > max_degree)
+    return add(1, {expr});
+  const Polynomial expanded = a * b;
+  for (const Term& term : expanded.terms()) add(term.coefficient, term.atoms);
+}
+
 }  // namespace
 
 Polynomial::Polynomial(std::int64_t constant) : Polynomial(Term{constant, {}}) {}
@@ -66,37 +89,35 @@ Polynomial::Polynomial(Term term) {
 }
 
 Polynomial::Polynomial(const Expr& expr) {
-  if (expr->kind == Kind::Const) {
-    *this = Polynomial(expr->value.integer);
-    return;
+  collect(expr, 1, terms_);
+  const auto before = [](const Term& a, const Term& b) {
+    return std::is_lt(compare(a.atoms, b.atoms));
+  };
+  if (std::ranges::adjacent_find(terms_, std::not_fn(before)) == terms_.end()) return;
+  std::ranges::sort(terms_, before);
+  for (std::size_t i = 1; i < terms_.size(); ++i) {
+    if (before(terms_[i - 1], terms_[i])) continue;
+    const std::uint64_t earlier = std::exchange(terms_[i - 1].coefficient, 0);
+    terms_[i].coefficient = wrap(earlier + terms_[i].coefficient);
   }
-  if (expr->kind == Kind::Add || expr->kind == Kind::Sub || expr->kind == Kind::Mul) {
-    const Polynomial a(expr->args[0]);
-    const Polynomial b(expr->args[1]);
-    if (expr->kind != Kind::Mul) {
-      *this = expr->kind == Kind::Add ? a + b : a - b;
-      return;
-    }
-    if (a.terms_.size() * b.terms_.size() <= max_terms && degree(a) + degree(b) <= max_degree) {
-      *this = a * b;
-      return;
-    }
-  }
-  terms_.push_back({1, {expr}});
+  std::erase_if(terms_, [](const Term& term) { return term.coefficient == 0; });
 }
 
 Expr Polynomial::to_expr() const {
   const auto subtracts = [](const Term& term) {
     return term.coefficient < 0 && term.coefficient != std::numeric_limits<std::int64_t>::min();
   };
-  Expr sum = integer(DType::Int64, 0);
+  const auto scaled = [](const Term& term, std::int64_t factor) {
+    if (term.atoms.empty()) return integer(DType::Int64, factor);
+    return factor == 1 ? product(term.atoms) : product(term.atoms) * integer(DType::Int64, factor);
+  };
   // A sum starts with a term that it adds, where it has one.
   const auto first = std::ranges::find_if_not(terms_, subtracts);
-  if (first != terms_.end()) sum = product(first->atoms) * first->coefficient;
+  Expr sum = first != terms_.end() ? scaled(*first, first->coefficient) : integer(DType::Int64, 0);
   for (auto term = terms_.begin(); term != terms_.end(); ++term) {
     if (term == first) continue;
-    const Expr atoms = product(term->atoms);
-    sum = subtracts(*term) ? sum - atoms * -term->coefficient : sum + atoms * term->coefficient;
+    sum = subtracts(*term) ? sum - scaled(*term, -term->coefficient)
+                           : sum + scaled(*term, term->coefficient);
   }
   return sum;
 }
@@ -166,7 +187,12 @@ Polynomial operator+(const Polynomial& a, const Polynomial& b) {
   return sum;
 }
 
-Polynomial operator-(const Polynomial& a, const Polynomial& b) { return a + Polynomial(-1) * b; }
+Polynomial operator-(const Polynomial& a, const Polynomial& b) {
+  Polynomial negated = b;
+  for (Term& term : negated.terms_)
+    term.coefficient = wrap(-static_cast<std::uint64_t>(term.coefficient));
+  return a.is_zero() ? negated : a + negated;
+}
 
 Polynomial operator*(const Polynomial& a, const Polynomial& b) {
   if (a.terms_.size() > b.terms_.size()) return b * a;

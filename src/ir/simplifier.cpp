@@ -17,6 +17,19 @@ bool is_tame_index(const Expr& expr) {
          });
 }
 
+bool is_sum(const Expr& expr) {
+  return expr.dtype() == DType::Int64 && (expr->kind == Kind::Add || expr->kind == Kind::Sub);
+}
+
+/// `max(max(x, a) + b, c)` as one `max`, and likewise for `min`. Chains of slices make these.
+Expr merge_clamps(Kind kind, const Polynomial& varying, std::int64_t limit) {
+  const std::int64_t shift = varying.constant_term();
+  const Expr inner = (varying - shift).to_expr();
+  const auto earlier = inner->kind == kind ? as_integer(inner->args[1]) : std::nullopt;
+  if (!earlier || !std::ranges::all_of(inner->args, is_tame_index)) return {};
+  return binary(kind, inner->args[0] + shift, binary(kind, Expr(*earlier) + shift, limit));
+}
+
 int count_divisions(const Polynomial& p) {
   return static_cast<int>(std::ranges::count_if(p.atoms(), [](const Expr& atom) {
     return atom->kind == Kind::Div || atom->kind == Kind::Mod;
@@ -131,7 +144,13 @@ Expr Simplifier::simplified(const Expr& expr) {
     if (const auto known = as_integer((*this)(expr->args[0])))
       return (*this)(expr->args[*known != 0 ? 1 : 2]);
   }
-  const Expr mapped = map_children(expr, [&](const Expr& child) { return (*this)(child); });
+  // The parts of a sum that share its scope need no normal form of their own.
+  const ExprFunction operand = [&](const Expr& child) {
+    const bool continues = is_sum(expr) && is_sum(child) && !scope_->done.contains(child) &&
+                           !belongs_outside(child) && !is_sum(child->args[1]);
+    return continues ? map_children(child, operand) : (*this)(child);
+  };
+  const Expr mapped = map_children(expr, operand);
   return belongs_outside(mapped) ? Simplifier(scope_->parent)(mapped) : rewrite(mapped);
 }
 
@@ -157,6 +176,9 @@ Expr Simplifier::rewrite(const Expr& expr) {
   if (kind == Kind::Mod) return divide(a, b).remainder.to_expr();
   if (facts().is_nonnegative(b - a)) return expr->args[kind == Kind::Min ? 0 : 1];
   if (facts().is_nonnegative(a - b)) return expr->args[kind == Kind::Min ? 1 : 0];
+  if (const auto limit = b.as_constant()) {
+    if (const Expr merged = merge_clamps(kind, a, *limit); merged.defined()) return (*this)(merged);
+  }
   // A constant goes second, so that either order gives the same result.
   return a.as_constant() ? binary(kind, expr->args[1], expr->args[0]) : expr;
 }

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "ir/walk.h"
+
 namespace tw {
 namespace {
 
@@ -128,7 +130,7 @@ FreeNames free_names(const Stmt& stmt) {
   const auto note = [&](const Tensor& tensor) {
     if (tensor.defined() && seen.insert(tensor->id).second) names.tensors.push_back(tensor);
   };
-  visit_exprs(stmt, [&](const Expr& node) {
+  visit_distinct(stmt, [&](const Expr& node) {
     if (node->kind == Kind::Var && seen.insert(node->id).second) names.variables.push_back(node);
     note(node->tensor);
   });

@@ -1,3 +1,4 @@
+#include "ir/walk.h"
 #include "lower/lower.h"
 
 namespace tw {
@@ -63,8 +64,7 @@ Expr expand(const Expr& expr, bool keeps_widening) {
 }  // namespace
 
 Stmt expand_halves(const Stmt& stmt, bool keeps_widening) {
-  const auto each = [&](const Expr& expr) { return expand(expr, keeps_widening); };
-  return map_exprs(stmt, [&](const Expr& expr) { return transform(expr, each); });
+  return transform(stmt, [&](const Expr& expr) { return expand(expr, keeps_widening); });
 }
 
 }  // namespace tw

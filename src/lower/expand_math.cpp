@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "ir/walk.h"
 #include "lower/lower.h"
 
 namespace tw {
@@ -200,8 +201,7 @@ Expr expand(const Expr& expr, bool has_fast_doubles) {
 }  // namespace
 
 Stmt expand_math(const Stmt& stmt, bool has_fast_doubles) {
-  const auto expand_node = [=](const Expr& node) { return expand(node, has_fast_doubles); };
-  return map_exprs(stmt, [&](const Expr& expr) { return transform(expr, expand_node); });
+  return transform(stmt, [=](const Expr& node) { return expand(node, has_fast_doubles); });
 }
 
 }  // namespace tw

@@ -23,6 +23,16 @@ bool was_broadcast_from(const Expr& size, const Expr& part) {
          (was_broadcast_from(size->args[1], part) || was_broadcast_from(size->args[2], part));
 }
 
+/// The equation that a condition states or denies, and which. Bounds cannot express a denial.
+std::pair<Expr, bool> as_equation(const Expr& condition) {
+  if (condition->kind == Kind::Not) {
+    const auto [equation, holds] = as_equation(condition->args[0]);
+    return {equation, !holds};
+  }
+  if (condition->kind != Kind::Eq && condition->kind != Kind::Ne) return {};
+  return {simplify(condition->args[0] == condition->args[1]), condition->kind == Kind::Eq};
+}
+
 }  // namespace
 
 Composer& Term::composer() const { return *inner_->composer; }
@@ -96,7 +106,8 @@ Terms Composer::apply(const OpRef& op, const Terms& inputs, Attrs attrs) {
   for (const Term& input : inputs) operands.push_back(local(input, current()));
   Terms results = terms(current().graph.add(op, std::move(operands), std::move(attrs), sources_));
   learn_checks();
-  for (Term& result : results) result = decide(result);
+  for (Term& result : results)
+    result = decide({&current(), name_long_sizes(current(), result.id_, sources_)});
   return results;
 }
 
@@ -160,11 +171,21 @@ void Composer::learn_checks() {
 }
 
 void Composer::assume(const Expr& condition) {
-  if (!proves(condition)) current().facts.assume(simplify(condition));
+  if (proves(condition)) return;
+  const Expr plain = simplify(condition);
+  current().facts.assume(plain);
+  if (const auto [equation, holds] = as_equation(plain); equation.defined())
+    current().settled[equation] = holds;
 }
 
 bool Composer::proves(const Expr& condition, const Expr& given) const {
   if (const auto known = as_integer(condition)) return *known != 0;
+  const Expr plain = simplify(condition);
+  if (const auto known = as_integer(plain); known == 1) return true;
+  if (const auto [equation, holds] = as_equation(plain); equation.defined()) {
+    const auto found = current().settled.find(equation);
+    if (found != current().settled.end() && found->second == holds) return true;
+  }
   Facts facts = current().facts;
   facts.assume(simplify(given));
   return Simplifier(std::move(facts)).can_prove(condition);

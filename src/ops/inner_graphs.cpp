@@ -5,6 +5,7 @@
 
 #include "graph/structure.h"
 #include "ir/simplify.h"
+#include "ir/walk.h"
 #include "ops/open_graph.h"
 #include "ops/terms.h"
 #include "tilewright/error.h"
@@ -13,12 +14,6 @@ namespace tw {
 namespace {
 
 constexpr int max_open_graphs = 64;
-
-bool uses_any(const Shape& shape, const Exprs& symbols) {
-  return std::ranges::any_of(shape, [&](const Expr& size) {
-    return std::ranges::any_of(symbols, [&](const Expr& symbol) { return uses(size, symbol); });
-  });
-}
 
 }  // namespace
 
@@ -29,6 +24,8 @@ Composer::Nested::Nested(Composer& composer) : composer_(composer), sources_(com
   OpenGraph& parent = composer.current();
   composer.inner_graphs_.push_back(
       std::make_unique<OpenGraph>(OpenGraph{&composer, &parent, {}, parent.facts}));
+  composer.current().names = parent.names;
+  composer.current().settled = parent.settled;
 }
 
 Composer::Nested::~Nested() {
@@ -67,8 +64,15 @@ Terms Composer::branch(const Expr& condition, InnerGraph if_true, InnerGraph if_
   while (shorter.inputs().size() < arguments.size()) {
     shorter.add_input({}, graph[arguments[shorter.inputs().size()]]);
   }
-  return terms(add_if(graph, condition, arguments, std::move(if_true.graph),
-                      std::move(if_false.graph), sources_));
+  std::map<std::size_t, ValueId> unchanged;
+  for (std::size_t i = 0; i < shorter.outputs().size(); ++i) {
+    const auto input = handed_on(if_true.graph, i);
+    if (input && input == handed_on(if_false.graph, i)) unchanged[i] = arguments[*input];
+  }
+  std::vector<ValueId> results = add_if(graph, condition, arguments, std::move(if_true.graph),
+                                        std::move(if_false.graph), sources_);
+  for (const auto& [position, argument] : unchanged) results[position] = argument;
+  return terms(results);
 }
 
 /// Builds the body with the initial sizes, and again with a symbol for each that turns out to vary.
@@ -92,9 +96,13 @@ class Composer::LoopBuilder {
     if (!is_constant(spec_.proceed, 1)) {
       spec_.symbols.push_back(spec_.iterations = size_variable("iterations"));
     }
-    const Terms results =
-        composer_.terms(add_loop(composer_.current().graph, spec_, inner->arguments,
-                                 std::move(inner->graph), composer_.sources_));
+    std::vector<std::size_t> unchanged;
+    for (std::size_t i = 0; i < user_carried_; ++i) {
+      if (handed_on(inner->graph, i) == i && spec_.appends[i] < 0) unchanged.push_back(i);
+    }
+    Terms results = composer_.terms(add_loop(composer_.current().graph, spec_, inner->arguments,
+                                             std::move(inner->graph), composer_.sources_));
+    for (const std::size_t i : unchanged) results[i].id_ = carried_[i].initial;
     Terms ordered(results.begin(), results.begin() + user_carried_);
     auto stacked = results.begin() + spec_.carried;
     for (std::size_t i = 0; ordered.size() < results.size(); ++i) {
@@ -161,6 +169,28 @@ class Composer::LoopBuilder {
     return settled;
   }
 
+  /// If `next` is `current` with more at the end of its memory, makes `next` only that, and gives
+  /// the axis. Otherwise gives -1.
+  std::int64_t split_off_end(const Term& current, Term& next) {
+    const Graph& graph = composer_.current().graph;
+    const Node* node = next.inner_ == current.inner_ ? graph.producer(next.id_) : nullptr;
+    if (node == nullptr || !node->is("concat") || node->inputs.size() < 2) return -1;
+    const int axis = static_cast<int>(node->attrs.integer("axis"));
+    Terms parts = composer_.terms(node->inputs);
+    const Node* view = graph.producer(parts[0].id_);
+    const ValueId first = view != nullptr && view->is("reshape") ? view->inputs[0] : parts[0].id_;
+    const auto is_outermost = [&](const Term& term) {
+      return is_constant(product(part(term.shape(), 0, axis)), 1);
+    };
+    if (first != current.id_ || !same(parts[0].size(axis), current.size(axis)) ||
+        !is_outermost(current) || !is_outermost(next)) {
+      return -1;
+    }
+    parts.erase(parts.begin());
+    next = concat(parts, axis);
+    return axis;
+  }
+
   std::optional<InnerGraph> attempt() {
     Nested nested(composer_);
     const std::vector<std::string> sources = composer_.sources_;
@@ -173,8 +203,8 @@ class Composer::LoopBuilder {
     composer_.sources_ = sources;
     if (!settle(result.carried)) return std::nullopt;
 
-    const Exprs inner =
-        joined(joined(bound_symbols(composer_.current().graph), spec_.symbols), {spec_.iteration});
+    const ExprMap<bool> inner = as_set(
+        joined(joined(bound_symbols(composer_.current().graph), spec_.symbols), {spec_.iteration}));
     const std::size_t already_grown = grown_.size();
     Terms outputs = result.carried;
     for (const Grown& grown : grown_) {
@@ -183,11 +213,16 @@ class Composer::LoopBuilder {
     for (std::size_t i = 0; i < result.stacked.size(); ++i) {
       const Term& row = result.stacked[i];
       if (std::ranges::find(grown_, i, &Grown::position) != grown_.end()) continue;
-      if (uses_any(row.shape(), inner)) grown_.push_back({i, row.dtype(), row.rank()});
+      const auto is_inner = [&](const Expr& size) { return uses_any(size, inner); };
+      if (std::ranges::any_of(row.shape(), is_inner))
+        grown_.push_back({i, row.dtype(), row.rank()});
       outputs.push_back(row);
     }
     if (grown_.size() != already_grown) return std::nullopt;
     spec_.proceed = simplify(result.proceed);
+    spec_.appends.clear();
+    for (std::size_t i = 0; i < state.size(); ++i)
+      spec_.appends.push_back(split_off_end(state[i], outputs[i]));
     return nested.close(outputs);
   }
 

@@ -17,7 +17,16 @@ struct OpenGraph {
   std::vector<ValueId> arguments;  ///< For each input, the parent's value.
   std::map<std::pair<const OpenGraph*, ValueId>, ValueId> captured;
   std::map<ValueId, Exprs> symbols_read;
+  ExprMap<Expr> names;    ///< What stands for each long formula, here and in the graphs around.
+  ExprMap<bool> settled;  ///< The conditions that are known to hold, or not to.
+
+  /// In the outermost graph: by a size of an input, an earlier and distinct one of the same name.
+  ExprMap<Expr> namesakes;
 };
+
+/// The value, with symbols in place of the long formulas among its sizes. Otherwise each operator
+/// of a chain could lengthen them, and compiling would take more than linear time.
+ValueId name_long_sizes(OpenGraph& inner, ValueId value, const std::vector<std::string>& sources);
 
 /// Keeps an inner graph open inside the current one for as long as it lives.
 class Composer::Nested {

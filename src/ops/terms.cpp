@@ -164,7 +164,20 @@ Term flip(const Term& x, std::int64_t axis) {
 
 Term concat(const Terms& parts, std::int64_t axis) {
   const int at = resolve_axis(axis, parts.at(0).rank());
-  return parts.size() == 1 ? parts[0] : make("concat", parts, {{"axis", at}});
+  // Each offset is a sum over the parts before it, so many open sizes are joined group by group.
+  constexpr std::size_t group_size = 16;
+  ExprMap<bool> sizes;
+  for (const Term& each : parts) {
+    if (at < each.rank() && !as_integer(each.size(at))) sizes.emplace(each.size(at), true);
+  }
+  if (sizes.size() <= group_size)
+    return parts.size() == 1 ? parts[0] : make("concat", parts, {{"axis", at}});
+  Terms groups;
+  for (std::size_t first = 0; first < parts.size(); first += group_size) {
+    const auto group = std::span(parts).subspan(first, std::min(group_size, parts.size() - first));
+    groups.push_back(concat({group.begin(), group.end()}, at));
+  }
+  return concat(groups, at);
 }
 
 Term pad(const Term& x, std::int64_t axis, const Expr& before, const Expr& after,

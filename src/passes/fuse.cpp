@@ -6,6 +6,7 @@
 #include "graph/layout.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
+#include "ir/walk.h"
 #include "strategy/chooser.h"
 #include "strategy/estimate.h"
 #include "strategy/implement.h"
@@ -15,6 +16,9 @@ namespace {
 
 /// Keeps a kernel's expressions shallow, and its compile time in proportion.
 constexpr std::size_t max_group_nodes = 48;
+
+/// A kernel that concatenates looks at every part for each element.
+constexpr std::size_t max_chosen_parts = 12;
 
 /// What an epilogue may do besides arithmetic.
 enum class Moves : std::uint8_t { None, Rows, Any };
@@ -26,7 +30,7 @@ class Fuser {
         graph_(setting.graph),
         foldable_(setting.foldable),
         fuses_(setting.optimize != Optimize::None),
-        late_symbols_(bound_symbols(graph_)),
+        late_symbols_(as_set(bound_symbols(graph_))),
         homes_(graph_.nodes().size()),
         is_output_(graph_.value_count()) {
     result_.roles.resize(graph_.nodes().size(), Role::Inside);
@@ -225,16 +229,18 @@ class Fuser {
   /// The result is allocated before its first part is made, so its sizes must be known by then.
   bool can_concatenate_in_place(const Node& concat) const {
     const Shape& shape = graph_[concat.outputs[0]].shape;
-    const Expr elements = product(shape);
-    if (std::ranges::any_of(late_symbols_,
-                            [&](const Expr& symbol) { return uses(elements, symbol); }))
-      return false;
+    if (uses_any(product(shape), late_symbols_)) return false;
     return fuses_ && !foldable_[concat.outputs[0]] &&
            std::ranges::all_of(concat.inputs, [&](ValueId part) {
              Shape sizes = graph_[part].shape;
              sizes[concat.attrs.integer("axis")] = shape[concat.attrs.integer("axis")];
              return same(sizes, shape);
            });
+  }
+
+  bool is_wide(const Node& concat) const {
+    return concat.is("concat") && concat.inputs.size() > max_chosen_parts &&
+           !foldable_[concat.outputs[0]];
   }
 
   bool has_part_in_memory(const Node& concat) const {
@@ -268,8 +274,10 @@ class Fuser {
         std::ranges::any_of(groups, multiplies)) {
       groups.clear();
     }
-    if (current.is("concat") && can_concatenate_in_place(current) && has_part_in_memory(current)) {
+    const bool is_in_place = current.is("concat") && can_concatenate_in_place(current);
+    if (is_in_place ? is_wide(current) || has_part_in_memory(current) : is_wide(current)) {
       role = Role::Concat;
+      if (!is_in_place) result_.copying.insert(id);
     } else if (!groups.empty()) {
       homes_[id].assign(groups.begin(), groups.end());
       for (const NodeId last : groups) result_.groups.at(last).nodes.push_back(id);
@@ -284,7 +292,7 @@ class Fuser {
   const Graph& graph_;
   const std::vector<bool>& foldable_;
   bool fuses_;
-  Exprs late_symbols_;
+  ExprMap<bool> late_symbols_;
   std::vector<std::vector<NodeId>>
       homes_;  ///< By node: the last nodes of the groups that it is in.
   std::vector<bool> is_output_;

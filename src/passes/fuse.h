@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "strategy/draft.h"
@@ -19,6 +20,7 @@ enum class Role : std::uint8_t {
 struct Fusion {
   std::vector<Role> roles;         ///< By node.
   std::map<NodeId, Group> groups;  ///< By last node. A view may be in several.
+  std::set<NodeId> copying;        ///< The concatenations that must copy all their parts.
 };
 
 /// Gives each contraction or reduction the elementwise nodes after it, and then lets kernels

@@ -50,7 +50,8 @@ Parts place_parts(const Setting& setting, const Fusion& fusion) {
                          ? parts.written.at(result)
                          : Placement{result, 0, dense_strides(graph[result].shape)};
     for (const ValueId part : concat.inputs) {
-      if (!parts.written.contains(part) && can_move(setting, fusion, part)) {
+      if (!fusion.copying.contains(id) && !parts.written.contains(part) &&
+          can_move(setting, fusion, part)) {
         parts.written[part] = next;
       } else {
         parts.copied[id].emplace_back(part, next);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/structure.h"
+#include "ir/simplify.h"
+#include "ops/ops.h"
 #include "ops/quantized.h"
 #include "passes/quantized.h"
 #include "passes/rewriter.h"
@@ -96,18 +99,41 @@ class Recognizer {
       if (!is_constant(product(replaced(shape, static_cast<int>(from), 1)), 1)) return std::nullopt;
       scale = r_->reshape(scale, replaced(Shape(rank, 1), static_cast<int>(to), shape[from]));
     }
-    if (!as_integer(terms)) {
-      r_->graph.require(
-          {terms <= max_terms, "a sum of {} quantized products may overflow", {terms}},
-          node.sources);
-    }
     absorb(operand(node, 0));
     absorb(operand(node, 1));
-    const ValueId sums = r_->add("quantized_" + node.op->name,
-                                 {data->levels, centered_weights(*weights), data->zero},
-                                 is_matmul ? Attrs() : node.attrs);
-    return r_->add("multiply",
-                   {cast(DType::Float32, sums), r_->add("multiply", {data->scale, scale})});
+    const std::vector operands{data->levels, centered_weights(*weights), data->zero};
+    const ValueId sums =
+        can_prove(terms <= max_terms)
+            ? add_sums(r_->graph, node, operands, true)
+            : add_if(r_->graph, terms <= max_terms, operands, sums_graph(node, operands, true),
+                     sums_graph(node, operands, false), node.sources)[0];
+    return r_->add("multiply", {sums, r_->add("multiply", {data->scale, scale})});
+  }
+
+  /// The product of data, centered weights and the data's zero point, as `Float32`.
+  ValueId add_sums(Graph& to, const Node& node, const std::vector<ValueId>& operands,
+                   bool in_integers) const {
+    const auto add = [&](const std::string& op, std::vector<ValueId> inputs, Attrs given) {
+      if (&to == &graph()) return r_->add(op, std::move(inputs), std::move(given));
+      return to.add(find_op(op), std::move(inputs), std::move(given), node.sources)[0];
+    };
+    const auto real = [&](ValueId x) { return add("cast", {x}, {{"dtype", DType::Float32}}); };
+    const Attrs attrs = node.is("matmul") ? Attrs() : node.attrs;
+    if (in_integers) return real(add("quantized_" + node.op->name, operands, attrs));
+    const ValueId data = add("subtract", {real(operands[0]), real(operands[2])}, {});
+    return add(node.op->name, {data, real(operands[1])}, attrs);
+  }
+
+  /// The same as a branch. Known operands are repeated in it, since they choose its kernel.
+  Graph sums_graph(const Node& node, std::vector<ValueId> operands, bool in_integers) const {
+    Graph branch;
+    for (ValueId& operand : operands) {
+      const Value& value = graph()[operand];
+      operand = branch.add_input({}, value);
+      if (value.constant) operand = branch.add_constant(*value.constant);
+    }
+    branch.add_output({}, add_sums(branch, node, operands, in_integers));
+    return branch;
   }
 
   /// Every element of the result has the same number of terms.

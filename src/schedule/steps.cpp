@@ -42,8 +42,8 @@ void demand_formula(const ScheduleState& state, const Expr& given, std::string_v
     const bool is_operator = node->kind == Kind::Cast ||
                              (node->kind >= Kind::Add && node->kind <= Kind::Select) ||
                              (node->kind == Kind::Math && node->function <= Math::Fmod);
-    demand(is_operator || node->kind == Kind::Const || is_among(node, sizes),
-           "the {} {} is not a formula of this schedule's sizes", role, to_string(given));
+    if (is_operator || node->kind == Kind::Const || is_among(node, sizes)) return;
+    demand(false, "the {} {} is not a formula of this schedule's sizes", role, to_string(given));
   });
 }
 
@@ -59,13 +59,17 @@ void check_variant(const ScheduleState& state, const Step& step) {
 
 /// A factor is a formula of the schedule's sizes, whatever type of integer it came as.
 Expr checked_factor(const ScheduleState& state, const Expr& given) {
-  demand(is_integer(given.dtype()), "the factor {} is not an integer", to_string(given));
+  // A formula takes longer to print than to check.
+  const auto check = [&](bool holds, std::string_view fault) {
+    if (!holds) demand(false, "the factor {} {}", to_string(given), fault);
+  };
+  check(is_integer(given.dtype()), "is not an integer");
   if (const auto number = as_number(given)) {
-    demand(number >= 1, "the factor {} is under 1", to_string(given));
+    check(number >= 1, "is under 1");
     return integer(DType::Int64, number < max_factor ? given->value.integer : max_factor);
   }
   demand_formula(state, given, "factor");
-  demand(!can_prove(given < 1), "the factor {} is under 1", to_string(given));
+  check(!can_prove(given < 1), "is under 1");
   return given;
 }
 

@@ -37,6 +37,12 @@ bool is_contiguous(const std::vector<std::int64_t>& deltas) {
   return !deltas.empty() && std::ranges::adjacent_find(deltas, has_gap) == deltas.end();
 }
 
+bool is_affine(const Polynomial& p) {
+  return std::ranges::all_of(p.terms(), [](const Polynomial::Term& term) {
+    return term.atoms.size() == 1 && term.atoms[0]->kind == Kind::Var;
+  });
+}
+
 llvm::Align alignment(const llvm::Type* type) {
   return llvm::Align(type->getScalarSizeInBits() / 8);
 }
@@ -109,6 +115,15 @@ llvm::Value* Emitter::pointer(const Tensor& tensor, const Polynomial& offset) {
   llvm::Type* element = element_type(tensor);
   Value* address = scopes_.lookup(tensor->id);
   Expr so_far = 0;
+  // LLVM's strength reduction tries every way to regroup a sum, but does not look through a freeze.
+  const auto last = by_level.empty() ? by_level.end() : std::prev(by_level.end());
+  if (!std::all_of(by_level.begin(), last, [](auto& entry) { return is_affine(entry.second); })) {
+    while (by_level.begin() != last)
+      so_far = so_far + by_level.extract(by_level.begin()).mapped().to_expr();
+    address = scopes_.get(address_of(tensor, {so_far}), 0, [&] {
+      return b_.CreateGEP(element, address, b_.CreateFreeze(value(so_far)));
+    });
+  }
   for (const auto& entry : by_level) {
     const Expr step = entry.second.to_expr();
     so_far = so_far + step;

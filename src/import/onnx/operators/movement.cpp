@@ -11,8 +11,12 @@
 namespace tw::onnx {
 namespace {
 
-/// Exporters write this, or more, for "to the end".
+/// Exporters write the limits of 32 or of 64 bits for "to the end".
 constexpr std::int64_t far_index = std::numeric_limits<std::int32_t>::max();
+
+bool means_end(std::int64_t index) {
+  return std::abs(index) >= max_size || std::abs(index) == far_index || index == -far_index - 1;
+}
 
 /// The listed axes counted from the start, or the first `count` if there is no list.
 Ints listed_axes(const Ints& listed, bool given, int count, int rank) {
@@ -51,9 +55,13 @@ class SliceAxis {
 
  private:
   Expr position(const Expr& index) const {
-    if (const auto far = as_integer(index);
-        far && std::abs(*far) >= far_index && !as_integer(size_)) {
-      if (std::abs(*far) < max_size) composer_.require(size_ < far_index, "the axis is too long");
+    if (const auto far = as_integer(index); far && means_end(*far) && !as_integer(size_)) {
+      if (std::abs(*far) < max_size) {
+        composer_.require(size_ <= far_index,
+                          "the bound {} stands for the end of the axis, which "
+                          "has {} elements; pin its size",
+                          {index, size_});
+      }
       return *far > 0 ? size_ : Expr(-1);
     }
     return composer_.proves(index >= 0) ? index : select(index < 0, index + size_, index);

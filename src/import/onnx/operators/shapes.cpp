@@ -155,19 +155,21 @@ Terms range(Call& call) {
   const Term delta = call.one(call.input(2));
   const Expr moves = call.read_one(not_equal(delta, 0));
   composer.require(moves != 0, "the step is 0");
+  const auto is = [](const Term& term, double value) {
+    return term.value().constant && is_constant(term.known_elements()->front(), value);
+  };
   Expr count;
   if (is_float(start.dtype())) {
     const Term steps = cast(DType::Float64, limit - start) / cast(DType::Float64, delta);
     const Term whole = cast(DType::Int64, clip(elementwise("ceil", {steps}), 0, max_size));
     count = composer.read_count(maximum(whole, 0));
+  } else if (is(delta, 1) && !(start.known_elements() && limit.known_elements())) {
+    count = composer.read_count(maximum(cast(DType::Int64, limit) - cast(DType::Int64, start), 0));
   } else {
     const Expr back = call.read_one(cast(DType::Int64, start) - cast(DType::Int64, limit));
     count = simplify(-(back / call.read_one(delta)));
     if (!composer.proves(count >= 0)) count = max(count, 0);
   }
-  const auto is = [](const Term& term, double value) {
-    return term.value().constant && is_constant(term.known_elements()->front(), value);
-  };
   const Term counter = iota(composer, count, start.dtype());
   return {is(start, 0) && is(delta, 1) ? counter : counter * delta + start};
 }
