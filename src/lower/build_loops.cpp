@@ -4,6 +4,7 @@
 
 #include "ir/facts.h"
 #include "ir/scalar.h"
+#include "ir/simplifier.h"
 #include "ir/simplify.h"
 #include "lower/blocked_sum.h"
 #include "lower/boxes.h"
@@ -150,12 +151,29 @@ class LoopBuilder {
     });
   }
 
+  /// A condition on the tile that an index lies in does not depend on the loops within a tile.
+  Expr by_outer_loops(const Nest& nest, const Expr& condition) const {
+    bool divides = false;
+    visit(condition, [&](const Expr& node) { divides = divides || node->kind == Kind::Div; });
+    if (!divides) return condition;
+    Facts facts = facts_;
+    for (int position = 0; position < nest.count(); ++position) {
+      const Expr& extent = nest.iteration.extent(position);
+      const auto most = facts.upper_bound(extent);
+      facts.enter_loop(nest.iteration.variable(position), most ? Expr(*most) : extent);
+    }
+    const Expr simpler = Simplifier(std::move(facts))(condition);
+    return nest.iteration.position_of(simpler) < nest.iteration.position_of(condition) ? simpler
+                                                                                       : condition;
+  }
+
   /// Each goes just inside the last loop that it depends on, and not outside `outermost`.
   void place_guards(Nest& nest, bool reduces, const Expr& where, int outermost) const {
     std::vector<Expr> conditions = nest.iteration.guards(reduces);
     add_conjuncts(where, conditions);
-    for (const Expr& condition : conditions) {
-      const int position = condition->reads_memory && (reduces || reads_tenant(nest.id, condition))
+    for (const Expr& given : conditions) {
+      const Expr condition = by_outer_loops(nest, given);
+      const int position = condition->reads_memory && reads_tenant(nest.id, condition)
                                ? nest.count()
                                : std::max(outermost, nest.iteration.position_of(condition));
       (reduces ? nest.reduction_guards : nest.spatial_guards).emplace(position, condition);
@@ -373,11 +391,42 @@ class LoopBuilder {
   bool in_parallel_ = false;
 };
 
-Stmt with_variants(const ScheduleState& state) {
-  Stmt body = LoopBuilder(state).build();
-  for (const Step& step : state.trace | std::views::reverse) {
-    if (step.variant) body = if_then(step.factor, with_variants(*step.variant), body);
+/// Settles each choice that `given` decides, and drops the stages that are then not read. So the
+/// variants of a kernel may each have stages of their own.
+ScheduleState narrowed(ScheduleState state, Simplifier given) {
+  const auto settle = [&](const Expr& node) {
+    if (node->kind != Kind::Select || node->args[0]->reads_memory) return node;
+    const auto holds = as_integer(given(node->args[0]));
+    return holds ? node->args[*holds != 0 ? 1 : 2] : node;
+  };
+  for (const TensorId id : std::vector(state.order.rbegin(), state.order.rend())) {
+    if (state.is_output(id)) {
+      state.redefine(id, map_exprs(*state.stages[id].definition,
+                                   [&](const Expr& expr) { return transform(expr, settle); }));
+    } else if (state.stages[id].compute_at == none && state.consumers(id).empty() &&
+               std::ranges::none_of(state.stages, [&](const Stage& other) {
+                 return other.compute_at != none && state.iters[other.compute_at].stage == id;
+               })) {
+      state.stages[id] = {state.stages[id].tensor};
+      std::erase(state.order, id);
+    }
   }
+  return state;
+}
+
+Stmt with_variants(const ScheduleState& state, std::optional<Simplifier> given = {}) {
+  std::vector<std::pair<Expr, Stmt>> variants;
+  for (const Step& step : state.trace) {
+    if (!step.variant) continue;
+    const Simplifier so_far = given.value_or(Simplifier());
+    const Expr condition = simplify(step.factor);
+    variants.emplace_back(step.factor, with_variants(*step.variant, so_far.assuming(condition)));
+    given = so_far.assuming(condition, false);
+  }
+  const ScheduleState own = given ? narrowed(state, *given) : state;
+  Stmt body = LoopBuilder(own).build();
+  for (const auto& [condition, variant] : variants | std::views::reverse)
+    body = if_then(condition, variant, body);
   return body;
 }
 

@@ -13,6 +13,10 @@ namespace {
 /// More in one iteration would crowd out its real loads.
 constexpr std::int64_t max_hints = 8;
 
+/// With so many, each runs through its own part of the block. Memory serves several streams faster
+/// than one.
+constexpr std::int64_t min_streams = 4;
+
 /// A symbolic loop is taken to be this short, so that there are hints enough for that case.
 constexpr std::int64_t short_extent = 4;
 
@@ -44,14 +48,17 @@ Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoo
     steps = steps * loop.extent;
     typical_steps *= usual_extent(loop.extent, known).value_or(short_extent);
   }
-  const std::int64_t most = Facts().upper_bound(length).value_or(0) * size_of(tensor.dtype());
+  const std::int64_t most = Facts().upper_bound(length).value_or(0);
+  const std::int64_t line = cache_line / size_of(tensor.dtype());
   const std::int64_t hints =
-      std::clamp<std::int64_t>(ceil_div(most, typical_steps * cache_line), 1, max_hints);
-  const Expr per_step = ceil_div(length, steps);
+      std::clamp<std::int64_t>(ceil_div(most, typical_steps * line), 1, max_hints);
+  const bool in_streams = hints >= min_streams;
+  const std::int64_t gap = in_streams ? ceil_div(most, hints) : line;
+  const Expr per_step = ceil_div(in_streams ? Expr(gap) : length, steps);
   std::vector<Stmt> statements;
   for (std::int64_t hint = 0; hint < hints; ++hint) {
     Indices at = last;
-    at.back() = at.back() + 1 + step * per_step + hint * cache_line / size_of(tensor.dtype());
+    at.back() = at.back() + 1 + step * per_step + hint * gap;
     statements.push_back(prefetch(tensor, at));
   }
   return block(statements);
