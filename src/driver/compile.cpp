@@ -15,6 +15,7 @@
 #include "passes/layouts.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"
+#include "passes/recognize_attention.h"
 #include "passes/rewriter.h"
 #include "passes/slice_batch.h"
 #include "passes/weights.h"
@@ -65,7 +66,7 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
   const std::size_t state_count = graph.state().size();
   graph = prepare_graph(std::move(graph), target, options, &chooser, refusals);
   ensure(graph.state().size() == state_count, "a pass has dropped the state");
-  Program program = plan_program(restate_for_kernels(graph, target, options), target,
+  Program program = plan_program(restate_for_kernels(graph, target, options, chooser), target,
                                  kernel_goal(options), &chooser);
   explain_refusals(program.body, refusals);
   run_setup(program);
@@ -95,9 +96,11 @@ Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
   return partition(graph, providers, options.offload_exclude, refusals, chooser);
 }
 
-Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options) {
+Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options,
+                          const Chooser& chooser) {
   Graph restated = append_in_place(graph);
   if (options.optimize == Optimize::None) return narrow_weights(restated, options.weights);
+  restated = recognize_attention(restated, chooser);
   restated = narrow_weights(restate_convolutions(tabulate(restated)), options.weights);
   // A user's implementation is owed the sizes that the user has pinned.
   if (target.is_gpu() || !options.implementations.empty()) return restated;

@@ -11,7 +11,8 @@ Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
                     const Chooser* chooser, Refusals& refusals);
 
 /// The last rewrites, which only generated code needs.
-Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options);
+Graph restate_for_kernels(const Graph& graph, const Target& target, const CompileOptions& options,
+                          const Chooser& chooser);
 
 /// What kernels are chosen for. Weights that the user has had narrowed are never enlarged again.
 Optimize kernel_goal(const CompileOptions& options);

@@ -13,7 +13,8 @@
 namespace tw {
 namespace {
 
-constexpr std::array optional_operands = {"has_mask", "has_bias", "has_offset", "has_length"};
+constexpr std::array optional_operands = {"has_mask", "has_bias", "has_offset", "has_length",
+                                          "has_factor"};
 
 Expr read(const Tensor& operand, const Indices& item, const Indices& rest) {
   return te::inline_reads(read_broadcast(operand, joined(item, rest)),
@@ -55,8 +56,11 @@ Tensors attention(OpCall& call) {
 
   const Shape rows = part(call.inputs[0].shape(), 0, rank - 1);
   const auto row_of = [&](const Indices& i) { return part(i, 0, rank - 1); };
+  const auto row_at = [&](const Indices& i) {
+    return AttentionFormulas::Row{part(i, 0, rank - 3), i[rank - 3], i[rank - 2]};
+  };
   const auto score = [&](const Indices& i) {
-    const AttentionFormulas::Row row{part(i, 0, rank - 3), i[rank - 3], i[rank - 2]};
+    const AttentionFormulas::Row row = row_at(i);
     const Expr k = te::reduce_axis(a.depth);
     return a.score(
         row, i.back(),
@@ -72,7 +76,8 @@ Tensors attention(OpCall& call) {
       rows, [&](const Indices& i) { return te::sum(powers(joined(i, {k})), {k}); }, "total");
   const auto element = [&](const Indices& i) {
     const Expr value = a.value(part(i, 0, rank - 3), i[rank - 3] / a.group, k, i.back());
-    const Expr sum = te::sum(powers(joined(row_of(i), {k})) * value, {k});
+    const Expr sum = te::sum(powers(joined(row_of(i), {k})) * a.factor(row_at(i), k) * value, {k},
+                             k < a.end(row_at(i).item, a.queries - 1));
     return cast(call.inputs[0].dtype(), a.result(sum, total(row_of(i))));
   };
   return {te::compute(joined(rows, {a.features}), element, "attention")};
@@ -99,7 +104,7 @@ AttentionFormulas::AttentionFormulas(const Attrs& attrs, std::span<const Tensor>
       is_causal_(attrs.integer("causal") != 0),
       window_(attrs.integer("window")),
       zeros_(attrs.text("zeros")) {
-  const std::array slots = {&mask_, &bias_, &offset_, &length_};
+  const std::array slots = {&mask_, &bias_, &offset_, &length_, &factor_};
   for (std::size_t i = 0, next = 3; i < slots.size(); ++i) {
     if (attrs.integer(optional_operands[i]) != 0) *slots[i] = operands[next++];
   }
@@ -117,7 +122,10 @@ void AttentionFormulas::check(OpCall& call) const {
   expect_shape(call, bias_, joined(items, {heads, queries, keys}), batch + 3, "the bias");
   expect_shape(call, offset_, joined(items, {1, 1, 1}), batch + 3, "the offset");
   expect_shape(call, length_, joined(items, {1, 1, 1}), batch + 3, "the length");
-  if (bias_.defined()) expect_float(bias_);
+  expect_shape(call, factor_, joined(items, {heads, queries, keys}), batch + 3, "the factor");
+  for (const Tensor& operand : {bias_, factor_}) {
+    if (operand.defined()) expect_float(operand);
+  }
   expect_dtype(mask_, DType::Bool, "the mask");
   expect_dtype(offset_, DType::Int64, "the offset");
   expect_dtype(length_, DType::Int64, "the length");
@@ -164,6 +172,12 @@ Expr AttentionFormulas::score(const Row& row, const Expr& position, const Expr& 
   Expr is_seen = position < end(row.item, row.query);
   if (window_ > 0) is_seen = is_seen & (position >= first(row.item, row.query));
   return select(is_seen, score, lowest(type));
+}
+
+Expr AttentionFormulas::factor(const Row& row, const Expr& position) const {
+  if (!has_factor()) return constant(type, 1.0);
+  return select(position < keys,
+                cast(type, read(factor_, row.item, {row.head, row.query, position})), 0);
 }
 
 /// A NaN need not be passed on, since it spoils its own power.

@@ -13,9 +13,9 @@ constexpr std::string_view attention_op = "dot_product_attention";
 std::vector<Op> attention_ops();
 
 /// The operands are the query [..., heads, queries, depth], the key [..., key heads, keys, depth]
-/// and the value [..., key heads, keys, features]. Then come the mask, the bias, the offset and the
-/// length, each if the attribute `has_mask` and so on is set. Elements are read through whatever
-/// formulas make the operands.
+/// and the value [..., key heads, keys, features]. Then come the mask, the bias, the offset, the
+/// length and the factor, each if the attribute `has_mask` and so on is set. Elements are read
+/// through whatever formulas make the operands.
 class AttentionFormulas {
  public:
   AttentionFormulas(const Attrs& attrs, std::span<const Tensor> operands);
@@ -49,6 +49,10 @@ class AttentionFormulas {
   /// The largest of some scores, but finite, so that minus infinity always has the power zero.
   Expr peak(const Expr& score, const Indices& axes, const Expr& where = true) const;
 
+  /// What the weight of a key is multiplied by, after the softmax.
+  bool has_factor() const { return factor_.defined(); }
+  Expr factor(const Row& row, const Expr& position) const;
+
   /// An element of the result, from the sum of the values times the powers, and that of the powers.
   Expr result(const Expr& sum, const Expr& total) const;
 
@@ -60,7 +64,7 @@ class AttentionFormulas {
  private:
   Expr place(const Indices& item, const Expr& query) const;
 
-  Tensor query_, key_, value_, mask_, bias_, offset_, length_;
+  Tensor query_, key_, value_, mask_, bias_, offset_, length_, factor_;
   double scale_, softcap_, fill_;
   bool is_causal_;
   std::int64_t window_;

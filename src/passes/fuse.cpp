@@ -7,6 +7,7 @@
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "ops/attention.h"
 #include "strategy/chooser.h"
 #include "strategy/estimate.h"
 #include "strategy/implement.h"
@@ -21,7 +22,7 @@ constexpr std::size_t max_group_nodes = 48;
 constexpr std::size_t max_chosen_parts = 12;
 
 /// What an epilogue may do besides arithmetic.
-enum class Moves : std::uint8_t { None, Rows, Any };
+enum class Moves : std::uint8_t { None, Any };
 
 class Fuser {
  public:
@@ -44,16 +45,14 @@ class Fuser {
 
   Fusion run() {
     const auto count = static_cast<NodeId>(graph_.nodes().size());
-    for (NodeId id = 0; id < count && fuses_; ++id) {
-      try_attention(id);
-      try_chain(id);
-    }
+    for (NodeId id = 0; id < count && fuses_; ++id) try_chain(id);
     // Where two anchors meet in one sum, the later takes it, when its other operand is ready.
     for (NodeId id = count - 1; id >= 0 && fuses_; --id) {
       if (pattern(id) != Pattern::Complex || !homes_[id].empty()) continue;
       Group group{{id}, {id}};
       if (node(id).outputs.size() == 1)
-        grow(group, is_contraction(node(id)) ? Moves::Any : Moves::None);
+        grow(group,
+             is_contraction(node(id)) || node(id).is(attention_op) ? Moves::Any : Moves::None);
       while (widens_bytes(node(group.nodes.back()))) group.nodes.pop_back();
       open(std::move(group));
     }
@@ -108,13 +107,12 @@ class Fuser {
     if (move.is("layout_store")) return true;  // The user has asked for that layout.
     if (move.is("layout_transform")) {
       const std::string& source = move.attrs.text("src_layout");
-      return moves == Moves::Any && letters_of(source) == source && from.size() == to.size() &&
+      return letters_of(source) == source && from.size() == to.size() &&
              source.back() == move.attrs.text("dst_layout").back();
     }
-    if (move.is("transpose"))
-      return moves == Moves::Any && move.attrs.integers("perm").back() == std::ssize(to) - 1;
-    return move.is("reshape") && (same(from.back(), to.back()) ||
-                                  (moves == Moves::Any && can_prove(to.back() % from.back() == 0)));
+    if (move.is("transpose")) return move.attrs.integers("perm").back() == std::ssize(to) - 1;
+    return move.is("reshape") &&
+           (same(from.back(), to.back()) || can_prove(to.back() % from.back() == 0));
   }
 
   /// Adds the longest epilogue out of which only one value is needed.
@@ -166,24 +164,6 @@ class Fuser {
     group.nodes.push_back(id);
     group.anchors.push_back(id);
     return true;
-  }
-
-  void try_attention(NodeId id) {
-    if (!node(id).is("matmul") || is_users_[id] || !homes_[id].empty()) return;
-    const Value& scores = graph_[node(id).outputs[0]];
-    if (scores.dtype != DType::Float32 || foldable_[node(id).inputs[1]]) return;
-    Group group{{id}, {id}, Group::Kind::Attention};
-    grow(group, Moves::Rows);
-    if (!extend(group, "softmax") && !extend(group, "softmax_or_zeros")) return;
-    if (node(group.nodes.back()).attrs.integer("axis") != graph_[end_of(group)].rank() - 1) return;
-    grow(group, Moves::Rows);
-    if (!same(graph_[end_of(group)].shape, scores.shape) || !extend(group, "matmul")) return;
-    const Shape& result = graph_[end_of(group)].shape;
-    if (!same(std::span(result).first(result.size() - 1),
-              std::span(scores.shape).first(result.size() - 1)))
-      return;
-    grow(group, Moves::Any);
-    open(std::move(group));
   }
 
   void try_chain(NodeId id) {

@@ -84,8 +84,8 @@ std::optional<ValueId> softmax(Rewriter& r, ValueId powers, ValueId divisor) {
   return match.replace("softmax", peak->inputs[0], {{"axis", axes[0]}});
 }
 
-/// GELU and attention divide by a constant on the way into a smooth function, which does not care
-/// about the last bit. Elsewhere only an exact reciprocal will do.
+/// GELU and a tempered softmax divide by a constant on the way into a smooth function, which does
+/// not care about the last bit. Elsewhere only an exact reciprocal will do.
 std::optional<ValueId> constant_division(Rewriter& r, const Node& node) {
   const Value& result = r.old[node.outputs[0]];
   const auto divisor = scalar_value(r.old, node.inputs[1]);
@@ -97,10 +97,6 @@ std::optional<ValueId> constant_division(Rewriter& r, const Node& node) {
   const bool exact = std::abs(std::frexp(*divisor, &exponent)) == 0.5;
   const Node* user =
       has_one_use(r.old, node.outputs[0]) ? &r.old.nodes()[result.users[0]] : nullptr;
-  if (user != nullptr && user->is("add") && has_one_use(r.old, user->outputs[0]) &&
-      r.old.nodes()[r.old[user->outputs[0]].users[0]].is("softmax")) {
-    user = &r.old.nodes()[r.old[user->outputs[0]].users[0]];
-  }
   if (!exact && (user == nullptr || (!user->is("erf") && !user->is("softmax"))))
     return std::nullopt;
   const Array reciprocal(DType::Float32, r.old[node.inputs[1]].constant->shape());

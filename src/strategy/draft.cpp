@@ -126,6 +126,12 @@ Tensor Draft::tensor(ValueId value) {
   return tensors_[value];
 }
 
+std::vector<Tensor> Draft::operands() {
+  std::vector<Tensor> all;
+  for (const ValueId value : anchor().inputs) all.push_back(tensor(value));
+  return all;
+}
+
 void Draft::provide(const std::vector<Tensor>& results) {
   for (std::size_t i = 0; i < results.size(); ++i) tensors_[anchor().outputs[i]] = results[i];
 }

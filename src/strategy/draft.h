@@ -19,7 +19,6 @@ struct Group {
   enum class Kind : std::uint8_t {
     Plain,      ///< One anchor at most.
     Expansion,  ///< A convolution, and the depthwise one that reads it.
-    Attention,  ///< A product, a softmax and a product.
   };
 
   std::vector<NodeId> nodes;    ///< In order. The last one's outputs are the kernel's.
@@ -93,6 +92,9 @@ class Draft {
 
   /// A value as its operators define it, in terms of the kernel's inputs.
   Tensor tensor(ValueId value);
+
+  /// The same for each operand of the anchor.
+  std::vector<Tensor> operands();
 
   /// Has `results` stand for those of the anchor, in place of what its operator defines.
   void provide(const std::vector<Tensor>& results);

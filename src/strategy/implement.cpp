@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "ir/simplify.h"
+#include "ops/attention.h"
 #include "strategy/auto_schedule.h"
 #include "strategy/chooser.h"
 #include "strategy/cpu/implementations.h"
@@ -71,10 +72,10 @@ std::vector<KernelImplementation> built_in_implementations(const Setting& settin
     implementations.push_back({std::move(name), priority, from_draft, cost});
   };
   Draft draft(setting, group);
-  const bool contracts = setting.optimize != Optimize::None && !group.anchors.empty() &&
-                         is_contraction(draft.anchor());
-  const bool attends = group.kind == Group::Kind::Attention;
-  if (contracts && !needs_anchors(setting, group)) {
+  const bool has_anchor = setting.optimize != Optimize::None && !group.anchors.empty();
+  const bool contracts = has_anchor && is_contraction(draft.anchor());
+  const bool attends = has_anchor && draft.anchor().is(attention_op);
+  if ((contracts || attends) && !needs_anchors(setting, group)) {
     add("loops", as_defined);
     return implementations;
   }

@@ -69,7 +69,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
     std::erase_if(providers_, [](const Provider& provider) { return provider.takes_regions; });
     Refusals refusals;
     graph_ = prepare_graph(std::move(graph_), target, options, nullptr, refusals);
-    graph_ = restate_for_kernels(graph_, target, options);
+    graph_ = restate_for_kernels(graph_, target, options, chooser_);
   }
 
   Workload run() {

@@ -7,7 +7,7 @@
 
 namespace tw::cpu {
 
-/// Two matrix products with a softmax between them, a block of queries at a time.
+/// For `dot_product_attention`, with one variant for many queries and one for a few.
 ScheduledKernel attention(Draft& draft);
 
 using Build = std::function<ScheduledKernel(Draft&)>;

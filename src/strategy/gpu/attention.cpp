@@ -1,9 +1,8 @@
 // A block works out the scores of a few queries, their softmax and its product with the values. The
 // scores stay in shared memory if there are a fixed number of keys, and no more than about 256.
+#include "ops/attention.h"
 #include "ir/simplify.h"
-#include "ops/family.h"
-#include "ops/softmax.h"
-#include "strategy/accesses.h"
+#include "ops/lists.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/tile.h"
@@ -38,120 +37,100 @@ void fold_rows(Schedule& s, const Tensor& stage, Loop block, std::int64_t thread
   reduce_over_threads(s, {loops[2]}, threads / block_queries, GpuAxis::ThreadX);
 }
 
-/// The softmax of scores [heads, queries, keys], in the stages that are kept for a block.
-struct Softmax {
-  Tensor scores, peak, total;
-  SoftmaxFormulas formulas;
-
-  Softmax(Tensor all, const Node& node)
-      : scores(std::move(all)), formulas{node.is("softmax_or_zeros")} {
-    const Shape& domain = scores.shape();
-    const auto fold = [&](Expr (*reducer)(Expr, Indices, Expr), const auto& element,
-                          const char* name) {
-      const auto row = [&](const Indices& i) {
-        const Expr k = te::reduce_axis(domain[2]);
-        return reducer(element(Indices{i[0], i[1], k}), {k}, true);
-      };
-      return te::compute({domain[0], domain[1]}, row, name);
-    };
-    peak = fold(te::reduce_max, scores, "peak");
-    total = fold(te::sum, [&](const Indices& i) { return power(i); }, "total");
-  }
-
-  Expr power(const Indices& i) const { return formulas.power(scores(i), peak(i[0], i[1])); }
-  Expr weight(const Indices& i) const { return power(i) * formulas.scale(total(i[0], i[1])); }
-};
-
-/// The group's tensors as one matrix for each head, with the epilogues between its three anchors.
-class Attention {
+/// The operands as one matrix for each head, and the stages that are kept for a block.
+class Attention : public AttentionFormulas {
  public:
   explicit Attention(Draft& draft)
-      : first(draft.anchor(0)), second(draft.anchor(2)), draft_(draft) {
-    const Shape& shape = shape_of(first.outputs[0]);
-    head_axes_ = part(shape, 0, std::ssize(shape) - 2);
-    heads = simplify(product(head_axes_));
-    queries = shape.end()[-2];
-    keys = shape.back();
-    depth = shape_of(first.inputs[0]).back();
-    features = shape_of(second.outputs[0]).back();
+      : AttentionFormulas(draft.anchor().attrs, draft.operands()),
+        all_heads(simplify(product(items) * heads)),
+        draft_(draft) {}
+
+  Expr all_heads;
+  Tensor scores, peaks, totals;
+
+  Operand scaled_queries() const {
+    return matrices(queries, depth, [this](const Expr& head, const Expr& row, const Expr& k) {
+      return query(row_of(head, row), k);
+    });
   }
 
-  const Node& first;
-  const Node& second;
-  Expr heads, queries, keys, depth, features;
-
-  Operand operand(ValueId value) const {
-    return operand_of(draft_, value,
-                      [this, value](const Expr& head, const Expr& row, const Expr& column) {
-                        return broadcast(at(head, row, column), shape_of(value));
-                      });
-  }
-
-  /// Those past the last key are minus infinity, and so add nothing.
-  Tensor scores(const Tensor& sums) const {
-    const auto score = [&](const Indices& i) {
-      const Element sum{at(i[0], i[1], i[2]), sums(i)};
-      return select((i[1] < queries) & is_below(i[2], keys),
-                    draft_.forward(first.outputs[0], sum, draft_.anchor(1).inputs[0]).value,
-                    lowest(sums.dtype()));
-    };
-    return te::compute(sums.shape(), score, "scores");
-  }
-
-  Operand weights(const Softmax& softmax) const {
-    const auto element = [this, softmax](const Expr& head, const Expr& row, const Expr& key) {
-      const ValueId from = draft_.anchor(1).outputs[0];
-      const Shape rows = part(shape_of(from), 0, std::ssize(shape_of(from)) - 1);
-      const Element weight{joined(unflatten_index(head * queries + row, rows), {key}),
-                           softmax.weight({head, row, key})};
-      return select(is_below(key, keys), draft_.forward(from, weight, second.inputs[0]).value, 0);
-    };
-    return {element, false, vector_lanes};
+  Operand transposed_keys() const {
+    return matrices(depth, keys, [this](const Expr& head, const Expr& k, const Expr& position) {
+      const Row row = row_of(head, 0);
+      return key(row.item, row.head / group, position, k);
+    });
   }
 
   Operand values() const {
-    Operand result = operand(second.inputs[1]);
-    result.element = [this, read = result.element](const Expr& head, const Expr& key,
-                                                   const Expr& column) {
-      return select(is_below(key, keys), read(head, key, column), 0);
+    return matrices(keys, features, [this](const Expr& head, const Expr& position, const Expr& k) {
+      const Row row = row_of(head, 0);
+      const Expr is_valid = is_below(position, end(row.item, queries - 1));
+      return select(is_valid, value(row.item, row.head / group, position, k), 0);
+    });
+  }
+
+  /// Gives the weights. Scores past the last key are minus infinity, and so add nothing.
+  Operand define_softmax(const Tensor& sums) {
+    const auto element = [&](const Indices& i) {
+      return select((i[1] < queries) & is_below(i[2], keys),
+                    score(row_of(i[0], i[1]), i[2], sums(i)), lowest(type));
     };
-    return result;
+    scores = te::compute(sums.shape(), element, "scores");
+    const Shape rows = part(sums.shape(), 0, 2);
+    const Expr k = te::reduce_axis(sums.shape()[2]);
+    peaks = te::compute(
+        rows, [&](const Indices& i) { return peak(scores(i[0], i[1], k), {k}); }, "peak");
+    const auto power = [this](const Expr& head, const Expr& row, const Expr& position) {
+      return exp(scores(head, row, position) - peaks(head, row));
+    };
+    totals = te::compute(
+        rows, [&](const Indices& i) { return te::sum(power(i[0], i[1], k), {k}); }, "total");
+    const auto weight = [this, power](const Expr& head, const Expr& row, const Expr& position) {
+      const Expr plain = result(power(head, row, position), totals(head, row));
+      return has_factor() ? plain * factor(row_of(head, row), position) : plain;
+    };
+    return {weight, false, vector_lanes};
   }
 
   Tensor output(const Tensor& sums) const {
     const Indices i = te::axes_of(sums.shape());
+    const Row row = row_of(i[0], i[1]);
+    const Element element{joined(row.item, {row.head, row.query, i[2]}), sums(i)};
     const ValueId to = draft_.last().outputs[0];
-    return draft_.output(to, i,
-                         draft_.forward(second.outputs[0], {at(i[0], i[1], i[2]), sums(i)}, to),
+    return draft_.output(to, i, draft_.forward(draft_.anchor().outputs[0], element, to),
                          (i[1] < queries) & is_below(i[2], features));
   }
 
  private:
-  const Shape& shape_of(ValueId value) const { return draft_.graph()[value].shape; }
+  Row row_of(const Expr& head, const Expr& query) const {
+    return {unflatten_index(head / heads, items), head % heads, query};
+  }
 
-  Indices at(const Expr& head, const Expr& row, const Expr& column) const {
-    return joined(unflatten_index(head, head_axes_), {row, column});
+  Operand matrices(const Expr& rows, const Expr& columns,
+                   decltype(Operand::element) element) const {
+    const Indices i = te::axes_of({all_heads, rows, columns});
+    const Expr sample = element(i[0], i[1], i[2]);
+    const bool by_columns = !runs_along(sample, i[2]) && runs_along(sample, i[1]);
+    return {std::move(element), by_columns, lanes_in(by_columns ? rows : columns)};
   }
 
   Draft& draft_;
-  Shape head_axes_;
 };
 
 }  // namespace
 
 ScheduledKernel attention(Draft& draft) {
   constexpr DType type = DType::Float32;
-  const Attention a(draft);
-  const Product score_sizes{a.heads, a.queries, a.keys, {a.depth}};
+  Attention a(draft);
+  const Product score_sizes{a.all_heads, a.queries, a.keys, {a.depth}};
   const Tile score_tile = best_tile(draft.target().gpu, score_sizes, type, block_queries);
-  const TiledProduct products(score_sizes, score_tile, type, a.operand(a.first.inputs[0]),
-                              a.operand(a.first.inputs[1]));
-  const Softmax softmax(a.scores(products.sums()), draft.anchor(1));
+  const TiledProduct products(score_sizes, score_tile, type, a.scaled_queries(),
+                              a.transposed_keys());
+  const Operand weights = a.define_softmax(products.sums());
 
-  const Operand values = a.values();
-  const Product value_sizes{a.heads, a.queries, a.features, {products.sums().shape()[2]}};
+  const Product value_sizes{a.all_heads, a.queries, a.features, {products.sums().shape()[2]}};
   const Tile value_tile = best_tile(draft.target().gpu, value_sizes, type, block_queries);
-  const TiledProduct mixed(value_sizes, value_tile, type, a.weights(softmax), values);
+  const TiledProduct mixed(value_sizes, value_tile, type, weights, a.values());
   const Tensor output = a.output(mixed.sums());
 
   Schedule s = draft.begin({output});
@@ -160,17 +139,15 @@ ScheduledKernel attention(Draft& draft) {
   const auto [panel, column] = s.split(loops[2], value_tile.width());
   s.reorder({panel, row});
   const Loop block = spread_groups(s, s.fuse({loops[0], rows}),
-                                   a.heads * ceil_div(a.queries, block_queries), a.keys);
+                                   a.all_heads * ceil_div(a.queries, block_queries), a.keys);
   mixed.schedule(s, panel, row, column);
-  for (const Tensor& stage : {softmax.total, softmax.peak})
-    fold_rows(s, stage, block, score_tile.threads());
-  loops = s.get_loops(softmax.scores);
-  s.compute_at(softmax.scores, block);
+  for (const Tensor& stage : {a.totals, a.peaks}) fold_rows(s, stage, block, score_tile.threads());
+  loops = s.get_loops(a.scores);
+  s.compute_at(a.scores, block);
   const auto [key_panel, key] = s.split(loops[2], score_tile.width());
   s.reorder({key_panel, loops[1]});
   products.schedule(s, key_panel, loops[1], key);
-  return draft.finish(std::move(s), "attention",
-                      2 * a.heads * a.queries * a.keys * (a.depth + a.features));
+  return draft.finish(std::move(s), "attention", a.flops());
 }
 
 }  // namespace tw::gpu

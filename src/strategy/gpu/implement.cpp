@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ops/attention.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/ranking.h"
 #include "strategy/implement.h"
@@ -19,16 +20,17 @@ const std::vector<Op>& own_ops() {
 
 std::optional<ScheduledKernel> implement(Draft& draft) {
   if (draft.anchor_count() == 0) return {};
-  if (draft.kind() == Group::Kind::Attention) return attention(draft);
   const Node& node = draft.anchor();
   if (const auto own = std::ranges::find(own_ops(), node.op->name, &Op::name);
       own != own_ops().end()) {
-    OpCall call{{}, node.attrs};
-    for (const ValueId operand : node.inputs) call.inputs.push_back(draft.tensor(operand));
+    OpCall call{draft.operands(), node.attrs};
     draft.provide(own->define(call));
     return {};
   }
-  if (draft.optimize() == Optimize::None || !is_contraction(node)) return {};
+  if (draft.optimize() == Optimize::None) return {};
+  if (node.is(attention_op) && draft.graph()[node.outputs[0]].dtype == DType::Float32)
+    return attention(draft);
+  if (!is_contraction(node)) return {};
   return node.op->name.ends_with("matmul") ? matmul(draft) : convolution(draft);
 }
 

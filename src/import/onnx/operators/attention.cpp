@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "import/onnx/operators.h"
+#include "import/transformer.h"
 
 namespace tw::onnx {
 namespace {
@@ -11,72 +12,59 @@ Term split_heads(const Term& x, std::int64_t heads) {
   return reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads});
 }
 
-Term join_heads(const Term& x) { return reshape(x, {x.size(0), x.size(1), x.size(2) * x.size(3)}); }
-Term swap_heads_and_steps(const Term& x) { return transpose(x, {0, 2, 1, 3}); }
-
-/// Repeats each head of [B, H, S, D] for the query heads that share it.
-Term repeat_heads(const Term& x, const Expr& heads) {
-  if (same(x.size(1), heads)) return x;
-  const Term single = unsqueeze(x, 2);
-  return reshape(expand(single, replaced(single.shape(), 2, heads / x.size(1))),
-                 replaced(x.shape(), 1, heads));
-}
-
-/// Gives an axis the formula that it must equal, so that no product has to allow for a broadcast.
-Term with_size(const Term& x, int axis, const Expr& size, const std::string& what) {
-  if (same(x.size(axis), size) || is_constant(x.size(axis), 1) || is_constant(size, 1)) return x;
-  x.composer().require(x.size(axis) == size, "the " + what + " {} and {} differ",
-                       {size, x.size(axis)});
-  return slice(x, axis, 0, size);
-}
-
 Term default_scale(const Term& query) {
   return 1 / sqrt(query.composer().scalar(query.dtype(), query.size(-1)));
 }
 
-/// What the masks add to the scores [B, H, queries, keys]; undefined if there are none.
-Term mask_bias(Call& call, const Term& scores, const Expr& past) {
-  Composer& composer = call.composer;
-  const Term keys = iota(composer, scores.size(3));
-  const Term zero = composer.scalar(scores.dtype(), 0);
-  Term bias;
-  const auto allow = [&](const Term& allowed) {
-    bias = where(allowed, bias.defined() ? bias : zero, -HUGE_VAL);
-  };
-  if (const Term mask = call.optional_input(3); mask.defined()) {
-    bias = mask.dtype() == DType::Bool ? where(mask, zero, -HUGE_VAL) : cast(scores.dtype(), mask);
+AttentionOptions attention_options(Call& call, const Term& query, const Expr& keys,
+                                   const Expr& past) {
+  AttentionOptions options{.softcap = call.real("softcap", 0), .causal = call.flag("is_causal")};
+  if (call.has("scale")) options.scale = call.real("scale");
+  if (Term mask = call.optional_input(3); mask.defined()) {
+    const bool is_boolean = mask.dtype() == DType::Bool;
+    if (!is_boolean) mask = cast(query.dtype(), mask);
     if (mask.rank() > 0) {
-      const Expr missing = scores.size(3) - mask.size(-1);
-      composer.require(missing >= 0, "the mask covers {} keys but there are {}",
-                       {mask.size(-1), scores.size(3)});
-      bias = pad(bias, -1, 0, missing, -HUGE_VAL);
+      const Expr missing = keys - mask.size(-1);
+      call.composer.require(missing >= 0, "the mask covers {} keys but there are {}",
+                            {mask.size(-1), keys});
+      mask = pad(mask, -1, 0, missing, is_boolean ? Expr(false) : Expr(-HUGE_VAL));
     }
-    bias = align(bias, scores.shape());
+    (is_boolean ? options.mask : options.bias) = mask;
   }
   // The queries follow the past, or are the last of the keys that a static cache holds.
-  Operand first_query = past;
-  if (const Term given = call.optional_input(6); given.defined()) {
-    const Term lengths = align(along_axis(given, 0, 4), scores.shape());
-    allow(keys < lengths);
-    if (!call.optional_input(4).defined()) first_query = lengths - scores.size(2);
-  }
-  if (call.flag("is_causal"))
-    allow(keys <= unsqueeze(iota(composer, scores.size(2)), 1) + first_query);
-  return bias;
+  options.length = call.optional_input(6);
+  options.offset = options.length.defined() && !call.optional_input(4).defined()
+                       ? options.length - query.size(2)
+                       : call.composer.scalar(DType::Int64, past);
+  return options;
 }
 
-/// A query that the masks leave no key attends to nothing.
-Term attention_weights(const Term& scores, bool is_masked, DType precision) {
-  const Term x = precision == DType::Float64 ? cast(precision, scores) : scores;
-  return cast(scores.dtype(), is_masked ? x.composer().apply("softmax_or_zeros", {x}, {{"axis", 3}})
-                                        : softmax(x, 3));
+/// The scores as they are scaled, capped, masked and made weights, which the last output may show.
+Terms score_stages(const Term& query, const Term& key, const AttentionOptions& options) {
+  Composer& composer = query.composer();
+  const Term single = unsqueeze(key, 2);
+  const Term repeated =
+      reshape(expand(single, replaced(single.shape(), 2, query.size(1) / key.size(1))),
+              replaced(key.shape(), 1, query.size(1)));
+  const Operand scale = options.scale ? Operand(*options.scale) : Operand(default_scale(query));
+  const Term scaled = matmul(query, move_axis(repeated, 2, 3)) * scale;
+  const double cap = options.softcap;
+  const Term capped = cap > 0 ? tanh(scaled / cap) * cap : scaled;
+  Term masked = capped;
+  if (options.bias.defined()) masked = elementwise("add_or_mask", {masked, options.bias});
+  const auto allow = [&](const Term& allowed) { masked = where(allowed, masked, -HUGE_VAL); };
+  const Term keys = iota(composer, key.size(2));
+  if (options.mask.defined()) allow(options.mask);
+  if (options.length.defined()) allow(keys < along_axis(options.length, 0, 4));
+  if (options.causal)
+    allow(keys <= unsqueeze(iota(composer, query.size(2)), 1) + along_axis(options.offset, 0, 4));
+  return {scaled, capped, masked, composer.apply("softmax_or_zeros", {masked}, {{"axis", 3}})};
 }
 
 Terms attention(Call& call) {
   const bool joined_heads = call.input(0).rank() == 3;
   const auto by_head = [&](int position, std::string_view heads) {
-    if (joined_heads)
-      return swap_heads_and_steps(split_heads(call.input(position), call.positive(heads)));
+    if (joined_heads) return to_heads(call.input(position), call.positive(heads));
     call.ignore(heads);
     return ranked(call.input(position), 4, "each of Q, K and V");
   };
@@ -88,24 +76,18 @@ Terms attention(Call& call) {
   const Term fresh_key = by_head(1, "kv_num_heads");
   const Term key = with_past(4, fresh_key);
   const Term value = with_past(5, by_head(2, "kv_num_heads"));
-  const auto for_each_query = [&](const Term& x) {
-    return repeat_heads(with_size(x, 0, query.size(0), "batch sizes"), query.size(1));
-  };
+  const AttentionOptions options =
+      attention_options(call, query, key.size(2), key.size(2) - fresh_key.size(2));
 
-  const Operand scale =
-      call.has("scale") ? Operand(call.real("scale")) : Operand(default_scale(query));
-  Terms stages = {matmul(query, move_axis(for_each_query(key), 2, 3)) * scale};
-  const double cap = call.real("softcap", 0);
-  stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
-  const Term bias = mask_bias(call, stages[0], key.size(2) - fresh_key.size(2));
-  stages.push_back(bias.defined() ? elementwise("add_or_mask", {stages[1], bias}) : stages[1]);
-  stages.push_back(
-      attention_weights(stages[2], bias.defined(), call.dtype("softmax_precision", query.dtype())));
-
-  const Term y = matmul(stages[3], cast(query.dtype(), for_each_query(value)));
+  const DType type = query.dtype();
+  const bool is_precise = call.dtype("softmax_precision", type) == DType::Float64;
+  const Term y = cast(
+      type, tw::attention(is_precise ? cast(DType::Float64, query) : query, key, value, options));
+  Terms results{joined_heads ? from_heads(y) : y, key, value};
   const std::int64_t shown = call.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) throw InvalidModel("\"qk_matmul_output_mode\" is not in [0, 3]");
-  return {joined_heads ? join_heads(swap_heads_and_steps(y)) : y, key, value, stages[shown]};
+  if (call.output_count() > 3) results.push_back(score_stages(query, key, options)[shown]);
+  return results;
 }
 
 Terms linear_attention(Call& call) {
@@ -163,18 +145,7 @@ Terms rotary_embedding(Call& call) {
         places.defined() ? gather(call.input(position), places, 0) : call.input(position);
     return unsqueeze(slice(ranked(rows, 3, "each table's rows"), 2, 0, half), joined_heads ? 2 : 1);
   };
-  const Term cosines = table(1);
-  const Term sines = table(2);
-  const bool interleaved = call.flag("interleaved");
-  const Term a = slice(x, 3, 0, half, interleaved ? 2 : 1);
-  const Term b = interleaved ? slice(x, 3, 1, half, 2) : slice(x, 3, half, half);
-  const int pair_axis = interleaved ? 4 : 3;
-  const Term pairs = concat({unsqueeze(cosines * a - sines * b, pair_axis),
-                             unsqueeze(sines * a + cosines * b, pair_axis)},
-                            pair_axis);
-  Term y = reshape(pairs, replaced(x.shape(), 3, rotated));
-  if (!same(rotated, x.size(3))) y = concat({y, slice(x, 3, rotated, x.size(3) - rotated)}, 3);
-  return {reshape(y, given.shape())};
+  return {reshape(rotate_pairs(x, table(1), table(2), call.flag("interleaved")), given.shape())};
 }
 
 }  // namespace

@@ -1,0 +1,180 @@
+// The scores of a block of rows at a time live in a thread's scratch memory, so memory grows with
+// the length and not with its square. A tile of scores that no row of it may see is left out.
+#include "ir/scalar.h"
+#include "ir/simplify.h"
+#include "lower/lower.h"
+#include "ops/lists.h"
+#include "schedule/decisions.h"
+#include "strategy/cpu/attention.h"
+#include "strategy/cpu/loops.h"
+#include "strategy/cpu/product_loops.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+/// Each panel of keys and of values is used for this many rows while it is close at hand.
+constexpr std::int64_t block_rows = 24;
+
+/// The most scores of a task, about a tenth of a second, since a run is interrupted between tasks.
+constexpr std::int64_t longest_task = 1 << 25;
+
+/// Rows are padded to whole tiles, which spares the code for other heights. A symbolic number of
+/// keys is padded to whole panels, so narrow ones spare short sequences.
+Tile best_score_tile(const Attention& a) {
+  const std::int64_t two_vectors = 2 * a.target.vector_bytes() / size_of(a.type);
+  const bool is_narrow = !as_integer(a.keys) || a.hides_keys();
+  Tile tile = best_tile(a.target, a.type, a.rows, is_narrow ? Expr(two_vectors) : a.keys);
+  if (const auto rows = as_integer(a.rows); rows > 0)
+    tile.rows = ceil_div(*rows, ceil_div(*rows, tile.rows));
+  return tile;
+}
+
+class Tiles {
+ public:
+  explicit Tiles(const Attention& a)
+      : a_(a),
+        score_tile_(best_score_tile(a)),
+        value_tile_(best_tile(a.target, a.type, score_tile_.rows, a.features)),
+        tiles_(simplify(ceil_div(a.rows, score_tile_.rows))),
+        rows_(simplify(tiles_ * score_tile_.rows)),
+        softmax_(
+            a, define_scores(), run_of_softmax(), [&](const Indices& i) { return is_seen(i); },
+            [&](const Indices& i) { return a.factor(row_of(i), i[2]); }) {
+    values_ = pack(value_tile_, a.keys, a.features, "values", [&](const Indices& i) {
+      const Expr end = a.end(a.item_of(i[0]), a.queries - 1);
+      return std::pair(i[1], select(i[1] < end, a.value_at(i[0], i[1], i[2]), 0));
+    });
+    const auto sum = [&](const Indices& i) {
+      const Indices at{i[0], i[1], te::reduce_axis(a.keys)};
+      return te::sum(softmax_.weights(at) * read(values_, i[0], at[2], i[2]), {at[2]}, is_seen(at));
+    };
+    value_sums_ = te::compute(domain(), sum, "value_sums");
+  }
+
+  Shape domain() const { return {a_.all_key_heads, rows_, value_tile_.padded(a_.features)}; }
+
+  Expr element(const Indices& i) const {
+    return a_.result(value_sums_(i), softmax_.total(i[0], i[1]));
+  }
+
+  void schedule(Schedule& s, const Tensor& output) const {
+    const std::vector<Loop> loops = own_loops(s, output);
+    const auto [tiles, row] = s.split(loops[1], score_tile_.rows);
+    const std::int64_t size = ceil_div(
+        decide("queries in a block", block_rows, {8, 12, 16, 32, 48, 64, 128}), score_tile_.rows);
+    const auto [blocks, tile] = s.split(tiles, size);
+    const auto [task, block] = divide(s, loops[0], blocks, ceil_div(tiles_, size));
+
+    if (a_.hides_keys()) s.split(own_loops(s, value_sums_).back(), score_tile_.width());
+    schedule_product(s, {output, value_sums_, {}, {tile, row}, loops[2]}, {value_tile_});
+    softmax_.schedule(s, block);
+    s.compute_at(scores_, block);
+    const std::vector<Loop> own = own_loops(s, scores_);
+    schedule_product(s, {scores_, score_sums_, {}, {own[1]}, own[2]}, {score_tile_}, rows_);
+    s.compute_at(queries_, block);
+    vectorize_stage(s, queries_, a_.target);
+    for (const Tensor& panels : {keys_, values_}) {
+      s.compute_at(panels, task);
+      vectorize_stage(s, panels, a_.target);
+    }
+  }
+
+ private:
+  /// A task packs its keys and values into the cache that will read them, so tasks are few. It
+  /// takes every so many blocks, since later ones may see more keys. Also gives the loop over
+  /// those.
+  std::pair<Loop, Loop> divide(Schedule& s, Loop key_head, Loop blocks, const Expr& count) const {
+    const Expr least = min(max(a_.rows * a_.keys / longest_task, 1), count);
+    const Expr parts = max(count_parts(count, a_.all_key_heads, least, Tasks::Few), 1);
+    Loop part;
+    Loop block;
+    if (a_.hides_keys()) {
+      std::tie(block, part) = s.split(blocks, parts);
+      s.reorder({part, block});
+    } else {
+      std::tie(part, block) = split_into(s, blocks, count, parts);
+    }
+    const Loop task = s.fuse({key_head, part});
+    const auto flops = as_number(simplify(a_.flops()));
+    if (!flops || repays_threads(*flops / static_cast<double>(2 * score_tile_.lanes)))
+      s.parallel(task);
+    return {task, block};
+  }
+
+  /// Where nothing is left out, more vectors at once hide the latency of the totals.
+  std::int64_t run_of_softmax() const {
+    const bool is_long = !a_.hides_keys() && as_integer(a_.keys) >= 8 * score_tile_.lanes;
+    return std::min(is_long ? 4 * score_tile_.lanes : score_tile_.width(), max_lanes);
+  }
+
+  /// The rows that fill the last tile repeat the last row.
+  Attention::Row row_of(const Indices& i) const { return a_.row_of(i[0], min(i[1], a_.rows - 1)); }
+
+  /// Whether the tile that holds a score is computed.
+  Expr is_seen(const Indices& i) const {
+    if (!a_.hides_keys()) return true;
+    const Expr top = i[1] / score_tile_.rows * score_tile_.rows;
+    const Expr bottom = min(top + score_tile_.rows, a_.rows) - 1;
+    const std::int64_t width = score_tile_.width();
+    return a_.sees(i[0], top / a_.group, bottom / a_.group, i[2] / width * width, width);
+  }
+
+  /// Panels as wide as a tile. `source` gives the position that an element belongs to, and its
+  /// value. Those that no tile reads are left out.
+  Tensor pack(const Tile& tile, const Expr& depth, const Expr& columns, std::string name,
+              const std::function<std::pair<Expr, Expr>(const Indices&)>& source) const {
+    const auto at = [&](const Indices& i) {
+      return Indices{i[0], i[2], i[1] * tile.width() + i[3]};
+    };
+    const auto is_needed = [&](const Indices& i) {
+      if (!a_.hides_keys()) return Expr(true);
+      const std::int64_t width = score_tile_.width();
+      return a_.sees(i[0], 0, a_.queries - 1, source(at(i)).first / width * width, width);
+    };
+    const auto element = [&](const Indices& i) {
+      return select(at(i)[2] < columns, source(at(i)).second, 0);
+    };
+    return compute_where({a_.all_key_heads, ceil_div(columns, tile.width()), depth, tile.width()},
+                         is_needed, element, std::move(name));
+  }
+
+  static Expr read(const Tensor& panels, const Expr& key_head, const Expr& k, const Expr& column) {
+    const Expr& width = panels.shape().back();
+    return panels(key_head, column / width, k, column % width);
+  }
+
+  Tensor define_scores() {
+    queries_ = te::compute(
+        {a_.all_key_heads, rows_, a_.depth},
+        [&](const Indices& i) { return a_.query(row_of(i), i[2]); }, "queries");
+    keys_ = pack(score_tile_, a_.depth, a_.keys, "keys",
+                 [&](const Indices& i) { return std::pair(i[2], a_.key_at(i[0], i[2], i[1])); });
+    const Shape shape{a_.all_key_heads, rows_, score_tile_.padded(a_.keys)};
+    const Term term = [&](const Indices& i, const Indices& k) {
+      return queries_(i[0], i[1], k[0]) * read(keys_, i[0], k[0], i[2]);
+    };
+    score_sums_ = sum_over(shape, {a_.depth}, term, "score_sums");
+    return scores_ = compute_where(
+               shape, [&](const Indices& i) { return is_seen(i); },
+               [&](const Indices& i) { return a_.score(row_of(i), i[2], score_sums_(i)); },
+               "scores");
+  }
+
+  const Attention& a_;
+  Tile score_tile_, value_tile_;
+  Expr tiles_, rows_;
+  Tensor queries_, keys_, score_sums_, scores_;
+  Softmax softmax_;
+  Tensor values_, value_sums_;
+};
+
+}  // namespace
+
+AttentionVariant attend_by_tiles(const Attention& a, Shape& domain) {
+  const Tiles tiles(a);
+  domain = tiles.domain();
+  return {std::bind_front(&Tiles::element, tiles), std::bind_front(&Tiles::schedule, tiles)};
+}
+
+}  // namespace tw::cpu

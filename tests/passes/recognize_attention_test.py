@@ -1,0 +1,76 @@
+"""Attention as exporters spell it becomes one node, and keeps its results."""
+
+import pytest
+
+import tilewright as tw
+from onnx_models import assert_agree, floats, parse, reference_session
+
+CONSTANTS = """
+    zero = Constant<value = float {0}>()
+    low = Constant<value = float {-10000}>()
+    least = Constant<value = float {-3.4028235e38}>()
+    half = Constant<value = float {0.6}>()
+    none = Log(zero)
+"""
+
+# Each makes the weights p from the products s.
+SPELLINGS = {
+    "divided": "a = Div(s, half) b = Add(bias, a) p = Softmax(b)",
+    "filled, then added": "a = Where(keep, s, low) b = Add(a, bias) p = Softmax(b)",
+    "biased, filled": "a = Sub(s, bias) c = Mul(a, half) b = Where(keep, low, c) p = Softmax(b)",
+    "capped": "a = Div(s, half) b = Tanh(a) c = Mul(b, half) d = Add(c, bias) p = Softmax(d)",
+    "floored": """m = Where(keep, zero, none) a = Add(s, m) b = Max(a, least) p = Softmax(b)""",
+    "guarded": """m = Where(keep, zero, none) a = Add(s, m) w = Softmax(a)
+        bad = IsNaN(w) p = Where(bad, zero, w)""",
+    "cleared": "a = Where(keep, s, none) w = Softmax(a) p = Where(keep, w, zero)",
+    "scaled by head": "a = Mul(s, gains) w = Softmax(a) p = Mul(w, gains)",
+    "flattened": """
+        rows = Shape<start = 2>(s) eight = Constant<value_ints = [8]>()
+        sizes = Concat<axis = 0>(eight, rows) all = Shape(s)
+        a = Reshape(s, sizes) w = Softmax(a) p = Reshape(w, all)""",
+}
+
+
+def model_of(steps, queries):
+    """Two heads of queries share each head of keys, which is repeated for them."""
+    return parse(
+        f"""g (float[2, 4, {queries}, 8] q, float[2, 2, 1, 11, 8] k, float[2, 2, 1, 11, 8] v,
+            bool[2, 1, {queries}, 11] keep, float[2, 1, 1, 11] bias, float[4, 1, 1] gains)
+            => (float[2, 4, {queries}, 8] y) {{
+            {CONSTANTS}
+            wide = Constant<value_ints = [2, 2, 2, 11, 8]>()
+            joined = Constant<value_ints = [2, 4, 11, 8]>()
+            k2 = Expand(k, wide) k3 = Reshape(k2, joined) k4 = Transpose<perm = [0, 1, 3, 2]>(k3)
+            v2 = Expand(v, wide) v3 = Reshape(v2, joined)
+            k5 = Mul(k4, half) q2 = Mul(half, q)
+            s = MatMul(q2, k5)
+            {steps}
+            y = MatMul(p, v3)
+        }}"""
+    )
+
+
+def compile_and_check(steps, queries):
+    model = model_of(steps, queries)
+    compiled = tw.compile(model)
+    feeds = {x.name: floats(*x.shape) for x in compiled.inputs}
+    feeds["keep"] = feeds["keep"] > 0
+    feeds["keep"][0, 0, 0], feeds["keep"][1, 0, 0] = False, True
+    assert_agree(compiled.run(feeds), reference_session(model).run(None, feeds), 2e-3)
+    return compiled
+
+
+@pytest.mark.parametrize(
+    ("spelling", "queries"), [(name, 2 + 7 * (i % 2)) for i, name in enumerate(SPELLINGS)]
+)
+def test_each_spelling_is_one_node(spelling, queries):
+    compiled = compile_and_check(SPELLINGS[spelling], queries)
+    assert {kernel.implementation for kernel in compiled.kernels} - {"loops"} == {"attention"}
+
+
+@pytest.mark.parametrize(
+    "steps", ["a = Relu(s) p = Softmax(a)", "p = Softmax<axis = 2>(s)", "w = Softmax(s) p = Exp(w)"]
+)
+def test_other_steps_stay_as_they_are(steps):
+    compiled = compile_and_check(steps, 3)
+    assert "attention" not in [kernel.implementation for kernel in compiled.kernels]
