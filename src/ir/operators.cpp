@@ -209,7 +209,7 @@ Expr with_args(const Expr& expr, std::vector<Expr> args) {
     case Kind::Select: return select(args[0], args[1], args[2]);
     case Kind::Math:
       if (const Multiplier* multiplier = multiplier_of(expr))
-        return dot(*multiplier, args[0], args[1]);
+        return unfinished_dot(*multiplier, args[0], args[1]);
       return math(expr->function, std::move(args));
     case Kind::Require: return require(args[0], args[1], expr->name);
     default: break;

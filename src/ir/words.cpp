@@ -61,6 +61,28 @@ std::optional<Expr> first_load_of_word(const Expr& word) {
 }
 
 Expr dot(const Multiplier& multiplier, const Expr& data, const Expr& weights) {
+  return finish_dot(multiplier, unfinished_dot(multiplier, data, weights));
+}
+
+Expr finish_dot(const Multiplier& multiplier, const Expr& sums) {
+  if (!multiplier.saturates()) return sums;
+  return dot(multiplier_named(multiplier.finished_by), sums, integer(DType::Int32, 0x10001));
+}
+
+Expr add_halves(const Expr& a, const Expr& b) {
+  return ((a + b) & 0xFFFF) | ((a >> 16) + (b >> 16)) << 16;
+}
+
+std::optional<std::pair<Expr, Expr>> added_halves(const Expr& word) {
+  if (word->kind != Kind::Or || word.dtype() != DType::Int32 || word->args[0]->kind != Kind::And)
+    return std::nullopt;
+  const Expr& sum = word->args[0]->args[0];
+  if (sum->kind != Kind::Add || !same(word, add_halves(sum->args[0], sum->args[1])))
+    return std::nullopt;
+  return std::pair(sum->args[0], sum->args[1]);
+}
+
+Expr unfinished_dot(const Multiplier& multiplier, const Expr& data, const Expr& weights) {
   if (multiplier.k == 1 || (data->kind == Kind::Const && weights->kind == Kind::Const))
     return dot_meaning(multiplier, data, weights);
   const DType word = word_type(std::int64_t{multiplier.k} * size_of(multiplier.data));
@@ -79,15 +101,15 @@ Expr dot_meaning(const Multiplier& multiplier, const Expr& data, const Expr& wei
     return widened_part(data, place, multiplier.data, sum) *
            widened_part(weights, place, multiplier.weights, sum);
   };
-  Expr total;
-  for (int place = 0; place < multiplier.k; place += 2) {
-    Expr pair = term(place) + term(place + 1);
-    if (multiplier.saturates()) {
-      const DType narrow = multiplier_named(multiplier.finished_by).data;
-      pair = clamp(pair, cast(sum, lowest(narrow)), cast(sum, highest(narrow)));
-    }
-    total = place == 0 ? pair : total + pair;
+  const auto pair = [&](int index) { return term(2 * index) + term(2 * index + 1); };
+  if (multiplier.saturates()) {
+    const DType narrow = multiplier_named(multiplier.finished_by).data;
+    return make_word(narrow, multiplier.k / 2, [&](int index) {
+      return clamp(pair(index), cast(sum, lowest(narrow)), cast(sum, highest(narrow)));
+    });
   }
+  Expr total = pair(0);
+  for (int index = 1; index < multiplier.k / 2; ++index) total = total + pair(index);
   return total;
 }
 

@@ -20,7 +20,16 @@ std::optional<Expr> first_load_of_word(const Expr& word);
 /// One sum of a multiplier, from a word of its data and a word of its weights.
 Expr dot(const Multiplier& multiplier, const Expr& data, const Expr& weights);
 
-/// The same in plain arithmetic. It stands in wherever the instruction cannot be used.
+/// The instruction alone. One that saturates gives a word with a 16-bit sum for each pair of
+/// products, which `finish_dot` adds up.
+Expr unfinished_dot(const Multiplier& multiplier, const Expr& data, const Expr& weights);
+Expr finish_dot(const Multiplier& multiplier, const Expr& sums);
+
+/// Adds two such words half by half. If `word` is such a sum, `added_halves` gives the two.
+Expr add_halves(const Expr& a, const Expr& b);
+std::optional<std::pair<Expr, Expr>> added_halves(const Expr& word);
+
+/// `unfinished_dot` in plain arithmetic. It stands in wherever the instruction cannot be used.
 Expr dot_meaning(const Multiplier& multiplier, const Expr& data, const Expr& weights);
 
 /// The multiplier of a `Math::Dot`, and null for any other expression.

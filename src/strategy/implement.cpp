@@ -92,7 +92,7 @@ std::vector<KernelImplementation> built_in_implementations(const Setting& settin
   } else if (!contracts) {
     add("loops", as_defined);
   } else if (draft.anchor().op->name.ends_with("matmul")) {
-    add("matmul", cpu::matmul);
+    add("matmul", cpu::multiplies_blocks(draft) ? cpu::block_product : cpu::matmul);
   } else {
     cpu::offer_convolutions(draft, add);
   }

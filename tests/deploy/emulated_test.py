@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import tilewright as tw
+from block_products import block_product, exact_rows
 from examples.mobilenet_v2 import IMAGE, mobilenet_v2
 from kernels import blur, blurred, whole_numbers
 from photos import assert_finds_the_astronaut, astronaut, read_photo
@@ -158,3 +159,12 @@ def test_products_in_bfloat16_round_only_their_operands(arm_prefix, name):
     model = tw.compile(source, target=machine.target, precision="bfloat16")
     assert ("\tbfdot" if name in ("one row", "grouped") else "\tbfmmla") in model.source("asm")
     assert_agrees(machine.run(model, feeds)["y"], rounded)
+
+
+@pytest.mark.parametrize("name", ["4 bits", "8 bits"])
+def test_products_of_blocks_round_only_their_rows(machine, name):
+    source, weights = block_product(name)
+    model = tw.compile(source, target=machine.target)
+    for count in (1, 9):
+        x = exact_rows(count, len(weights))
+        assert_agrees(machine.run(model, {"x": x})["y"], x @ weights)

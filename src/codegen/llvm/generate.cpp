@@ -1,4 +1,5 @@
 // Drives LLVM over one module.
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
@@ -77,7 +78,11 @@ std::string finish(std::unique_ptr<Workspace> work, bool optimize, CodeForm form
   Workspace* at_risk = work.release();
   catch_llvm_failures(at_risk->context, [&] { at_risk->write(optimize, form); });
   work.reset(at_risk);
-  return std::string(work->text);
+  if (form != CodeForm::Assembly) return std::string(work->text);
+  // The marks around what `keep_in_order` inserts, which is no instruction.
+  llvm::SmallVector<llvm::StringRef> parts;
+  work->text.str().split(parts, "\t#APP\n\t#NO_APP\n");
+  return llvm::join(parts, "");
 }
 
 /// The same on a thread of its own, which an interruption leaves to end its current pass alone.

@@ -1,6 +1,7 @@
 #include "codegen/llvm/products.h"
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
 
 #include <algorithm>
 #include <bit>
@@ -45,7 +46,7 @@ llvm::Type* elements_type(Builder& b, DType element, int k, int count) {
 
 /// One instruction, on whole registers. `total` is null unless the multiplier accumulates.
 Value* emit_form(Builder& b, const Multiplier& row, const Multiplier::Form& form, Value* total,
-                 Value* data, Value* weights, const Target& target) {
+                 Value* data, Value* weights) {
   const llvm::Intrinsic::ID id = llvm::Function::lookupIntrinsicID(form.intrinsic);
   ensure(id != llvm::Intrinsic::not_intrinsic, "LLVM does not know a multiplier's intrinsic");
   llvm::Type* sums = llvm_type(b.getContext(), row.sum, row.m * form.n);
@@ -58,11 +59,16 @@ Value* emit_form(Builder& b, const Multiplier& row, const Multiplier::Form& form
   std::vector<Value*> operands{b.CreateBitCast(data, words), b.CreateBitCast(weights, words)};
   if (row.weights_first) std::swap(operands[0], operands[1]);
   if (total != nullptr) operands.insert(operands.begin(), total);
-  Value* result = b.CreateIntrinsic(sums, id, operands);
-  if (!row.saturates()) return result;
-  const Multiplier& adder = multiplier_named(row.finished_by);
-  return emit_form(b, adder, *adder.form_on(target, form.n), nullptr, result,
-                   llvm::ConstantInt::get(sums, 1), target);
+  return b.CreateBitCast(b.CreateIntrinsic(sums, id, operands),
+                         llvm_type(b.getContext(), row.sum, row.m * form.n));
+}
+
+/// Holds a sum in its place among the others. LLVM would regroup chains of integer additions, or
+/// finish them one at a time, and then run out of registers.
+Value* keep_in_order(Builder& b, Value* sums, const Target& target) {
+  if (target.is_arm() || count_lanes(sums) * 4 != target.vector_bytes()) return sums;
+  auto* type = llvm::FunctionType::get(sums->getType(), {sums->getType()}, false);
+  return b.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", true), {sums});
 }
 
 /// Any number of columns, a register at a time. `weights` has a word for each column.
@@ -76,7 +82,7 @@ Value* emit_multiplier(Builder& b, const Multiplier& row, Value* total, Value* d
         emit_form(b, row, form,
                   total == nullptr ? nullptr : lanes_from(b, total, first * row.m, form.n * row.m),
                   row.m > 1 ? data : lanes_from(b, data, first, form.n),
-                  lanes_from(b, weights, first, form.n), target));
+                  lanes_from(b, weights, first, form.n)));
   }
   return lanes_from(b, parts.size() > 1 ? llvm::concatenateVectors(b, parts) : parts[0], 0,
                     columns * row.m);
@@ -103,15 +109,25 @@ bool Emitter::lies_in_lanes(const Expr& product, int rows) {
   return true;
 }
 
-/// A `Math::Dot`, or a total and a `Math::Dot` that can add to it. Null for anything else.
+/// A `Math::Dot`, or a total and a `Math::Dot` to add to it. Null for anything else.
 llvm::Value* Emitter::multiply_add(const Expr& expr) {
+  if (const auto words = added_halves(expr); words && varies(expr)) {
+    Value* total = regrouped(b_, widened(words->first, lanes_), 16);
+    Value* sums = b_.CreateAdd(total, regrouped(b_, widened(words->second, lanes_), 16));
+    return keep_in_order(b_, b_.CreateBitCast(sums, llvm_type(llvm_, DType::Int32, lanes_)),
+                         target_);
+  }
   const bool adds = expr->kind == Kind::Add;
   const Expr& product = adds ? expr->args[1] : expr;
   const Multiplier* row = multiplier_of(product);
   if (row == nullptr) return nullptr;
   const bool is_usable =
       varies(product) && row->form_on(target_) != nullptr && lies_in_lanes(product, row->m);
-  if (adds && !(is_usable && row->accumulates)) return nullptr;
+  if (adds && !is_usable) return nullptr;
+  if (adds && !row->accumulates) {
+    Value* total = widened(expr->args[0], lanes_);
+    return keep_in_order(b_, b_.CreateAdd(total, value(product)), target_);
+  }
   if (!is_usable) {
     return widened(dot_meaning(*row, product->args[0], product->args[1]),
                    varies(product) ? lanes_ : 0);

@@ -27,6 +27,9 @@ constexpr double weight_operations = 3;
 /// A core reads memory a third faster from this many places at once than from one.
 constexpr std::int64_t streams = 4;
 
+/// A shorter stream ends before the hardware has learnt to fetch far ahead in it.
+constexpr std::int64_t long_stream_bytes = 32 * 1024L;
+
 /// Slabs of one size that have no more than `steps`, and are as few as can be.
 Slab cut(const Ints& depth, std::int64_t steps) {
   int axis = static_cast<int>(depth.size()) - 1;
@@ -121,6 +124,14 @@ Blocking choose_blocks(const Target& target, const Product& p, const Traffic& tr
   const bool is_fixed = !b.parallel || (b.slab && divides_evenly(least * others));
   b.blocks = is_fixed ? least : count_parts(most, others, least);
   return b;
+}
+
+std::int64_t count_streams(const Product& p, const Tile& tile, std::int64_t weight_bits) {
+  const std::int64_t panels = ceil_div(as_integer(p.columns).value_or(0), tile.width());
+  const bool is_short = typical(p.steps()) * tile.width() * weight_bits / 8 < long_stream_bytes;
+  // Many rows then fetch a panel for each stream ahead, and the streams are padded to one length.
+  const bool are_many = panels >= (panels % streams == 0 ? 8 : 32) * streams;
+  return smallest(p.rows) == 1 && is_short && are_many ? streams : 1;
 }
 
 Tile across_panels(const Target& target, const Tile& tile) {

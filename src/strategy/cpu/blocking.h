@@ -44,6 +44,10 @@ Blocking choose_tile(const Target& target, const Product& p, const Traffic& traf
 Blocking choose_blocks(const Target& target, const Product& p, const Traffic& traffic, DType type,
                        Blocking b);
 
+/// For `Tile::streams`. Short panels are dealt out, so that each of those that one row reads side
+/// by side runs on into the next.
+std::int64_t count_streams(const Product& p, const Tile& tile, std::int64_t weight_bits);
+
 /// For one row: a tile across several panels, whose streams come from memory side by side.
 Tile across_panels(const Target& target, const Tile& tile);
 

@@ -10,6 +10,10 @@ namespace tw::cpu {
 /// For `dot_product_attention`, with one variant for many queries and one for a few.
 ScheduledKernel attention(Draft& draft);
 
+/// Whether the draft's matrix product may round its rows, and gains by multiplying integers.
+bool multiplies_blocks(const Draft& draft);
+ScheduledKernel block_product(Draft& draft);
+
 using Build = std::function<ScheduledKernel(Draft&)>;
 
 /// Offers each implementation that suits the draft's convolution, with its estimated cost if

@@ -1,11 +1,14 @@
 #include "strategy/cpu/panels.h"
 
+#include <numeric>
 #include <utility>
 
 #include "ir/simplify.h"
 #include "ops/lists.h"
 #include "schedule/decisions.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/planes.h"
+#include "strategy/cpu/product_loops.h"
 #include "strategy/estimate.h"
 #include "te/definition.h"
 
@@ -13,87 +16,15 @@ namespace tw::cpu {
 
 namespace {
 
-Tensor lay_out(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
-               const Weight& weight) {
-  const Shape shape =
-      joined(joined(outer, {ceil_div(columns, tile.width())}), joined(depth, {tile.width()}));
-  const auto element = [&](const Indices& i) {
-    const auto panel = i.begin() + std::ssize(outer);
-    return weight({i.begin(), panel}, {panel + 1, i.end() - 1}, *panel * tile.width() + i.back());
-  };
-  return te::compute(shape, element, "panels");
-}
-
-/// A plane of a product's weights in panels, with one entry for each run of the depth that has one.
-struct PlanePanels {
-  Field field;
-  Ints runs;  ///< By axis of the depth.
-  Shape depth;
-
-  PlanePanels(const Graph& graph, const Product& p, const Plane& plane, const Field& field)
-      : field(field) {
-    const Indices k = te::axes_of(p.depth);
-    const Indices entry = plane.entry_of(graph, p.weight_at(axis_variable("batch", p.batches), k,
-                                                            axis_variable("column", p.columns)));
-    for (const Expr& axis : k) {
-      runs.push_back(run_length(entry, axis));
-      depth.push_back(simplify(ceil_div(axis->extent, runs.back())));
-    }
-  }
-
-  Expr read(const Tensor& panels, const Indices& batch, Indices k, const Expr& column) const {
-    for (std::size_t axis = 0; axis < k.size(); ++axis)
-      k[axis] = is_constant(depth[axis], 1) ? 0 : k[axis] / runs[axis];
-    const int count = entries_per_element(field);
-    const Expr position = std::exchange(k.back(), k.back() / count);
-    return unpack_entry(field, read_panels(panels, batch, k, column), position % count);
-  }
-
-  Tensor pack(Draft& draft, const Product& p, const Tile& tile, const Plane& plane) const {
-    const int count = entries_per_element(field);
-    const int last = static_cast<int>(depth.size()) - 1;
-    const auto pack = [&](const Tensor& source) {
-      const auto element = [&](const Indices& batch, const Indices& step, const Expr& column) {
-        return pack_entries(field, [&](int place) {
-          Indices k = replaced(step, last, step[last] * count + place);
-          const Expr inside = simplify((k[last] < depth[last]) & (column < p.columns));
-          for (int axis = 0; axis <= last; ++axis) k[axis] = k[axis] * runs[axis];
-          const Indices at = plane.entry_of(draft.graph(), p.weight_at(batch[0], k, column));
-          return select(inside, source(simplify(at)), 0);
-        });
-      };
-      return lay_out(tile, {p.batches}, replaced(depth, last, ceil_div(depth[last], count)),
-                     p.columns, element);
-    };
-    const auto unpack = [*this, blocks = plane.blocks](const Tensor& panels, const Indices& at) {
-      return read(panels, {0}, {at[0] * blocks[0]}, at[1] * blocks[1]);
-    };
-    return draft.packed(plane.value, pack, plane.blocks.size() == 2 ? Unpack(unpack) : nullptr);
-  }
-};
-
 /// Packs the planes, and gives the weights less any scales that can wait for the sums.
 Weight pack_encoded(Draft& draft, const Encoded& weights, const Product& p, const Tile& tile,
                     Panels& panels) {
   std::vector<Weight> entries;
   for (std::size_t i = 0; i < weights.planes.size(); ++i) {
-    const Plane& plane = weights.planes[i];
-    const PlanePanels layout(draft.graph(), p, plane, weights.field(draft.graph(), i));
-    const Expr count = product(draft.graph()[plane.value].shape);
-    const bool is_per_column = is_constant(product(layout.depth), 1);
-    // Blocks that run across the columns would take an entry for each weight.
-    if (is_constant(count, 1) ||
-        (!is_per_column && can_prove(p.batches * product(layout.depth) * p.columns > 2 * count))) {
-      entries.emplace_back([&draft, &p, weights, i](const Indices& batch, const Indices& k,
-                                                    const Expr& column) {
-        return draft.read_plane(weights, i, p.weight_at(batch[0], k, min(column, p.columns - 1)));
-      });
-    } else {
-      const Tensor packed = layout.pack(draft, p, tile, plane);
-      entries.emplace_back(std::bind_front(&PlanePanels::read, layout, packed));
-      if (i == 0) panels.stored = packed;
-    }
-    if (i + 1 == weights.planes.size() && is_per_column && weights.dtype == DType::Float32) {
+    const PackedPlane plane = pack_plane(draft, weights, i, p, tile);
+    entries.push_back(plane.entry);
+    if (i == 0) panels.stored = plane.stored;
+    if (i + 1 == weights.planes.size() && plane.is_per_column && weights.dtype == DType::Float32) {
       panels.scale = std::exchange(entries.back(), [](auto&&...) { return Expr(1.0); });
     }
   }
@@ -116,6 +47,21 @@ bool keeps_bytes(const Draft& draft, ValueId weights, const Product& p, const Fa
 
 }  // namespace
 
+Tensor lay_out(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
+               const Weight& weight) {
+  const Expr count = ceil_div(columns, tile.width());
+  const Shape panels =
+      tile.streams == 1 ? Shape{count} : Shape{tile.streams, ceil_div(count, tile.streams)};
+  const Shape shape = joined(joined(outer, panels), joined(depth, {tile.width()}));
+  const auto element = [&](const Indices& i) {
+    const auto first = i.begin() + std::ssize(outer);
+    const Expr panel = tile.streams == 1 ? first[0] : first[1] * tile.streams + first[0];
+    return weight({i.begin(), first}, {first + std::ssize(panels), i.end() - 1},
+                  panel * tile.width() + i.back());
+  };
+  return te::compute(shape, element, "panels");
+}
+
 Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
                    const Weight& weight) {
   return lay_out(tile, outer, depth, columns,
@@ -127,7 +73,12 @@ Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, con
 
 Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, const Expr& column) {
   const Expr& width = panels.shape().back();
-  outer.push_back(column / width);
+  Expr panel = column / width;
+  if (panels.rank() > std::ssize(outer) + std::ssize(depth) + 2) {
+    const Expr& streams = panels.shape()[outer.size()];
+    outer.push_back(std::exchange(panel, panel / streams) % streams);
+  }
+  outer.push_back(panel);
   return panels(joined(joined(outer, depth), {column % width}));
 }
 
@@ -157,11 +108,11 @@ Expr Panels::scaled(const Expr& sum, const Expr& batch, const Product& p,
 void Panels::decode_at(Schedule& s, Loop at, const Tile& tile) const {
   s.compute_at(stage, at);
   const std::vector<Loop> loops = own_loops(s, stage);
-  // Two steps may share a byte.
-  if (can_prove(stage.shape().end()[-2] % 2 == 0)) s.unroll(s.split(loops.end()[-2], 2).second);
-  const auto [vector, lane] = s.split(loops.back(), tile.lanes);
-  s.unroll(vector);
-  s.vectorize(lane);
+  // Several steps may share a stored element.
+  const std::int64_t shared = size_of(stored.dtype()) == 4 ? 8 : 2;
+  const std::int64_t steps = std::gcd(as_integer(stage.shape().end()[-2]).value_or(1), shared);
+  if (steps > 1) s.unroll(s.split(loops.end()[-2], steps).second);
+  unroll_vectors(s, loops.back(), tile.lanes);
 }
 
 Panels pack_panels(Draft& draft, ValueId weights, const Product& p, const Tile& tile,
@@ -186,7 +137,8 @@ Panels pack_panels(Draft& draft, ValueId weights, const Product& p, const Tile& 
     narrow = std::bind_front(&PlanePanels::read, layout, panels.stored);
   }
   if (narrow) {
-    panels.stage = lay_out(tile, {p.batches}, steps_of(p, f), p.columns, words(narrow));
+    panels.stage = lay_out({tile.rows, tile.vectors, tile.lanes}, {p.batches}, steps_of(p, f),
+                           p.columns, words(narrow));
     return panels;
   }
   const auto pack = [&](const Tensor& source) {

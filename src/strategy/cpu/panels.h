@@ -9,7 +9,12 @@ namespace tw::cpu {
 
 using Weight = std::function<Expr(const Indices& outer, const Indices& depth, const Expr& column)>;
 
-/// Weights as `[outer..., panel, depth..., column in the panel]`, with zeros past the last column.
+/// Weights as `[outer..., panel, depth..., column in the panel]`. Where the tile has streams, an
+/// axis for those comes before the panel.
+Tensor lay_out(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
+               const Weight& weight);
+
+/// The same in the type of their sums, with zeros past the last column.
 Tensor make_panels(const Tile& tile, const Shape& outer, const Shape& depth, const Expr& columns,
                    const Weight& weight);
 Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, const Expr& column);

@@ -35,8 +35,8 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
     const ExtendedPanels extended = extend_panels(draft, p, tile, f, extra_steps);
     std::tie(stages.panels.stored, words) = std::pair(extended.panels, extended.words);
   } else {
-    stages.panels =
-        pack_panels(draft, weights, p, {tile.rows, tile.vectors, tile.lanes / f.stack}, f);
+    stages.panels = pack_panels(draft, weights, p,
+                                {tile.rows, tile.vectors, tile.lanes / f.stack, tile.streams}, f);
   }
   if (rows.traffic.stages_rows) stages.left = stage_rows(rows, p, f);
   const Product q = stacked(p, f);
@@ -150,7 +150,13 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   const Expr height = shares_weights(draft) ? size_variable("rows") : p.rows;
   const Blocking tiled = choose_tile(target, {p.batches, height, p.columns, steps_of(p, factors)},
                                      traffic, factors.sum_type);
-  const Tile& tile = tiled.tile;
+  Tile tile = tiled.tile;
+  const bool joins_panels = !traffic.packs_weights && as_integer(p.columns) > tile.width();
+  if (joins_panels && !traffic.scattered && !factors.is_quantized()) {
+    const std::optional<Encoded> encoded = draft.encoded(draft.anchor().inputs[1]);
+    tile.streams = count_streams({p.batches, height, p.columns, p.depth}, tile,
+                                 encoded ? encoded->encoding->level_bits() : 32);
+  }
   const auto extra_steps = factors.is_in_pairs() && traffic.stages_rows
                                ? count_extra_steps(draft, p, tile)
                                : std::nullopt;
@@ -158,7 +164,6 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   const Stages stages = define_stages(draft, given, rows, tile, factors, extra_steps.value_or(0));
 
   const Schedule plain = draft.begin({stages.output});
-  const bool joins_panels = !traffic.packs_weights && as_integer(p.columns) > tile.width();
   const auto variant = [&](const Expr& count) {
     Product sized = p;
     sized.rows = count;
@@ -169,12 +174,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
     b = choose_blocks(target, sized, traffic, factors.data_type, b);
     return arrange(plain, stages, p, b, is_short, factors.stack, target);
   };
-  Schedule s = variant(p.rows);
-  // One row, a few rows and many rows all read the same panels.
-  if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
-    s.specialize(p.rows <= 1, variant(1));
-    s.specialize(p.rows <= tile.rows, variant(tile.rows));
-  }
+  Schedule s = traffic.scattered ? variant(p.rows) : by_rows(p.rows, tile, variant);
   return draft.finish(std::move(s), factors.name(rows.implementation), given.flops());
 }
 

@@ -1,5 +1,6 @@
 #include "strategy/cpu/product_loops.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "ir/scalar.h"
@@ -29,7 +30,7 @@ std::int64_t count_unrolled(const Definition& sums, const Tile& tile) {
   const DType type = sums.value.dtype();
   const std::int64_t depth = as_integer(sums.reduction->axes.back()->extent).value_or(1);
   const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
-  // LLVM regroups a chain of integer additions, and then runs out of registers.
+  // Integer steps that take two instructions leave no registers to look ahead with.
   const bool unrolls = is_float(type) || (tile.vectors <= 2 && adds_by_itself(sums.value));
   const std::int64_t steps =
       depth <= 4 ? std::max<std::int64_t>(depth, 1) : std::gcd(depth, is_wide ? 2 : 4);
@@ -38,22 +39,18 @@ std::int64_t count_unrolled(const Definition& sums, const Tile& tile) {
   return decide("unrolled steps", unrolls ? steps : 1, divisors);
 }
 
-void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes) {
-  const auto [vector, lane] = s.split(column, lanes);
-  s.unroll(vector);
-  s.vectorize(lane);
-}
-
 /// Unrolls the rows and columns of a stage that is one tile, inside all its other loops, of which
 /// it gives the innermost that is left.
-Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, const Tile& tile) {
+Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, const Tile& tile,
+                       std::optional<std::int64_t> unrolled = {}) {
   s.compute_at(stage, at);
   std::vector<Loop> order = own_loops(s, stage);
   const Loop row = order[stage.rank() + row_axis];
   const Loop column = order[stage.rank() - 1];
   std::erase_if(order, [&](Loop loop) { return loop.id == row.id || loop.id == column.id; });
   if (const Definition definition = definition_of(s, stage); definition.reduction) {
-    const auto [steps, step] = s.split(order.back(), count_unrolled(definition, tile));
+    const auto [steps, step] =
+        s.split(order.back(), unrolled ? *unrolled : count_unrolled(definition, tile));
     s.unroll(step);
     order.back() = at = steps;
     order.push_back(step);
@@ -65,14 +62,32 @@ Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, 
   return at;
 }
 
+/// The inner sums of one block, whose few steps are written out.
+void sum_blocks(Schedule& s, const ProductNest& nest, Loop block, const Tile& tile) {
+  const Expr steps = definition_of(s, nest.blocks).reduction.value().axes[0]->extent;
+  keep_in_registers(s, nest.blocks, nest.row_axis, block, tile, std::min(typical(steps), 8L));
+  if (tile.rows > 1) return;
+  // The words of a single row fit in registers, so each vector of columns can end before the next.
+  std::vector<Loop> order = own_loops(s, nest.blocks);
+  std::rotate(order.end() - 5, order.end() - 3, order.end() - 1);
+  s.reorder(order);
+}
+
 /// The host applies its epilogue to each tile of sums.
 Loop sum_by_tiles(Schedule& s, const ProductNest& nest, Loop tiles, Loop row, Loop column,
                   const Tile& tile) {
+  const auto sum = [&](const Tensor& sums) {
+    const bool has_blocks = nest.blocks.defined();
+    const Loop steps = keep_in_registers(s, sums, nest.row_axis, tiles, tile,
+                                         has_blocks ? std::optional(1) : std::nullopt);
+    if (has_blocks) sum_blocks(s, nest, steps, tile);
+    return steps;
+  };
   const bool is_long = count_operations(definition_of(s, nest.host).value) >= long_epilogue;
   if (nest.stack == 1 && (tile.vectors == 1 || !decide("epilogue apart", is_long))) {
     s.unroll(row);
     unroll_vectors(s, column, tile.lanes);
-    return keep_in_registers(s, nest.sums, nest.row_axis, tiles, tile);
+    return sum(nest.sums);
   }
   // The sums move to the stack, which frees the registers for the epilogue's constants and for
   // the steps of several vectors side by side. Stacked rows come apart on the way back.
@@ -81,7 +96,7 @@ Loop sum_by_tiles(Schedule& s, const ProductNest& nest, Loop tiles, Loop row, Lo
   unroll_vectors(s, column, tile.lanes * (by_fours ? 4 : 2));
   const Tensor inner = s.cache_write(nest.sums);
   keep_in_registers(s, nest.sums, nest.row_axis, tiles, tile);
-  return keep_in_registers(s, inner, nest.row_axis, tiles, tile);
+  return sum(inner);
 }
 
 /// The sums of a block wait in scratch memory. Each tile sums a slab in registers, and adds that.
@@ -150,6 +165,21 @@ ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocki
   ProductLoops loops = sum_by_slabs(s, nest, each_panel, b);
   loops.task = task;
   return loops;
+}
+
+Schedule by_rows(const Expr& rows, const Tile& tile, const RowVariant& variant) {
+  Schedule s = variant(rows);
+  if (!as_integer(rows) && smallest(rows) == 1) {
+    s.specialize(rows <= 1, variant(1));
+    s.specialize(rows <= tile.rows, variant(tile.rows));
+  }
+  return s;
+}
+
+void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes) {
+  const auto [vector, lane] = s.split(column, lanes);
+  s.unroll(vector);
+  s.vectorize(lane);
 }
 
 Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name) {

@@ -14,6 +14,7 @@ struct ProductNest {
   Loop columns;
   int row_axis = -2;  ///< Of the tiles' rows in the sums, from the end.
   int stack = 1;      ///< The host's rows that share one of the sums; see `Factors::stack`.
+  Tensor blocks;      ///< If given, each term of the sums takes one of these inner sums.
 };
 
 struct ProductLoops {
@@ -26,6 +27,14 @@ struct ProductLoops {
 /// `rows` counts those of the product, if the nest runs over all of them.
 ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
                               const Expr& rows = 1);
+
+/// Gives the schedule of a product for any number of rows, or else for at most so many.
+using RowVariant = std::function<Schedule(const Expr& rows)>;
+
+/// One row, a few rows and many rows get a variant each, and all read the same panels.
+Schedule by_rows(const Expr& rows, const Tile& tile, const RowVariant& variant);
+
+void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes);
 
 using Term = std::function<Expr(const Indices& at, const Indices& k)>;
 

@@ -9,6 +9,7 @@ namespace tw::cpu {
 /// and multiplies them by one number for each row.
 struct Tile {
   std::int64_t rows, vectors, lanes;
+  std::int64_t streams = 1;  ///< Its stored panels are dealt in turn to so many runs of memory.
 
   /// The columns of a panel.
   std::int64_t width() const { return vectors * lanes; }
