@@ -245,6 +245,8 @@ class LayoutChooser {
     if (node.is("transpose")) return transpose(node);
     if (node.is("layout_transform")) return transform(node);
     if (node.is("reshape")) return reshape(node);
+    // Moving some of the parts costs less than moving the whole back, as a cache would be.
+    if (node.is("concat") && old_.is_output(node.outputs[0])) return keep(node);
     return node.op->follows_layout ? follow_neighbours(node, request) : keep(node);
   }
 

@@ -70,19 +70,23 @@ bool trace(const Graph& graph, ValueId value, bool needs_softmax, std::vector<Li
   return false;
 }
 
-/// A value without the constant factors on top of it, which go into `scale`.
-ValueId unscaled(const Graph& graph, ValueId value, double& scale) {
-  const Node* node = made_by(graph, value, "multiply");
-  for (int side = 0; side < 2 && node != nullptr; ++side) {
-    const auto factor = scalar_value(graph, node->inputs[side]);
+/// A value in the new graph, without the constant factors among the views that make it. Those go
+/// into `scale`.
+ValueId unscaled(Rewriter& r, ValueId value, double& scale) {
+  const Node* node = has_one_use(r.old, value) ? r.old.producer(value) : nullptr;
+  if (node != nullptr && node->pattern == Pattern::View) {
+    const ValueId source = unscaled(r, node->inputs[0], scale);
+    return source == r[node->inputs[0]] ? r[value] : r.add(node->op, {source}, node->attrs)[0];
+  }
+  for (int side = 0; side < 2 && node != nullptr && node->is("multiply"); ++side) {
+    const auto factor = scalar_value(r.old, node->inputs[side]);
     if (!factor || !std::isnormal(static_cast<float>(*factor * scale)) ||
-        !has_one_use(graph, value) ||
-        !same(graph[node->inputs[1 - side]].shape, graph[value].shape))
+        !same(r.old[node->inputs[1 - side]].shape, r.old[value].shape))
       continue;
     scale *= *factor;
-    return unscaled(graph, node->inputs[1 - side], scale);
+    return unscaled(r, node->inputs[1 - side], scale);
   }
-  return value;
+  return r[value];
 }
 
 /// The tensor that a chain of views makes, and the factors by which they repeat elements.
@@ -119,8 +123,8 @@ class Builder {
  public:
   Builder(Rewriter& r, const Node& first)
       : r_(r), old_(r.old), scores_(old_[first.outputs[0]].shape), shape_(ranked(scores_)) {
-    query_ = unscaled(old_, first.inputs[0], scale_);
-    key_ = unscaled(old_, first.inputs[1], scale_);
+    query_ = unscaled(r, first.inputs[0], scale_);
+    key_ = unscaled(r, first.inputs[1], scale_);
   }
 
   /// Whether the node can still stand for the step.
@@ -143,11 +147,11 @@ class Builder {
     query = expanded(query, replaced(shape_, rank - 1, r_.graph[query].shape.back()));
     if (gain_) query = r_.add("multiply", {query, *gain_});
 
-    const ValueId value = second.inputs[1];
+    const ValueId value = r_[second.inputs[1]];
     const bool has_one_head = is_shared(key_) && is_shared(value);
-    const std::int64_t group = std::gcd(count_repeats(old_, key_), count_repeats(old_, value));
-    const auto by_key_head = [&](ValueId old) {
-      const ValueId x = lifted(old);
+    const std::int64_t group = std::gcd(count_repeats(r_.graph, key_), count_repeats(r_.graph, value));
+    const auto by_key_head = [&](ValueId given) {
+      const ValueId x = lifted(given);
       if (has_one_head) return x;
       const Shape shape = replaced(r_.graph[x].shape, rank - 3, shape_[rank - 3]);
       if (group == 1) return expanded(x, shape);
@@ -257,7 +261,7 @@ class Builder {
   ValueId beside(const Link& step, ValueId value) {
     const Shape& all = old_[step.node->outputs[0]].shape;
     if (old_[value].rank() == 0) return r_[value];
-    if (same(all, scores_)) return lifted(value);
+    if (same(all, scores_)) return lifted(r_[value]);
     Shape from = all;
     Shape to = shape_;
     for (int back = 1; back <= std::min(std::ssize(all), std::ssize(to)) &&
@@ -272,19 +276,19 @@ class Builder {
     return joined(Shape(std::max<std::size_t>(scores_.size(), 3) - shape.size(), 1), shape);
   }
 
-  ValueId lifted(ValueId old) { return r_.reshape(r_[old], ranked(old_[old].shape)); }
+  ValueId lifted(ValueId value) { return r_.reshape(value, ranked(r_.graph[value].shape)); }
 
   ValueId expanded(ValueId value, const Shape& shape) {
     return same(r_.graph[value].shape, shape) ? value
                                               : r_.add("expand", {value}, {{"shape", shape}});
   }
 
-  bool is_shared(ValueId old) const { return is_constant(ranked(old_[old].shape).end()[-3], 1); }
+  bool is_shared(ValueId value) const { return is_constant(ranked(r_.graph[value].shape).end()[-3], 1); }
 
   Rewriter& r_;
   const Graph& old_;
   Shape scores_, shape_;  ///< Of the first product, and the same with an axis for heads.
-  ValueId query_, key_;   ///< In the old graph.
+  ValueId query_, key_;
   double scale_ = 1, cap_ = 0, fill_ = -HUGE_VAL;
   std::optional<ValueId> gain_, mask_, bias_, factor_;
   std::string zeros_;  ///< Empty before the softmax.
