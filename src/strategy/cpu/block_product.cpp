@@ -20,6 +20,9 @@ constexpr std::int64_t shortest_block = 16;
 
 constexpr std::int64_t panel_width = 16;
 
+/// So few rows each decode the weights for themselves.
+constexpr std::int64_t few_rows = 2;
+
 /// The levels take the place of the multiplier's data, which may be unsigned.
 const Multiplier& multiplier_for(const Encoding& encoding, const Target& target) {
   return fastest_multiplier(target, {.weights = Int8, .saturates = encoding.level_bits() < 8});
@@ -35,6 +38,7 @@ std::int64_t block_of(const Graph& graph, const Encoded& weights, const Product&
 
 /// The first operand, with an element of about `levels * steps` in each place.
 struct RoundedRows {
+  std::int64_t block = 0;
   Tensor levels;
   Tensor steps, sums;  ///< By block.
   std::vector<Tensor> stages;
@@ -43,7 +47,7 @@ struct RoundedRows {
 /// The sums are multiplied by `factor`.
 RoundedRows round_rows(Draft& draft, const Product& p, std::int64_t block, DType type,
                        const Expr& factor) {
-  RoundedRows rows;
+  RoundedRows rows{block};
   const auto stage = [&](const Expr& length, const auto& element, const char* name) {
     return rows.stages.emplace_back(te::compute({p.batches, p.rows, length}, element, name));
   };
@@ -173,23 +177,32 @@ Stages define_stages(Draft& draft, const Encoded& weights, const Product& p, con
   return stages;
 }
 
+void arrange_rounding(Schedule& s, const RoundedRows& rows, bool is_parallel,
+                      const Target& target) {
+  for (const Tensor& stage : rows.stages) {
+    const std::vector<Loop> loops = own_loops(s, stage);
+    if (same(stage, rows.levels)) {
+      s.vectorize(s.split(loops[2], rows.block).second);
+    } else {
+      vectorize_stage(s, stage, target);
+    }
+    if (is_parallel) s.parallel(s.fuse({loops[0], loops[1]}));
+  }
+}
+
 Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Blocking& b,
-                 bool is_short, const Target& target) {
-  if (is_short) s.compute_inline(stages.panels.stage);
+                 const Target& target) {
+  const bool is_tall = b.tile.rows > 1;
+  if (!is_tall) s.compute_inline(stages.panels.stage);
   const std::vector<Loop> own = own_loops(s, stages.output);
   const ProductLoops loops = schedule_product(
       s, {stages.output, stages.sums, {own[0]}, {own[1]}, own[2], -2, 1, stages.block_sums}, b,
       p.rows);
-  if (!is_short) stages.panels.decode_at(s, loops.piece, b.tile);
-  for (const Tensor& stage : stages.rows.stages) {
-    if (is_short) {
-      vectorize_stage(s, stage, target);
-    } else {
-      schedule_nest(s, nest_of(s, stage), target);
-    }
-  }
-  if (b.tile.rows > 1 && is_worth_prefetching(stages.panels.stored))
-    s.prefetch(stages.panels.stored, is_short ? loops.tiles : loops.piece, loops.steps);
+  arrange_rounding(s, stages.rows, is_tall && b.parallel, target);
+  if (!is_tall) return s;
+  stages.panels.decode_at(s, loops.piece, b.tile);
+  if (is_worth_prefetching(stages.panels.stored))
+    s.prefetch(stages.panels.stored, loops.piece, loops.steps);
   return s;
 }
 
@@ -219,14 +232,16 @@ ScheduledKernel block_product(Draft& draft) {
   const Stages stages = define_stages(draft, weights, p, tile);
 
   const Schedule plain = draft.begin({stages.output});
-  const auto variant = [&](const Expr& count) {
-    Product sized = p;
-    sized.rows = count;
-    const Blocking b = choose_blocks(target, sized, {.row_elements = p.depth[0]}, Int8,
-                                     {is_constant(count, 1) ? across_panels(target, tile) : tile});
-    return arrange(plain, stages, p, b, can_prove(count <= tile.rows), target);
+  const auto variant = [&](const Expr& count, const Tile& own) {
+    const Blocking b = choose_blocks(target, {p.batches, count, p.columns, p.depth},
+                                     {.row_elements = p.depth[0]}, Int8, {own});
+    return arrange(plain, stages, p, b, target);
   };
-  return draft.finish(by_rows(p.rows, tile, variant), "matmul, blocks", p.flops());
+  const auto row_by_row = [&] { return variant(1, across_panels(target, tile)); };
+  Schedule s = can_prove(p.rows <= few_rows) ? row_by_row() : variant(p.rows, tile);
+  if (!as_integer(p.rows) && smallest(p.rows) <= few_rows)
+    s.specialize(p.rows <= few_rows, row_by_row());
+  return draft.finish(std::move(s), "matmul, blocks", p.flops());
 }
 
 }  // namespace tw::cpu

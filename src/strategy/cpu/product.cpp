@@ -174,7 +174,12 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
     b = choose_blocks(target, sized, traffic, factors.data_type, b);
     return arrange(plain, stages, p, b, is_short, factors.stack, target);
   };
-  Schedule s = traffic.scattered ? variant(p.rows) : by_rows(p.rows, tile, variant);
+  Schedule s = variant(p.rows);
+  // One row, a few rows and many rows all read the same panels.
+  if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
+    s.specialize(p.rows <= 1, variant(1));
+    s.specialize(p.rows <= tile.rows, variant(tile.rows));
+  }
   return draft.finish(std::move(s), factors.name(rows.implementation), given.flops());
 }
 

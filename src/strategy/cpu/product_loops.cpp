@@ -62,10 +62,11 @@ Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, 
   return at;
 }
 
-/// The inner sums of one block, whose few steps are written out.
+/// The inner sums of one block. One row decodes its weights, whose steps share stored elements.
 void sum_blocks(Schedule& s, const ProductNest& nest, Loop block, const Tile& tile) {
   const Expr steps = definition_of(s, nest.blocks).reduction.value().axes[0]->extent;
-  keep_in_registers(s, nest.blocks, nest.row_axis, block, tile, std::min(typical(steps), 8L));
+  keep_in_registers(s, nest.blocks, nest.row_axis, block, tile,
+                    std::min(typical(steps), tile.rows == 1 ? 8L : 2L));
   if (tile.rows > 1) return;
   // The words of a single row fit in registers, so each vector of columns can end before the next.
   std::vector<Loop> order = own_loops(s, nest.blocks);
@@ -165,15 +166,6 @@ ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocki
   ProductLoops loops = sum_by_slabs(s, nest, each_panel, b);
   loops.task = task;
   return loops;
-}
-
-Schedule by_rows(const Expr& rows, const Tile& tile, const RowVariant& variant) {
-  Schedule s = variant(rows);
-  if (!as_integer(rows) && smallest(rows) == 1) {
-    s.specialize(rows <= 1, variant(1));
-    s.specialize(rows <= tile.rows, variant(tile.rows));
-  }
-  return s;
 }
 
 void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes) {

@@ -28,12 +28,6 @@ struct ProductLoops {
 ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
                               const Expr& rows = 1);
 
-/// Gives the schedule of a product for any number of rows, or else for at most so many.
-using RowVariant = std::function<Schedule(const Expr& rows)>;
-
-/// One row, a few rows and many rows get a variant each, and all read the same panels.
-Schedule by_rows(const Expr& rows, const Tile& tile, const RowVariant& variant);
-
 void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes);
 
 using Term = std::function<Expr(const Indices& at, const Indices& k)>;
