@@ -9,22 +9,25 @@
 namespace tw {
 namespace {
 
-/// One of the four numbers of a box.
-using Corners = std::function<Expr(int)>;
+/// The lower corner, the upper corner and the area of a box, from any two opposite corners.
+Exprs describe_box(const std::function<Expr(int)>& number) {
+  Exprs box;
+  for (int k = 0; k < 4; ++k) {
+    const Expr a = widen(number(k % 2));
+    const Expr b = widen(number(k % 2 + 2));
+    box.push_back(k < 2 ? min(a, b) : max(a, b));
+  }
+  box.push_back((box[2] - box[0]) * (box[3] - box[1]));
+  return box;
+}
 
 /// The area of the intersection of two boxes over that of their union.
-Expr overlap(const Corners& a, const Corners& b) {
-  Expr shared = cast(a(0).dtype(), 1);
-  Expr area_a = shared;
-  Expr area_b = shared;
-  for (int axis = 0; axis < 2; ++axis) {
-    const auto low = [&](const Corners& box) { return min(box(axis), box(axis + 2)); };
-    const auto high = [&](const Corners& box) { return max(box(axis), box(axis + 2)); };
-    shared = shared * max(min(high(a), high(b)) - max(low(a), low(b)), 0);
-    area_a = area_a * (high(a) - low(a));
-    area_b = area_b * (high(b) - low(b));
-  }
-  return shared / (area_a + area_b - shared);
+Expr overlap(const Exprs& a, const Exprs& b) {
+  const auto side = [&](int axis) {
+    return max(min(a[axis + 2], b[axis + 2]) - max(a[axis], b[axis]), 0);
+  };
+  const Expr shared = side(0) * side(1);
+  return shared / (a[4] + b[4] - shared);
 }
 
 /// The one of `choices` that `index` numbers.
@@ -64,11 +67,11 @@ Tensor suppress_by_class(OpCall& call, const Ranker& ranker, const Expr& limit,
       .limit = clamp(limit, 0, shape[2]),
       .score = [&](const Indices& row, const Expr& i) { return scores(joined(row, {i})); },
       .eligible = [&](const Indices& row, const Expr& i) { return eligible(joined(row, {i})); },
-      .overlaps =
-          [&](const Indices& row, const Expr& a, const Expr& b) {
-            return overlap([&](int k) { return boxes(row[0], a, k); },
-                           [&](int k) { return boxes(row[0], b, k); }) > allowed;
+      .describe =
+          [&](const Indices& row, const Expr& i) {
+            return describe_box([&](int k) { return boxes(row[0], i, k); });
           },
+      .overlaps = [&](const Exprs& a, const Exprs& b) { return overlap(a, b) > allowed; },
   });
 }
 
@@ -80,7 +83,7 @@ Tensors suppress_boxes(OpCall& call, const Ranker& ranker) {
   }
   expect_rank(call.inputs[3], 0, "the overlap threshold");
   return {suppress_by_class(call, ranker, exprs_of(call, "limit", 1)[0], call.inputs[2],
-                            call.inputs[3]())};
+                            widen(call.inputs[3]()))};
 }
 
 Tensors non_max_suppression(OpCall& call, const Ranker& ranker) {
@@ -232,12 +235,13 @@ Tensors multibox_transform_loc(OpCall& call) {
 Tensors multibox_detection(OpCall& call, const Ranker& ranker) {
   const Findings found(call);
   const std::int64_t considered = call.attrs.integer("nms_topk");
-  const auto overlaps = [&](const Indices& row, const Expr& a, const Expr& b) {
-    const Expr close = overlap([&](int k) { return widen(found.boxes(row[0], a, k)); },
-                               [&](int k) { return widen(found.boxes(row[0], b, k)); }) >
-                       call.attrs.real("nms_threshold");
-    if (call.attrs.integer("force_suppress") != 0) return close;
-    return select(found.labels(row[0], a) == found.labels(row[0], b), close, false);
+  const auto describe = [&](const Indices& row, const Expr& i) {
+    return joined(describe_box([&](int k) { return found.boxes(row[0], i, k); }),
+                  {found.labels(row[0], i)});
+  };
+  const auto overlaps = [&](const Exprs& a, const Exprs& b) {
+    const Expr close = overlap(a, b) > call.attrs.real("nms_threshold");
+    return call.attrs.integer("force_suppress") != 0 ? close : close & (a.back() == b.back());
   };
   const Tensor chosen = ranker.suppress({
       .rows = {found.batch},
@@ -246,6 +250,7 @@ Tensors multibox_detection(OpCall& call, const Ranker& ranker) {
       .limit = found.total,
       .score = [&](const Indices& row, const Expr& i) { return found.scores(row[0], i); },
       .eligible = [&](const Indices& row, const Expr& i) { return found.is_found(row, i); },
+      .describe = describe,
       .overlaps = overlaps,
   });
   const auto element = [&](const Indices& i) {

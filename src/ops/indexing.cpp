@@ -114,7 +114,7 @@ Tensors gather_nd(OpCall& call) {
 using IndexStep = std::function<void(const Indices&)>;
 
 /// The first `ordered` axes are taken in order, and the rest in any. Each step has its own loop
-/// over the rest, since only a loop of one store becomes vectors.
+/// over the rest.
 void for_each_index(te::Builder& builder, const Shape& shape, int ordered,
                     const std::vector<IndexStep>& steps) {
   Indices indices;

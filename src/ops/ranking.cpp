@@ -1,6 +1,8 @@
 #include "ops/ranking.h"
 
+#include "ir/simplify.h"
 #include "ops/family.h"
+#include "ops/sorter.h"
 
 namespace tw {
 namespace {
@@ -8,117 +10,135 @@ namespace {
 /// Enough for the threads of a GPU's block.
 constexpr std::int64_t max_chunks = 256;
 
-/// A heap of indices in an array.
-class Heap {
- public:
-  /// Whether the first index belongs nearer the top than the second. It may write statements.
-  using Order = std::function<Expr(const Expr&, const Expr&)>;
-
-  Heap(te::Builder& builder, Tensor slots, Order above)
-      : builder_(builder), slots_(std::move(slots)), above_(std::move(above)) {}
-
-  Expr operator[](const Expr& slot) const { return slots_(slot); }
-  void set(const Expr& slot, const Expr& index) { builder_.store(slots_, {slot}, index); }
-
-  /// Orders the first `size` slots.
-  void build(const Expr& size) {
-    builder_.loop(size / 2, [&](const Expr& i) { sink(size / 2 - 1 - i, size); });
+/// Which items may be among the first `count` of the builder's row.
+ExprFunction contenders(te::Builder& builder, const Ranking& ranking, const Expr& count,
+                        DType key_type) {
+  if (!is_constant(ranking.width, 1) || can_prove(2 * count > ranking.total) ||
+      can_prove(count == ranking.total)) {
+    return [](const Expr&) { return Expr(true); };
   }
-
-  void replace_top(const Expr& index, const Expr& size) {
-    set(0, index);
-    sink(0, size);
-  }
-
-  /// Moves the top of a heap of `size` to its last slot, and orders the rest.
-  void pop(const Expr& size) {
-    const Expr last = builder_.let((*this)[size - 1]);
-    set(size - 1, (*this)[0]);
-    builder_.when(size > 1, [&] { replace_top(last, size - 1); });
-  }
-
- private:
-  void sink(const Expr& first, const Expr& size) {
-    const Tensor slot = builder_.local({}, DType::Int64, "slot");
-    builder_.store(slot, {}, first);
-    builder_.loop_while(2 * slot() + 1 < size, [&] {
-      const Expr parent = builder_.let(slot());
-      const Expr left = 2 * parent + 1;
-      const Expr right = min(left + 1, size - 1);
-      const Expr child = builder_.let(select(above_((*this)[right], (*this)[left]), right, left));
-      const Expr upper = builder_.let((*this)[parent]);
-      builder_.store(slot, {}, size);
-      builder_.when(above_((*this)[child], upper), [&] {
-        set(parent, (*this)[child]);
-        set(child, upper);
-        builder_.store(slot, {}, child);
-      });
-    });
-  }
-
-  te::Builder& builder_;
-  Tensor slots_;
-  Order above_;
-};
+  const Tensor keys = builder.local({ranking.total}, key_type, "all_keys");
+  independent_loop(builder, ranking.total, [&](const Expr& item) {
+    builder.store(keys, {item}, ranking.key(builder.axes(), item, 0));
+  });
+  const Expr bound = bound_on_smallest(builder, keys, ranking.total, count);
+  return [=](const Expr& item) { return keys(item) <= bound; };
+}
 
 Tensor first_in_order(const Ranking& ranking, const Expr& count) {
   te::Builder builder(ranking.rows);
+  const Indices& row = builder.axes();
   const Tensor result = builder.output(joined(ranking.rows, {count}), DType::Int64, "first");
-  const auto sorts_later = [&](const Expr& first, const Expr& second) {
-    const Expr a = builder.let(first);
-    return ranking.sorts_later(builder, a, builder.let(second));
-  };
-  // The top of the heap is the worst of the best so far.
-  Heap heap(builder, builder.local({count}, DType::Int64, "heap"), sorts_later);
-  builder.loop(count, [&](const Expr& i) { heap.set(i, i); });
-  heap.build(count);
-  builder.loop(select(count > 0, ranking.total - count, 0), [&](const Expr& i) {
-    builder.when(sorts_later(heap[0], count + i), [&] { heap.replace_top(count + i, count); });
+  const DType type = ranking.key(row, 0, 0).dtype();
+  const Sorter sorter(builder, ranking.total, type, contenders(builder, ranking, count, type));
+  builder.loop(ranking.width, [&](const Expr& i) {
+    sorter.sort_by([&](const Expr& item) { return ranking.key(row, item, ranking.width - 1 - i); });
   });
-  builder.loop(count, [&](const Expr& i) {
-    builder.store(result, joined(builder.axes(), {count - 1 - i}), heap[0]);
-    heap.pop(count - i);
-  });
+  builder.loop(count, [&](const Expr& i) { builder.store(result, joined(row, {i}), sorter[i]); });
   return builder.finish()[0];
 }
 
+/// Descriptions of boxes, with an array for each of their numbers.
+class Descriptions {
+ public:
+  Descriptions(te::Builder& builder, const Exprs& sample, const Expr& count) : builder_(builder) {
+    for (const Expr& number : sample)
+      arrays_.push_back(builder.local({count}, number.dtype(), "described"));
+  }
+
+  Exprs operator[](const Expr& place) const {
+    Exprs numbers;
+    for (const Tensor& array : arrays_) numbers.push_back(array(place));
+    return numbers;
+  }
+
+  void set(const Expr& place, const Exprs& numbers) const {
+    for (std::size_t i = 0; i < numbers.size(); ++i)
+      builder_.store(arrays_[i], {place}, numbers[i]);
+  }
+
+ private:
+  te::Builder& builder_;
+  Tensors arrays_;
+};
+
+/// Takes the candidates in order, one for each lane. They meet the boxes that have been kept, and
+/// then each one that survives is kept and meets the rest.
 Tensor suppress(const Suppression& problem) {
   te::Builder builder(problem.rows);
   const Indices& row = builder.axes();
-  const auto at = [&](const Expr& i) { return joined(row, {i}); };
   const Tensor chosen =
       builder.output(joined(problem.rows, {problem.limit}), DType::Int64, "chosen");
-  Heap heap(builder, builder.local({problem.total}, DType::Int64, "heap"),
-            [&](const Expr& a, const Expr& b) { return problem.is_better(row, a, b); });
-  const Tensor waiting = builder.local({}, DType::Int64, "waiting");
-  const Tensor kept = builder.local({}, DType::Int64, "kept");
-  const Tensor cleared = builder.local({}, DType::Int64, "cleared");
-  builder.store(waiting, {}, 0);
-  builder.store(kept, {}, 0);
-  builder.loop(problem.limit, [&](const Expr& i) { builder.store(chosen, at(i), -1); });
-  builder.loop(problem.total, [&](const Expr& i) {
-    heap.set(waiting(), i);
-    builder.store(waiting, {}, waiting() + cast(DType::Int64, problem.eligible(row, i)));
-  });
-  heap.build(builder.let(waiting()));
-  const Expr ignored = builder.let(max(waiting() - problem.considered, 0));
-  builder.loop_while((waiting() > ignored) & (kept() < problem.limit), [&] {
-    const Expr box = builder.let(heap[0]);
-    heap.pop(builder.let(waiting()));
-    builder.store(waiting, {}, waiting() - 1);
-    builder.store(cleared, {}, 0);
-    const Expr hidden = problem.overlaps(row, box, chosen(at(cleared())));
-    builder.loop_while(select(cleared() < kept(), !hidden, false),
-                       [&] { builder.store(cleared, {}, cleared() + 1); });
-    builder.when(cleared() == kept(), [&] {
-      builder.store(chosen, at(kept()), box);
-      builder.store(kept, {}, kept() + 1);
+  independent_loop(builder, problem.limit,
+                   [&](const Expr& i) { builder.store(chosen, joined(row, {i}), -1); });
+  const auto key = [&](const Expr& box) { return sort_key(problem.score(row, box), true); };
+  const Sorter order(builder, problem.total, key(0).dtype(),
+                     [&](const Expr& box) { return problem.eligible(row, box); });
+  order.sort_by(key);
+
+  const Expr count = builder.let(min(order.size(), problem.considered));
+  const Descriptions keepers(builder, problem.describe(row, 0), problem.limit);
+  const Tensor kept = new_scalar(builder, 0, "kept");
+  const Tensor next = new_scalar(builder, 0, "next");
+  builder.loop_while((next() < count) & (kept() < problem.limit), [&] {
+    const Expr first = builder.let(next());
+    const Descriptions lanes(builder, problem.describe(row, 0), ranking_lanes);
+    const Tensor hidden = builder.local({ranking_lanes}, DType::Int32, "hidden");
+    builder.loop(ranking_lanes, [&](const Expr& lane) {
+      lanes.set(lane, problem.describe(row, builder.let(order[min(first + lane, count - 1)])));
+      builder.store(hidden, {lane}, -cast(DType::Int32, first + lane >= count));
     });
+    const auto meet = [&](const Tensor& keeper) {
+      const Exprs box = keepers[builder.let(keeper())];
+      independent_loop(builder, ranking_lanes, [&](const Expr& lane) {
+        builder.store(hidden, {lane},
+                      hidden(lane) | -cast(DType::Int32, problem.overlaps(lanes[lane], box)));
+      });
+      builder.store(keeper, {}, keeper() + 1);
+    };
+    // A `while` can be interrupted.
+    const Tensor met = new_scalar(builder, 0, "met");
+    builder.loop_while(met() < kept(), [&] { meet(met); });
+    builder.loop(ranking_lanes, [&](const Expr& lane) {
+      builder.when((hidden(lane) == 0) & (kept() < problem.limit), [&] {
+        builder.store(chosen, joined(row, {kept()}), order[first + lane]);
+        keepers.set(kept(), lanes[lane]);
+        meet(kept);
+      });
+    });
+    builder.store(next, {}, first + ranking_lanes);
   });
   return builder.finish()[0];
 }
 
+/// A signed integer of 32 or 64 bits, in the order of the values.
+Expr ascending_key(const Expr& value) {
+  const DType from = value.dtype();
+  const DType type = size_of(from) == 8 ? DType::Int64 : DType::Int32;
+  if (!is_float(from)) {
+    const bool fits = is_signed(from) || size_of(from) < size_of(type);
+    return fits ? cast(type, value) : bitcast(type, value) ^ lowest(type);
+  }
+  const Expr bits = bitcast(type, widen(value));
+  const Expr magnitude = bits & highest(type);
+  const Expr infinity = bitcast(type, highest(compute_type(from)));
+  // A `select` would put the load under a mask.
+  const Expr is_nan = -cast(type, magnitude > infinity);
+  const Expr sign = bits >> (8 * size_of(type) - 1) & ~is_nan;
+  return (min(magnitude, infinity + 1) ^ sign) - sign;
+}
+
 }  // namespace
+
+Expr sort_key(const Expr& value, bool descending) {
+  return descending ? ~ascending_key(value) : ascending_key(value);
+}
+
+Tensor new_scalar(te::Builder& builder, const Expr& value, std::string name) {
+  Tensor scalar = builder.local({}, value.dtype(), std::move(name));
+  builder.store(scalar, {}, value);
+  return scalar;
+}
 
 Ranker serial_ranker() { return {first_in_order, suppress}; }
 

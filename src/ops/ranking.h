@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "graph/op.h"
@@ -10,14 +11,18 @@
 
 namespace tw {
 
-/// Rows of `total` items each.
-struct Ranking {
-  /// A strict order on the indices of the row at the builder's axes. It may write statements.
-  using Order = std::function<Expr(te::Builder&, const Expr& first, const Expr& second)>;
+/// Items that a CPU compares at once.
+constexpr std::int64_t ranking_lanes = 16;
 
+/// A signed integer that is smaller where the value goes earlier. NaN is larger than any number.
+Expr sort_key(const Expr& value, bool descending);
+
+/// Rows of `total` items each. An item has `width` results of `sort_key`, which are compared in
+/// turn. Of equal items the earlier goes first.
+struct Ranking {
   Shape rows;
-  Expr total;
-  Order sorts_later;
+  Expr total, width;
+  std::function<Expr(const Indices& row, const Expr& item, const Expr& entry)> key;
 };
 
 /// Rows of `total` boxes each. The best `considered` of the eligible ones are taken in order, and
@@ -26,7 +31,10 @@ struct Suppression {
   Shape rows;
   Expr total, considered, limit;
   std::function<Expr(const Indices& row, const Expr& box)> score, eligible;
-  std::function<Expr(const Indices& row, const Expr& box, const Expr& kept)> overlaps;
+
+  /// All that `overlaps` needs to know of a box.
+  std::function<Exprs(const Indices& row, const Expr& box)> describe;
+  std::function<Expr(const Exprs& box, const Exprs& kept)> overlaps;
 
   /// Of equal scores the earlier is better.
   Expr is_better(const Indices& row, const Expr& a, const Expr& b) const {
@@ -42,7 +50,7 @@ struct Ranker {
   Tensor (*suppress)(const Suppression&);
 };
 
-/// Works through each row alone, on a binary heap.
+/// Works through each row alone, in vectors.
 Ranker serial_ranker();
 
 std::vector<Op> detection_ops();
@@ -50,6 +58,9 @@ std::vector<Op> detection_ops();
 // Those that depend on a ranker.
 std::vector<Op> sorting_ops_with(Ranker ranker);
 std::vector<Op> detection_ops_with(Ranker ranker);
+
+/// A local of one element, which starts as `value`.
+Tensor new_scalar(te::Builder& builder, const Expr& value, std::string name);
 
 void independent_loop(te::Builder& builder, const Expr& extent,
                       const std::function<void(const Expr&)>& body);

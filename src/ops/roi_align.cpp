@@ -1,8 +1,10 @@
 // Pools regions of an image into bins, from samples between its pixels.
+#include "ops/roi_align.h"
+
 #include <array>
 
 #include "ops/family.h"
-#include "tilewright/builder.h"
+#include "ops/ranking.h"
 
 namespace tw {
 namespace {
@@ -10,12 +12,16 @@ namespace {
 /// Along one axis of one bin. It bounds the time that a wild region can take.
 constexpr std::int64_t max_samples = 4096;
 
+/// On a CPU: enough to repay the arithmetic of a sample, while the rows that a bin reads from so
+/// many planes still fit the first-level cache.
+constexpr std::int64_t strip_channels = 64;
+
 /// The two pixels around a sample, and their weights.
 struct Neighbours {
   std::array<Expr, 2> index, weight;
 };
 
-/// One axis of one bin.
+/// One axis of the bins of one region.
 class BinAxis {
  public:
   Expr samples;
@@ -31,7 +37,7 @@ class BinAxis {
     const Expr whole = builder.let(half_pixel ? span : max(span, 1));
     const std::int64_t bins = positive_integers_of(call, "bins", 2)[axis];
     length_ = builder.let(whole / bins);
-    start_ = builder.let(corner(1 - axis) + real(builder.axes()[axis + 2]) * length_);
+    start_ = builder.let(corner(1 - axis));
     const std::int64_t fixed = call.attrs.integer("samples");
     // Some devices divide inexactly, and a whole quotient must not be rounded up.
     const Expr enough = select(round(length_) * bins == whole, round(length_), ceil(length_));
@@ -41,8 +47,9 @@ class BinAxis {
   }
 
   /// A sample more than one pixel outside the image has no weight.
-  Neighbours neighbours(const Expr& sample) const {
-    const Expr at = builder_.let(start_ + (real(sample) + 0.5) * length_ / real(samples));
+  Neighbours neighbours(const Expr& bin, const Expr& sample) const {
+    const Expr at =
+        builder_.let(start_ + real(bin) * length_ + (real(sample) + 0.5) * length_ / real(samples));
     const Expr inside = (at >= -1) & (at <= real(size_));
     const Expr held = builder_.let(select(inside, clamp(at, 0, real(size_ - 1)), 0));
     const Expr low = builder_.let(clamp(cast(DType::Int64, held), 0, size_ - 1));
@@ -59,7 +66,7 @@ class BinAxis {
 
 /// Takes images [N, C, H, W], regions [R, 4] as (x0, y0, x1, y1), and the image of each region.
 /// "max" takes the largest weighted pixel, as ONNX does.
-Tensors roi_align(OpCall& call) {
+Tensors roi_align(OpCall& call, std::int64_t strip) {
   call.expect_inputs(3);
   const Tensor& x = call.inputs[0];
   const Tensor& regions = call.inputs[1];
@@ -77,53 +84,73 @@ Tensors roi_align(OpCall& call) {
   call.require((count == 0) | (x.shape()[0] * x.shape()[2] * x.shape()[3] > 0),
                "the image is empty");
 
-  const Shape shape = {count, x.shape()[1], bins[0], bins[1]};
-  te::Builder builder(shape);
+  const Expr& channels = x.shape()[1];
+  te::Builder builder({count, ceil_div(channels, strip), bins[0]});
   const Indices& at = builder.axes();
-  const Tensor result = builder.output(shape, x.dtype(), "roi_align");
+  const Tensor result = builder.output({count, channels, bins[0], bins[1]}, x.dtype(), "roi_align");
   const Expr given = cast(DType::Int64, images(at[0]));
   const Expr image = builder.let(
       require((given >= 0) & (given < x.shape()[0]), given, "an index is out of range"));
   const BinAxis rows(builder, call, 0);
   const BinAxis columns(builder, call, 1);
   const Expr samples = rows.samples * columns.samples;
+  const Expr first = at[1] * strip;
+  const auto each_channel = [&](const std::function<void(const Expr&)>& body) {
+    if (strip == 1) return body(0);
+    independent_loop(builder, min(channels - first, strip), body);
+  };
   const auto new_total = [&] {
-    Tensor total = builder.local({}, x.dtype(), "total");
-    builder.store(total, {}, averages ? constant(x.dtype(), 0.0) : lowest(x.dtype()));
+    Tensor total = builder.local({strip}, x.dtype(), "total");
+    each_channel([&](const Expr& c) {
+      builder.store(total, {c}, averages ? constant(x.dtype(), 0.0) : lowest(x.dtype()));
+    });
     return total;
   };
   const auto combine = [&](const Expr& a, const Expr& b) { return averages ? a + b : max(a, b); };
-  const Tensor total = new_total();
-  builder.loop(rows.samples, [&](const Expr& i) {
-    const Neighbours row = rows.neighbours(i);
-    const Tensor row_total = new_total();  // Keeps each sum short.
-    builder.loop(columns.samples, [&](const Expr& j) {
-      const Neighbours column = columns.neighbours(j);
+  const auto take = [&](const Tensor& total, const ExprFunction& term) {
+    each_channel([&](const Expr& c) { builder.store(total, {c}, combine(total(c), term(c))); });
+  };
+  const auto take_sample = [&](const Tensor& total, const Neighbours& row,
+                               const Neighbours& column) {
+    take(total, [&](const Expr& c) {
       Expr value;
       for (int corner = 0; corner < 4; ++corner) {
         const Expr share = row.weight[corner / 2] * column.weight[corner % 2] *
-                           x(image, at[1], row.index[corner / 2], column.index[corner % 2]);
+                           x(image, first + c, row.index[corner / 2], column.index[corner % 2]);
         value = corner == 0 ? share : combine(value, share);
       }
-      builder.store(row_total, {}, combine(row_total(), value));
+      return value;
     });
-    builder.store(total, {}, combine(total(), row_total()));
+  };
+  builder.loop(bins[1], [&](const Expr& bin) {
+    const Tensor total = new_total();
+    builder.loop(rows.samples, [&](const Expr& i) {
+      const Neighbours row = rows.neighbours(at[2], i);
+      const Tensor row_total = new_total();  // Keeps each sum short.
+      builder.loop(columns.samples,
+                   [&](const Expr& j) { take_sample(row_total, row, columns.neighbours(bin, j)); });
+      take(total, [&](const Expr& c) { return row_total(c); });
+    });
+    each_channel([&](const Expr& c) {
+      const Expr value = averages ? total(c) / cast(x.dtype(), samples) : total(c);
+      builder.store(result, {at[0], first + c, at[2], bin}, select(samples == 0, 0, value));
+    });
   });
-  builder.store(result, at,
-                select(samples == 0, 0, averages ? total() / cast(x.dtype(), samples) : total()));
   return builder.finish();
 }
 
 }  // namespace
 
-std::vector<Op> roi_ops() {
-  return {{"roi_align",
-           {{"kind", "average"},
-            {"bins", Ints{1, 1}},
-            {"samples", 0},
-            {"scale", 1.0},
-            {"half_pixel", 1}},
-           roi_align}};
+Op roi_align_op(std::int64_t strip) {
+  return {"roi_align",
+          {{"kind", "average"},
+           {"bins", Ints{1, 1}},
+           {"samples", 0},
+           {"scale", 1.0},
+           {"half_pixel", 1}},
+          [strip](OpCall& call) { return roi_align(call, strip); }};
 }
+
+std::vector<Op> roi_ops() { return {roi_align_op(strip_channels)}; }
 
 }  // namespace tw

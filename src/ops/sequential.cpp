@@ -31,9 +31,11 @@ Tensors cumulative_rows(const Tensor& x, int axis, bool adds, const Attrs& attrs
     const auto write = [&](const Indices& column) {
       builder.store(result, at(column), cast(x.dtype(), totals.value(column)));
     };
-    if (exclusive) each_column(write);
-    each_column([&](const Indices& column) { totals.take(x(at(column)), column); });
-    if (!exclusive) each_column(write);
+    each_column([&](const Indices& column) {
+      if (exclusive) write(column);
+      totals.take(x(at(column)), column);
+      if (!exclusive) write(column);
+    });
   };
   totals.loop(length, row, each_column);
   return builder.finish();

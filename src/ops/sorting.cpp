@@ -6,16 +6,6 @@
 namespace tw {
 namespace {
 
-Expr is_less(const Expr& a, const Expr& b) {
-  if (a.dtype() == DType::Bool) return (!a) & b;
-  return is_float(a.dtype()) ? (a < b) | ((a == a) & (b != b)) : a < b;
-}
-
-/// Whether the key `x` goes after `y`. `tie` decides between equals.
-Expr goes_after(const Expr& x, const Expr& y, bool descending, const Expr& tie) {
-  return descending ? is_less(x, y) | ((!is_less(y, x)) & tie) : goes_after(y, x, true, tie);
-}
-
 void require_count(OpCall& call, const Expr& count, const Expr& total) {
   call.require((count >= 0) & (count <= total), "cannot take {} of {} elements", {count, total});
 }
@@ -31,19 +21,11 @@ Tensors order_keys(OpCall& call, const Ranker& ranker) {
   const Expr& count = exprs_of(call, "count", 1)[0];
   require_count(call, count, total);
   const bool largest = call.attrs.integer("largest") != 0;
-  const auto sorts_later = [&](te::Builder& builder, const Expr& a, const Expr& b) {
-    const auto decide = [&](const Expr& entry, const Expr& tie) {
-      return goes_after(keys(joined(builder.axes(), {a, entry})),
-                        keys(joined(builder.axes(), {b, entry})), largest, tie);
-    };
-    if (is_constant(width, 1)) return decide(0, a > b);
-    const Tensor later = builder.local({}, DType::Bool, "later");
-    builder.store(later, {}, a > b);
-    builder.loop(width, [&](Expr i) { builder.store(later, {}, decide(width - 1 - i, later())); });
-    return later();
+  const auto key = [&](const Indices& row, const Expr& item, const Expr& entry) {
+    return sort_key(keys(joined(row, {item, entry})), largest);
   };
   return {
-      ranker.first_in_order({part(keys.shape(), 0, keys.rank() - 2), total, sorts_later}, count)};
+      ranker.first_in_order({part(keys.shape(), 0, keys.rank() - 2), total, width, key}, count)};
 }
 
 /// The first `count` elements along the axis in sorted order, or all of them, and their indices.
@@ -56,16 +38,12 @@ Tensors sorted(OpCall& call, const Ranker& ranker, bool descending, Expr count =
   const auto without_axis = [&](const Exprs& list) {
     return joined(part(list, 0, axis), part(list, axis + 1, x.rank()));
   };
-  const auto sorts_later = [&](te::Builder& builder, const Expr& a, const Expr& b) {
-    const auto key = [&](const Expr& index) {
-      Indices at = builder.axes();
-      at.insert(at.begin() + axis, index);
-      return x(at);
-    };
-    return goes_after(key(a), key(b), descending, a > b);
+  const auto key = [&](Indices at, const Expr& item, const Expr& /*entry*/) {
+    at.insert(at.begin() + axis, item);
+    return sort_key(x(at), descending);
   };
   const Tensor order =
-      ranker.first_in_order({without_axis(x.shape()), x.shape()[axis], sorts_later}, count);
+      ranker.first_in_order({without_axis(x.shape()), x.shape()[axis], 1, key}, count);
   const auto index = [&](const Indices& i) { return order(joined(without_axis(i), {i[axis]})); };
   const auto value = [&](const Indices& i) { return x(replaced(i, axis, index(i))); };
   const Shape shape = replaced(x.shape(), axis, count);

@@ -82,6 +82,18 @@ def test_suppression_treats_each_class_alone(target):
         np.testing.assert_array_equal(found, detectors.padded(np.array(kept[:25]), 25))
 
 
+@pytest.mark.parametrize("limit", [1, 16, 17, 900])
+def test_suppression_goes_through_many_candidates_up_to_the_limit(target, limit):
+    corners = np.random.randint(0, 60, (900, 2))
+    boxes = np.hstack([corners, corners + np.random.randint(4, 12, (900, 2))]).astype(np.float32)
+    scores = floats(900).round(1)
+    options = {"iou_threshold": 0.25, "limit": limit}
+    operands = boxes[None, :, [2, 1, 0, 3]], scores[None, None]  # Any two opposite corners serve.
+    (chosen,) = apply("non_max_suppression", *operands, target=target, symbolic=True, **options)
+    kept = np.array(detectors.suppress(boxes, scores, 0.25)[:limit])
+    np.testing.assert_array_equal(chosen[0, 0], detectors.padded(kept, limit))
+
+
 def test_sorting_is_stable_and_puts_nan_last(target):
     x = floats(3, 777).round(1)
     x[1, ::50] = np.nan

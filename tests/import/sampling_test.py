@@ -9,7 +9,14 @@ import pytest
 from onnx.helper import make_node
 
 import tilewright as tw
-from onnx_models import make_model, reference_session, with_symbolic_sizes
+from onnx_models import (
+    check_feeds,
+    floats,
+    make_model,
+    parse,
+    reference_session,
+    with_symbolic_sizes,
+)
 
 HALF = Fraction(1, 2)
 
@@ -162,3 +169,13 @@ def test_interpolated_integers_are_rounded_and_saturate(dtype):
     for y in found[4:]:  # The overshoot is within two pixels of the edge.
         np.testing.assert_array_equal(y[..., 25:28], limits.min)
         np.testing.assert_array_equal(y[..., -28:-25], limits.max)
+
+
+@pytest.mark.parametrize("options", ["sampling_ratio = 2", "sampling_ratio = 0", 'mode = "max"'])
+def test_regions_are_pooled_from_any_number_of_channels(options):
+    text = f"""g (float[2, c, 9, 11] x, float[r, 4] boxes, int64[r] images) => (y) {{
+        y = RoiAlign<output_height = 3, output_width = 2, {options}>(x, boxes, images) }}"""
+    corners = np.random.uniform(-2, 6, (5, 2))
+    boxes = np.hstack([corners, corners + np.random.uniform(1, 8, (5, 2))]).astype(np.float32)
+    rest = {"boxes": boxes, "images": np.array([0, 1, 1, 0, 1])}
+    check_feeds(parse(text), [{"x": floats(2, c, 9, 11), **rest} for c in (3, 64, 85)])

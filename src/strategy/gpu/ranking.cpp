@@ -16,10 +16,26 @@ Tensor index_array(te::Builder& builder, const Expr& total) {
 
 Expr index_at(const Tensor& order, const Expr& place) { return cast(DType::Int64, order(place)); }
 
+/// Whether the first item goes after the second. It may write statements.
+using Order = std::function<Expr(const Expr& first, const Expr& second)>;
+
+Expr sorts_later(te::Builder& builder, const Ranking& ranking, const Expr& a, const Expr& b) {
+  const auto decide = [&](const Expr& entry, const Expr& tie) {
+    const Expr first = ranking.key(builder.axes(), a, entry);
+    const Expr second = ranking.key(builder.axes(), b, entry);
+    return (first > second) | ((first == second) & tie);
+  };
+  if (is_constant(ranking.width, 1)) return decide(0, a > b);
+  const Tensor later = new_scalar(builder, a > b, "later");
+  builder.loop(ranking.width, [&](const Expr& i) {
+    builder.store(later, {}, decide(ranking.width - 1 - i, later()));
+  });
+  return later();
+}
+
 /// Sorts the first `count` of `order` with a bitonic network. Its first step at each level compares
 /// mirrored places, so that every exchange goes the same way and missing places can be skipped.
-void sort(te::Builder& builder, const Tensor& order, const Expr& count,
-          const Ranking::Order& later) {
+void sort(te::Builder& builder, const Tensor& order, const Expr& count, const Order& later) {
   constexpr std::int64_t max_levels = 40;
   const std::int64_t most = as_integer(order.shape()[0]).value_or(1L << max_levels);
   Expr levels = 0;
@@ -36,7 +52,7 @@ void sort(te::Builder& builder, const Tensor& order, const Expr& count,
         builder.when(high < count, [&] {
           const Expr first = builder.let(index_at(order, low));
           const Expr second = builder.let(index_at(order, high));
-          builder.when(later(builder, first, second), [&] {
+          builder.when(later(first, second), [&] {
             builder.store(order, {low}, cast(order.dtype(), second));
             builder.store(order, {high}, cast(order.dtype(), first));
           });
@@ -52,7 +68,8 @@ Tensor first_in_order(const Ranking& ranking, const Expr& count) {
   const Tensor order = index_array(builder, ranking.total);
   independent_loop(builder, ranking.total,
                    [&](const Expr& i) { builder.store(order, {i}, cast(order.dtype(), i)); });
-  sort(builder, order, ranking.total, ranking.sorts_later);
+  sort(builder, order, ranking.total,
+       [&](const Expr& a, const Expr& b) { return sorts_later(builder, ranking, a, b); });
   independent_loop(builder, count, [&](const Expr& i) {
     builder.store(result, joined(builder.axes(), {i}), index_at(order, i));
   });
@@ -76,7 +93,7 @@ Tensor suppress(const Suppression& problem) {
         builder.store(hidden, {place}, false);
       });
   sort(builder, order, candidates,
-       [&](te::Builder&, const Expr& a, const Expr& b) { return problem.is_better(row, b, a); });
+       [&](const Expr& a, const Expr& b) { return problem.is_better(row, b, a); });
 
   const Expr count = builder.let(min(candidates, problem.considered));
   const Tensor next = builder.local({}, DType::Int64, "next");
@@ -89,7 +106,8 @@ Tensor suppress(const Suppression& problem) {
     independent_loop(builder, count - after, [&](const Expr& i) {
       builder.when(!hidden(after + i), [&] {
         const Expr other = builder.let(index_at(order, after + i));
-        builder.store(hidden, {after + i}, problem.overlaps(row, other, box));
+        builder.store(hidden, {after + i},
+                      problem.overlaps(problem.describe(row, other), problem.describe(row, box)));
       });
     });
     builder.store(chosen, joined(row, {kept()}), box);
