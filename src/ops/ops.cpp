@@ -6,6 +6,7 @@
 
 #include "ops/attention.h"
 #include "ops/family.h"
+#include "ops/fourier.h"
 #include "ops/ranking.h"
 #include "support/suggest.h"
 
@@ -19,6 +20,7 @@ const std::vector<OpRef>& all_ops() {
              contraction_ops,
              detection_ops,
              elementwise_ops,
+             fourier_ops,
              indexing_ops,
              movement_ops,
              pooling_ops,

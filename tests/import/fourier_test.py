@@ -1,4 +1,4 @@
-"""Fourier transforms, which are split into shorter ones, against numpy."""
+"""Fourier transforms against numpy."""
 
 import numpy as np
 import pytest
@@ -36,3 +36,33 @@ def test_a_short_complex_signal_is_cut_or_padded_to_the_length(samples, length, 
     transform = np.fft.ifft if inverse else np.fft.fft
     expected = in_parts(transform(x[..., 0] + 1j * x[..., 1], length))
     assert_agree(tw.compile(parse(text)).run({"x": x}), [expected], tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype", "tolerance"), [("float", "float32", 2e-6), ("double", "float64", 1e-13)]
+)
+def test_one_library_transforms_every_length(element, dtype, tolerance):
+    model = tw.compile(parse(f"g ({element}[2, n, 2] x) => (y) {{ y = DFT(x) }}"))
+    for length in [*range(1, 20), 31, 32, 33, 64, 400, 1024, 4099, 10007]:
+        x = floats(2, length, 2).astype(dtype)
+        z = np.fft.fft(x.astype(np.float64) @ [1, 1j])
+        assert_agree(model.run({"x": x}), [np.stack([z.real, z.imag], -1).astype(dtype)], tolerance)
+
+
+@pytest.mark.parametrize("length", [256, 601])
+def test_a_gpu_runs_the_fast_transform(length):
+    model = tw.compile(
+        parse(f"g (float[2, {length}, 2] x) => (y) {{ y = DFT(x) }}"), target="opencl"
+    )
+    x = floats(2, length, 2)
+    assert_agree(model.run({"x": x}), [in_parts(np.fft.fft(x @ [1, 1j]))], tolerance=1e-5)
+
+
+def test_frames_may_have_a_length_that_the_run_decides():
+    text = "g (float[1, n, 1] x, float[m] w) => (y) <int64 s = {50}> { y = STFT(x, s, w) }"
+    model = tw.compile(parse(text))
+    for length in [128, 211]:
+        x, window = floats(1, 700, 1), floats(length)
+        frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::50]
+        expected = in_parts(np.fft.rfft(frames * window))
+        assert_agree(model.run({"x": x, "w": window}), [expected], tolerance=1e-5)

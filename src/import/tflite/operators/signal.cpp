@@ -1,6 +1,5 @@
 // Spectra, and the parts of complex numbers.
-#include <numbers>
-
+#include "import/fourier.h"
 #include "import/tflite/operators.h"
 #include "tilewright/error.h"
 
@@ -31,27 +30,16 @@ Term magnitude(const Call& call) {
   return sqrt(real * real + imaginary * imaginary);
 }
 
-/// The real and imaginary parts of the matrix of a Fourier transform with period `length`.
-std::pair<Term, Term> waves(Composer& composer, const Expr& rows, const Expr& columns,
-                            const Expr& length) {
-  const Term phases = unsqueeze(iota(composer, rows), 1) * iota(composer, columns) % length;
-  const Term angles = cast(DType::Float64, phases) * (-2 * std::numbers::pi) / length;
-  return {cast(DType::Float32, cos(angles)), cast(DType::Float32, sin(angles))};
-}
-
 /// Of the last two axes, which are cut or filled with zeros to the given lengths.
 Term real_fourier(const Call& call) {
   const Exprs lengths = call.sizes(1, 2);
   call.composer.require((lengths[0] > 0) & (lengths[1] > 0), "the lengths are {} and {}", lengths);
   Term x = call.input(0);
   for (const int axis : {-2, -1}) x = slice(x, axis, 0, min(x.size(axis), lengths[axis + 2]));
-  const auto [cosines, sines] = waves(call.composer, x.size(-1), lengths[1] / 2 + 1, lengths[1]);
-  const Term real = matmul(x, cosines);
-  const Term imaginary = matmul(x, sines);
-  if (is_constant(lengths[0], 1)) return make_complex(real, imaginary);
-  const auto [c, s] = waves(call.composer, lengths[0], x.size(-2), lengths[0]);
-  return make_complex(matmul(c, real) - matmul(s, imaginary),
-                      matmul(c, imaginary) + matmul(s, real));
+  Term y = fourier(unsqueeze(x, -1), lengths[1], lengths[1] / 2 + 1, false);
+  if (!is_constant(lengths[0], 1))
+    y = move_axis(fourier(move_axis(y, -3, -2), lengths[0], lengths[0], false), -2, -3);
+  return make_complex(take(y, -1, 0), take(y, -1, 1));
 }
 
 }  // namespace
