@@ -39,7 +39,7 @@ Array canonical(const Array& input) {
   const auto bytes = [](const Array& array) {
     return std::span(array.data<std::uint8_t>(), array.bytes());
   };
-  unsigned bits = 0;
+  std::uint8_t bits = 0;
   if (input.dtype() == DType::Bool) {
     for (const std::uint8_t byte : bytes(input)) bits |= byte;
   }

@@ -1,6 +1,7 @@
 #include "tilewright/array.h"
 
 #include <cstdlib>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -27,10 +28,15 @@ std::size_t checked_bytes(DType dtype, const std::vector<std::int64_t>& shape) {
 Array::Array(DType dtype, std::vector<std::int64_t> shape)
     : dtype_(dtype), shape_(std::move(shape)) {
   const std::size_t bytes = checked_bytes(dtype_, shape_);
-  if (posix_memalign(&data_, cache_line, bytes + 1) != 0) {
+  // Unlike `posix_memalign`, this can take the very block that the last run's output gave back,
+  // whose pages are still there.
+  std::size_t room = bytes + cache_line;
+  data_ = std::malloc(room);
+  if (data_ == nullptr) {
     throw InvalidInput("cannot allocate " + std::to_string(bytes) + " bytes for a tensor");
   }
   owner_ = std::shared_ptr<void>(data_, std::free);
+  std::align(cache_line, bytes + 1, data_, room);
 }
 
 Array::Array(DType dtype, std::vector<std::int64_t> shape, void* data,
