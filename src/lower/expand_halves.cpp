@@ -10,6 +10,11 @@ constexpr DType u32 = DType::UInt32;
 /// How the exponent biases of `Float32` and `Float16` differ, in the former's exponent field.
 constexpr std::int64_t rebias = (127 - 15) << 23;
 
+/// Drops low bits, rounding to nearest with ties to even.
+Expr round_off(const Expr& bits, int count) {
+  return (bits + ((1 << (count - 1)) - 1) + (bits >> count & 1)) >> count;
+}
+
 }  // namespace
 
 Expr widen_by_bits(const Expr& half) {
@@ -23,14 +28,7 @@ Expr widen_by_bits(const Expr& half) {
   return bitcast(f32, result | (bits & 0x8000) << 16);
 }
 
-namespace {
-
-/// Drops low bits, rounding to nearest with ties to even.
-Expr round_off(const Expr& bits, int count) {
-  return (bits + ((1 << (count - 1)) - 1) + (bits >> count & 1)) >> count;
-}
-
-Expr to_half(DType type, const Expr& single) {
+Expr narrow_by_bits(DType type, const Expr& single) {
   const Expr bits = bitcast(u32, single);
   const auto finish = [&](const Expr& result) {
     return bitcast(type, cast(DType::UInt16, result));
@@ -45,7 +43,9 @@ Expr to_half(DType type, const Expr& single) {
                 (bits >> 16 & 0x8000));
 }
 
-Expr expand(const Expr& expr, bool keeps_widening) {
+namespace {
+
+Expr expand(const Expr& expr, bool keeps_casts) {
   const Kind kind = expr->kind;
   if (kind != Kind::Cast && kind != Kind::Math && (kind < Kind::Add || kind > Kind::Le))
     return expr;
@@ -54,17 +54,18 @@ Expr expand(const Expr& expr, bool keeps_widening) {
   std::vector<Expr> args = expr->args;
   for (Expr& arg : args) {
     if (!is_half(arg.dtype())) continue;
-    arg = keeps_widening && arg.dtype() == DType::Float16 ? cast(f32, arg) : widen_by_bits(arg);
+    arg = keeps_casts && arg.dtype() == DType::Float16 ? cast(f32, arg) : widen_by_bits(arg);
   }
   const Expr result =
       kind == Kind::Cast ? cast(is_half(type) ? f32 : type, args[0]) : with_args(expr, args);
-  return is_half(type) ? to_half(type, result) : result;
+  if (!is_half(type)) return result;
+  return keeps_casts && type == DType::Float16 ? cast(type, result) : narrow_by_bits(type, result);
 }
 
 }  // namespace
 
-Stmt expand_halves(const Stmt& stmt, bool keeps_widening) {
-  return transform(stmt, [&](const Expr& expr) { return expand(expr, keeps_widening); });
+Stmt expand_halves(const Stmt& stmt, bool keeps_casts) {
+  return transform(stmt, [&](const Expr& expr) { return expand(expr, keeps_casts); });
 }
 
 }  // namespace tw

@@ -1,6 +1,7 @@
 #include "lower/lower.h"
 
 #include "lower/grain.h"
+#include "lower/transpose_tiles.h"
 
 namespace tw {
 
@@ -9,6 +10,7 @@ Kernel lower(const ScheduleState& state, std::string name) {
   Function function = build_loops(grains.name(state));
   function.body = vectorize_independent(function.body);
   function = flatten(std::move(function));
+  function.body = transpose_tiles(function.body);
   function.name = std::move(name);
   function.body = expand_math(expand_halves(partition(unroll(function.body)), true), true);
   Kernel kernel = grains.bind(place_scratch(std::move(function)));

@@ -14,7 +14,7 @@ constexpr std::int64_t max_lanes = 64;
 /// `symbols_of` the schedule. The interpreter can run it.
 Function build_loops(const ScheduleState& state);
 
-/// Vectorizes each independent loop whose body is one store.
+/// Vectorizes each independent loop whose body is only stores.
 Stmt vectorize_independent(const Stmt& stmt);
 
 /// Gives every tensor one axis.
@@ -24,13 +24,16 @@ Function flatten(Function function);
 /// bound on its extent becomes serial.
 Stmt unroll(const Stmt& stmt);
 
-/// Gives a vectorized loop whose indices are clamped a copy for where none of them is. That one
-/// loads whole vectors, and only the borders of an image gather.
+/// Gives a vectorized loop that clamps or pads its indices a copy for where it need not. That one
+/// loads whole vectors, and only the borders of an image gather or mask.
 Stmt partition(const Stmt& stmt);
 
 /// Computes 16-bit floats in 32 bits, so that they are only ever moved, chosen or bitcast. Casts
-/// from `Float16` to `Float32` may be kept, since most CPUs have an instruction for them.
-Stmt expand_halves(const Stmt& stmt, bool keeps_widening = false);
+/// between `Float16` and `Float32` may be kept, since most CPUs have instructions for them.
+Stmt expand_halves(const Stmt& stmt, bool keeps_casts = false);
+
+/// A `Float32` as a 16-bit float, without such a cast.
+Expr narrow_by_bits(DType type, const Expr& single);
 
 /// The `Float32` of a 16-bit float, without such a cast.
 Expr widen_by_bits(const Expr& half);
@@ -38,6 +41,10 @@ Expr widen_by_bits(const Expr& half);
 /// Replaces the common functions of `Float32`, and small powers, by arithmetic. Other powers need
 /// `Float64` for that, which is slow or missing on GPUs.
 Stmt expand_math(const Stmt& stmt, bool has_fast_doubles = false);
+
+/// Bytes around each thread's scratch memory that belong to no other, so that a vector which
+/// reaches past an array there needs no mask.
+constexpr std::int64_t scratch_margin = 8 * max_lanes;
 
 struct Kernel {
   Function function;   ///< Its last tensor is scratch memory.

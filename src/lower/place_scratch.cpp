@@ -72,10 +72,11 @@ Kernel place_scratch(Function function) {
   function.body = planner.place(function.body, 0, false);
   function.tensors.push_back(planner.scratch);
   if (is_constant(planner.thread_bytes, 0)) return {std::move(function), planner.shared_bytes};
+  const Expr each = planner.thread_bytes + 2 * scratch_margin;
   function.body = substitute(
       function.body,
-      {{planner.thread_base, planner.shared_bytes + thread_index() * planner.thread_bytes}});
-  return {std::move(function), planner.shared_bytes + thread_count() * planner.thread_bytes};
+      {{planner.thread_base, planner.shared_bytes + thread_index() * each + scratch_margin}});
+  return {std::move(function), planner.shared_bytes + thread_count() * each};
 }
 
 }  // namespace tw

@@ -191,6 +191,18 @@ Expr fold_index(const Expr& index, const Expr& size, std::string_view mode) {
   return min(phase, period - phase);
 }
 
+/// Reads a row at a position that may lie outside it. Less than a row's length outside, reflecting
+/// and wrapping read whole vectors and need no division.
+Expr read_folded(const ExprFunction& row, const Expr& index, const Expr& size, const Expr& reach,
+                 std::string_view mode) {
+  if (mode == "edge") return row(fold_index(index, size, mode));
+  const bool wraps = mode == "wrap";
+  const Expr outside = select(index < 0, row(wraps ? index + size : -index),
+                              row(wraps ? index - size : 2 * size - 2 - index));
+  return select(simplify(reach < size), select((index >= 0) & (index < size), row(index), outside),
+                row(fold_index(index, size, mode)));
+}
+
 /// A negative amount removes elements, before any are repeated.
 Tensors pad(OpCall& call) {
   call.expect_inputs(2);
@@ -217,10 +229,15 @@ Tensors pad(OpCall& call) {
       if (mode == "constant") {
         at[axis] = at[axis] - before[axis];
         inside = inside & (at[axis] >= 0) & (at[axis] < x.shape()[axis]);
-      } else {
-        at[axis] =
-            fold_index(at[axis] - max(before[axis], 0), kept[axis], mode) - min(before[axis], 0);
+        continue;
       }
+      const Expr index = at[axis] - max(before[axis], 0);
+      const Expr removed = -min(before[axis], 0);
+      if (axis == x.rank() - 1) {
+        return read_folded([&](const Expr& i) { return x(replaced(at, axis, i + removed)); }, index,
+                           kept[axis], max(before[axis], after[axis]), mode);
+      }
+      at[axis] = fold_index(index, kept[axis], mode) + removed;
     }
     return select(inside, x(at), value());
   };

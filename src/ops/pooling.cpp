@@ -78,6 +78,15 @@ class Pooling {
     for (int axis = 0; axis < rank(); ++axis) {
       const Expr low = with_padding ? -before_[axis] : Expr(0);
       const Expr high = with_padding ? input_[axis] + after_[axis] : input_[axis];
+      if (axis == rank() - 1 && slides_along_rows()) {
+        // Vectors compare indices much faster than they convert them.
+        Expr taps = cast(type, 0);
+        for (const Expr& tap : last_taps(out[axis])) {
+          const Expr at = tap - before_[axis];
+          taps = taps + select(simplify((at >= low) & (at < high)), cast(type, 1), 0);
+        }
+        return total * max(taps, 1);
+      }
       const Expr first = max(ceil_div(low - start(out, axis), dilations_[axis]), 0);
       const Expr end = min(ceil_div(high - start(out, axis), dilations_[axis]), window_[axis]);
       if (window_[axis] > 1) total = total * cast(type, simplify(max(end - first, 1)));

@@ -44,6 +44,23 @@ bool is_worth_inlining(const ScheduleState& state, TensorId id) {
   return repeats > 1 && repeats < 10 ? decide("inline", repeats < 2) : repeats < 2;
 }
 
+/// Whether a sum takes rows of the stage that data chooses, as an interpolation does, and may take
+/// a good part of them.
+bool is_sampled(const ScheduleState& state, TensorId id) {
+  const Stage& stage = state.stages[id];
+  return std::ranges::any_of(state.consumers(id), [&](TensorId consumer) {
+    const Definition& reader = *state.stages[consumer].definition;
+    if (!reader.reduction) return false;
+    const bool takes_few = as_integers(stage.tensor.shape()) &&
+                           4 * count_points(reader) < count_points(*stage.definition);
+    const auto is_chosen = [](const Expr& load) {
+      return std::ranges::any_of(load->args, [](const Expr& i) { return i->reads_memory; }) &&
+             !load->args.back()->reads_memory;
+    };
+    return !takes_few && std::ranges::any_of(loads_of(stage.tensor, reader), is_chosen);
+  });
+}
+
 /// A stage's place in a nest: for each of its axes, the host's axis that it goes along with.
 struct Membership {
   int nest = none;
@@ -137,22 +154,28 @@ std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stag
 void auto_schedule(Schedule& s, const Target& target) {
   if (target.is_gpu()) return gpu::auto_schedule(s, target.gpu);
   const std::vector<TensorId> order = state_of(s).order;
+  std::set<TensorId> hosts;
   for (const TensorId id : order | std::views::reverse) {
-    if (is_worth_inlining(state_of(s), id)) s.compute_inline(Tensor(state_of(s).stages[id].tensor));
+    const Tensor stage = state_of(s).stages[id].tensor;
+    // Inlined, a transposition would scatter each of those rows over memory.
+    if (is_sampled(state_of(s), id) && cpu::is_transpose(s, stage, target)) {
+      hosts.insert(id);
+    } else if (is_worth_inlining(state_of(s), id)) {
+      s.compute_inline(stage);
+    }
   }
   const std::set<TensorId> done = cpu::schedule_contractions(s, target);
-  std::set<TensorId> partials;
   for (const TensorId id : std::vector(state_of(s).order)) {
     if (done.contains(id)) continue;
     if (const auto stage = cpu::divide_reduction(s, Tensor(state_of(s).stages[id].tensor), target))
-      partials.insert(state_of(s).find(*stage));
+      hosts.insert(state_of(s).find(*stage));
   }
   std::vector<TensorId> rest(state_of(s).order.rbegin(), state_of(s).order.rend());
   std::erase_if(rest, [&](TensorId id) { return done.contains(id); });
 
   const std::vector<cpu::Pipeline> pipelines = cpu::find_pipelines(state_of(s), rest, target);
   std::map<const cpu::Pipeline*, std::vector<cpu::Nest>> nests;
-  for (cpu::Nest& nest : form_nests(s, rest, pipelines, partials, target)) {
+  for (cpu::Nest& nest : form_nests(s, rest, pipelines, hosts, target)) {
     nests[pipeline_of(pipelines, state_of(s).find(nest.host))].push_back(std::move(nest));
   }
   for (const cpu::Pipeline& pipeline : pipelines)

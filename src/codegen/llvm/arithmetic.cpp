@@ -23,6 +23,9 @@ Value* like(const Value* model, std::int64_t number) {
 Value* emit_cast(Builder& b, DType from, DType to, Value* x) {
   const auto type = [&](DType dtype) { return llvm_type(b.getContext(), dtype, count_lanes(x)); };
   if (from == DType::Float16) x = b.CreateBitCast(x, x->getType()->getWithNewType(b.getHalfTy()));
+  if (to == DType::Float16)
+    return b.CreateBitCast(b.CreateFPTrunc(x, x->getType()->getWithNewType(b.getHalfTy())),
+                           type(to));
   if (to == DType::Bool) {
     Value* zero = llvm::Constant::getNullValue(x->getType());
     return is_float(from) ? b.CreateFCmpUNE(x, zero) : b.CreateICmpNE(x, zero);

@@ -73,6 +73,8 @@ class Emitter {
   Value* pointer(const Tensor& tensor, const Polynomial& offset);
   Value* guarded_pointer(const Tensor& tensor, const Polynomial& offset, Value* condition);
   bool is_inside_stack(const Access& at);
+  bool needs_no_mask(const Access& at);
+  Value* load_column(const Access& at);
   Value* load(const Expr& load);
   Value* load_run(llvm::Type* element, Value* address, int count, Value* mask);
   Value* load_lanes(const Access& at, Value* mask, bool needs_guard);
@@ -96,6 +98,7 @@ class Emitter {
   llvm::Function* function_ = nullptr;
   Value* context_ = nullptr;
   Value* thread_ = nullptr;
+  std::vector<Tensor> own_scratch_;  ///< What lies in the scratch memory of this thread alone.
 
   Expr lane_;      ///< The variable of the vectorized loop around the current point.
   int lanes_ = 0;  ///< Its extent, or 0.

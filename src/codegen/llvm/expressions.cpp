@@ -62,9 +62,9 @@ llvm::Value* Emitter::compute(const Expr& expr) {
     default: break;
   }
   if (Value* sums = multiply_add(expr)) return sums;
-  if (expr->kind == Kind::Cast && expr->args[0].dtype() == DType::Float16 && !target_.has("f16c") &&
-      !target_.is_arm()) {
-    return value(widen_by_bits(expr->args[0]));
+  if (expr->kind == Kind::Cast && !target_.has("f16c") && !target_.is_arm()) {
+    if (is_half(expr->args[0].dtype())) return value(widen_by_bits(expr->args[0]));
+    if (is_half(expr.dtype())) return value(narrow_by_bits(expr.dtype(), expr->args[0]));
   }
   const int lanes = varies(expr) ? lanes_ : 0;
   if (lanes == 0 && guard_.lanes == nullptr) {

@@ -7,6 +7,7 @@
 #include <bit>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
@@ -177,6 +178,38 @@ bool Emitter::is_inside_stack(const Access& at) {
   return range.min >= -low && range.max < size - high;
 }
 
+/// Whether an access may ignore the statement's mask, since the lanes that are off touch only
+/// memory of this thread. One lane is on, so they stay within `scratch_margin` of the array.
+bool Emitter::needs_no_mask(const Access& at) {
+  return is_inside_stack(at) || (is_contiguous(at.deltas) && is_among(at.tensor, own_scratch_));
+}
+
+/// A column of a square array on the stack, or else null. Each round of shuffles halves the rows.
+/// The columns share their earlier rounds, so all of them take `log2(lanes)` shuffles each.
+llvm::Value* Emitter::load_column(const Access& at) {
+  const std::int64_t column = at.shared.as_constant().value_or(lanes_);
+  if (column >= lanes_ || !std::has_single_bit<unsigned>(lanes_) ||
+      !same(at.varying, Polynomial(lane_ * lanes_).to_expr()) ||
+      !is_constant(at.tensor.shape()[0], lanes_ * lanes_) || !is_inside_stack(at) ||
+      !is_constant(guard_.pure, 1)) {
+    return nullptr;
+  }
+  std::vector<Value*> rows(lanes_);
+  for (int row = 0; row < lanes_; ++row)
+    rows[row] =
+        load_run(element_type(at.tensor), pointer(at.tensor, row * lanes_), lanes_, nullptr);
+  for (int half = lanes_ / 2; half > 0; half /= 2) {
+    std::vector<int> places(lanes_);
+    for (int lane = 0; lane < lanes_; ++lane) {
+      places[lane] =
+          ((lane & half) != 0 ? lanes_ : 0) + (lane & ~half) + static_cast<int>(column & half);
+    }
+    for (int row = 0; row < half; ++row)
+      rows[row] = b_.CreateShuffleVector(rows[row], rows[row + half], places);
+  }
+  return rows[0];
+}
+
 llvm::Value* Emitter::load(const Expr& load) {
   const Tensor& tensor = load->tensor;
   Value* chosen = load->in_bounds ? nullptr : guard_.lanes;
@@ -192,8 +225,8 @@ llvm::Value* Emitter::load(const Expr& load) {
   }
   if (varies(load)) {
     const Access at = access(tensor, load->args[0]);
-    result =
-        load_lanes(at, is_inside_stack(at) ? nullptr : both(active_, chosen), !load->in_bounds);
+    const bool is_safe = chosen == nullptr ? needs_no_mask(at) : is_inside_stack(at);
+    result = load_lanes(at, is_safe ? nullptr : both(active_, chosen), !load->in_bounds);
   } else {
     const Polynomial offset(load->args[0]);
     Value* any = chosen == nullptr ? nullptr : b_.CreateOrReduce(both(active_, chosen));
@@ -212,7 +245,8 @@ llvm::Value* Emitter::load_run(llvm::Type* element, Value* address, int count, V
                                llvm::Constant::getNullValue(type));
   };
   if (mask == nullptr) return whole();
-  if (has_cheap_masks(target_)) return part();
+  // LLVM would test a mask of another length lane by lane.
+  if (has_cheap_masks(target_) || !std::has_single_bit<unsigned>(count)) return part();
   Value* result = stack_memory(type);
   branch(
       b_.CreateAndReduce(mask), [&] { b_.CreateStore(whole(), result); },
@@ -227,12 +261,13 @@ llvm::Value* Emitter::load_lanes(const Access& at, Value* mask, bool needs_guard
                        : pointer(at.tensor, at.shared + delta);
   };
   if (is_contiguous(at.deltas)) return load_run(element, address(at.deltas[0]), lanes_, mask);
+  if (Value* column = load_column(at)) return column;
 
   if (!at.deltas.empty()) {
     const auto [low, high] = std::ranges::minmax(at.deltas);
-    const bool increasing =
-        std::ranges::adjacent_find(at.deltas, std::greater_equal()) == at.deltas.end();
-    if (high - low < max_spread * lanes_ && (mask == nullptr || increasing)) {
+    const bool are_distinct =
+        std::set(at.deltas.begin(), at.deltas.end()).size() == at.deltas.size();
+    if (high - low < max_spread * lanes_ && (mask == nullptr || are_distinct)) {
       std::vector<int> places;
       std::vector<int> owners(high - low + 1, lanes_);
       for (int lane = 0; lane < lanes_; ++lane) {
@@ -310,7 +345,7 @@ void Emitter::store(const Stmt& store) {
     b_.CreateStore(data, pointer(at.tensor, at.shared));
   } else if (is_contiguous(at.deltas)) {
     Value* address = pointer(at.tensor, at.shared + at.deltas[0]);
-    const bool blends = active_ != nullptr && is_inside_stack(at);
+    const bool blends = active_ != nullptr && needs_no_mask(at);
     if (blends) data = b_.CreateSelect(active_, data, load_run(element, address, lanes_, nullptr));
     store_run(data, address, blends ? nullptr : active_);
   } else if (const auto offsets = lane_offsets(at); active_ == nullptr && !offsets.empty()) {

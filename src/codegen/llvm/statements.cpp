@@ -1,5 +1,7 @@
 // Functions and control flow.
+#include <algorithm>
 #include <bit>
+
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
 #include "support/check.h"
@@ -176,7 +178,18 @@ void Emitter::vector_loop(const Stmt& loop) {
     const int rest = extent - first;
     lanes_ = 4 * rest <= target_.vector_bytes() ? rest
                                                 : static_cast<int>(std::bit_floor<unsigned>(rest));
-    statement(first == 0 ? loop->body[0] : substitute(loop->body[0], {{lane_, lane_ + first}}));
+    const Stmt body =
+        first == 0 ? loop->body[0] : substitute(loop->body[0], {{lane_, lane_ + first}});
+    // LLVM tests a mask lane by lane unless it is a power of two long, so it gets idle lanes.
+    if (body->kind == StmtKind::If && varies(body->value) &&
+        !std::has_single_bit<unsigned>(lanes_)) {
+      lanes_ = static_cast<int>(std::bit_ceil<unsigned>(rest));
+      llvm::SmallVector<llvm::Constant*> is_used(lanes_, b_.getFalse());
+      std::fill_n(is_used.begin(), rest, b_.getTrue());
+      active_ = llvm::ConstantVector::get(is_used);
+    }
+    statement(body);
+    active_ = nullptr;
   }
   lanes_ = 0;
 }
@@ -214,6 +227,7 @@ void Emitter::allocation(const Stmt& stmt) {
     b_.CreateLifetimeStart(memory);
   } else if (stmt->value->kind == Kind::Address) {
     memory = pointer(stmt->value->tensor, Polynomial(stmt->value->args[0]));
+    if (thread_ != nullptr) own_scratch_.push_back(stmt->tensor);
   } else {
     memory = b_.CreateIntToPtr(value(stmt->value), b_.getPtrTy());
   }

@@ -1,62 +1,63 @@
 #include "strategy/cpu/transposes.h"
 
-#include <algorithm>
-
-#include "ir/polynomial.h"
-#include "ir/simplify.h"
-#include "schedule/state.h"
-#include "strategy/accesses.h"
-#include "strategy/estimate.h"
+#include "lower/transpose_tiles.h"
+#include "strategy/cpu/strides.h"
 
 namespace tw::cpu {
 namespace {
 
-/// The lines that a shorter row reads are still in the first-level cache when the next needs them.
-constexpr std::int64_t min_columns = 256;
+/// Vectors along a row of the result, in one task.
+constexpr std::int64_t task_vectors = 64;
 
-/// The axis along which a load steps through memory, if it jumps a line or more along the last.
-int source_axis(const Expr& load, const Indices& axes) {
-  const Expr offset = simplify(element_offset(load->tensor, load->args));
-  const auto stride = [&](const Expr& axis) {
-    return as_integer(linear_stride(offset, axis).value_or(0)).value_or(0);
-  };
-  const std::int64_t line = cache_line / size_of(load.dtype());
-  if (stride(axes.back()) < line) return none;
-  const auto found = std::ranges::find_if(
-      axes, [&](const Expr& axis) { return stride(axis) == 1 && typical(axis->extent) >= line; });
-  return found == axes.end() ? none : static_cast<int>(found - axes.begin());
+/// Two runs of axes. A load steps through memory along the rows, and the store along the columns.
+struct Transposition {
+  int first_row, last_row, first_column, last_column;
+  std::int64_t lanes;
+};
+
+std::optional<Transposition> find_transposition(const Accesses& stage, const Target& target) {
+  if (stage.definition().body || stage.definition().reduction) return {};
+  const std::int64_t lanes = std::min(stage.lanes(target), max_tile_side);
+  const int column = stage.last_axis(0, stage.rank());
+  const int row = column == none ? none : stage.transposed_axis(column, lanes);
+  if (row == none) return {};
+  const Transposition found{stage.first_merged(0, row), row, stage.first_merged(row + 1, column),
+                            column, lanes};
+  if (typical(stage.points(found.first_row, row)) < lanes ||
+      typical(stage.points(found.first_column, column)) < lanes) {
+    return {};
+  }
+  return found;
 }
 
 }  // namespace
 
-bool schedule_transpose(Schedule& s, const Nest& nest, const Target& target) {
-  const Tensor& host = nest.host;
-  const Definition definition = definition_of(s, host);
-  if (!nest.tenants.empty() || definition.body || definition.reduction || host.rank() < 2 ||
-      typical(host.shape().back()) < min_columns) {
-    return false;
-  }
-  int axis = none;
-  std::int64_t rows = 1;
-  visit(definition.value, [&](const Expr& node) {
-    if (node->kind != Kind::Load || axis != none) return;
-    axis = source_axis(node, definition.axes);
-    rows = cache_line / size_of(node.dtype());
-  });
-  if (axis == none) return false;
+bool is_transpose(const Schedule& s, const Tensor& stage, const Target& target) {
+  return find_transposition(Accesses(s, stage), target).has_value();
+}
 
-  const std::int64_t lanes = vector_lanes(s, host, target);
-  std::vector<Loop> outer = own_loops(s, host);
-  const auto [row_tile, row] = s.split(outer[axis], rows);
-  const auto [vector, lane] = s.split(outer.back(), lanes);
-  outer[axis] = row_tile;
-  outer.pop_back();
+bool schedule_transpose(Schedule& s, const Nest& nest, const Target& target) {
+  if (!nest.tenants.empty()) return false;
+  const Accesses host(s, nest.host);
+  const std::optional<Transposition> found = find_transposition(host, target);
+  if (!found) return false;
+  const auto [first_row, last_row, first_column, last_column, lanes] = *found;
+
+  const std::vector<Loop> loops = own_loops(s, nest.host);
+  const std::int64_t line = cache_line / size_of(nest.host.dtype());
+  const auto [row_tile, row] = s.split(fuse_range(s, loops, first_row, last_row), line);
+  const auto [vectors, lane] = s.split(fuse_range(s, loops, first_column, last_column), lanes);
+  const auto [block, vector] = s.split(vectors, task_vectors);
+  std::vector<Loop> outer(loops.begin(), loops.begin() + first_row);
+  outer.insert(outer.end(), loops.begin() + last_row + 1, loops.begin() + first_column);
+  outer.insert(outer.end(), loops.begin() + last_column + 1, loops.end());
+  outer.insert(outer.end(), {block, row_tile});
   std::vector<Loop> order = outer;
   order.insert(order.end(), {vector, row, lane});
   s.reorder(order);
   s.vectorize(lane);
-  // Each element is gathered, and so costs as much as a vector otherwise does.
-  if (!as_integers(host.shape()) || repays_threads(count_points(definition)))
+  // The shuffles of a vector cost about as much as four operations.
+  if (!as_integers(nest.host.shape()) || repays_threads(4 * host.operations(target)))
     s.parallel(s.fuse(outer));
   return true;
 }
