@@ -71,6 +71,7 @@ def main() -> int:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")
     add("--networks", type=names, metavar="A,B", help="time these, which lie in --models")
+    add("--families", type=names, metavar="A,B", help="of `operators`, such as top_k,pool/max")
     add("--peers", type=names, default=list(PEERS), metavar="A,B", help=", ".join(PEERS))
     add("--threads", type=counts, default=[1, 2], metavar="1,2")
     add("--rounds", type=int, default=21, metavar="21", help="0 only checks the networks' outputs")

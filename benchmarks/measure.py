@@ -17,6 +17,14 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+class Burst(NamedTuple):
+    seconds: float
+    pause_seconds: float
+
+
+USUAL_BURST = Burst(BURST_SECONDS, PAUSE_SECONDS)
+
+
 class Round(NamedTuple):
     ours_ms: float
     theirs_ms: float
@@ -32,22 +40,22 @@ def elapsed_ms(action: Action) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def burst_ms(action: Action) -> float:
-    time.sleep(PAUSE_SECONDS)
+def burst_ms(action: Action, burst: Burst = USUAL_BURST) -> float:
+    time.sleep(burst.pause_seconds)
     times: list[float] = []
-    while len(times) < BURST_RUNS or sum(times) < 1000 * BURST_SECONDS:
+    while len(times) < BURST_RUNS or sum(times) < 1000 * burst.seconds:
         times.append(elapsed_ms(action))
     return min(times)
 
 
-def compare(ours: Action, theirs: Action, rounds: int) -> Round:
+def compare(ours: Action, theirs: Action, rounds: int, burst: Burst = USUAL_BURST) -> Round:
     """The round with the median ratio. The sides take turns to go first."""
     results = []
     for index in range(rounds):
         if index % 2 == 0:
-            results.append(Round(ours_ms=burst_ms(ours), theirs_ms=burst_ms(theirs)))
+            results.append(Round(ours_ms=burst_ms(ours, burst), theirs_ms=burst_ms(theirs, burst)))
         else:
-            results.append(Round(theirs_ms=burst_ms(theirs), ours_ms=burst_ms(ours)))
+            results.append(Round(theirs_ms=burst_ms(theirs, burst), ours_ms=burst_ms(ours, burst)))
     return sorted(results, key=lambda result: result.speedup)[(rounds - 1) // 2]
 
 

@@ -20,6 +20,7 @@ class Settings:
     rounds: int
     models: Path
     release: Path | None
+    families: list[str] | None = None
 
     def model_files(self, *names: str) -> list[Path]:
         """The networks' ONNX files, after exporting those that are missing."""
