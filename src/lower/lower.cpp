@@ -2,6 +2,7 @@
 
 #include "lower/grain.h"
 #include "lower/transpose_tiles.h"
+#include "lower/unswitch.h"
 
 namespace tw {
 
@@ -12,7 +13,8 @@ Kernel lower(const ScheduleState& state, std::string name) {
   function = flatten(std::move(function));
   function.body = transpose_tiles(function.body);
   function.name = std::move(name);
-  function.body = expand_math(expand_halves(partition(unroll(function.body)), true), true);
+  function.body = partition(unswitch(unroll(function.body)));
+  function.body = expand_math(expand_halves(function.body, true), true);
   Kernel kernel = grains.bind(place_scratch(std::move(function)));
   kernel.function.scalars = symbols_of(state);
   verify(kernel.function);

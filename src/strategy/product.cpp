@@ -90,6 +90,23 @@ Expr Convolution::is_inside(const Indices& at) const {
   return inside;
 }
 
+std::pair<Indices, Indices> Convolution::over_window(const Indices& at, const Expr& channel) const {
+  Indices place{at[0]};
+  Indices tap;
+  for (int axis = 0; axis < rank(); ++axis) {
+    tap.push_back(te::reduce_axis(window[axis], "tap"));
+    place.push_back(source(axis, at[axis + 1], tap.back()));
+  }
+  return {joined(place, {channel}), tap};
+}
+
+Tensor Convolution::depthwise_taps(const Tensor& weights, const ExprFunction& convert) const {
+  const auto element = [&](const Indices& i) {
+    return convert(weights(joined({i.back(), 0}, part(i, 0, rank()))));
+  };
+  return te::compute(joined(window, {weights.shape()[0]}), element, "taps");
+}
+
 Product Convolution::as_product() const {
   const Shape pixels = joined({batch}, output);
   const bool pointwise = is_pointwise();

@@ -52,6 +52,12 @@ struct Convolution {
   }
   Expr is_inside(const Indices& at) const;
 
+  /// Reduction axes for the taps, after the place in the input that they give the output `at`.
+  std::pair<Indices, Indices> over_window(const Indices& at, const Expr& channel) const;
+
+  /// The weights of a depthwise one as `[tap..., channel]`, each passed through `convert`.
+  Tensor depthwise_taps(const Tensor& weights, const ExprFunction& convert) const;
+
   /// Its rows are the output's pixels, in one run across the images' rows, so small maps keep full
   /// tiles. The result refers to this convolution.
   Product as_product() const;

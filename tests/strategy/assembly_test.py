@@ -35,7 +35,7 @@ UNITS = {
 LAYERS = {
     "matmul": ("MatMul", [128, 384], [384, 384], {}),
     "pointwise": ("Conv", [1, 256, 14, 14], [192, 256, 1, 1], {}),
-    "padded": ("Conv", [1, 128, 14, 14], [192, 128, 3, 3], {"strides": [2, 2], "pads": [1] * 4}),
+    "padded": ("Conv", [1, 14, 14, 128], [192, 128, 3, 3], {"strides": [2, 2], "pads": [1] * 4}),
     "direct": ("Conv", [1, 14, 14, 128], [192, 128, 3, 3], {"strides": [2, 2], "pads": [1] * 4}),
     "winograd F(4,3)": ("Conv", [1, 96, 56, 56], [96, 96, 3, 3], {"pads": [1] * 4}),
 }
@@ -53,10 +53,12 @@ def inner_loops(assembly):
 @pytest.mark.parametrize("unit", UNITS.values(), ids=UNITS)
 def test_the_inner_loop_is_multiply_adds_in_registers(unit, implementation):
     op, data, weights, attributes = LAYERS[implementation]
-    order = [0, 3, 1, 2] if implementation == "direct" else range(len(data))  # Channels are last.
+    has_channels_last = implementation in ("direct", "padded")
+    order = [0, 3, 1, 2] if has_channels_last else range(len(data))
     model = make_model(
         [
-            make_node("Transpose", ["x"], ["t"], perm=list(order)),
+            make_node("Relu" if implementation == "padded" else "Identity", ["x"], ["r"]),
+            make_node("Transpose", ["r"], ["t"], perm=list(order)),
             make_node(op, ["t", "w"], ["y"], **attributes),
         ],
         {"x": np.zeros(data, np.float32)},

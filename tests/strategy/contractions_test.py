@@ -105,6 +105,47 @@ def test_depthwise_rows_of_about_one_tile(seed, side):
     assert "depthwise" in p.check()
 
 
+@pytest.mark.parametrize(
+    ("seed", "window", "stride"), [(0, [31], 1), (1, [45], 2), (2, [7, 7], 1), (3, [2, 13], 2)]
+)
+def test_depthwise_windows_that_are_wider_than_the_registers(seed, window, stride):
+    p, rank = Problem(seed), len(window)
+    x = p.tensor([2, 20, *[p.pick(23, 38)] * rank])
+    pads = [size // 2 for size in window] * 2
+    p.epilogue(p.convolve(x, 1, 1, window, 20, pads=pads, strides=[stride] * rank))
+    assert "depthwise" in p.check(range(2, 2 + rank) if seed % 2 == 0 else ())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_convolutions_to_one_or_two_channels(seed):
+    p = Problem(seed)
+    window, groups = p.pick([7], [3, 3], [1, 1], [2, 3, 3], [40]), p.pick(1, 1, 3)
+    channels, rank = p.pick(12, 16, 48), len(window)
+    x = p.tensor([p.pick(1, 2), groups * channels, *[5, 9, p.pick(41, 150)][-rank:]])
+    if p.pick(True, False):
+        x = p.node("LeakyRelu", x)
+    attributes = {"pads": [p.pick(0, 3)] * 2 * rank, "strides": [p.pick(1, 1, 2)] * rank}
+    p.epilogue(p.convolve(x, channels, p.pick(1, 2), window, groups, seed > 1, **attributes))
+    assert "few filters" in p.check(p.pick((), (0, 1 + rank)))
+
+
+@pytest.mark.parametrize(
+    ("seed", "sizes", "channels", "dilation", "open_axes"),
+    [
+        (0, [9, 11], 16, 12, ()),
+        (1, [21, 19], 40, 12, (2, 3)),
+        (2, [50], 24, 36, ()),
+        (3, [7, 9], 384, 5, ()),
+    ],
+)
+def test_windows_that_lie_mostly_in_the_padding(seed, sizes, channels, dilation, open_axes):
+    p, rank = Problem(seed), len(sizes)
+    x = p.node("Relu", p.tensor([2, channels, *sizes]))
+    attributes = {"pads": [dilation] * 2 * rank, "dilations": [dilation] * rank}
+    p.epilogue(p.convolve(x, channels, 28, [3] * rank, **attributes))
+    assert "direct" in p.check(open_axes)
+
+
 @pytest.mark.parametrize("seed", range(9))
 def test_inverted_residual_blocks(seed):
     p = Problem(seed)

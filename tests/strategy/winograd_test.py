@@ -34,6 +34,7 @@ LAYERS = {
     "5x5": Layer("winograd F(4,5)", (1, 32, 13, 24), 96, (2, 2, 2, 2), window=(5, 5)),
     "signal": Layer("winograd F(6,3)", (2, 67, 301), 100, (1, 1), (0, 2), window=(3,)),
     "long window": Layer("winograd F(5,4)", (2, 43, 400), 96, (15, 15), (2,), 1, (11,), 3),
+    "long signal": Layer("winograd F(4,5)", (2, 48, 707), 96, (4, 4), window=(5,), dilation=2),
     "strided": Layer("winograd F(7,2)", (1, 64, 1403), 192, (1, 2), window=(4,), stride=2),
 }
 for_each_layer = pytest.mark.parametrize("layer", LAYERS)

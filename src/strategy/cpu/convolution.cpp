@@ -14,20 +14,26 @@ namespace {
 /// With fewer channels, choosing an address for each tap costs more than a padded copy.
 constexpr std::int64_t min_channels_to_guard = 16;
 
+/// Skipping the padding repays its tests where this share of the terms or less is left, and where
+/// the dilation gives neighbouring pixels the same taps to skip.
+constexpr double max_share_to_skip = 0.8;
+constexpr std::int64_t min_dilation_to_skip = 4;
+
 /// An element of the input, or zero in the padding. `at` is the image, coordinates and channel.
 Expr read_padded(Draft& draft, const Convolution& conv, const Factors& factors, const Indices& at) {
   return factors.data(draft.read(conv.data, at), conv.is_inside(at), at[0]);
 }
 
-/// A copy of the input with its padding. It keeps channels in planes if the input does, since a
-/// tile reads single numbers and does not care. Where channels do not fill whole words, a tile
+/// A copy of the input with its padding. It keeps a few channels in planes if the input does, since
+/// a tile reads single numbers and does not care. Where channels do not fill whole words, a tile
 /// reads on into the next pixels, so the pixels of a row and their channels are one axis.
 class PaddedCopy {
  public:
   PaddedCopy(Draft& draft, const Convolution& conv, const Factors& factors)
       : conv_(conv),
         runs_on_(!can_prove(conv.channels % factors.parts == 0)),
-        planar_(factors.parts == 1 && is_planar(draft, conv)) {
+        planar_(factors.parts == 1 && typical(depth()) < min_channels_to_guard &&
+                is_planar(draft, conv)) {
     Shape shape{conv.batch};
     for (int axis = 0; axis < conv.rank(); ++axis) {
       shape.push_back(conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1) +
@@ -99,16 +105,49 @@ bool is_planar(Draft& draft, const Convolution& conv) {
   return planar;
 }
 
+Tensor stage_input(Draft& draft, const Convolution& conv) {
+  return te::compute(
+      draft.graph()[conv.data].shape, [&](const Indices& i) { return draft.read(conv.data, i); },
+      "staged");
+}
+
+double share_computed(const Convolution& conv) {
+  const std::optional<Ints> window = as_integers(conv.window);
+  if (!window || std::ranges::max(conv.dilations) < min_dilation_to_skip) return 1;
+  double share = 1;
+  for (int axis = 0; axis < conv.rank(); ++axis) {
+    if (conv.rank() == 1 && !as_integer(conv.input[0])) break;  // A signal is long.
+    const std::int64_t size = as_integer(conv.input[axis]).value_or(small_side);
+    const std::int64_t reach = ((*window)[axis] - 1) * conv.dilations[axis];
+    const std::int64_t before = as_integer(conv.before[axis]).value_or(reach / 2);
+    const std::int64_t span =
+        as_integer(conv.output[axis] * conv.strides[axis]).value_or(size + 2 * before - reach);
+    std::int64_t inside = 0;
+    for (std::int64_t first = -before; first <= reach - before; first += conv.dilations[axis])
+      inside += std::max(std::min(first + span, size) - std::max(first, 0L), 0L);
+    if (span > 0)
+      share *= static_cast<double>(inside) / static_cast<double>(span * (*window)[axis]);
+  }
+  return share <= max_share_to_skip ? share : 1;
+}
+
 std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
                                         const Factors& factors) {
   Product p = conv.as_product();
   const bool padded = conv.reads_padding();
   const bool pointwise = conv.is_pointwise();
+  const bool is_deep = typical(conv.channels) >= min_channels_to_guard;
+  const bool is_plain = factors.parts == 1 && draft.graph()[conv.data].dtype == factors.data_type &&
+                        !factors.is_quantized();
+  const bool skips = is_plain && is_deep && share_computed(conv) < 1;
+  // Planes lie too far apart for the cache, and for one choice of address to serve all channels.
+  const bool planar = is_planar(draft, conv);
   const bool costly = is_costly(draft, factors);
-  // Planes lie too far apart for one choice of address to serve all the channels.
-  const bool can_guard = typical(conv.channels) >= min_channels_to_guard && !is_planar(draft, conv);
+  Tensor staged;
+  if (is_plain && is_deep && (planar || (skips && costly))) staged = stage_input(draft, conv);
   std::optional<PaddedCopy> copy;
-  if (!pointwise && (costly || (padded && !can_guard))) copy.emplace(draft, conv, factors);
+  if (!pointwise && !staged.defined() && (costly || (padded && (!is_deep || planar))))
+    copy.emplace(draft, conv, factors);
   // Where channels do not fill whole words, a row of the window is one run of them.
   if (copy && !can_prove(conv.channels % factors.parts == 0) && conv.groups == 1 &&
       conv.dilations.back() == 1) {
@@ -128,15 +167,22 @@ std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
                              (pointwise ? Expr(1) : product(to_shape(conv.strides))),
              .scattered = !pointwise || !same(conv.input, conv.output),
              .shares_rows = conv.groups > 1,
-             .stages_rows = pointwise && costly}};
+             .stages_rows = pointwise && costly && !staged.defined()}};
   if (copy) rows.preparations.push_back(copy->tensor);
-  rows.read = [&draft, &conv, factors, copy, padded, left_at = p.left_at](
-                  const Expr& group, const Expr& row, const Indices& k) {
+  if (staged.defined()) rows.preparations.push_back(staged);
+  rows.read = [&draft, &conv, factors, copy, staged, guards = padded && !skips,
+               left_at = p.left_at](const Expr& group, const Expr& row, const Indices& k) {
     const Indices at = left_at(group, row, k);
-    return copy     ? (*copy)(at)
-           : padded ? read_padded(draft, conv, factors, at)
-                    : draft.read(conv.data, at);
+    if (copy) return (*copy)(at);
+    const Expr element = staged.defined() ? staged(at) : draft.read(conv.data, at);
+    return guards ? factors.data(element, conv.is_inside(at), at[0]) : element;
   };
+  if (skips) {
+    rows.counts = [&conv, left_at = p.left_at](const Expr& group, const Expr& row,
+                                               const Indices& k) {
+      return conv.is_inside(left_at(group, row, k));
+    };
+  }
   return {p, rows};
 }
 
@@ -145,6 +191,8 @@ void offer_convolutions(Draft& draft,
   const Convolution conv(draft.graph(), draft.anchor(draft.anchor_count() - 1));
   if (conv.is_depthwise() && as_integers(conv.window))
     return offer("depthwise", [conv](Draft& own) { return depthwise(own, conv); }, 0);
+  if (has_few_filters(draft, conv))
+    return offer("few filters", [conv](Draft& own) { return few_filters(own, conv); }, 0);
   const auto direct = [conv](Draft& own) {
     const Factors factors(own, conv.as_product());
     const auto [p, rows] = direct_product(own, conv, factors);

@@ -49,8 +49,8 @@ std::int64_t rows_in_band(const Convolution& first, const Convolution& depthwise
 }  // namespace
 
 bool is_expansion(const Convolution& first, const Convolution& second, const Target& target) {
-  if (first.groups != 1 || !second.is_depthwise() || !as_integers(second.window) ||
-      !is_constant(second.filters, 1))
+  if (first.groups != 1 || share_computed(first) < 1 || !second.is_depthwise() ||
+      !as_integers(second.window) || !is_constant(second.filters, 1))
     return false;
   const std::int64_t image_bytes = typical(product(first.output) * first.filters) * 4;
   const std::int64_t band =

@@ -10,6 +10,7 @@
 #include "schedule/state.h"
 #include "strategy/accesses.h"
 #include "strategy/cpu/strides.h"
+#include "strategy/cpu/transposes.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -252,6 +253,7 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
     if (!nest.shared_axes.empty()) s.parallel(s.fuse(own_loops(s, nest.host)));
     return;
   }
+  if (schedule_transpose(s, nest, target)) return;
   double operations = host.operations(target);
   for (const Tensor& tenant : nest.tenants) operations += Accesses(s, tenant).operations(target);
   const bool parallel = repays_threads(operations) || !as_integers(nest.host.shape());

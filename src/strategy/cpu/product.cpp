@@ -51,7 +51,10 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
     return f.multiply([&](int part) { return rows.read(i[0], row, depth_at(step, part, f)); },
                       read_panels(stages.panels.factors(), {i[0]}, k, simplify(i[2] / f.stack)));
   };
-  stages.sums = sum_over(domain, steps, term, "sums");
+  const Term counts = [&](const Indices& i, const Indices& k) {
+    return rows.counts ? rows.counts(i[0], i[1], k) : true;
+  };
+  stages.sums = sum_over(domain, steps, term, "sums", counts);
 
   const Indices i = te::axes_of(simplify(Shape{p.batches, q.rows * f.stack, domain[2] / f.stack}));
   Expr total =

@@ -16,6 +16,9 @@ struct Rows {
   std::function<Expr(const Expr& batch, const Expr& row, const Indices& k)> read;
 
   std::vector<Tensor> preparations;  ///< Stages that `read` needs, to be computed whole.
+
+  /// If given, a term counts only where this holds, and tiles skip the others.
+  std::function<Expr(const Expr& batch, const Expr& row, const Indices& k)> counts;
 };
 
 /// Has the rows be computed once into a stage, and gives that.

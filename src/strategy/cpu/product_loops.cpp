@@ -174,11 +174,12 @@ void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes) {
   s.vectorize(lane);
 }
 
-Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name) {
+Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name,
+                const Term& where) {
   const auto sum = [&](const Indices& i) {
     Indices k;
     for (const Expr& extent : depth) k.push_back(te::reduce_axis(extent));
-    return te::sum(term(i, k), k);
+    return te::sum(term(i, k), k, where ? where(i, k) : true);
   };
   return te::compute(shape, sum, std::move(name));
 }

@@ -32,7 +32,8 @@ void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes);
 
 using Term = std::function<Expr(const Indices& at, const Indices& k)>;
 
-/// A stage that sums `term` over a `depth`.
-Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name);
+/// A stage that sums `term` over a `depth`, or over those of its points `where` a condition holds.
+Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name,
+                const Term& where = {});
 
 }  // namespace tw::cpu

@@ -18,9 +18,6 @@
 namespace tw::cpu {
 namespace {
 
-/// An algorithm that suits an image of this side loses little on larger ones.
-constexpr std::int64_t small_side = 28;
-
 /// With fewer blocks of tiles than this, threads share the panels too.
 constexpr std::int64_t min_blocks = 8;
 
@@ -33,15 +30,32 @@ constexpr std::int64_t min_private_tiles = 24;
 /// An operand of so few operations, as a leaky ReLU has, costs less to repeat than to store.
 constexpr std::int64_t cheap_operand = 5;
 
+/// Transforming one axis enlarges the weights up to five times, so it has to gain this much.
+constexpr double min_line_gain = 1.15;
+
+/// From so many register tiles on, it costs little to compute the last of them whole.
+constexpr std::int64_t many_tiles = 16;
+
+/// An open signal is long if it is dilated or has been downsampled. Otherwise one with large
+/// weights is a sequence of tokens or frames, which may be so short that reading those takes all
+/// the time.
+std::int64_t likely_length(const Convolution& conv, const Target& target) {
+  bool is_downsampled = false;
+  visit(conv.output[0],
+        [&](const Expr& e) { is_downsampled = is_downsampled || e->kind == Kind::Div; });
+  const std::int64_t length = typical(conv.output[0]) * conv.dilations[0];
+  if (is_downsampled) return 4 * length;
+  const std::int64_t weights = 4 * typical(conv.window[0] * conv.channels * conv.filters);
+  return weights > 2 * target.private_cache() ? length / 6 + 1 : length;
+}
+
 /// An open batch is taken to be one image and an open image to be small, which are the hardest
-/// cases to keep fast. A signal is seldom that short.
-std::int64_t fewest_tiles(const Tiling& tiling) {
+/// cases to keep fast.
+std::int64_t fewest_tiles(const Tiling& tiling, const Target& target) {
   const Convolution& conv = tiling.conv;
+  const std::int64_t guess = conv.rank() == 1 ? likely_length(conv, target) : small_side;
   Shape sizes;
-  for (const Expr& size : conv.output) {
-    const std::int64_t guess = conv.rank() == 1 ? typical(size) * conv.dilations[0] : small_side;
-    sizes.push_back(as_integer(size).value_or(guess));
-  }
+  for (const Expr& size : conv.output) sizes.push_back(as_integer(size).value_or(guess));
   return smallest(conv.batch) * typical(product(tiling.grid(sizes)));
 }
 
@@ -86,13 +100,10 @@ struct Stages {
 /// Defines the stages up to `data`, and gives the input as they read it.
 Input define_data(Stages& s, Draft& draft, const Tiling& t, const Factors& factors) {
   const Convolution& conv = t.conv;
-  const Shape& shape = draft.graph()[conv.data].shape;
-  const Expr sample = draft.read(conv.data, te::axes_of(shape));
-  if (t.down.is_identity() ? count_operations(sample) > cheap_operand || is_planar(draft, conv)
-                           : !is_plain_load(sample)) {
-    s.staged =
-        te::compute(shape, [&](const Indices& i) { return draft.read(conv.data, i); }, "staged");
-  }
+  const Expr sample = draft.read(conv.data, te::axes_of(draft.graph()[conv.data].shape));
+  const bool is_cheap =
+      t.down.is_identity() ? count_operations(sample) <= cheap_operand : is_plain_load(sample);
+  if (!is_cheap || is_planar(draft, conv)) s.staged = stage_input(draft, conv);
   const Input input = [&, staged = s.staged](Indices at, const Indices& tap) {
     for (int axis = 0; axis < conv.rank(); ++axis)
       at[axis + 1] = conv.source(axis, at[axis + 1], tap[axis]);
@@ -203,7 +214,7 @@ Blocks choose_blocks(const Tiling& t, const Tile& tile, const Target& target) {
   const std::int64_t fit =
       std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows;
   if (t.down.is_identity()) return {std::max(fit, (streams ? 6 : 3) * tile.rows), true};
-  const std::int64_t fewest = fewest_tiles(t);
+  const std::int64_t fewest = fewest_tiles(t, target);
   const std::int64_t least =
       streams ? 50
               : std::min(ceil_div(min_block_tiles, tile.rows) * tile.rows, fewest / min_blocks);
@@ -219,20 +230,22 @@ Blocks choose_blocks(const Tiling& t, const Tile& tile, const Target& target) {
 
 /// A tiling that transforms nothing stands for direct convolution.
 double estimate_cycles(const Tiling& t, const Target& target, DType type) {
-  const std::int64_t rows = fewest_tiles(t);
+  const std::int64_t rows = fewest_tiles(t, target);
   const Tile tile = best_tile(target, DType::Float32, rows, t.conv.filters);
   const double products = t.points();
   const auto depth = static_cast<double>(typical(t.depth()));
   const auto filters = static_cast<double>(typical(t.conv.filters));
-  const double arithmetic =
-      products * depth * tile.cycles(target.machine, rows, typical(t.conv.filters));
+  const double arithmetic = (t.across.is_identity() ? share_computed(t.conv) : 1) * products *
+                            depth * tile.cycles(target.machine, rows, typical(t.conv.filters));
   const double memory =
       products * depth * filters * size_of(type) / target.machine.memory_bytes_per_cycle;
   // A vector passes through the cache twice in each transform, at about two cycles a pass.
   const double vectors =
       static_cast<double>(rows) * products * (depth + filters) / (target.vector_bytes() / 4.0);
-  return std::max(arithmetic, memory) + std::min(arithmetic, memory) / 4 +
-         (t.across.is_identity() ? 0 : 4 * vectors);
+  const double cycles = std::max(arithmetic, memory) + std::min(arithmetic, memory) / 4;
+  if (t.across.is_identity()) return cycles;
+  // One axis has the same passes, and fewer products to hide the wait for memory behind.
+  return t.down.is_identity() ? (cycles + 8 * vectors) * min_line_gain : cycles + 4 * vectors;
 }
 
 std::string name_of(const Transforms& f) {
@@ -244,34 +257,42 @@ struct OutputLoops {
   bool is_whole;  ///< Whether a task transforms its own data.
 };
 
+/// Transforming one axis costs so little that the tasks which divide a block's panels each do it.
+OutputLoops tasks_of_lines(Schedule& s, const Tensor& output, const Tiling& t, const Tile& tile,
+                           std::int64_t size) {
+  const std::vector<Loop> loops = own_loops(s, output);
+  const auto [run, in_run] = s.split(loops[0], t.multiple);
+  const auto [block, in_block] = s.split(run, ceil_div(size, t.multiple), Tail::Balance);
+  const auto [panel, filter] = s.split(loops[3], tile.width());
+  const Expr panels = ceil_div(t.conv.filters, tile.width());
+  const Expr blocks = ceil_div(t.count() / t.multiple, ceil_div(size, t.multiple));
+  const auto [group, in_group] =
+      split_into(s, panel, panels, count_parts(panels, blocks, 1, Tasks::Few));
+  s.reorder({block, group, in_group, in_block, in_run, loops[1], loops[2], filter});
+  const Loop task = s.fuse({block, group});
+  s.parallel(task);
+  return {task, in_group, in_run, filter, true};
+}
+
 OutputLoops make_tasks(Schedule& s, const Tensor& output, const Tiling& t, const Tile& tile,
                        const Target& target) {
   const Expr tiles = t.count();
   const Blocks blocks = choose_blocks(t, tile, target);
   const std::int64_t size = decide_size("tiles in a block", blocks.tiles, typical(tiles));
-  // Transforming one axis costs so little that tasks which share a block each do it.
-  const bool repeats_data = t.down.is_identity();
-  const bool is_whole =
-      repeats_data || (typical(tiles) > size && decide("whole blocks", blocks.whole));
+  if (t.down.is_identity()) return tasks_of_lines(s, output, t, tile, size);
+  const bool is_whole = typical(tiles) > size && decide("whole blocks", blocks.whole);
   const Expr least = max(ceil_div(tiles, size), 1);
-  const Expr panels = ceil_div(t.conv.filters, tile.width());
-  const Expr others = is_whole ? 1 : panels;
-  const Expr count = repeats_data || divides_evenly(least * others)
+  const Expr panels = is_whole ? 1 : ceil_div(t.conv.filters, tile.width());
+  const Expr count = divides_evenly(least * panels)
                          ? least
-                         : count_parts(max(least, tiles / tile.rows), others, least, Tasks::Few);
+                         : count_parts(max(least, tiles / tile.rows), panels, least, Tasks::Few);
   const std::vector<Loop> loops = own_loops(s, output);
+  // The bound keeps a thread's scratch memory to the size of a block.
   auto [task, in_block] =
-      s.split(loops[0], repeats_data ? size : clamp(ceil_div(tiles, max(count, 1)), 1, size),
-              Tail::Balance);
+      s.split(loops[0], clamp(ceil_div(tiles, max(count, 1)), 1, size), Tail::Balance);
   auto [panel, filter] = s.split(loops[3], tile.width());
   s.reorder({task, panel, in_block, loops[1], loops[2], filter});
-  if (repeats_data) {
-    const auto [group, in_group] =
-        split_into(s, panel, panels, count_parts(panels, count, 1, Tasks::Few));
-    std::tie(task, panel) = std::pair(s.fuse({task, group}), in_group);
-  } else if (!is_whole) {
-    task = panel = s.fuse({task, panel});
-  }
+  if (!is_whole) task = panel = s.fuse({task, panel});
   s.parallel(task);
   return {task, panel, in_block, filter, is_whole};
 }
@@ -294,12 +315,14 @@ void schedule_data(Schedule& s, const Stages& stages, const Tiling& t, bool is_p
   schedule_pass(s, loops[2], loops[1], loops[3], lanes);
 }
 
-ScheduledKernel winograd(Draft& draft, const Tiling& t) {
+ScheduledKernel winograd(Draft& draft, Tiling t) {
   const Convolution& conv = t.conv;
   const Target& target = draft.target();
   const Factors factors(draft, draft.anchor());
-  const Expr tiles = t.count();
-  const Tile tile = best_tile(target, factors.sum_type, tiles, conv.filters);
+  const Tile tile = best_tile(target, factors.sum_type, t.count(), conv.filters);
+  // That spares the code for every smaller height.
+  if (conv.rank() == 1 && fewest_tiles(t, target) >= many_tiles * tile.rows * smallest(conv.batch))
+    t.multiple = tile.rows;
   const Stages stages = define_stages(draft, t, tile, factors);
 
   Schedule s = draft.begin({stages.output});
@@ -320,7 +343,8 @@ ScheduledKernel winograd(Draft& draft, const Tiling& t) {
   s.compute_at(stages.products, panel);
   loops = own_loops(s, stages.products);
   const ProductLoops product = schedule_product(
-      s, {stages.products, stages.sums, {loops[1], loops[2]}, {loops[0]}, loops[3]}, {tile});
+      s, {stages.products, stages.sums, {loops[1], loops[2]}, {loops[0]}, loops[3]}, {tile},
+      t.multiple);
   if (is_worth_prefetching(stages.weights))
     s.prefetch(stages.weights, product.piece, product.steps);
 
@@ -328,7 +352,7 @@ ScheduledKernel winograd(Draft& draft, const Tiling& t) {
   schedule_data(s, stages, t, !is_whole, target.vector_bytes() / size_of(factors.data_type));
   if (stages.staged.defined()) schedule_nest(s, nest_of(s, stages.staged), target);
   return draft.finish(std::move(s), factors.name(name_of(t.across)),
-                      2 * tiles * t.points() * t.depth() * conv.filters);
+                      2 * t.count() * t.points() * t.depth() * conv.filters);
 }
 
 /// The transforms, down and across, that can compute a convolution and save multiplications.

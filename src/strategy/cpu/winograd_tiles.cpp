@@ -30,6 +30,7 @@ Shape Tiling::grid(const Shape& output) const {
     const std::int64_t step = spacing(*this, axis);
     sizes.push_back(simplify(ceil_div(output[axis], along(axis).outputs * step) * step));
   }
+  sizes.back() = simplify(ceil_div(sizes.back(), multiple) * multiple);
   return sizes;
 }
 

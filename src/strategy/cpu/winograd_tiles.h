@@ -14,6 +14,7 @@ namespace tw::cpu {
 struct Tiling {
   const Convolution& conv;
   Transforms down, across;
+  std::int64_t multiple = 1;  ///< Of the tiles along the last axis. Those added have no output.
 
   Transforms along(int axis) const;
   int points() const { return down.points() * across.points(); }

@@ -26,24 +26,16 @@ ScheduledKernel by_channel(Draft& draft, const Convolution& conv) {
   const std::int64_t pixels = spare >= 4 ? 4 : spare >= 2 ? 2 : 1;
   domain[last + 1] = rounded_up(conv.output[last], pixels);
 
-  const auto tap_of = [&](const Tensor& weights, const Indices& i) {
-    return weights(joined({i.back(), 0}, part(i, 0, conv.rank())));
-  };
   Tensor taps;
   if (draft.is_foldable(conv.weights)) {
     taps = draft.packed(conv.weights, [&](const Tensor& weights) {
-      return te::compute(
-          joined(conv.window, {domain.back()}),
-          [&](const Indices& i) { return tap_of(weights, i); }, "taps");
+      return conv.depthwise_taps(weights, std::identity());
     });
   }
   const auto sum = [&](const Indices& i) {
-    Indices k;
-    for (const Expr& extent : conv.window) k.push_back(te::reduce_axis(extent, "tap"));
+    const auto [at, k] = conv.over_window(i, i.back() / conv.filters);
     const Expr weight = taps.defined() ? taps(joined(k, {i.back()}))
                                        : draft.read(conv.weights, joined({i.back(), 0}, k));
-    Indices at = replaced(i, last + 2, i.back() / conv.filters);
-    for (int axis = 0; axis <= last; ++axis) at[axis + 1] = conv.source(axis, i[axis + 1], k[axis]);
     return te::sum(read_padded(draft, conv, at) * cast(type, weight), k);
   };
   const Tensor sums = te::compute(domain, sum, "sums");
