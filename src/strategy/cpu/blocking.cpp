@@ -135,7 +135,7 @@ std::int64_t count_streams(const Product& p, const Tile& tile, std::int64_t weig
 }
 
 Tile across_panels(const Target& target, const Tile& tile) {
-  const std::int64_t fit = target.vector_registers() / 2 / tile.vectors;
+  const std::int64_t fit = target.vector_registers() * 3 / 4 / tile.vectors;
   return {1, tile.vectors * std::clamp<std::int64_t>(fit, 1, streams), tile.lanes};
 }
 
