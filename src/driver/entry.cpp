@@ -228,7 +228,10 @@ class EntryWriter {
     emit(memory_.on_device ? if_then(status != 0, return_status(1)) : evaluate(status));
     emit(if_then(profiling,
                  evaluate(service("end_kernel", {callee.index, action.kernel->flops, bytes}))));
-    if (callee.may_fault) fail_if(service("fault") != 0, action, "\x02");
+    if (!callee.may_fault) return;
+    const std::vector<std::string>& suspects = action.kernel->suspects;
+    fail_if(service("fault") != 0,
+            suspects.empty() ? action : Action{.node = {.sources = suspects}}, "\x02");
   }
 
   void write_plugin_call(const Action& action) {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "driver/blame.h"
 #include "driver/plugins.h"
 #include "driver/program.h"
 #include "driver/weight_store.h"
@@ -212,18 +213,15 @@ class Planner : public std::enable_shared_from_this<Planner> {
 
   /// A kernel of the set-up has no outputs yet.
   Action action_of(const Group& group, std::vector<Port> outputs) {
-    KernelInfo info;
-    std::set<std::string> named;
-    for (const NodeId id : group.nodes) {
-      info.ops.push_back(graph_.nodes()[id].op->name);
-      for (const std::string& source : graph_.nodes()[id].sources) {
-        if (named.insert(source).second) info.nodes.push_back(source);
-      }
-    }
+    KernelInfo info{.nodes = sources_of(graph_, group)};
+    for (const NodeId id : group.nodes) info.ops.push_back(graph_.nodes()[id].op->name);
     if (is_quantized_) info.reason = describe_floats(graph_, group.nodes);
     const auto context = [&] { return describe_nodes(info.nodes); };
-    return action_of(with_context(context, [&] { return implement(setting_, group); }), info,
-                     std::move(outputs));
+    ScheduledKernel kernel = with_context(context, [&] { return implement(setting_, group); });
+    std::vector<std::string> suspects = checking_sources(graph_, group, kernel.schedule);
+    Action action = action_of(std::move(kernel), info, std::move(outputs));
+    action.kernel->suspects = std::move(suspects);
+    return action;
   }
 
   Action action_of(ScheduledKernel kernel, KernelInfo info, std::vector<Port> outputs) {

@@ -34,6 +34,7 @@ struct KernelCall {
   Schedule schedule;
   KernelInfo info;
   Expr flops = 0;
+  std::vector<std::string> suspects;  ///< The nodes to name for a bad value, if not all.
 };
 
 /// A region that a plug-in runs, or whose code it has generated.

@@ -6,6 +6,7 @@
 
 #include "graph/decode.h"
 #include "graph/structure.h"
+#include "ir/index_check.h"
 #include "ir/simplify.h"
 #include "support/float_mode.h"
 #include "te/definition.h"
@@ -114,7 +115,7 @@ class PartialEvaluator {
     if (expr->kind != Kind::Require) return with_args(expr, args);
     if (can_prove(args[0])) return args[1];
     if (conditional || can_prove(!args[0])) return {};
-    requirements.push_back({args[0], expr->name, {}});
+    requirements.push_back({args[0], fault_message(expr, "{}"), {args.begin() + 2, args.end()}});
     return args[1];
   }
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 
+#include "ir/index_check.h"
 #include "ir/scalar.h"
 #include "support/check.h"
 
@@ -49,9 +50,13 @@ Scalar Interpreter::compute(const Expr& expr) {
     }
     case Kind::Load: return read_scalar(expr.dtype(), locate(expr->tensor, expr->args), 0);
     case Kind::Select: return value_of(expr->args[value_of(expr->args[0]).integer != 0 ? 1 : 2]);
-    case Kind::Require:
-      if (value_of(expr->args[0]).integer == 0) throw InvalidInput(expr->name);
-      return value_of(expr->args[1]);
+    case Kind::Require: {
+      if (value_of(expr->args[0]).integer != 0) return value_of(expr->args[1]);
+      std::string message = fault_message(expr, "\x01");
+      for (const Expr& value : reported_values(expr))
+        message.replace(message.find('\x01'), 1, std::to_string(value_of(value).integer));
+      throw InvalidInput(message);
+    }
     default: break;
   }
   std::array<Scalar, 2> operands;

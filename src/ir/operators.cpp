@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/expr.h"
+#include "ir/index_check.h"
 #include "ir/scalar.h"
 #include "ir/words.h"
 #include "support/check.h"
@@ -211,7 +212,9 @@ Expr with_args(const Expr& expr, std::vector<Expr> args) {
       if (const Multiplier* multiplier = multiplier_of(expr))
         return unfinished_dot(*multiplier, args[0], args[1]);
       return math(expr->function, std::move(args));
-    case Kind::Require: return require(args[0], args[1], expr->name);
+    case Kind::Require:
+      return args.size() == 2 ? require(args[0], args[1], expr->name)
+                              : require_index(args[0], args[1], args[2], args[3], expr->name);
     default: break;
   }
   ExprNode node = *expr.operator->();

@@ -117,6 +117,8 @@ std::string Printer::node(const Expr& expr) {
   if (expr->kind == Kind::Const) return constant_text(expr);
   if (expr->kind == Kind::Var) return name(expr->id, expr->name);
   if (expr->kind == Kind::Text) return fmt::format("{:?}", expr->name);
+  if (expr->kind == Kind::Require)
+    return fmt::format("{}({})", callee(expr), operands(std::span(expr->args).first(2)));
   if (!expr->tensor.defined()) return fmt::format("{}({})", callee(expr), operands(expr->args));
   const std::string tensor = (expr->kind == Kind::Address ? "&" : "") + name(expr->tensor);
   return fmt::format("{}[{}]", tensor, operands(expr->args));

@@ -2,6 +2,7 @@
 // the end of its axis, and one that is out of range fails the run.
 #include <fmt/format.h>
 
+#include "ir/index_check.h"
 #include "ir/simplify.h"
 #include "ops/family.h"
 #include "te/long_sums.h"
@@ -13,8 +14,8 @@ namespace {
 /// An index that is out of range reads as 0, so the axis must not be empty.
 Expr checked_index(const Expr& given, const Expr& size) {
   const Expr index = cast(DType::Int64, given);
-  return require((index >= -size) & (index < size), select(index < 0, index + size, index),
-                 "an index is out of range");
+  return require_index((index >= -size) & (index < size), select(index < 0, index + size, index),
+                       index, size);
 }
 
 void require_indexable(OpCall& call, const Tensor& indices, const Expr& size) {

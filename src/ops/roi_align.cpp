@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "ir/index_check.h"
 #include "ops/family.h"
 #include "ops/ranking.h"
 
@@ -89,8 +90,8 @@ Tensors roi_align(OpCall& call, std::int64_t strip) {
   const Indices& at = builder.axes();
   const Tensor result = builder.output({count, channels, bins[0], bins[1]}, x.dtype(), "roi_align");
   const Expr given = cast(DType::Int64, images(at[0]));
-  const Expr image = builder.let(
-      require((given >= 0) & (given < x.shape()[0]), given, "an index is out of range"));
+  const Expr image =
+      builder.let(require_index((given >= 0) & (given < x.shape()[0]), given, given, x.shape()[0]));
   const BinAxis rows(builder, call, 0);
   const BinAxis columns(builder, call, 1);
   const Expr samples = rows.samples * columns.samples;

@@ -61,7 +61,10 @@ class LayoutChooser {
       r_.work_on(node);
       place(node);
     }
-    for (const GraphOutput& output : old_.outputs()) natural(output.value);
+    for (const GraphOutput& output : old_.outputs()) {
+      if (const Node* maker = old_.producer(output.value)) r_.work_on(*maker);
+      natural(output.value);
+    }
     return r_.finish();
   }
 

@@ -78,6 +78,7 @@ void merge(Rewriter& r, const std::vector<Projection>& siblings,
   std::vector<ValueId> biases;
   for (const Projection& sibling : siblings) {
     r.also_stand_for(*sibling.matmul);
+    r.also_stand_for(*r.old.producer(sibling.result));
     weights.push_back(made_early(r, sibling.matmul->inputs[1]));
     if (sibling.bias) biases.push_back(made_early(r, *sibling.bias));
   }
@@ -86,6 +87,8 @@ void merge(Rewriter& r, const std::vector<Projection>& siblings,
                         eldest.attrs)[0];
   const int rank = r.graph[joint].rank();
   if (!biases.empty()) joint = r.add("add", {joint, r.add("concat", biases, {{"axis", rank - 1}})});
+  // The slices join the kernels that read them, which do none of these nodes' work.
+  r.work_on({});
   Exprs starts(rank, 0);
   for (const Projection& sibling : siblings) {
     const Shape& shape = r.old[sibling.result].shape;

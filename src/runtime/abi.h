@@ -7,7 +7,7 @@
 namespace tw::abi {
 
 /// Stored in the metadata. A runtime opens every version up to its own, and a library carries the
-/// lowest that can describe it. Version 2 adds state.
+/// lowest that can describe it. Version 2 adds state, and the values of a GPU's faults.
 constexpr int format_version = 2;
 
 /// The ELF section that holds `Metadata` as JSON, and the one that holds the weights.
@@ -29,7 +29,8 @@ struct Context {
   std::int64_t threads;
 
   /// Null at first. A kernel that meets a bad value, such as an index out of range, stores a
-  /// message here and carries on harmlessly. The entry function then passes it to `fail`.
+  /// message here and carries on harmlessly. It may give `fail` a fuller one, if it was the first
+  /// to store. The entry function then calls `fail` with the names of the nodes.
   const char* fault;
 
   /// Returns when `task` has covered [0, count). `count` may be zero or negative, and only then
@@ -46,7 +47,7 @@ struct Context {
   void* (*output)(Context*, std::int64_t index, const std::int64_t* shape);
 
   /// Records why the run fails, as an error of class `InvalidInput`. The message is `text` with
-  /// each byte 0x01 replaced by the next of `values`, and 0x02 by `fault`.
+  /// each byte 0x01 replaced by the next of `values`, and 0x02 by the earlier reason or `fault`.
   void (*fail)(Context*, const char* text, const std::int64_t* values, std::int64_t count);
 
   /// Null unless profiling. Called before and after each kernel, which is an index into

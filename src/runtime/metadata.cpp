@@ -144,6 +144,15 @@ DeviceCode device_from_json(const json& code) {
           list_from_json(code.at("launches"), launch_from_json)};
 }
 
+int lowest_version(const Metadata& metadata) {
+  bool reports_values = false;
+  for (const LaunchInfo& launch : metadata.device.launches) {
+    for (const std::string& fault : launch.faults)
+      reports_values = reports_values || fault.find('\x01') != std::string::npos;
+  }
+  return metadata.state.empty() && !reports_values ? 1 : abi::format_version;
+}
+
 void check_version(std::int64_t version) {
   if (version < 1) damaged("its format version is " + std::to_string(version));
   if (version > abi::format_version) {
@@ -181,7 +190,7 @@ void check_symbols(const Metadata& metadata) {
 }  // namespace
 
 std::string serialize(const Metadata& metadata) {
-  json root{{"format_version", metadata.state.empty() ? 1 : abi::format_version},
+  json root{{"format_version", lowest_version(metadata)},
             {"target", name_to_json(metadata.target)},
             {"device", device_to_json(metadata.device)},
             {"features", list_to_json(metadata.features, name_to_json)},

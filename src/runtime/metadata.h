@@ -23,7 +23,8 @@ struct LaunchInfo {
   std::int64_t shared_bytes = 0;
   std::int64_t tensors = 0, scalars = 0;
 
-  /// If there are any, a further tensor of one `Int32` receives the number of one, from 1.
+  /// If there are any, a further tensor of three `Int64` receives the number of one, from 1, and
+  /// the values for the bytes 0x01 in it.
   std::vector<std::string> faults;
 };
 

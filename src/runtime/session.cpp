@@ -122,7 +122,10 @@ struct Run : abi::Context {
   }
 
   std::int64_t launch_on_device(const char* name, const std::int64_t* values) {
-    if (const char* message = device->launch(name, values)) fault = message;
+    const DeviceFault found = device->launch(name, values);
+    if (found.message == nullptr || fault != nullptr) return 1;
+    fault = found.message;
+    record_failure(fault, found.values.data(), std::ssize(found.values));
     return 1;
   }
 
@@ -142,10 +145,10 @@ struct Run : abi::Context {
     for (const char letter : std::string_view(text)) {
       if (letter == '\x01' && used < count) {
         message += std::to_string(values[used++]);
-      } else if (letter == '\x02' && fault != nullptr) {
-        message += fault;
       } else if (letter == '\x02' && error) {
         message += what(error);
+      } else if (letter == '\x02' && fault != nullptr) {
+        message += fault;
       } else {
         message += letter;
       }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/index_check.h"
 #include "ir/interval.h"
 #include "ir/simplifier.h"
 #include "support/text.h"
@@ -65,8 +66,7 @@ class Guard {
     }
     Stmt result = make_stmt(node);
     if (node.kind != StmtKind::Store) return result;
-    const Expr inside = access(node.tensor, node.indices, "writes", place);
-    return if_then(require(inside, true, complaint("writes", node.tensor)), result);
+    return if_then(checked(true, node.tensor, node.indices, "writes", place), result);
   }
 
  private:
@@ -94,8 +94,7 @@ class Guard {
     }
     Expr result = map_children(expr, [&](const Expr& arg) { return expression(arg, place); });
     if (expr->kind != Kind::Load) return result;
-    return require(access(result->tensor, result->args, "reads", place), result,
-                   complaint("reads", result->tensor));
+    return checked(result, result->tensor, result->args, "reads", place);
   }
 
   std::string complaint(std::string_view verb, const Tensor& tensor) const {
@@ -103,15 +102,20 @@ class Guard {
                        quote(tensor.name()));
   }
 
-  /// The condition that this access has to check for itself.
-  Expr access(const Tensor& tensor, const Indices& indices, std::string_view verb, Place& place) {
+  /// `value`, under the condition that this access has to check for itself.
+  Expr checked(const Expr& value, const Tensor& tensor, const Indices& indices,
+               std::string_view verb, Place& place) {
     Expr inside = true;
+    Expr wrong_index = 0;
+    Expr its_size = 0;
     for (int axis = 0; axis < tensor.rank(); ++axis) {
       const Expr& size = tensor.shape()[axis];
       const Expr open = open_condition(indices[axis], size, place.simplifier);
       if (is_constant(open, 1)) continue;
       const Interval range = place.is_certain ? exact_range(indices[axis]) : Interval{};
       if (!range.is_bounded()) {
+        wrong_index = select(inside, cast(DType::Int64, indices[axis]), wrong_index);
+        its_size = select(inside, size, its_size);
         inside = inside & open;
         continue;
       }
@@ -124,7 +128,7 @@ class Guard {
                        name_, verb, quote(tensor.name()), axis),
            {range.min, range.max, size}});
     }
-    return inside;
+    return require_index(inside, value, wrong_index, its_size, complaint(verb, tensor));
   }
 
   /// Both ends are reached if an index is linear in the axes.

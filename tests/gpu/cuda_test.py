@@ -176,7 +176,9 @@ def test_a_bad_index_fails_the_run(standin):
     model = parse("m (float[4] x, int64[2] i) => (float y) { [pick] y = Gather(x, i) }")
     device = standin(tw.compile(model, target=TARGET))
     message = device.run({"x": floats(4), "i": np.array([1, 4])}, status=1)
-    assert 'node "pick": an index is out of range' in message
+    assert (
+        'node "pick": an index is out of range: it is 4, and the size of the axis is 4' in message
+    )
 
 
 def test_an_architecture_that_nvrtc_lacks_is_refused():

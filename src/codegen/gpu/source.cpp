@@ -9,6 +9,7 @@
 
 #include "codegen/gpu/nvrtc.h"
 #include "codegen/gpu/operations.h"
+#include "ir/index_check.h"
 #include "support/check.h"
 
 namespace tw::gpu {
@@ -23,7 +24,7 @@ struct Dialect {
   std::string_view prelude, doubles;
   std::string_view header;  ///< Takes the number of threads.
   std::string_view global, shared, shared_pointer, restrict;
-  std::string_view barrier, global_barrier, exchange, thread;
+  std::string_view barrier, global_barrier, compare_exchange, thread;
   std::array<std::string_view, 3> blocks;
 };
 
@@ -36,7 +37,7 @@ constexpr Dialect opencl{.prelude = "typedef char schar;\n",
                          .restrict = "restrict",
                          .barrier = "barrier(CLK_LOCAL_MEM_FENCE);",
                          .global_barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
-                         .exchange = "atomic_xchg",
+                         .compare_exchange = "atomic_cmpxchg",
                          .thread = "get_local_id(0)",
                          .blocks = {"get_group_id(0)", "get_group_id(1)", "get_group_id(2)"}};
 
@@ -56,7 +57,7 @@ typedef unsigned long ulong;
                        .restrict = "__restrict__",
                        .barrier = "__syncthreads();",
                        .global_barrier = "__syncthreads();",
-                       .exchange = "atomicExch",
+                       .compare_exchange = "atomicCAS",
                        .thread = "threadIdx.x",
                        .blocks = {"blockIdx.x", "blockIdx.y", "blockIdx.z"}};
 
@@ -365,13 +366,25 @@ class Writer {
     side(expr->args[1]);
     line("}} else {{");
     side(otherwise);
-    if (expr->kind == Kind::Require) {
-      if (std::ranges::count(faults_, expr->name) == 0) faults_.push_back(expr->name);
-      line("  {}(fault, {});", words_.exchange,
-           std::ranges::find(faults_, expr->name) - faults_.begin() + 1);
-    }
+    if (expr->kind == Kind::Require) indented([&] { report_fault(expr); });
     line("}}");
     return {name};
+  }
+
+  /// Only the first thread to meet one writes its values.
+  void report_fault(const Expr& require) {
+    const std::string message = fault_message(require, "\x01");
+    if (std::ranges::count(faults_, message) == 0) faults_.push_back(message);
+    line("if ({}(fault, 0, {}) == 0) {{", words_.compare_exchange,
+         std::ranges::find(faults_, message) - faults_.begin() + 1);
+    known_.emplace_back();
+    indented([&] {
+      int place = 0;
+      for (const Expr& operand : reported_values(require))
+        line("(({}long*)fault)[{}] = {};", words_.global, ++place, value(operand).text);
+    });
+    known_.pop_back();
+    line("}}");
   }
 
   const Launch& launch_;

@@ -6,6 +6,7 @@
 
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
+#include "ir/index_check.h"
 #include "runtime/abi.h"
 #include "support/check.h"
 
@@ -88,6 +89,39 @@ void Emitter::allow_interruption(Value* turns) {
   b_.SetInsertPoint(ask);
   Value* none = llvm::ConstantPointerNull::get(b_.getPtrTy());
   call_service("parallel_for", {none, none, b_.getInt64(0)});
+  b_.CreateBr(go_on);
+  b_.SetInsertPoint(go_on);
+}
+
+/// The first thread to meet a fault has the runtime write its message, with the values of the first
+/// lane that failed.
+void Emitter::report_fault(Value* failed, const Expr& require, std::span<Value* const> values,
+                           Value* failed_lanes) {
+  llvm::BasicBlock* fault = new_block("fault");
+  llvm::BasicBlock* go_on = new_block("go_on");
+  b_.CreateCondBr(failed, fault, go_on, llvm::MDBuilder(llvm_).createBranchWeights(1, 1 << 20));
+  b_.SetInsertPoint(fault);
+  Value* exchange =
+      b_.CreateAtomicCmpXchg(context_field("fault"), llvm::ConstantPointerNull::get(b_.getPtrTy()),
+                             b_.CreateGlobalString(require->name), llvm::MaybeAlign(),
+                             llvm::AtomicOrdering::Monotonic, llvm::AtomicOrdering::Monotonic);
+  const auto report = [&] {
+    Value* lane = b_.getInt64(0);
+    if (failed_lanes != nullptr) {
+      lane = b_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz,
+                                      b_.CreateBitCast(failed_lanes, b_.getIntNTy(lanes_)),
+                                      b_.getTrue());
+    }
+    Value* list = stack_memory(llvm::ArrayType::get(b_.getInt64Ty(), values.size()));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      b_.CreateStore(
+          values[i]->getType()->isVectorTy() ? b_.CreateExtractElement(values[i], lane) : values[i],
+          b_.CreateConstGEP1_64(b_.getInt64Ty(), list, i));
+    }
+    call_service("fail", {b_.CreateGlobalString(fault_message(require, "\x01")), list,
+                          b_.getInt64(values.size())});
+  };
+  if (!values.empty()) branch(b_.CreateExtractValue(exchange, 1), report);
   b_.CreateBr(go_on);
   b_.SetInsertPoint(go_on);
 }

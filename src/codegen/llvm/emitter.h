@@ -89,6 +89,8 @@ class Emitter {
   Value* call(const Expr& call);
   void parallel_loop(const Stmt& loop);
   void allow_interruption(Value* turns);
+  void report_fault(Value* failed, const Expr& require, std::span<Value* const> values,
+                    Value* failed_lanes);
 
   llvm::Module& module_;
   llvm::LLVMContext& llvm_;

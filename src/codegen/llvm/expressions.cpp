@@ -5,6 +5,7 @@
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/library_calls.h"
+#include "ir/index_check.h"
 #include "ir/words.h"
 #include "lower/lower.h"
 
@@ -151,14 +152,15 @@ llvm::Value* Emitter::requirement(const Expr& require) {
   const Expr& condition = require->args[0];
   Value* holds = value(condition);
   Value* failed = b_.CreateNot(holds);
+  Value* failed_lanes = nullptr;
   if (varies(condition) || guard_.lanes != nullptr) {
-    Value* lanes = b_.CreateNot(widened(condition, lanes_));
-    failed = b_.CreateOrReduce(both(both(active_, guard_.lanes), lanes));
+    failed_lanes = both(both(active_, guard_.lanes), b_.CreateNot(widened(condition, lanes_)));
+    failed = b_.CreateOrReduce(failed_lanes);
   }
-  branch(both(both(failed, guard_.uniform), value(guard_.pure)), [&] {
-    b_.CreateStore(b_.CreateGlobalString(require->name), context_field("fault"))
-        ->setAtomic(llvm::AtomicOrdering::Monotonic);
-  });
+  std::vector<Value*> reported;
+  for (const Expr& operand : reported_values(require)) reported.push_back(value(operand));
+  report_fault(both(both(failed, guard_.uniform), value(guard_.pure)), require, reported,
+               failed_lanes);
   Value* result = guarded(condition, require->args[1], varies(require) ? lanes_ : 0);
   return b_.CreateSelect(holds, result, llvm::Constant::getNullValue(result->getType()));
 }

@@ -109,23 +109,24 @@ DeviceAddress DeviceSession::reserve(std::size_t slot, std::int64_t bytes, std::
   return grow(slots_, slot, bytes, keep);
 }
 
-const char* DeviceSession::launch(const char* name, const std::int64_t* values) {
+DeviceFault DeviceSession::launch(const char* name, const std::int64_t* values) {
   const std::size_t index = program_.launches.at(name);
   const LaunchInfo& info = program_.code.launches[index];
   const Grid grid{values[0], values[1], values[2]};
-  if (std::ranges::min(grid) <= 0) return nullptr;
+  if (std::ranges::min(grid) <= 0) return {};
   for (int axis = 0; axis < 3; ++axis) {
     check_limit(device(), info, "blocks along one axis", grid[axis], device().max_grid()[axis]);
   }
   std::vector<DeviceAddress> tensors(values + 3, values + 3 + info.tensors);
-  std::int32_t fault = 0;
+  std::array<std::int64_t, 3> fault{};
   if (!info.faults.empty()) {
     tensors.push_back(grow(fault_, 0, sizeof fault));
     device().upload(tensors.back(), &fault, sizeof fault);
   }
   device().launch(index, grid, tensors, std::span(values + 3 + info.tensors, info.scalars));
   if (!info.faults.empty()) device().download(&fault, tensors.back(), sizeof fault);
-  return fault == 0 ? nullptr : info.faults.at(fault - 1).c_str();
+  if (fault[0] == 0) return {};
+  return {info.faults.at(fault[0] - 1).c_str(), {fault[1], fault[2]}};
 }
 
 }  // namespace tw::runtime

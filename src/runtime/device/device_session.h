@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -32,6 +33,12 @@ struct DeviceProgram {
   std::unordered_map<std::string_view, std::size_t> launches;  ///< By name.
 };
 
+/// What a kernel has reported, as `abi::Context::fail` takes it.
+struct DeviceFault {
+  const char* message = nullptr;  ///< Null if all went well.
+  std::array<std::int64_t, 2> values{};
+};
+
 /// The device memory of one session, and the services that a run has of the device.
 class DeviceSession {
  public:
@@ -48,9 +55,9 @@ class DeviceSession {
   /// Waits for the run, and moves each output to its array.
   void deliver(std::span<const Array> outputs);
 
-  // As in `abi::Context`. `launch` gives the message of a fault, or null.
+  // As in `abi::Context`.
   DeviceAddress reserve(std::size_t slot, std::int64_t bytes, std::int64_t keep);
-  const char* launch(const char* name, const std::int64_t* values);
+  DeviceFault launch(const char* name, const std::int64_t* values);
 
   /// As `Slots::review`.
   void review_memory();

@@ -17,7 +17,7 @@ extern "C" void wait_for_block();
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, x)
-#define atomicExch(place, value) (*(place) = (value))
+#define atomicCAS(place, old, value) __sync_val_compare_and_swap(place, old, value)
 #define fabsf __builtin_fabsf
 #define sqrtf __builtin_sqrtf
 
