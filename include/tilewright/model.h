@@ -40,6 +40,7 @@ class Session {
   /// key-value cache. Throws `InvalidInput` for other state, or if it holds fewer.
   void truncate(std::int64_t length);
 
+  const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::string& target() const;
 
@@ -76,8 +77,16 @@ class Model {
   /// Writes the library, for `load`, `tilewright-run` or the C runtime.
   void save(const std::string& path) const;
 
-  /// Each of these runs the model for about a second, and makes up the inputs that `feeds` lacks.
-  /// They leave the model's state alone.
+  /// What `save` writes.
+  Array bytes() const;
+
+  /// How many threads were asked for, or 0 for the default.
+  int threads() const;
+
+  /// `feeds` with made-up inputs for those that it lacks, at sizes at which the model runs.
+  Feeds sample_inputs(const Feeds& feeds = {}) const;
+
+  /// Each of these runs the model for about a second on those. They leave its state alone.
   Timing benchmark(const Feeds& feeds = {}) const;
   std::vector<KernelProfile> profile(const Feeds& feeds = {}) const;
 
@@ -90,6 +99,7 @@ class Model {
   explicit Model(std::shared_ptr<Shared> shared);
   friend Model make_model(Compiled compiled, int threads);
   friend Model load(const std::string& path, int threads);
+  friend Model load(std::span<const std::byte> library, int threads);
 
   std::shared_ptr<Shared> shared_;
 };
@@ -100,5 +110,6 @@ Model compile(std::span<const std::byte> model, const CompileOptions& options = 
 
 /// Loads a saved library, which is native code and must be trusted. 0 threads is the default.
 Model load(const std::string& path, int threads = 0);
+Model load(std::span<const std::byte> library, int threads = 0);  ///< It copies the bytes.
 
 }  // namespace tw

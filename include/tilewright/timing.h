@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "tilewright/signature.h"
 
@@ -11,6 +13,7 @@ struct Timing {
   double median_ms = 0;
   double min_ms = 0;
   std::int64_t runs = 0;
+  std::map<std::string, std::int64_t> sizes;  ///< The open sizes that were chosen for them.
 };
 
 /// What one kernel does in one run of its model.

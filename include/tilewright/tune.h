@@ -24,8 +24,10 @@ struct TuneOptions : CompileOptions {
   bool guided = true;             ///< Otherwise candidates are drawn at random, for comparison.
   std::optional<std::int64_t> seed;  ///< Without one, tuners that share a file differ.
 
-  /// The symbolic sizes to measure at. The default is 1 for a model's batch, and else 128.
+  /// The symbolic sizes to measure at, and inputs whose shapes give more. The rest are chosen as
+  /// `Model::sample_inputs` chooses them, and are 128 for a user's kernel.
   std::map<std::string, std::int64_t> sizes;
+  std::map<std::string, Array> inputs;
 
   std::string runner;   ///< A shell command that starts `tilewright-run worker` somewhere.
   std::string cluster;  ///< The address of a Ray cluster, whose nodes then start the runner.
@@ -50,6 +52,7 @@ struct TuneReport {
   std::int64_t trials = 0;
   std::int64_t failures = 0;  ///< Trials that were wrong, crashed or hung.
   double seconds = 0;
+  std::map<std::string, std::int64_t> sizes;  ///< The open sizes of the inputs, as measured.
 };
 
 /// Appends each trial to the records, and goes on from those that are there already.

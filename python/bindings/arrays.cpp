@@ -103,6 +103,27 @@ StridedView to_view(nb::handle tensor, Access access, bool accepts_cuda) {
   return view_dlpack(tensor, access, accepts_cuda);
 }
 
+bool is_plain_numbers(nb::handle given) {
+  PyObject* object = given.ptr();
+  return PyList_Check(object) || PyTuple_Check(object) || PyLong_Check(object) ||
+         PyFloat_CheckExact(object);
+}
+
+Array from_plain_numbers(nb::handle given, DType type) try {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  const nb::object natural = numpy.attr("asarray")(given);
+  const std::string kind = to_text(natural.attr("dtype").attr("kind"), "a type's kind");
+  if (std::string_view("biuf").find(kind) == std::string_view::npos)
+    throw InvalidInput("it holds something other than numbers of 64 bits at most");
+  const nb::object array = natural.attr("astype")(to_numpy(type));
+  if (!is_float(type) && !nb::cast<bool>(nb::bool_(numpy.attr("array_equal")(array, natural))))
+    throw InvalidInput("it holds a number that " + std::string(dtype_name(type)) + " cannot");
+  return to_dense(to_view(array, Access::Read));
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_ValueError)) throw;
+  throw InvalidInput("its lists differ in length or in depth");
+}
+
 nb::object to_numpy(const Array& array) {
   const bool as_bits = array.dtype() == DType::BFloat16;
   const DLDataType type = runtime::to_dlpack(as_bits ? DType::UInt16 : array.dtype());

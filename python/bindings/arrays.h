@@ -18,4 +18,10 @@ nb::object to_numpy(const Array& array);
 /// A `numpy.dtype`.
 nb::object to_numpy(DType type);
 
+/// Whether it is a Python number, or a list or a tuple, which have no element type of their own.
+bool is_plain_numbers(nb::handle given);
+
+/// Throws `InvalidInput` if the lists are ragged, or if the type cannot hold the numbers.
+Array from_plain_numbers(nb::handle given, DType type);
+
 }  // namespace tw::python

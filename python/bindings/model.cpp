@@ -1,7 +1,12 @@
 #include "tilewright/model.h"
 
+#include <algorithm>
+
 #include "arrays.h"
 #include "bindings.h"
+#include "description.h"
+#include "driver/model.h"
+#include "runtime/library_header.h"
 #include "support/check.h"
 #include "support/text.h"
 #include "values.h"
@@ -17,13 +22,19 @@ bool is_for_cuda(const Runner& model) {
 }
 
 template <class Runner>
+Array to_input(const Runner& model, const std::string& name, nb::handle given) {
+  if (!is_plain_numbers(given)) return to_dense(to_view(given, Access::Read, is_for_cuda(model)));
+  const auto input = std::ranges::find(model.inputs(), name, &TensorInfo::name);
+  // The run refuses an unknown name.
+  return input == model.inputs().end() ? Array() : from_plain_numbers(given, input->dtype);
+}
+
+template <class Runner>
 Feeds to_feeds(const Runner& model, nb::handle mapping) {
   Feeds feeds;
   for_each_item(mapping, "`feeds`", [&](const std::string& name, nb::handle tensor) {
-    feeds.emplace(
-        name,
-        with_context([&] { return "input " + quote(name); },
-                     [&] { return to_dense(to_view(tensor, Access::Read, is_for_cuda(model))); }));
+    feeds.emplace(name, with_context([&] { return "input " + quote(name); },
+                                     [&] { return to_input(model, name, tensor); }));
   });
   return feeds;
 }
@@ -62,6 +73,14 @@ nb::list run(Runner& model, nb::handle mapping, nb::handle out) {
   return results;
 }
 
+nb::dict sample_inputs(const Model& model, nb::handle mapping) {
+  const Feeds feeds = to_feeds(model, mapping);
+  nb::dict all;
+  for (const auto& [name, array] : without_gil([&] { return model.sample_inputs(feeds); }))
+    all[to_python(name)] = to_numpy(array);
+  return all;
+}
+
 Timing benchmark(const Model& model, nb::handle mapping) {
   const Feeds feeds = to_feeds(model, mapping);
   return without_gil([&] { return model.benchmark(feeds); });
@@ -75,6 +94,30 @@ nb::list profile(const Model& model, nb::handle mapping) {
 void save(const Model& model, nb::handle path) {
   const std::string name = to_path(path);
   without_gil([&] { model.save(name); });
+}
+
+std::span<const std::byte> span_of(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
+
+/// Bytes are a path, as elsewhere in Python, unless they could not be one or start as a library.
+Model load_from(nb::handle source, nb::handle threads) {
+  const int count = to_threads(threads);
+  const bool is_buffer = PyByteArray_Check(source.ptr()) || PyMemoryView_Check(source.ptr());
+  if (is_buffer || nb::isinstance<nb::bytes>(source)) {
+    const nb::bytes bytes(source);
+    const std::string_view text(bytes.c_str(), bytes.size());
+    if (is_buffer || text.empty() || runtime::is_elf(text) || text.find('\0') != text.npos)
+      return without_gil([&, library = span_of(bytes)] { return load(library, count); });
+  }
+  const std::string name = to_path(source);
+  return without_gil([&] { return load(name, count); });
+}
+
+nb::tuple reduce_for_pickle(const Model& model) {
+  const Array bytes = without_gil([&] { return model.bytes(); });
+  return nb::make_tuple(nb::module_::import_("tilewright._compile").attr("restore_model"),
+                        nb::make_tuple(nb::bytes(bytes.data(), bytes.bytes()), model.threads()));
 }
 
 nb::str source(const Model& model, nb::handle kind) {
@@ -132,8 +175,11 @@ void bind_records(nb::module_& module) {
       .def_ro("median_ms", &Timing::median_ms)
       .def_ro("min_ms", &Timing::min_ms)
       .def_ro("runs", &Timing::runs)
+      .def_prop_ro(
+          "sizes", [](const Timing& timing) { return to_dict(timing.sizes); },
+          "The open sizes that were chosen.")
       .def("__repr__", show("Timing(median_ms={0.median_ms:.4g}, min_ms={0.min_ms:.4g}, "
-                            "runs={0.runs})"));
+                            "runs={0.runs}, sizes={0.sizes})"));
 }
 
 void bind_session(nb::module_& module) {
@@ -165,18 +211,16 @@ void bind_constructors(nb::module_& module) {
     return without_gil([&] { return compile(name, options); });
   });
   module.def("compile_bytes", [](const nb::bytes& model, const CompileOptions& options) {
-    const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
+    const std::span bytes = span_of(model);
     return without_gil([&] { return compile(bytes, options); });
   });
   module.def(
-      "load",
-      [](nb::handle path, nb::handle threads) {
-        const std::string name = to_path(path);
-        const int count = to_threads(threads);
-        return without_gil([&] { return load(name, count); });
-      },
-      nb::arg("path").none(), nb::arg("threads") = nb::none(),
-      "Loads a saved library, which is native code and must be trusted.");
+      "load", load_from, nb::arg("path").none(), nb::arg("threads") = nb::none(),
+      "Loads a saved library from its path or its bytes. It is native code, and must be trusted.");
+  module.def("restore_model", [](const nb::bytes& library, int threads) {
+    const std::span bytes = span_of(library);
+    return without_gil([&] { return restore_model(bytes, threads); });
+  });
 }
 
 }  // namespace
@@ -202,6 +246,8 @@ void bind_model(nb::module_& module) {
           "session",
           [](const Model& model) { return without_gil([&] { return model.session(); }); },
           "A new stream, with state of its own.")
+      .def("sample_inputs", sample_inputs, nb::arg("feeds") = nb::none(),
+           "`feeds` with made-up inputs for those that it lacks, at sizes at which the model runs.")
       .def("benchmark", benchmark, nb::arg("feeds") = nb::none(),
            "Runs for about a second, making up the inputs that `feeds` lacks.")
       .def("profile", profile, nb::arg("feeds") = nb::none(),
@@ -210,8 +256,10 @@ void bind_model(nb::module_& module) {
       .def("source", source, nb::arg("kind").none(),
            R"(The "graph", "dot", "loops", "llvm", "asm" or "device" text of a model compiled in )"
            "this process.")
+      .def("__reduce__", reduce_for_pickle)
       .def("__repr__", show("Model(inputs={0.inputs}, outputs={0.outputs})"));
   bind_constructors(module);
+  bind_description(module);
 }
 
 }  // namespace tw::python

@@ -1,10 +1,12 @@
 #include <algorithm>
 
+#include "arrays.h"
 #include "attributes.h"
 #include "callback.h"
 #include "driver/network.h"
 #include "expressions.h"
 #include "strategy/candidates.h"
+#include "support/check.h"
 #include "support/text.h"
 #include "tilewright/tune.h"
 
@@ -46,7 +48,7 @@ ImplementationHandle make_implementation(handle op, handle name, handle target, 
 
 TuneReport run_tuning(handle source, const CompileOptions& given, double seconds, handle trials,
                       const nb::list& only, double timeout, bool guided, handle seed, handle sizes,
-                      handle runner, handle cluster, handle python) {
+                      handle inputs, handle runner, handle cluster, handle python) {
   TuneOptions options{given, seconds, to_integer(trials, "`trials`")};
   for (const handle op : only) options.only.push_back(to_text(op, "each of `only`"));
   options.timeout = timeout;
@@ -54,6 +56,10 @@ TuneReport run_tuning(handle source, const CompileOptions& given, double seconds
   if (!seed.is_none()) options.seed = to_integer(seed, "`seed`");
   for_each_item(sizes, "`sizes`", [&](const std::string& name, handle size) {
     options.sizes[name] = to_integer(size, "the size " + quote(name));
+  });
+  for_each_item(inputs, "`inputs`", [&](const std::string& name, handle tensor) {
+    options.inputs[name] = with_context([&] { return "input " + quote(name); },
+                                        [&] { return to_dense(to_view(tensor, Access::Read)); });
   });
   options.runner = to_text(runner, "`runner`");
   options.cluster = to_text(cluster, "`cluster`");
@@ -95,11 +101,14 @@ void bind_tuning(nb::module_& module) {
       .def_ro("trials", &TuneReport::trials)
       .def_ro("failures", &TuneReport::failures, "Trials that were wrong, crashed or hung.")
       .def_ro("seconds", &TuneReport::seconds)
+      .def_prop_ro(
+          "sizes", [](const TuneReport& self) { return to_dict(self.sizes); },
+          "The open sizes of the inputs, as measured.")
       .def("__str__", [](const TuneReport& self) { return to_python(to_string(self)); });
 
   module.def("tune", run_tuning, arg(), arg(), nb::kw_only(), arg("seconds"), arg("trials"),
              arg("only"), arg("timeout"), arg("guided"), arg("seed").none(), arg("sizes").none(),
-             arg("runner"), arg("cluster"), arg("python"));
+             arg("inputs").none(), arg("runner"), arg("cluster"), arg("python"));
 }
 
 }  // namespace tw::python

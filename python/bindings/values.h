@@ -37,6 +37,14 @@ nb::list to_list(const std::vector<Item>& items) {
   return list;
 }
 
+/// Copies of the items of a map whose keys are names.
+template <class Map>
+nb::dict to_dict(const Map& items) {
+  nb::dict dict;
+  for (const auto& [name, item] : items) dict[to_python(name)] = item;
+  return dict;
+}
+
 /// Visits the items of a mapping whose keys are names. `None` has no items.
 void for_each_item(nb::handle mapping, std::string_view what,
                    const std::function<void(const std::string&, nb::handle)>& visit);

@@ -31,6 +31,7 @@ from tilewright._core import (
     load,
 )
 from tilewright._implementations import register_implementation
+from tilewright._inference_session import InferenceSession
 from tilewright._operators import register_op
 from tilewright._passes import convert_layout, partition
 from tilewright._tune import tune
@@ -38,6 +39,7 @@ from tilewright._tune import tune
 __all__ = [
     "Error",
     "Graph",
+    "InferenceSession",
     "InvalidInput",
     "InvalidModel",
     "KernelInfo",

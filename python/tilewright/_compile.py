@@ -74,6 +74,11 @@ def import_model(
     return _core.import_bytes(bytes_of(source), options)
 
 
+def restore_model(library: bytes, threads: int) -> _core.Model:
+    """Stored pickles of a `Model` name this function, so it keeps its name and its place."""
+    return _core.restore_model(library, threads)
+
+
 def options_among(arguments: Mapping[str, Any]) -> _core.Options:
     """Those of a call's arguments that are keywords of `compile`, and all that is registered."""
     keywords = compile.__kwdefaults__ or {}

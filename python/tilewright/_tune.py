@@ -26,6 +26,7 @@ def tune(
     cluster: str | None = None,
     timeout: float = 10,
     sizes: Mapping[str, int] | None = None,
+    inputs: Mapping[str, Any] | None = None,
     search: Literal["guided", "random"] = "guided",
     seed: int | None = None,
     precision: Literal["tf32", "float16", "bfloat16"] | None = None,
@@ -49,7 +50,8 @@ def tune(
     `only` narrows it to the kernels with one of these operators. `runner` is a command that starts
     `tilewright-run worker` on another machine, and `cluster` the address of a Ray cluster. A trial
     has hung after `timeout` seconds. `sizes` are the values at which to measure sizes that stay
-    symbolic. `seed` fixes the search's random choices. The other options are those of `compile`.
+    symbolic, and the shapes of `inputs` give more; the report has those that were chosen. `seed`
+    fixes the search's random choices. The other options are those of `compile`.
     """
     start = time.monotonic()
     _check_limits(seconds=seconds, trials=trials, timeout=timeout)
@@ -73,6 +75,7 @@ def tune(
         guided=search == "guided",
         seed=seed,
         sizes=sizes,
+        inputs=inputs,
         runner=shlex.join(map(str, runner))
         if isinstance(runner, list | tuple)
         else str(runner or ""),

@@ -28,7 +28,8 @@ void note_signal(int number) {
 
 struct TuneArguments {
   std::string model, seconds, timeout, runner, cluster;
-  int trials = 0, threads = 0;
+  int trials = 0;
+  runner::RunFlags running;
   std::vector<std::string> only, sizes;
 };
 
@@ -45,7 +46,7 @@ TuneOptions tune_options(const TuneArguments& arguments, const CompileFlags& fla
   if (!arguments.seconds.empty()) options.seconds = parse_seconds(arguments.seconds, "--seconds");
   if (!arguments.timeout.empty()) options.timeout = parse_seconds(arguments.timeout, "--timeout");
   options.trials = arguments.trials;
-  options.threads = arguments.threads;
+  options.threads = arguments.running.threads;
   options.only = split(join(arguments.only, ","), ',');
   options.sizes = parse_dims(arguments.sizes, "--size");
   options.runner = arguments.runner;
@@ -54,10 +55,16 @@ TuneOptions tune_options(const TuneArguments& arguments, const CompileFlags& fla
   return options;
 }
 
+/// The records may be neither the model nor one of these files.
+runner::NamedArrays read_inputs(const TuneArguments& arguments, const std::string& records) {
+  const runner::Destinations destinations(arguments.model, {records});
+  return arguments.running.read_inputs();
+}
+
 void run(const TuneArguments& arguments, const CompileFlags& flags) {
   const auto start = std::chrono::steady_clock::now();
   TuneOptions options = tune_options(arguments, flags);
-  runner::Destinations::check(arguments.model, {options.records});
+  options.inputs = read_inputs(arguments, options.records);
   flags.is_library(arguments.model);  // A library is refused, since --records cannot apply to it.
   const Network network = import_model(arguments.model, options);
   static_cast<ImportOptions&>(options) = {};
@@ -80,7 +87,11 @@ runner::Command tune_command(CompileFlags& flags) {
       {"--trials", "N", "The most candidates to measure", &arguments->trials},
       {"--only", "OP", "Tune only kernels with this operator; may be repeated", &arguments->only},
       {"--threads", "N", "How many run each trial; default: all of the worker's",
-       &arguments->threads},
+       &arguments->running.threads},
+      {"--input", "NAME=FILE.npy", "Measure at the sizes of this input; may be repeated",
+       &arguments->running.input_files},
+      {"--inputs", "FILE.npz", "Measure at the sizes of these inputs",
+       &arguments->running.input_archive},
       {"--size", "NAME=SIZE", "Measure a size that stays symbolic at this value",
        &arguments->sizes},
       {"--timeout", "N", "Seconds after which a trial has hung; default: 10", &arguments->timeout},

@@ -11,7 +11,6 @@
 #include "graph/state.h"
 #include "import/import.h"
 #include "runner/commands.h"
-#include "runtime/measure.h"
 #include "runtime/thread_count.h"
 #include "support/check.h"
 #include "support/distinct_names.h"
@@ -47,8 +46,7 @@ class Verifier {
         flags_(flags),
         tolerance_(parse_tolerance(arguments.tolerance)),
         threads_(runtime::thread_count(arguments.flags.threads)),
-        feeds_(arguments.flags.read_inputs()),
-        given_(feeds_.size()) {
+        feeds_(arguments.flags.read_inputs()) {
     if (arguments.expected.empty()) return;
     expected_ = runner::read_npz(arguments.expected);
     if (expected_.empty()) throw InvalidInput(arguments.expected + " holds no arrays");
@@ -95,28 +93,17 @@ class Verifier {
         graph.add_output(state.output, graph.outputs()[ends_of(graph, state).output].value);
       Compiled compiled = with_context([&] { return path_; },
                                        [&] { return compile_graph(std::move(graph), options); });
-      // Expected values belong to particular inputs, so none can be made up for them.
-      if (expected_.empty()) {
-        const std::vector<Array> inputs = runtime::sample_inputs(compiled.metadata, feeds_);
-        for (std::size_t i = 0; i < inputs.size(); ++i)
-          feeds_[compiled.metadata.inputs[i].name] = inputs[i];
-      }
       // A first run multiplies its state's weights by zeros. A state that grows may need other
       // inputs for a second.
       const std::vector<StateInfo>& state = compiled.metadata.state;
       const bool runs_twice =
           expected_.empty() && !state.empty() &&
           std::ranges::all_of(state, [](const StateInfo& one) { return one.start == one.shape; });
-      try {
-        const Model model = make_model(std::move(compiled), threads_);
-        if (runs_twice) model.run(feeds_);
-        return model.run(feeds_);
-      } catch (const InvalidInput& error) {
-        if (feeds_.size() == given_) throw;
-        throw InvalidInput(
-            fmt::format("{}; some inputs were made up, so give real ones with --input or --inputs",
-                        error.what()));
-      }
+      const Model model = make_model(std::move(compiled), threads_);
+      // Expected values belong to particular inputs, so none can be made up for them.
+      if (expected_.empty()) feeds_ = model.sample_inputs(feeds_);
+      if (runs_twice) model.run(feeds_);
+      return model.run(feeds_);
     };
   }
 
@@ -149,7 +136,6 @@ class Verifier {
   std::optional<double> tolerance_;
   int threads_;
   Feeds feeds_, expected_;
-  std::size_t given_;  ///< How many of the feeds are the user's own.
 };
 
 }  // namespace

@@ -8,7 +8,9 @@
 
 #include "driver/turns.h"
 #include "runtime/inputs.h"
+#include "runtime/library_header.h"
 #include "runtime/measure.h"
+#include "runtime/samples.h"
 #include "runtime/session.h"
 #include "runtime/thread_count.h"
 #include "support/files.h"
@@ -19,6 +21,14 @@
 namespace tw {
 
 using runtime::Library;
+
+namespace {
+
+Array view_of(std::span<const std::byte> bytes) {
+  return {DType::UInt8, {std::ssize(bytes)}, const_cast<std::byte*>(bytes.data())};
+}
+
+}  // namespace
 
 struct Session::Stream {
   explicit Stream(runtime::Session session) : session(std::move(session)) {}
@@ -56,6 +66,10 @@ void Session::truncate(std::int64_t length) {
   stream_->session.state().truncate(length);
 }
 
+const std::vector<TensorInfo>& Session::inputs() const {
+  return stream_->session.metadata().inputs;
+}
+
 const std::vector<TensorInfo>& Session::outputs() const {
   return stream_->session.metadata().outputs;
 }
@@ -65,7 +79,7 @@ const std::string& Session::target() const { return stream_->session.metadata().
 class Model::Shared {
  public:
   /// Copies the pieces now, since they may view a file or an array that the user goes on to change.
-  Shared(Compiled compiled, int threads) : compiled(std::move(compiled)), threads_(threads) {
+  Shared(Compiled compiled, int threads) : compiled(std::move(compiled)), threads_asked(threads) {
     try {
       library_ = std::make_shared<Library>(this->compiled.pieces);
       this->compiled.pieces = {library_->bytes()};
@@ -77,7 +91,9 @@ class Model::Shared {
   }
 
   Shared(const std::shared_ptr<const Library>& library, int threads)
-      : compiled{library->metadata(), {library->bytes()}}, library_(library), threads_(threads) {}
+      : compiled{library->metadata(), {library->bytes()}},
+        threads_asked(threads),
+        library_(library) {}
 
   ~Shared() {
     for (const std::atomic<runtime::Session*>& session : idle_) delete session.load();
@@ -117,6 +133,7 @@ class Model::Shared {
   }
 
   Compiled compiled;
+  const int threads_asked;
 
  private:
   runtime::Session* take() {
@@ -147,7 +164,7 @@ class Model::Shared {
   std::atomic<std::uint64_t> borrowings_{0};
   std::shared_ptr<const Library> library_;
   std::string refusal_;  ///< Why there is no library: it is for another machine.
-  int threads_;
+  int threads_ = runtime::thread_count(threads_asked);
   std::optional<runtime::State> state_;
   Turns turns_;  ///< For `state_`.
 
@@ -185,14 +202,33 @@ void Model::save(const std::string& path) const {
   write_file(path, shared_->compiled.pieces);
 }
 
+Array Model::bytes() const {
+  shared_->check_unchanged();
+  const std::vector<Array>& pieces = shared_->compiled.pieces;
+  return pieces.size() == 1 ? pieces[0] : join_bytes(pieces);
+}
+
+int Model::threads() const { return shared_->threads_asked; }
+
+Feeds Model::sample_inputs(const Feeds& feeds) const {
+  const std::vector<Array> arrays =
+      runtime::sample_inputs(*shared_->borrow_session(), feeds).inputs;
+  Feeds all;
+  for (std::size_t i = 0; i < arrays.size(); ++i) all[inputs()[i].name] = arrays[i];
+  return all;
+}
+
 Timing Model::benchmark(const Feeds& feeds) const {
   const auto session = shared_->borrow_session();
-  return runtime::benchmark(*session, runtime::sample_inputs(session->metadata(), feeds));
+  const runtime::Samples samples = runtime::sample_inputs(*session, feeds);
+  Timing timing = runtime::benchmark(*session, samples.inputs);
+  timing.sizes = samples.sizes;
+  return timing;
 }
 
 std::vector<KernelProfile> Model::profile(const Feeds& feeds) const {
   const auto session = shared_->borrow_session();
-  return runtime::profile(*session, runtime::sample_inputs(session->metadata(), feeds)).kernels;
+  return runtime::profile(*session, runtime::sample_inputs(*session, feeds).inputs).kernels;
 }
 
 std::string Model::source(std::string_view kind) const {
@@ -202,10 +238,13 @@ std::string Model::source(std::string_view kind) const {
 
 Model make_model(Compiled compiled, int threads) {
   const SourceFiles files = compiled.source_files;
-  return files.while_unchanged([&] {
-    return Model(
-        std::make_shared<Model::Shared>(std::move(compiled), runtime::thread_count(threads)));
-  });
+  return files.while_unchanged(
+      [&] { return Model(std::make_shared<Model::Shared>(std::move(compiled), threads)); });
+}
+
+Model restore_model(std::span<const std::byte> library, int threads) {
+  const Array bytes = view_of(library);
+  return make_model({runtime::read_library_header(bytes_text(bytes)).metadata, {bytes}}, threads);
 }
 
 Optimize parse_optimize(std::string_view name) {
@@ -217,18 +256,23 @@ Optimize parse_optimize(std::string_view name) {
 }
 
 Model compile(const std::string& path, const CompileOptions& options) {
-  const int threads = runtime::thread_count(options.threads);
-  return make_model(compile_file(path, options), threads);
+  runtime::thread_count(options.threads);  // A bad count is refused before the long part.
+  return make_model(compile_file(path, options), options.threads);
 }
 
 Model compile(std::span<const std::byte> model, const CompileOptions& options) {
-  const int threads = runtime::thread_count(options.threads);
-  return make_model(compile_bytes(model, options), threads);
+  runtime::thread_count(options.threads);
+  return make_model(compile_bytes(model, options), options.threads);
 }
 
 Model load(const std::string& path, int threads) {
-  const int count = runtime::thread_count(threads);
-  return Model(std::make_shared<Model::Shared>(std::make_shared<Library>(path), count));
+  return Model(std::make_shared<Model::Shared>(std::make_shared<Library>(path), threads));
+}
+
+Model load(std::span<const std::byte> library, int threads) {
+  const Array bytes = view_of(library);
+  return Model(
+      std::make_shared<Model::Shared>(std::make_shared<Library>(std::span(&bytes, 1)), threads));
 }
 
 }  // namespace tw

@@ -149,10 +149,10 @@ Network import_model(std::span<const std::byte> model, const ImportOptions& opti
 }
 
 Model compile(const Network& network, const CompileOptions& options) {
-  const int threads = runtime::thread_count(options.threads);
+  runtime::thread_count(options.threads);
   if (graph_of(network).outputs().empty()) throw InvalidModel("the graph has no outputs");
   const auto build = [&] { return compile_graph(pin_inputs(graph_of(network), options), options); };
-  return make_model(compile_from(source_files_of(network), build), threads);
+  return make_model(compile_from(source_files_of(network), build), options.threads);
 }
 
 }  // namespace tw

@@ -17,8 +17,8 @@ using Json = nlohmann::json;
 ReportTexts make_report(const ReportJob& job, std::shared_ptr<const runtime::Library> library) {
   runtime::Session session(std::move(library), job.threads);
   const Metadata& metadata = session.metadata();
-  const std::vector<Array> inputs = runtime::sample_inputs(metadata, job.feeds);
-  Subject subject{job.model, metadata.target, session.threads(), metadata.inputs};
+  const auto [inputs, sizes, values] = runtime::sample_inputs(session, job.feeds);
+  Subject subject{job.model, metadata.target, session.threads(), metadata.inputs, sizes, values};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     subject.inputs[i].shape.assign(inputs[i].shape().begin(), inputs[i].shape().end());
   }

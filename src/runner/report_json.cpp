@@ -42,12 +42,20 @@ Json kernel_json(const KernelInfo& kernel) {
       {"reason", name_json(kernel.reason)}};
 }
 
+Json numbers_json(const runtime::NamedNumbers& numbers) {
+  Json object = Json::object();
+  for (const auto& [name, number] : numbers) object[name_json(name).get<std::string>()] = number;
+  return object;
+}
+
 Json subject_json(const Subject& subject) {
   return {{"version", report_version},
           {"model", name_json(subject.model)},
           {"target", name_json(subject.target)},
           {"threads", subject.threads},
-          {"inputs", tensors_json(subject.inputs)}};
+          {"inputs", tensors_json(subject.inputs)},
+          {"chosen_sizes", numbers_json(subject.sizes)},
+          {"chosen_values", numbers_json(subject.values)}};
 }
 
 std::string document(const Json& root) { return root.dump(2) + '\n'; }

@@ -18,8 +18,15 @@ std::string brief(std::span<const std::string> names) {
 }
 
 std::string heading(const Subject& subject) {
-  return fmt::format("{} on {} thread{}: {}\n", printable(subject.model), subject.threads,
-                     subject.threads == 1 ? "" : "s", describe(subject.inputs));
+  std::string text =
+      fmt::format("{} on {} thread{}: {}\n", printable(subject.model), subject.threads,
+                  subject.threads == 1 ? "" : "s", describe(subject.inputs));
+  if (!subject.sizes.empty())
+    text += fmt::format("chose the sizes {}; --inputs gives others\n",
+                        runtime::describe(subject.sizes));
+  if (!subject.values.empty())
+    text += fmt::format("chose the values {}\n", runtime::describe(subject.values));
+  return text;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "runner/peak.h"
 #include "runtime/measure.h"
+#include "runtime/samples.h"
 
 namespace tw::runner {
 
@@ -15,7 +16,8 @@ struct Subject {
   std::string model;  ///< Its path.
   std::string target;
   int threads = 0;
-  std::vector<TensorInfo> inputs;  ///< With the sizes that they had.
+  std::vector<TensorInfo> inputs;       ///< With the sizes that they had.
+  runtime::NamedNumbers sizes, values;  ///< As in `runtime::Samples`.
 };
 
 struct ProfileReport {

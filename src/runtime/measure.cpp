@@ -2,10 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <random>
-
-#include "runtime/inputs.h"
-#include "support/dtype.h"
 
 namespace tw::runtime {
 namespace {
@@ -15,36 +11,6 @@ using namespace std::chrono_literals;
 constexpr int min_runs = 5;
 constexpr int max_benchmark_runs = 10000;
 constexpr int max_profile_runs = 200;
-
-template <class T, class Next>
-void fill(const Array& array, const Next& next) {
-  std::generate_n(array.data<T>(), array.size(), next);
-}
-
-void fill_sample(const Array& array, std::mt19937& random) {
-  const DType type = array.dtype();
-  const auto real = [&] { return std::uniform_real_distribution<float>(0, 1)(random); };
-  if (type == DType::Float64) return fill<double>(array, real);
-  if (type == DType::Float32) return fill<float>(array, real);
-  if (is_half(type)) return fill<std::uint16_t>(array, [&] { return float_to_half(type, real()); });
-  if (type == DType::Bool) return fill<bool>(array, [] { return true; });
-  if (size_of(type) == 8) return fill<std::int64_t>(array, [] { return 1; });
-  if (size_of(type) == 4) return fill<std::int32_t>(array, [] { return 1; });
-  std::generate_n(array.data<std::uint8_t>(), array.bytes(), std::ref(random));
-}
-
-/// The size of `dim`, going by the first of the given inputs that has it.
-std::int64_t sample_size(const Dim& dim, const Metadata& metadata,
-                         const std::map<std::string, Array>& given) {
-  if (const auto* size = std::get_if<std::int64_t>(&dim)) return *size;
-  for (const TensorInfo& input : metadata.inputs) {
-    const auto feed = given.find(input.name);
-    if (feed == given.end() || feed->second.shape().size() != input.shape.size()) continue;
-    const auto axis = std::ranges::find(input.shape, dim);
-    if (axis != input.shape.end()) return feed->second.shape()[axis - input.shape.begin()];
-  }
-  return 1;
-}
 
 double median(std::vector<double> values) {
   const auto middle = values.begin() + std::ssize(values) / 2;
@@ -69,20 +35,6 @@ void repeat(int max_runs, const std::function<void()>& run) {
 
 double milliseconds(Clock::duration time) {
   return std::chrono::duration<double, std::milli>(time).count();
-}
-
-std::vector<Array> sample_inputs(const Metadata& metadata, std::map<std::string, Array> given) {
-  std::mt19937 random;
-  for (const TensorInfo& input : metadata.inputs) {
-    if (given.contains(input.name)) continue;
-    std::vector<std::int64_t> shape;
-    shape.reserve(input.shape.size());
-    for (const Dim& dim : input.shape) shape.push_back(sample_size(dim, metadata, given));
-    const Array sample(input.dtype, shape);
-    fill_sample(sample, random);
-    given[input.name] = sample;
-  }
-  return order_inputs(metadata, given);
 }
 
 Timing benchmark(Session& session, std::span<const Array> inputs) {

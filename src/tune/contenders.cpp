@@ -10,7 +10,6 @@
 #include "passes/partition.h"
 #include "runner/trial_data.h"
 #include "strategy/chooser.h"
-#include "support/suggest.h"
 #include "support/text.h"
 
 namespace tw::tuning {
@@ -22,27 +21,7 @@ constexpr std::int64_t default_size = 128;
 /// may be scales or variances, for which not just any number will do.
 constexpr std::size_t max_sent_floats = 32 << 10;
 
-Exprs symbols_in(const Expr& expr) { return free_names(evaluate(expr)).variables; }
-
 }  // namespace
-
-Sizes::Sizes(std::span<const Shape> inputs, const std::map<std::string, std::int64_t>& given,
-             bool are_batched)
-    : values_(given) {
-  std::vector<std::string> names;
-  for (const Shape& shape : inputs) {
-    for (const Expr& size : shape) {
-      for (const Expr& symbol : symbols_in(size)) names.push_back(symbol->name);
-    }
-    if (shape.size() > 1 && shape[0]->kind == Kind::Var && are_batched)
-      values_.try_emplace(shape[0]->name, 1);
-  }
-  for (const auto& [name, value] : given) {
-    if (std::ranges::count(names, name) == 0)
-      throw InvalidInput("no input has the size " + quote(name) + did_you_mean(name, names));
-    if (value < 1) throw InvalidInput("the size " + quote(name) + " must be positive");
-  }
-}
 
 std::int64_t Sizes::of(const Expr& size) const {
   const Expr value = simplify(transform(substitute(size, own_), [&](const Expr& node) {

@@ -17,10 +17,8 @@ namespace tw::tuning {
 /// The values at which symbolic sizes are measured.
 class Sizes {
  public:
-  /// Throws `InvalidInput` if `given` names a size that no input has, or one that is not positive.
-  /// Any other is 128, or 1 for the first axis of inputs that `are_batched`.
-  Sizes(std::span<const Shape> inputs, const std::map<std::string, std::int64_t>& given,
-        bool are_batched);
+  /// Any size that is not among these is 128.
+  explicit Sizes(std::map<std::string, std::int64_t> values) : values_(std::move(values)) {}
 
   /// For a symbol of the compiler's own, whose name may also be a user's.
   void set(const Expr& symbol, std::int64_t value) {

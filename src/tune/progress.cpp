@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "runner/table.h"
+#include "runtime/samples.h"
 
 namespace tw {
 namespace {
@@ -55,7 +56,9 @@ std::string to_string(const TuneReport& report) {
       {"kernel", "implementation", "uses", "trials", "before ms", "after ms", "gain"}};
   for (const TunedKernel& kernel : report.kernels) rows.push_back(row_of(kernel));
   rows.push_back(row_of(total_of(report)));
-  return runner::format_table(rows, "<<>>>>>") +
+  const std::string sizes = runtime::describe(report.sizes);
+  return (sizes.empty() ? "" : "measured at the sizes " + sizes + "\n") +
+         runner::format_table(rows, "<<>>>>>") +
          fmt::format("{} trials in {:.1f} s, of which {} failed\n", report.trials, report.seconds,
                      report.failures);
 }

@@ -17,6 +17,7 @@
 #include "support/suggest.h"
 #include "support/text.h"
 #include "tune/contenders.h"
+#include "tune/open_sizes.h"
 
 namespace tw::tuning {
 namespace {
@@ -73,13 +74,11 @@ class Survey : public std::enable_shared_from_this<Survey> {
   }
 
   Workload run() {
-    std::vector<Shape> shapes;
-    for (const ValueId input : graph_.inputs()) shapes.push_back(graph_[input].shape);
-    const Sizes sizes(shapes, options_.sizes, true);
+    Workload workload{.sizes = choose_sizes(graph_, options_)};
+    const Sizes sizes(workload.sizes);
     for (const Node& node : graph_.nodes()) {
       if (node.is("slices")) note_slices(node, sizes);
     }
-    Workload workload;
     chooser_.observer = [&](const Setting& setting, const Group& group) {
       const auto found = slices_.find(&setting.graph);
       note(setting, group, found == slices_.end() ? Runs{1, sizes} : found->second, workload.tasks);
@@ -198,9 +197,8 @@ Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const 
     throw InvalidInput("`only` chooses among a model's kernels, and a schedule is one");
   const ScheduleState& state = state_of(schedule);
   if (state.outputs.empty()) throw InvalidModel("a kernel needs an output");
-  std::vector<Shape> shapes;
-  for (const Tensor& input : state.inputs) shapes.push_back(input.shape());
-  const Sizes sizes(shapes, options.sizes, false);
+  const runtime::NamedNumbers chosen = choose_sizes(state.inputs, options);
+  const Sizes sizes(chosen);
   Task task{.key = key_of(schedule, target),
             .name = state.outputs[0].name(),
             .uses = 1,
@@ -210,7 +208,7 @@ Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const 
             .compile = [&target, sizes](const ScheduledKernel& kernel) {
               return compile_contender(kernel.schedule, target, sizes);
             }};
-  return {{std::move(task)}};
+  return {.tasks = {std::move(task)}, .sizes = chosen};
 }
 
 }  // namespace tw::tuning

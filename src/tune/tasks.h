@@ -35,6 +35,7 @@ struct Task {
 struct Workload {
   std::vector<Task> tasks;
   std::int64_t footprint = 0;  ///< The bytes that one run of the whole model touches.
+  std::map<std::string, std::int64_t> sizes;  ///< The open sizes of the inputs.
 };
 
 /// The kernels that compiling would make, with those that `options.libs` could take. The result

@@ -236,7 +236,8 @@ class Tuner {
   }
 
   TuneReport report() const {
-    TuneReport result{.trials = trials_, .failures = failures_, .seconds = elapsed()};
+    TuneReport result{
+        .trials = trials_, .failures = failures_, .seconds = elapsed(), .sizes = workload_.sizes};
     for (const Effort& effort : efforts_) result.kernels.push_back(effort.summary());
     std::ranges::stable_sort(result.kernels, std::greater(), [](const TunedKernel& kernel) {
       return static_cast<double>(kernel.uses) * kernel.before_ms;

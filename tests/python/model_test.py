@@ -130,7 +130,7 @@ def test_a_forked_child_runs_the_model(model):
         (lambda model: model.run({}), 'missing input "x"'),
         (lambda model: model.run({"x": X, "z": X}), 'no input "z"'),
         (lambda model: model.run([X]), "must be a mapping"),
-        (lambda model: model.run({"x": X.tolist()}), 'input "x": it must be a numpy array'),
+        (lambda model: model.run({"x": object()}), 'input "x": it must be a numpy array'),
         (lambda model: model.run({"x": X.astype(int)}), "int64, but the model expects float32"),
         (lambda model: model.run({"x": X.T}), r"\[3, 2\], but the model expects \[batch, 3\]"),
         (lambda model: model.source("cobol"), "cobol"),
