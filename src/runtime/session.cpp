@@ -113,7 +113,7 @@ struct Run : abi::Context {
     }
     const bool apart = !out.empty() && !overlaps_any(out[index], inputs);
     const bool in_place = !out.empty() && (device != nullptr || (apart && is_aligned(out[index])));
-    const auto allocate = [&] { return Array(info.dtype, std::move(shape)); };
+    const auto allocate = [&] { return slots.output(index, info.dtype, std::move(shape)); };
     outputs[index] = in_place
                          ? out[index]
                          : with_context([&] { return "output " + quote(info.name); }, allocate);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "tilewright/array.h"
@@ -23,7 +24,11 @@ class Slots {
   /// As `abi::Context::reserve`, but throws `InvalidInput`.
   void* reserve(std::size_t index, std::int64_t bytes, std::int64_t keep);
 
-  /// Gives the oversized slots back to the system.
+  /// Memory for an output, which is the caller's. When the caller lets go of it, it serves the same
+  /// output of a later run, since fresh pages cost more than a copy into them does.
+  Array output(std::size_t index, DType dtype, std::vector<std::int64_t> shape);
+
+  /// Gives the oversized slots back to the system, and the memory that waits for outputs.
   void review();
 
  private:
@@ -32,7 +37,10 @@ class Slots {
     std::int64_t needed = 0;
   };
 
+  struct Spare;
+
   std::vector<Slot> slots_;
+  std::vector<std::shared_ptr<Spare>> spares_;  ///< By output.
 };
 
 }  // namespace tw::runtime

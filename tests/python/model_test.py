@@ -76,6 +76,18 @@ def test_results_outlive_their_model_and_later_runs():
     assert_array_equal(y, dense_of(X))
 
 
+def test_a_large_result_is_reused_only_when_no_view_of_it_is_left():
+    model = tw.compile(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"))
+    kept = []
+    for run in range(12):
+        (y,) = model.run({"x": np.full(20_000 + 500 * run, run, np.float32)})
+        assert (y == -run).all()
+        if run % 3 == 0:
+            kept.append(y[-5:])
+    del model, y
+    assert_array_equal(kept, [[-run] * 5 for run in (0, 3, 6, 9)])
+
+
 def test_benchmark_and_profile_measure_the_given_inputs(model):
     timing = model.benchmark()
     assert 0 < timing.min_ms <= timing.median_ms
