@@ -149,7 +149,8 @@ class Builder {
 
     const ValueId value = r_[second.inputs[1]];
     const bool has_one_head = is_shared(key_) && is_shared(value);
-    const std::int64_t group = std::gcd(count_repeats(r_.graph, key_), count_repeats(r_.graph, value));
+    const std::int64_t group =
+        std::gcd(count_repeats(r_.graph, key_), count_repeats(r_.graph, value));
     const auto by_key_head = [&](ValueId given) {
       const ValueId x = lifted(given);
       if (has_one_head) return x;
@@ -283,7 +284,9 @@ class Builder {
                                               : r_.add("expand", {value}, {{"shape", shape}});
   }
 
-  bool is_shared(ValueId value) const { return is_constant(ranked(r_.graph[value].shape).end()[-3], 1); }
+  bool is_shared(ValueId value) const {
+    return is_constant(ranked(r_.graph[value].shape).end()[-3], 1);
+  }
 
   Rewriter& r_;
   const Graph& old_;

@@ -74,3 +74,21 @@ def test_each_spelling_is_one_node(spelling, queries):
 def test_other_steps_stay_as_they_are(steps):
     compiled = compile_and_check(steps, 3)
     assert "attention" not in [kernel.implementation for kernel in compiled.kernels]
+
+
+def test_a_cache_is_copied_once_and_never_transposed():
+    model = parse(
+        """g (float[1, n, 2, 8] x, float[1, 2, past, 8] cache)
+            => (float[1, 2, n, 8] y, float[1, 2, total, 8] present) {
+            fresh = Transpose<perm = [0, 2, 1, 3]>(x)
+            present = Concat<axis = 2>(cache, fresh)
+            keys = Transpose<perm = [0, 1, 3, 2]>(present)
+            s = MatMul(fresh, keys)
+            p = Softmax(s)
+            y = MatMul(p, present)
+        }"""
+    )
+    compiled = tw.compile(model)
+    assert [kernel.implementation for kernel in compiled.kernels] == ["loops", "attention"]
+    feeds = {"x": floats(1, 1, 2, 8), "cache": floats(1, 2, 30, 8)}
+    assert_agree(compiled.run(feeds), reference_session(model).run(None, feeds))

@@ -87,13 +87,13 @@ CASES = {
 def test_one_library_serves_every_number_of_queries_and_keys(name):
     model = CASES[name].compile()
     assert [kernel.implementation for kernel in model.kernels] == ["attention"]
-    for queries, keys in [(1, 0), (1, 1), (1, 1100), (3, 513), (5, 3), (50, 50), (29, 300), (0, 4)]:
+    for queries, keys in [(1, 0), (1, 1), (1, 1100), (3, 513), (9, 3), (50, 50), (29, 300), (0, 4)]:
         CASES[name].check(model, queries, keys)
 
 
 @pytest.mark.parametrize(
     ("name", "queries", "keys"),
-    [("cache", 2, 200), ("window", 45, 70), ("static cache", 7, 29), ("masks", 1, 21)],
+    [("cache", 2, 200), ("window", 45, 70), ("static cache", 11, 29), ("masks", 1, 21)],
 )
 @pytest.mark.parametrize("options", [{}, {"target": "opencl"}, {"optimize": "none"}], ids=str)
 def test_fixed_sizes_agree_in_every_build(name, queries, keys, options):

@@ -9,12 +9,11 @@ namespace tw::cpu {
 namespace {
 
 /// Up to so many queries, reading the keys once for each costs less than packing them.
-constexpr std::int64_t few_queries = 4;
+constexpr std::int64_t few_queries = 8;
 
-/// Whether to attend in place. Where each key has a query, few queries are little work either way.
+/// Whether to attend in place. Where each key has a query, there is little to pack.
 Expr has_few_queries(const Attention& a) {
-  const Expr is_few = simplify(a.queries <= few_queries);
-  return as_integer(is_few) || !can_prove(a.keys <= a.queries) ? is_few : Expr(false);
+  return can_prove(a.keys <= a.queries) ? Expr(false) : simplify(a.queries <= few_queries);
 }
 
 }  // namespace

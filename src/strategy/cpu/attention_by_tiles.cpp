@@ -76,7 +76,10 @@ class Tiles {
     vectorize_stage(s, queries_, a_.target);
     for (const Tensor& panels : {keys_, values_}) {
       s.compute_at(panels, task);
-      vectorize_stage(s, panels, a_.target);
+      const std::vector<Loop> packing = own_loops(s, panels);
+      s.vectorize(s.split(packing.back(), a_.target.vector_bytes() / size_of(a_.type)).second);
+      // All the features of a position are read together.
+      if (same(panels, values_)) s.reorder({packing[2], packing[1]});
     }
   }
 
