@@ -11,6 +11,7 @@
 #include "strategy/chooser.h"
 #include "strategy/estimate.h"
 #include "strategy/implement.h"
+#include "strategy/product.h"
 
 namespace tw {
 namespace {
@@ -251,7 +252,7 @@ class Fuser {
       return !anchors.empty() && is_contraction(node(anchors[0]));
     };
     if (current.is("gather") && foldable_[current.inputs[0]] && !foldable_[current.outputs[0]] &&
-        std::ranges::any_of(groups, multiplies)) {
+        std::ranges::any_of(groups, multiplies) && !chooses_matrices(graph_, current)) {
       groups.clear();
     }
     const bool is_in_place = current.is("concat") && can_concatenate_in_place(current);

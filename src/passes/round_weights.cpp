@@ -6,6 +6,7 @@
 #include "passes/arrangement.h"
 #include "passes/passes.h"
 #include "passes/weights.h"
+#include "strategy/product.h"
 #include "tilewright/te.h"
 
 namespace tw {
@@ -13,9 +14,10 @@ namespace {
 
 /// By axis of a product's weights, how many share a scale. Nothing for any other node, and for a
 /// depthwise convolution, whose few weights are the ones that rounding harms most.
-std::optional<Ints> choose_blocks(const Graph& graph, const Node& node, const Rounding& rounding) {
+std::optional<Ints> choose_blocks(const Graph& graph, const Node& node, ValueId weights,
+                                  const Rounding& rounding) {
   if (!node.is("matmul") && !has_kernel_layout(node)) return std::nullopt;
-  const Ints shape = *as_integers(graph[node.inputs[1]].shape);
+  const Ints shape = *as_integers(graph[weights].shape);
   Ints blocks(shape.size(), 1);
   std::size_t depth = shape.size() - 2;
   if (has_kernel_layout(node)) {
@@ -74,10 +76,13 @@ Graph round_weights(const Graph& graph, const Encoding& encoding, const std::vec
   const std::vector<bool> foldable = find_foldable(graph, known);
   std::map<ValueId, Ints> chosen;
   for (const Node& node : graph.nodes()) {
-    if (node.inputs.size() != 2 || !foldable[node.inputs[1]]) continue;
+    if (node.inputs.size() != 2) continue;
     ValueId weights = node.inputs[1];
+    if (const Node* maker = graph.producer(weights); maker && chooses_matrices(graph, *maker))
+      weights = maker->inputs[0];
+    if (!foldable[weights]) continue;
     const DType type = graph[weights].dtype;
-    std::optional<Ints> blocks = choose_blocks(graph, node, *encoding.rounding);
+    std::optional<Ints> blocks = choose_blocks(graph, node, weights, *encoding.rounding);
     if (!blocks || (type != DType::Float32 && !is_half(type)) ||
         as_integer(product(graph[weights].shape)) <= min_encoded_elements ||
         stored_bits(graph, weights) <= encoding.level_bits()) {

@@ -84,6 +84,9 @@ class Draft {
   const Node& last() const { return graph().nodes()[group_.nodes.back()]; }
   bool is_foldable(ValueId value) const { return setting_.foldable[value]; }
 
+  /// Whether one of the group's nodes makes the value.
+  bool computes(ValueId value) const;
+
   /// How a known value is stored, if it is encoded.
   std::optional<Encoded> encoded(ValueId value) const;
 
@@ -125,7 +128,6 @@ class Draft {
     KernelInput operand;
   };
 
-  bool computes(ValueId value) const;
   Tensor input(ValueId value, const Shape& shape);
   Tensor plane(const Encoded& weights, std::size_t index);
   std::optional<Tensor> decoded(ValueId value);

@@ -51,6 +51,17 @@ Product matmul_product(const Graph& graph, const Node& node) {
           [at](const Expr& row) { return at(0, row, 0).end()[-2]; }};
 }
 
+bool chooses_matrices(const Graph& graph, const Node& node) {
+  if (!node.is("gather") || graph[node.inputs[0]].rank() != 3 ||
+      node.attrs.integer("axis") % 3 != 0)
+    return false;
+  const std::vector<NodeId>& users = graph[node.outputs[0]].users;
+  if (users.size() != 1) return false;
+  const Node& user = graph.nodes()[users[0]];
+  return user.is("matmul") && user.inputs[1] == node.outputs[0] &&
+         is_constant(matmul_product(graph, user).rows, 1);
+}
+
 Convolution::Convolution(const Graph& graph, const Node& node)
     : data(node.inputs[0]), weights(node.inputs[1]), result(node.outputs[0]) {
   const Shape& from = graph[data].shape;

@@ -26,6 +26,9 @@ struct Product {
 /// only the rows can be open, and the weights can be packed while compiling.
 Product matmul_product(const Graph& graph, const Node& node);
 
+/// Whether the node is a `gather` of matrices from a stack, each to be the weights of one row.
+bool chooses_matrices(const Graph& graph, const Node& node);
+
 /// A convolution over channel-last data. Its lists have an entry for each spatial axis.
 struct Convolution {
   Convolution(const Graph& graph, const Node& node);

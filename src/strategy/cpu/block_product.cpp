@@ -6,6 +6,7 @@
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/planes.h"
+#include "strategy/cpu/stored_weights.h"
 #include "strategy/estimate.h"
 #include "te/definition.h"
 
@@ -119,14 +120,15 @@ struct Stages {
 
 Stages define_stages(Draft& draft, const Encoded& weights, const Product& p, const Tile& tile) {
   const Multiplier& multiplier = multiplier_for(*weights.encoding, draft.target());
-  const std::int64_t block = block_of(draft.graph(), weights, p);
+  const Product stored = as_stored(draft, p);
+  const std::int64_t block = block_of(draft.graph(), weights, stored);
   const std::int64_t steps = block / multiplier.k;
   Stages stages;
   int bias = 0;
-  std::tie(stages.panels, bias) = pack_levels(draft, weights, p, tile, multiplier);
+  std::tie(stages.panels, bias) = pack_levels(draft, weights, stored, tile, multiplier);
   std::vector<Weight> planes(weights.encoding->level_fields, [](auto&&...) { return Expr(0); });
   while (planes.size() < weights.planes.size())
-    planes.push_back(pack_plane(draft, weights, planes.size(), p, tile).entry);
+    planes.push_back(pack_plane(draft, weights, planes.size(), stored, tile).entry);
   const auto block_at = [&](const Expr& batch, const Expr& index, const Expr& column) {
     Exprs entries;
     for (const Weight& plane : planes) entries.push_back(plane({batch}, {index * block}, column));
@@ -148,8 +150,9 @@ Stages define_stages(Draft& draft, const Encoded& weights, const Product& p, con
     const Expr row = make_word(multiplier.weights, multiplier.k, [&](int part) {
       return rows.levels(i[0], i[2], step * multiplier.k + part);
     });
-    const Expr sums =
-        unfinished_dot(multiplier, read_panels(stages.panels.stage, {i[0]}, {step}, i[3]), row);
+    const Expr sums = unfinished_dot(
+        multiplier, read_panels(stages.panels.stage, {stored_batch(draft, p, i[0])}, {step}, i[3]),
+        row);
     return stays_narrow ? te::reduce(sums, {k}, add_halves, integer(Int32, 0))
                         : te::sum(finish_dot(multiplier, sums), {k});
   };
@@ -158,7 +161,7 @@ Stages define_stages(Draft& draft, const Encoded& weights, const Product& p, con
   stages.block_sums = te::compute({p.batches, blocks, p.rows, domain[2]}, block_sum, "block_sums");
 
   const Term term = [&](const Indices& i, const Indices& k) {
-    const Affine w = block_at(i[0], k[0], i[2]);
+    const Affine w = block_at(stored_batch(draft, p, i[0]), k[0], i[2]);
     const Expr levels = stages.block_sums(i[0], k[0], i[1], i[2]);
     const Expr row_sum = rows.sums(i[0], i[1], k[0]);
     Expr sum = cast(Float32, stays_narrow ? finish_dot(multiplier, levels) : levels) *
@@ -210,19 +213,20 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
 
 bool multiplies_blocks(const Draft& draft) {
   const Node& node = draft.anchor();
-  const std::optional<Encoded> weights = draft.encoded(node.inputs[1]);
+  const std::optional<Encoded> weights = draft.encoded(stored_weights(draft));
   if (!node.attrs.contains("round_rows") || !weights || weights->dtype != Float32) return false;
   const Encoding& encoding = *weights->encoding;
   const int bits = encoding.level_bits();
   const bool is_plain_binary = bits <= 8 && encoding.greatest - encoding.least + 1 == 1 << bits;
   return is_plain_binary && multiplier_for(encoding, draft.target()).k > 1 &&
-         block_of(draft.graph(), *weights, matmul_product(draft.graph(), node)) >= shortest_block;
+         block_of(draft.graph(), *weights, as_stored(draft, matmul_product(draft.graph(), node))) >=
+             shortest_block;
 }
 
 ScheduledKernel block_product(Draft& draft) {
   const Target& target = draft.target();
   const Product p = matmul_product(draft.graph(), draft.anchor());
-  const Encoded weights = draft.encoded(draft.anchor().inputs[1]).value();
+  const Encoded weights = draft.encoded(stored_weights(draft)).value();
   const std::int64_t lanes = target.vector_bytes() / size_of(Int32);
   const std::int64_t vectors = std::max<std::int64_t>(panel_width / lanes, 2);
   // The integer sums need half of 16 registers, and the float ones then wait in the cache.

@@ -6,6 +6,7 @@
 #include "ir/simplify.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/small_bytes.h"
+#include "strategy/cpu/stored_weights.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -29,13 +30,14 @@ Product stacked(Product p, const Factors& f) {
 Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile, const Factors& f,
                      std::int64_t extra_steps) {
   Stages stages{.whole = rows.preparations};
-  const ValueId weights = draft.anchor().inputs[1];
+  const ValueId weights = stored_weights(draft);
+  const Product stored = as_stored(draft, p);
   Tensor words;
   if (extra_steps > 0) {
     const ExtendedPanels extended = extend_panels(draft, p, tile, f, extra_steps);
     std::tie(stages.panels.stored, words) = std::pair(extended.panels, extended.words);
   } else {
-    stages.panels = pack_panels(draft, weights, p,
+    stages.panels = pack_panels(draft, weights, stored,
                                 {tile.rows, tile.vectors, tile.lanes / f.stack, tile.streams}, f);
   }
   if (rows.traffic.stages_rows) stages.left = stage_rows(rows, p, f);
@@ -49,7 +51,8 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
     Expr row = simplify(i[1] * f.stack + i[2] % f.stack);
     if (!fills_stacks) row = min(row, p.rows - 1);
     return f.multiply([&](int part) { return rows.read(i[0], row, depth_at(step, part, f)); },
-                      read_panels(stages.panels.factors(), {i[0]}, k, simplify(i[2] / f.stack)));
+                      read_panels(stages.panels.factors(), {stored_batch(draft, p, i[0])}, k,
+                                  simplify(i[2] / f.stack)));
   };
   const Term counts = [&](const Indices& i, const Indices& k) {
     return rows.counts ? rows.counts(i[0], i[1], k) : true;
@@ -59,7 +62,7 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
   const Indices i = te::axes_of(simplify(Shape{p.batches, q.rows * f.stack, domain[2] / f.stack}));
   Expr total =
       stages.sums(simplify(Indices{i[0], i[1] / f.stack, i[2] * f.stack + i[1] % f.stack}));
-  total = stages.panels.scaled(total, i[0], p, i[2]);
+  total = stages.panels.scaled(total, stored_batch(draft, p, i[0]), p, i[2]);
   if (const Expr zero = f.padding(p.zero_point_at(i[1])); !is_constant(zero, 0)) {
     const Tensor weight_sums = draft.packed(weights, [&](const Tensor& source) {
       const Term weight = [&](const Indices& at, const Indices& k) {
@@ -148,7 +151,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   const Product p = stacked(given, factors);
   Traffic& traffic = rows.traffic;
   traffic.row_elements = traffic.row_elements * factors.stack;
-  traffic.packs_weights = !draft.is_foldable(draft.anchor().inputs[1]);
+  traffic.packs_weights = !draft.is_foldable(stored_weights(draft));
   // Products with the same weights have the same panels, whatever their rows.
   const Expr height = shares_weights(draft) ? size_variable("rows") : p.rows;
   const Blocking tiled = choose_tile(target, {p.batches, height, p.columns, steps_of(p, factors)},
@@ -156,7 +159,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   Tile tile = tiled.tile;
   const bool joins_panels = !traffic.packs_weights && as_integer(p.columns) > tile.width();
   if (joins_panels && !traffic.scattered && !factors.is_quantized()) {
-    const std::optional<Encoded> encoded = draft.encoded(draft.anchor().inputs[1]);
+    const std::optional<Encoded> encoded = draft.encoded(stored_weights(draft));
     tile.streams = count_streams({p.batches, height, p.columns, p.depth}, tile,
                                  encoded ? encoded->encoding->level_bits() : 32);
   }
