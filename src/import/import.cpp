@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "import/language/folder.h"
+#include "import/language/genai.h"
 #include "import/language/importer.h"
 #include "import/onnx/importer.h"
 #include "import/source.h"
@@ -23,6 +25,12 @@ Graph import_gguf(const ModelSource& source, const ImportOptions& options) {
   return language::import_model(language::read_checkpoint(gguf), options);
 }
 
+Graph import_folder(const std::string& path, const ImportOptions& options) {
+  if (language::has_file(path, language::genai_config))
+    return language::import_genai(path, options);
+  return language::import_model(language::read_checkpoint(path), options);
+}
+
 Graph import_model(const ModelSource& source, const ImportOptions& options) {
   const std::string name = source.path.empty() ? "the model" : printable(source.path);
   if (const std::string impostor = describe_impostor(source.bytes); !impostor.empty()) {
@@ -40,9 +48,8 @@ Graph import_model(const ModelSource& source, const ImportOptions& options) {
 
 Graph import_file(const std::string& path, const ImportOptions& options) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-    return with_context(
-        [&] { return printable(path); },
-        [&] { return language::import_model(language::read_checkpoint(path), options); });
+    return with_context([&] { return printable(path); },
+                        [&] { return import_folder(path, options); });
   }
   const auto file = std::make_shared<const Array>(map_file(path));
   return import_model({bytes_text(*file), file, path}, options);

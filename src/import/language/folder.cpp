@@ -8,9 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "import/source.h"
-#include "support/check.h"
 #include "support/files.h"
-#include "support/text.h"
 
 namespace tw::language {
 namespace {
@@ -99,13 +97,6 @@ bool is_needless(std::string_view name) {
          has("vision_tower.") || has("multi_modal_projector.");
 }
 
-template <class Parse>
-auto read_in(const std::string& folder, const std::string& name, const Parse& parse) {
-  if (!has_file(folder, name)) throw InvalidModel("the folder has no " + printable(name));
-  const Array file = map_file(folder + '/' + name);
-  return with_context([&] { return printable(name); }, [&] { return parse(file); });
-}
-
 /// The file of each tensor.
 std::map<std::string, std::string> parse_index(const Array& file) {
   const Json index = parse_object(bytes_text(file));
@@ -113,10 +104,8 @@ std::map<std::string, std::string> parse_index(const Array& file) {
   if (shards == index.end() || !shards->is_object()) throw InvalidModel("it has no \"weight_map\"");
   std::map<std::string, std::string> homes;
   for (const auto& [tensor, shard] : shards->get_ref<const Json::object_t&>()) {
-    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
-    if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
-      throw InvalidModel(fmt::format("the shard of {} is no file of this folder", quote(tensor)));
-    if (!is_needless(tensor)) homes[tensor] = name;
+    if (!shard.is_string()) throw InvalidModel("it names no shard for " + quote(tensor));
+    if (!is_needless(tensor)) homes[tensor] = shard.get<std::string>();
   }
   return homes;
 }
@@ -157,6 +146,13 @@ StoredTensors parse_safetensors(const Array& file) {
 bool has_file(const std::string& folder, const std::string& name) {
   std::error_code ignored;
   return std::filesystem::exists(folder + '/' + name, ignored);
+}
+
+Array map_in(const std::string& folder, const std::string& name) {
+  if (name.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+    throw InvalidModel(quote(name) + " is no file of this folder");
+  if (!has_file(folder, name)) throw InvalidModel("the folder has no " + printable(name));
+  return map_file(folder + '/' + name);
 }
 
 Config read_config(const std::string& folder, const std::string& name) {

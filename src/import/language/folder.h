@@ -5,6 +5,8 @@
 
 #include "import/language/config.h"
 #include "import/language/weight_types.h"
+#include "support/check.h"
+#include "support/text.h"
 
 namespace tw::language {
 
@@ -18,5 +20,12 @@ StoredTensors parse_safetensors(const Array& file);
 bool has_file(const std::string& folder, const std::string& name);
 Config read_config(const std::string& folder, const std::string& name);
 StoredTensors read_tensors(const std::string& folder);
+Array map_in(const std::string& folder, const std::string& name);
+
+template <class Parse>
+auto read_in(const std::string& folder, const std::string& name, const Parse& parse) {
+  const Array file = map_in(folder, name);
+  return with_context([&] { return printable(name); }, [&] { return parse(file); });
+}
 
 }  // namespace tw::language

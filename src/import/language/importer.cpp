@@ -8,10 +8,9 @@
 #include <map>
 
 #include "import/composites.h"
-#include "import/inputs.h"
+#include "import/language/interface.h"
 #include "import/language/parameters.h"
 #include "import/language/rotary.h"
-#include "import/pair_state.h"
 #include "import/transformer.h"
 #include "ops/ops.h"
 #include "ops/products.h"
@@ -35,8 +34,8 @@ Activation activation_named(const std::string& name) {
 /// A model's one pass over some new tokens.
 class Decoder {
  public:
-  explicit Decoder(const Checkpoint& model)
-      : model_(model), family_(*model.family), config_(model.config), weights_(model, composer_) {
+  Decoder(const Checkpoint& model, const ImportOptions& options)
+      : model_(model), interface_(composer_, declare_caches(), model.context_length(), options) {
     if (config_.flag("use_bidirectional_attention"))
       throw Unsupported(config_.label("use_bidirectional_attention") + " is not supported");
     if (heads_ % key_heads_ != 0) {
@@ -45,25 +44,17 @@ class Decoder {
     }
     if (head_size_ % 2 != 0 && !family_.classic)
       throw InvalidModel(fmt::format("a head of {} elements cannot rotate in pairs", head_size_));
-    if (layers_ > std::ssize(model.tensors)) {
-      throw InvalidModel(fmt::format("{} is {}, but there are only {} tensors",
-                                     config_.label("num_hidden_layers"), layers_,
-                                     model.tensors.size()));
-    }
   }
 
-  Graph build(const ImportOptions& options) {
-    declare(options);
+  Graph build() {
     const std::int64_t vocabulary = config_.count("vocab_size", weights_.rows_of("token_embd"));
     const Term table = weights_.tensor("token_embd", {vocabulary, width_});
     Term x = embed(table);
     for (layer_ = 0; layer_ < layers_; ++layer_) x = add_layer(x);
     weights_.enter({});
-    outputs_.emplace(outputs_.begin(), "logits", logits(x, table));
+    const Term result = logits(x, table);
     weights_.check_all_used();
-    Graph graph = composer_.finish(outputs_);
-    for (StateTensor& state : state_) graph.add_state(std::move(state));
-    return pair_state(std::move(graph), options);
+    return interface_.finish(result);
   }
 
  private:
@@ -107,34 +98,28 @@ class Decoder {
            (layer_ + 1) % config_.count("decoder_sparse_step", 1) == 0;
   }
 
-  void declare(const ImportOptions& options) {
-    std::vector<DeclaredInput> inputs{{"tokens", DType::Int32, std::vector<Dim>{"n"}},
-                                      {"wanted", DType::Int32, std::vector<Dim>{"k"}}};
+  std::vector<DeclaredInput> declare_caches() const {
+    if (layers_ > std::ssize(model_.tensors)) {
+      throw InvalidModel(fmt::format("{} is {}, but there are only {} tensors",
+                                     config_.label("num_hidden_layers"), layers_,
+                                     model_.tensors.size()));
+    }
+    std::vector<DeclaredInput> caches;
     for (std::int64_t layer = 0; layer < layers_; ++layer) {
       for (const char* kind : {"keys", "values"}) {
-        inputs.push_back({fmt::format("{}.{}", kind, layer), DType::Float16,
+        caches.push_back({fmt::format("{}.{}", kind, layer), DType::Float16,
                           std::vector<Dim>{"past", key_heads_, head_size_}});
       }
     }
-    inputs_ = declare_inputs(composer_, inputs, {}, options);
-    const Expr past = inputs_.at("keys.0").size(0);
-    const Expr count = inputs_.at("tokens").size(0);
-    length_ = past + count;
-    composer_.require(length_ <= model_.context_length(),
-                      "{} tokens after {} earlier ones do not fit in the model's context of {}",
-                      {count, past, model_.context_length()});
-    composer_.set_source("positions");
-    positions_ = iota(composer_, count) + past;
+    return caches;
   }
 
   Term embed(const Term& table) {
-    // A negative token must fail, and not count from the end.
-    const Term& tokens = inputs_.at("tokens");
-    Term x = gather(table, where(tokens < 0, table.size(0), tokens), 0);
+    Term x = interface_.look_up(table);
     if (family_.sandwich) x = x * std::sqrt(width_);
     if (!family_.classic) return x;
     const Term places = weights_.tensor("position_embd", {model_.context_length(), width_});
-    return x + gather(places, positions_, 0);
+    return x + gather(places, interface_.positions(), 0);
   }
 
   Term norm(const Term& x, std::string_view role) {
@@ -155,7 +140,7 @@ class Decoder {
     Term branch = attend(norm(x, "attn_norm"));
     if (layer_ + 1 == layers_) {
       composer_.set_source("wanted");
-      for (Term* rows : {&x, &branch}) *rows = gather(*rows, inputs_.at("wanted"), 0);
+      for (Term* rows : {&x, &branch}) *rows = gather(*rows, interface_.input("wanted"), 0);
     }
     branch = project(branch, {"attn_output", width_, biased("attention_bias")});
     x = x + (family_.sandwich ? norm(branch, "post_attention_norm") : branch);
@@ -187,7 +172,8 @@ class Decoder {
     const bool is_local = family_.has("rope_local_base_freq") && is_sliding();
     if (!tables_.contains(is_local)) {
       composer_.set_source("rotary");
-      tables_[is_local] = rotary_tables(model_, head_size_, is_local, positions_, length_);
+      tables_[is_local] =
+          rotary_tables(model_, head_size_, is_local, interface_.positions(), interface_.length());
     }
     composer_.set_source(fmt::format("attention.{}", layer_));
     return rotate_pairs(x, tables_[is_local].cosines, tables_[is_local].sines, false);
@@ -197,8 +183,9 @@ class Decoder {
   Term remember(std::string_view kind, const Term& rows) {
     const std::string name = fmt::format("{}.{}", kind, layer_);
     const Term halves = composer_.apply("cast", {rows}, {{"dtype", DType::Float16}});
-    state_.push_back({name, "next." + name});
-    return outputs_.emplace_back("next." + name, concat({inputs_.at(name), halves}, 0)).second;
+    const Term all = concat({interface_.input(name), halves}, 0);
+    interface_.set_next(name, all);
+    return all;
   }
 
   double score_scale() const {
@@ -290,8 +277,8 @@ class Decoder {
   }
 
   const Checkpoint& model_;
-  const Family& family_;
-  const Config& config_;
+  const Family& family_ = *model_.family;
+  const Config& config_ = model_.config;
   const std::int64_t layers_ = config_.count("num_hidden_layers");
   const std::int64_t width_ = config_.count("hidden_size");
   const std::int64_t heads_ = config_.count("num_attention_heads");
@@ -300,12 +287,8 @@ class Decoder {
   const Activation activate_ = activation_named(config_.text("hidden_act").value_or("null"));
 
   Composer composer_;
-  Parameters weights_;
-  std::map<std::string, Term> inputs_;
-  std::vector<std::pair<std::string, Term>> outputs_;
-  std::vector<StateTensor> state_;
-  Term positions_;
-  Expr length_;
+  Interface interface_;
+  Parameters weights_{model_, composer_};
   std::map<bool, RotaryTables> tables_;  ///< Of the global layers, and of the local ones.
   std::int64_t layer_ = 0;
 };
@@ -313,7 +296,7 @@ class Decoder {
 }  // namespace
 
 Graph import_model(const Checkpoint& model, const ImportOptions& options) {
-  return Decoder(model).build(options);
+  return Decoder(model, options).build();
 }
 
 }  // namespace tw::language

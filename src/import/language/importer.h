@@ -1,7 +1,5 @@
-// Language models as graphs. docs/language-formats.md has their inputs, outputs and state.
+// The network of each family, as a graph with the inputs and outputs of interface.h.
 #pragma once
-
-#include <string>
 
 #include "graph/graph.h"
 #include "import/language/checkpoint.h"

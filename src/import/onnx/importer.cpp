@@ -102,12 +102,15 @@ bool have_same_ranks(const Graph& a, const Graph& b) {
 
 class Importer {
  public:
-  Importer(const ModelProto& model, const CustomOperators& custom)
+  Importer(const ModelProto& model, const CustomOperators& custom, Composer& composer)
       : model_(model),
         custom_(custom),
+        composer_(composer),
         conversions_left_(survey(model, custom) * max_conversions_per_node + spare_conversions) {}
 
-  Graph run(const ImportOptions& options) {
+  /// Declares the inputs that are not `given`. `initial` gets the file's values for the state.
+  auto run(const ImportOptions& options, const std::map<std::string, Term>& given,
+           std::map<std::string, Array>& initial) {
     const GraphProto& graph = model_.graph;
     if (graph.outputs.empty()) throw InvalidModel("the model has no outputs");
     std::map<std::string, Array> weights;
@@ -120,24 +123,25 @@ class Importer {
       }
     }
     std::vector<DeclaredInput> inputs;
-    std::map<std::string, Array> initial;
     for (const ValueInfo& input : graph.inputs) {
       const std::string name(input.name);
       if (is_state(name, options)) {
         state_.insert(input.name);
         initial.insert(weights.extract(name));
       }
-      if (!weights.contains(name) && !scope->unsupported.contains(input.name))
+      if (!weights.contains(name) && !given.contains(name) &&
+          !scope->unsupported.contains(input.name))
         inputs.push_back(declaration(input));
     }
     const std::map<std::string, Term> terms = declare_inputs(composer_, inputs, weights, options);
+    scope->values.insert(given.begin(), given.end());
     scope->values.insert(terms.begin(), terms.end());
 
     const Terms results = finish(Task(scope));
     std::vector<std::pair<std::string, Term>> outputs;
     for (std::size_t i = 0; i < results.size(); ++i)
       outputs.emplace_back(graph.outputs[i], results[i]);
-    return pair_state(composer_.finish(outputs), options, initial);
+    return outputs;
   }
 
  private:
@@ -349,7 +353,7 @@ class Importer {
 
   const ModelProto& model_;
   const CustomOperators& custom_;
-  Composer composer_;
+  Composer& composer_;
   std::set<std::string_view> state_;  ///< The names of the inputs that are state.
   std::int64_t conversions_left_;
 };
@@ -358,7 +362,18 @@ class Importer {
 
 Graph import_model(const ModelSource& source, const ImportOptions& options) {
   const ModelProto model = parse_model(source);
-  return Importer(model, options.operators).run(options);
+  Composer composer;
+  std::map<std::string, Array> initial;
+  const auto outputs = Importer(model, options.operators, composer).run(options, {}, initial);
+  return pair_state(composer.finish(outputs), options, initial);
+}
+
+std::map<std::string, Term> inline_model(const ModelProto& model, Composer& composer,
+                                         const std::map<std::string, Term>& inputs,
+                                         const ImportOptions& options) {
+  std::map<std::string, Array> initial;
+  const auto outputs = Importer(model, options.operators, composer).run(options, inputs, initial);
+  return {outputs.begin(), outputs.end()};
 }
 
 }  // namespace tw::onnx
