@@ -20,6 +20,7 @@ if(TILEWRIGHT_FUZZ)
 endif()
 
 add_fuzzer(arrays tilewright_runner tilewright_runtime_static)
+add_fuzzer(checkpoint importers)
 add_fuzzer(library tilewright_runtime_static)
 add_fuzzer(model importers)
 add_fuzzer(tflite importers)

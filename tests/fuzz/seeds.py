@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from safetensors.numpy import save_file
 
 TESTS = Path(__file__).parents[1]
 
@@ -23,6 +24,15 @@ def arrays(folder):
     np.savez_compressed(folder / "deflated", **samples)
 
 
+def checkpoint(folder):
+    sys.path.append(str(TESTS / "common"))
+    from gguf_files import plain_llama, write_gguf
+
+    write_gguf(folder / "gguf", "llama", *plain_llama(width=4, vocabulary=2))
+    save_file({"norm.weight": np.ones((2, 3), np.float16)}, folder / "safetensors")
+    (folder / "config").write_text('{"a": {"b": [1, 2.5], "c": ["d"]}, "e": null, "f": true}')
+
+
 def library(folder):
     flags = ["-shared", "-fPIC", "-Os", "-s", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro"]
     subprocess.run(["cc", *flags, TESTS / "runtime/format1.c", "-o", folder / "seed"], check=True)
@@ -36,7 +46,7 @@ def model(folder):
 
 
 if __name__ == "__main__":
-    for write in (arrays, library, model):
+    for write in (arrays, checkpoint, library, model):
         folder = Path(sys.argv[1], write.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         write(folder)
