@@ -58,14 +58,15 @@ std::vector<std::string> to_libraries(nb::handle given, const std::string& what)
 
 CompileOptions make_options(nb::handle target, nb::handle precision, nb::handle shapes,
                             nb::handle dims, nb::handle constants, nb::handle state,
-                            nb::handle layouts, nb::handle libs, nb::handle offload,
-                            nb::handle offload_exclude, nb::handle records, nb::handle optimize,
-                            nb::handle weights, nb::handle threads) {
+                            nb::handle signature, nb::handle layouts, nb::handle libs,
+                            nb::handle offload, nb::handle offload_exclude, nb::handle records,
+                            nb::handle optimize, nb::handle weights, nb::handle threads) {
   CompileOptions options;
   use_records(options, records);
   if (!target.is_none()) options.target = to_text(target, "`target`");
   if (!optimize.is_none()) options.optimize = parse_optimize(to_text(optimize, "`optimize`"));
   if (!weights.is_none()) options.weights = requested_encoding(to_text(weights, "`weights`")).name;
+  if (!signature.is_none()) options.signature = to_text(signature, "`signature`");
   options.layouts = to_layouts(layouts);
   options.libs = to_libraries(libs, "`libs`");
   options.offload = to_libraries(offload, "`offload`");
@@ -112,11 +113,11 @@ void bind_options(nb::module_& module) {
       .def(nb::new_(&make_options), nb::kw_only(), nb::arg("target") = nb::none(),
            nb::arg("precision") = nb::none(), nb::arg("shapes") = nb::none(),
            nb::arg("dims") = nb::none(), nb::arg("constants") = nb::none(),
-           nb::arg("state") = nb::none(), nb::arg("layouts") = nb::none(),
-           nb::arg("libs") = nb::none(), nb::arg("offload") = nb::none(),
-           nb::arg("offload_exclude") = nb::none(), nb::arg("records") = nb::none(),
-           nb::arg("optimize") = nb::none(), nb::arg("weights") = nb::none(),
-           nb::arg("threads") = nb::none());
+           nb::arg("state") = nb::none(), nb::arg("signature") = nb::none(),
+           nb::arg("layouts") = nb::none(), nb::arg("libs") = nb::none(),
+           nb::arg("offload") = nb::none(), nb::arg("offload_exclude") = nb::none(),
+           nb::arg("records") = nb::none(), nb::arg("optimize") = nb::none(),
+           nb::arg("weights") = nb::none(), nb::arg("threads") = nb::none());
 }
 
 }  // namespace tw::python

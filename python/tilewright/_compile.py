@@ -30,6 +30,7 @@ def compile(
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
     state: Mapping[str, str] | None = None,
+    signature: str | None = None,
     layouts: Mapping[str, Sequence[str]] | None = None,
     libs: Libraries | None = None,
     offload: Libraries | None = None,
@@ -44,6 +45,7 @@ def compile(
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
     `state` feeds outputs to the inputs of the next run, such as `{"past.*": "present.*"}`.
+    `signature` picks one of a TFLite file's signatures, with its own names for tensors.
     `precision` lets float32 products round their operands, where the target gains by it.
     `layouts` sets the layouts of operators, such as `{"conv2d": ["NHWC", "default"]}`.
     `libs` lets libraries compute products and convolutions, and `offload` hands them whole regions.
@@ -66,6 +68,7 @@ def import_model(
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
     state: Mapping[str, str] | None = None,
+    signature: str | None = None,
 ) -> _core.Graph:
     """Reads a model as `compile` does, and stops at its graph."""
     options = options_among(locals())

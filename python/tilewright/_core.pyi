@@ -111,6 +111,7 @@ class Options:
         dims: Mapping[str, int] | None = None,
         constants: Mapping[str, Any] | None = None,
         state: Mapping[str, str] | None = None,
+        signature: str | None = None,
         layouts: Mapping[str, Sequence[str]] | None = None,
         libs: _Path | Sequence[_Path] | None = None,
         offload: _Path | Sequence[_Path] | None = None,

@@ -34,6 +34,7 @@ def tune(
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
     state: Mapping[str, str] | None = None,
+    signature: str | None = None,
     layouts: Mapping[str, Sequence[str]] | None = None,
     libs: Libraries | None = None,
     offload: Libraries | None = None,
@@ -62,8 +63,10 @@ def tune(
     if cluster and importlib.util.find_spec("ray") is None:
         raise _core.Unsupported("a cluster needs Ray: pip install 'tilewright[cluster]'")
     if not isinstance(source, _core.Graph | _core.Schedule):
-        source = import_model(source, shapes=shapes, dims=dims, constants=constants, state=state)
-        shapes = dims = constants = state = None
+        source = import_model(
+            source, shapes=shapes, dims=dims, constants=constants, state=state, signature=signature
+        )
+        shapes = dims = constants = state = signature = None
     options = options_among(locals())
     return _core.tune(
         source,

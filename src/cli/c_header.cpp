@@ -75,6 +75,7 @@ class HeaderWriter {
         return std::ranges::count(input.shape, Dim(symbol)) > 0;
       };
       if (std::ranges::none_of(metadata_.inputs, has_it)) continue;  // Only the state has it.
+      if (sizes_.contains(symbol)) continue;
       parameters_.push_back("int64_t " + (sizes_[symbol] = claim("size", symbol)));
     }
     const bool sized = std::ranges::all_of(

@@ -119,6 +119,7 @@ std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> ow
       {"--dim", "NAME=SIZE", "Pin a named size; may be repeated", &dims_},
       {"--constant", "NAME=FILE.npy", "Fix an input or replace an initializer; may be repeated",
        &constants_},
+      {"--signature", "NAME", "Compile that signature of a TFLite file", &signature_},
       {"--state", "INPUT=OUTPUT", "Feed an output to the next run's input; may be repeated",
        &state_},
       {"--layout", "conv2d=NHWC,default", "Set an operator's layouts; may be repeated", &layouts_},
@@ -141,8 +142,9 @@ bool CompileFlags::is_library(const std::string& path) const {
   const Reading reading;  // The file may be cut short just now.
   if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
   if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
-      constants_.empty() && layouts_.empty() && libs_.empty() && offload_.empty() &&
-      excluded_.empty() && records_.empty() && precision_.empty() && weights_.empty())
+      constants_.empty() && signature_.empty() && layouts_.empty() && libs_.empty() &&
+      offload_.empty() && excluded_.empty() && records_.empty() && precision_.empty() &&
+      weights_.empty())
     return true;
   throw UsageError(path + " is compiled already, so options for the compiler cannot apply to it");
 }
@@ -160,6 +162,7 @@ CompileOptions CompileFlags::compile_options() const {
   options.weights = weights_;
   options.shapes = named_sizes(shapes_, "--shape", false);
   options.dims = parse_dims(dims_, "--dim");
+  options.signature = signature_;
   options.state = state_pairs(state_);
   const Reading reading;
   options.constants = reading.files().while_unchanged([&] {

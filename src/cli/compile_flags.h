@@ -31,6 +31,7 @@ class CompileFlags {
   std::string optimize_;
   std::string weights_;
   std::string records_;
+  std::string signature_;
   std::vector<std::string> shapes_;
   std::vector<std::string> dims_;
   std::vector<std::string> constants_;

@@ -49,16 +49,37 @@ Exprs input_symbols(const Program& program) {
   return free_names(block(sizes)).variables;
 }
 
+/// Lists the names of the inputs' sizes, as `bind_symbols` reads them. Gives what that yields.
+std::vector<GivenSize> list_sizes(const Program& program, const Names& names, Metadata& metadata) {
+  std::vector<GivenSize> sizes;
+  std::map<std::string, int> counts;
+  const Exprs symbols = input_symbols(program);
+  for (const Expr& symbol : symbols) {
+    if (++counts[symbol->name] > 2) continue;
+    metadata.symbols.push_back(symbol->name);
+    sizes.push_back({symbol});
+  }
+  for (GivenSize& size : sizes) {
+    if (counts[size.symbol->name] > 1) size.symbol = variable("unused");
+  }
+  for (std::size_t i = 0; i < program.body.inputs.size(); ++i) {
+    const Shape& shape = program.body.inputs[i].type.shape;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis]->kind != Kind::Var || counts[shape[axis]->name] < 2) continue;
+      if (i >= names.inputs.size()) {
+        throw InvalidModel(
+            fmt::format("two different sizes are both called {:?}", shape[axis]->name));
+      }
+      sizes.push_back({shape[axis], names.inputs[i], axis});
+    }
+  }
+  return sizes;
+}
+
 Metadata describe(const Program& program, const Names& names, const Target& target) {
   Metadata metadata{to_string(target)};
   for (const std::string_view feature : detectable_features()) {
     if (target.has(std::string(feature))) metadata.features.emplace_back(feature);
-  }
-  for (const Expr& symbol : input_symbols(program)) {
-    if (std::ranges::count(metadata.symbols, symbol->name) > 0) {
-      throw InvalidModel(fmt::format("two different sizes are both called {:?}", symbol->name));
-    }
-    metadata.symbols.push_back(symbol->name);
   }
   for (std::size_t i = 0; i < names.inputs.size(); ++i) {
     metadata.inputs.push_back(tw::describe(names.inputs[i], program.body.inputs[i].type));
@@ -124,6 +145,7 @@ TensorInfo describe(const std::string& name, const TensorType& type) {
 
 Compiled build_library(const Program& program, const Names& names, const Target& target) {
   Metadata metadata = describe(program, names, target);
+  const std::vector<GivenSize> sizes = list_sizes(program, names, metadata);
   std::vector<Distinct> distinct;
   std::unordered_map<std::string, std::size_t> by_structure;
   std::vector<std::pair<const Action*, std::size_t>> calls;
@@ -174,7 +196,7 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   }
   std::vector<Function> functions;
   for (const Distinct& job : distinct) functions.push_back(job.kernel.function);
-  functions.push_back(make_entry(program, memory, callees, input_symbols(program)));
+  functions.push_back(make_entry(program, memory, callees, sizes, names.outputs));
   objects.push_back(generate_code(functions.back(), target, CodeForm::Object));
 
   std::vector<Array> pieces = link_library(objects, serialize(metadata), memory.weights, target);

@@ -31,16 +31,24 @@ Expr bytes_of(const Port& port) { return product(port.type.shape) * size_of(port
 class EntryWriter {
  public:
   EntryWriter(const Program& program, const MemoryPlan& memory,
-              const std::map<const Action*, Callee>& callees, const Exprs& symbols)
+              const std::map<const Action*, Callee>& callees, const std::vector<GivenSize>& sizes,
+              const std::vector<std::string>& outputs)
       : program_(program),
         memory_(memory),
         callees_(callees),
         inputs_(make_tensor("inputs", address_type, {program.body.inputs.size()})),
-        given_(make_tensor("symbols", DType::Int64, {symbols.size()})),
+        given_(make_tensor("symbols", DType::Int64, {sizes.size()})),
         slots_(make_tensor("slots", address_type, {memory.slots + 1})),
         outputs_(make_tensor("outputs", address_type, {program.body.outputs.size()})),
         reserved_(program.buffers.size()) {
-    for (std::size_t i = 0; i < symbols.size(); ++i) values_[symbols[i]] = given_(i);
+    take_sizes(sizes);
+    for (const Action& action : program.body.actions) {
+      if (!action.node.op || !action.node.is("rank")) continue;
+      for (std::size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i] == action.node.attrs.text("output"))
+          ranks_[i] = action.node.attrs.exprs("rank")[0];
+      }
+    }
     for (const auto& [symbol, formula] : program.derived_sizes) {
       values_[symbol] = substitute(formula, values_);
     }
@@ -94,6 +102,21 @@ class EntryWriter {
     return symbol;
   }
 
+  void take_sizes(const std::vector<GivenSize>& sizes) {
+    ExprMap<std::size_t> first;
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      const auto& [symbol, input, axis] = sizes[i];
+      const std::size_t earlier = first.try_emplace(symbol, i).first->second;
+      values_[symbol] = given_(earlier);
+      if (earlier == i) continue;
+      fail_if(given_(earlier) != given_(i),
+              "the size " + quote(symbol->name) + " is \x01 in input " +
+                  quote(sizes[earlier].input) + ", but \x01 on axis " + std::to_string(axis) +
+                  " of input " + quote(input),
+              {given_(earlier), given_(i)});
+    }
+  }
+
   Expr list(const Exprs& values) {
     for (std::size_t i = 0; i < values.size(); ++i)
       emit(store(list_, {i}, cast(DType::Int64, values[i])));
@@ -103,9 +126,12 @@ class EntryWriter {
 
   void fail_if(const Expr& condition, const Action& action, const std::string& message,
                const Exprs& values = {}) {
+    fail_if(condition, describe_nodes(action.node.sources) + ": " + message, values);
+  }
+
+  void fail_if(const Expr& condition, const std::string& message, const Exprs& values) {
     emit(if_then(condition, nested([&] {
-                   const Expr words = text(describe_nodes(action.node.sources) + ": " + message);
-                   emit(evaluate(service("fail", {words, list(values), values.size()})));
+                   emit(evaluate(service("fail", {text(message), list(values), values.size()})));
                    emit(return_status(1));
                  })));
   }
@@ -134,8 +160,10 @@ class EntryWriter {
   }
 
   void ask_for_output(std::int64_t index) {
-    emit(store(outputs_, {index},
-               service("output", {index, list(program_.body.outputs[index].type.shape)})));
+    Shape shape = program_.body.outputs[index].type.shape;
+    for (std::int64_t axis = 0; axis < std::ssize(shape) && ranks_.contains(index); ++axis)
+      shape[axis] = select(axis < std::ssize(shape) - ranks_.at(index), -1, shape[axis]);
+    emit(store(outputs_, {index}, service("output", {index, list(shape)})));
   }
 
   void reserve_slot(const Action& action, std::int64_t slot, const TensorType& type,
@@ -199,7 +227,7 @@ class EntryWriter {
         write_if(action);
       } else if (action.node.is("slices")) {
         write_slices(action);
-      } else {
+      } else if (!action.node.is("rank")) {
         write_loop(action);
       }
       if (!action.inner_graphs.empty()) held_.clear();
@@ -389,8 +417,9 @@ class EntryWriter {
   Tensor sizes_ = make_tensor("sizes", DType::Int64, {0});
   Tensor list_ = make_tensor("list", DType::Int64, {0});  ///< For passing numbers to a service.
   std::int64_t cells_ = 0, longest_list_ = 0;
-  ExprMap<Expr> values_;  ///< Where each symbol is kept.
-  Expr draws_;            ///< How many `draw` nodes have run.
+  ExprMap<Expr> values_;               ///< Where each symbol is kept.
+  Expr draws_;                         ///< How many `draw` nodes have run.
+  std::map<std::size_t, Expr> ranks_;  ///< Of the outputs whose rank the run decides.
   std::vector<bool> reserved_;
   /// By slot, the bytes that it was given since the last branch or change of a size.
   std::map<std::int64_t, Exprs> held_;
@@ -400,8 +429,9 @@ class EntryWriter {
 }  // namespace
 
 Function make_entry(const Program& program, const MemoryPlan& memory,
-                    const std::map<const Action*, Callee>& callees, const Exprs& symbols) {
-  return EntryWriter(program, memory, callees, symbols).write();
+                    const std::map<const Action*, Callee>& callees,
+                    const std::vector<GivenSize>& sizes, const std::vector<std::string>& outputs) {
+  return EntryWriter(program, memory, callees, sizes, outputs).write();
 }
 
 }  // namespace tw

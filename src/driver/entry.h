@@ -17,9 +17,16 @@ struct Callee {
   std::int64_t region = 0;  ///< For a plug-in's region, its index in the metadata.
 };
 
-/// The function of type `abi::Entry` that carries out a program. `symbols` are those that the
-/// caller gives, in order.
+/// A size that the caller gives. One that repeats an earlier symbol must equal it.
+struct GivenSize {
+  Expr symbol;
+  std::string input;
+  std::size_t axis = 0;
+};
+
+/// The function of type `abi::Entry` that carries out a program. `outputs` are the names of those.
 Function make_entry(const Program& program, const MemoryPlan& memory,
-                    const std::map<const Action*, Callee>& callees, const Exprs& symbols);
+                    const std::map<const Action*, Callee>& callees,
+                    const std::vector<GivenSize>& sizes, const std::vector<std::string>& outputs);
 
 }  // namespace tw

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "import/inputs.h"
 #include "import/language/folder.h"
 #include "import/language/genai.h"
 #include "import/language/importer.h"
@@ -37,6 +38,7 @@ Graph import_model(const ModelSource& source, const ImportOptions& options) {
     throw InvalidModel(name + " " + impostor);
   }
   const auto read = [&] {
+    if (!is_tflite(source.bytes)) refuse_signature(options);
     if (language::is_gguf(source.bytes)) return import_gguf(source, options);
     return is_tflite(source.bytes) ? tflite::import_model(source, options)
                                    : onnx::import_model(source, options);
@@ -49,7 +51,10 @@ Graph import_model(const ModelSource& source, const ImportOptions& options) {
 Graph import_file(const std::string& path, const ImportOptions& options) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
     return with_context([&] { return printable(path); },
-                        [&] { return import_folder(path, options); });
+                        [&] {
+                          refuse_signature(options);
+                          return import_folder(path, options);
+                        });
   }
   const auto file = std::make_shared<const Array>(map_file(path));
   return import_model({bytes_text(*file), file, path}, options);

@@ -40,10 +40,11 @@ std::vector<std::string> name_sizes(std::vector<DeclaredInput>& inputs) {
 /// The sizes that the options pin, by name.
 class Sizes {
  public:
-  explicit Sizes(const ImportOptions& options) {
+  Sizes(const ImportOptions& options, const SizeGroups& groups)
+      : options_(options), groups_(groups) {
     for (const auto& [name, size] : options.dims) {
       if (size < 0) throw InvalidInput(fmt::format("the size {} is negative", quote(name)));
-      sizes_[name] = size;
+      pinned_[name] = size;
     }
   }
 
@@ -61,10 +62,11 @@ class Sizes {
       const auto* name = std::get_if<std::string>(&(*input.shape)[axis]);
       if (name == nullptr) {
         if (std::get<std::int64_t>((*input.shape)[axis]) != shape[axis]) refuse(declared);
-      } else if (const auto known =
-                     as_integer(sizes_.try_emplace(*name, shape[axis]).first->second);
+      } else if (const std::int64_t known = pinned_.try_emplace(*name, shape[axis]).first->second;
                  known != shape[axis]) {
-        refuse(fmt::format("{} is {} elsewhere", quote(*name), *known));
+        if (groups_.empty() || options_.dims.contains(*name))
+          refuse(fmt::format("{} is {} elsewhere", quote(*name), known));
+        disputed_.insert(*name);
       }
     }
   }
@@ -77,15 +79,23 @@ class Sizes {
     Shape shape;
     for (const Dim& dim : *input.shape) {
       const auto* name = std::get_if<std::string>(&dim);
-      shape.push_back(name == nullptr
-                          ? Expr(std::get<std::int64_t>(dim))
-                          : sizes_.try_emplace(*name, size_variable(*name)).first->second);
+      if (name == nullptr || (pinned_.contains(*name) && !disputed_.contains(*name))) {
+        shape.emplace_back(name == nullptr ? std::get<std::int64_t>(dim) : pinned_.at(*name));
+        continue;
+      }
+      const auto listed = groups_.find({input.name, shape.size()});
+      const int group = listed == groups_.end() ? 0 : listed->second;
+      shape.push_back(symbols_.try_emplace({*name, group}, size_variable(*name)).first->second);
     }
     return shape;
   }
 
  private:
-  std::map<std::string, Expr> sizes_;
+  const ImportOptions& options_;
+  const SizeGroups& groups_;
+  std::map<std::string, std::int64_t> pinned_;
+  std::set<std::string> disputed_;  ///< Pinned to several sizes, which says nothing of other uses.
+  std::map<std::pair<std::string, int>, Expr> symbols_;
 };
 
 /// The caller's array may be unaligned, and need not outlive the import.
@@ -99,10 +109,16 @@ Array given_constant(const std::string& name, const Array& array, DType expected
 
 }  // namespace
 
+void refuse_signature(const ImportOptions& options) {
+  if (options.signature.empty()) return;
+  throw InvalidInput(fmt::format("there is no signature {}; only a TFLite file has signatures",
+                                 quote(options.signature)));
+}
+
 std::map<std::string, Term> declare_inputs(Composer& composer,
                                            const std::vector<DeclaredInput>& declared,
                                            const std::map<std::string, Array>& weights,
-                                           const ImportOptions& options) {
+                                           const ImportOptions& options, const SizeGroups& groups) {
   std::vector<DeclaredInput> inputs = declared;
   expect_known(options.dims, name_sizes(inputs), "symbolic size");
   std::vector<std::string> names;
@@ -111,7 +127,7 @@ std::map<std::string, Term> declare_inputs(Composer& composer,
   for (const auto& [name, array] : weights) names.push_back(name);
   expect_known(options.constants, names, "input or initializer");
 
-  Sizes sizes(options);
+  Sizes sizes(options, groups);
   for (const DeclaredInput& input : inputs) {
     if (options.shapes.contains(input.name)) sizes.pin(input, options.shapes.at(input.name));
     if (options.constants.contains(input.name)) {

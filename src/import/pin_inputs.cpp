@@ -86,6 +86,7 @@ class Rebuilder {
 }  // namespace
 
 Graph pin_inputs(const Graph& graph, const ImportOptions& options) {
+  refuse_signature(options);
   if (options.shapes.empty() && options.dims.empty() && options.constants.empty())
     return pair_state(graph, options);
   std::vector<DeclaredInput> inputs;

@@ -57,6 +57,11 @@ Composer::Composer() { inner_graphs_.push_back(std::make_unique<OpenGraph>(OpenG
 Composer::~Composer() = default;
 
 Term Composer::input(std::string name, TensorType type) {
+  for (const Expr& size : type.shape) {
+    if (size->kind != Kind::Var || current().parent != nullptr) continue;
+    const Expr& first = current().sizes_by_name.try_emplace(size->name, size).first->second;
+    if (!same(first, size)) current().namesakes[size] = first;
+  }
   return {&current(), current().graph.add_input(std::move(name), std::move(type))};
 }
 
@@ -245,6 +250,12 @@ Expr Composer::broadcast_size(const Expr& a, const Expr& b) {
   if (is_constant(a, 1) || was_broadcast_from(b, a)) return b;
   if (as_integer(a)) return a;
   if (as_integer(b)) return b;
+  // Sizes that the model gives one name are taken to be equal where they meet.
+  if (const ExprMap<Expr>& namesakes = inner_graphs_[0]->namesakes;
+      !namesakes.empty() && can_prove(substitute(a == b, namesakes))) {
+    require(a == b, "the sizes {} and {} have one name but differ", {a, b});
+    return a;
+  }
   // A size is the result if the other cannot be larger whenever it is 1. The plainer one is tried
   // first, since every later shape is written in terms of the result.
   const auto decides = [&](const Expr& size, const Expr& other) {

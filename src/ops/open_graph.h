@@ -20,7 +20,8 @@ struct OpenGraph {
   ExprMap<Expr> names;    ///< What stands for each long formula, here and in the graphs around.
   ExprMap<bool> settled;  ///< The conditions that are known to hold, or not to.
 
-  /// In the outermost graph: by a size of an input, an earlier and distinct one of the same name.
+  // In the outermost graph: the first size of an input with each name, and that for the others.
+  std::map<std::string, Expr> sizes_by_name;
   ExprMap<Expr> namesakes;
 };
 

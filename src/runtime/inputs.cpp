@@ -81,6 +81,11 @@ std::vector<std::int64_t> bind_symbols(const Metadata& metadata, std::span<const
       const auto* symbol = std::get_if<std::string>(&input.shape[axis]);
       if (symbol == nullptr) continue;
       const std::int64_t size = inputs[i].shape()[axis];
+      // Each use of a name that is listed twice may differ, and follows the listed ones.
+      if (std::ranges::count(metadata.symbols, *symbol) > 1) {
+        values.push_back(size);
+        continue;
+      }
       std::int64_t& value =
           values[std::ranges::find(metadata.symbols, *symbol) - metadata.symbols.begin()];
       if (value >= 0 && value != size) reject_size(metadata, *symbol, value, input, axis, size);

@@ -150,7 +150,10 @@ int lowest_version(const Metadata& metadata) {
     for (const std::string& fault : launch.faults)
       reports_values = reports_values || fault.find('\x01') != std::string::npos;
   }
-  return metadata.state.empty() && !reports_values ? 1 : abi::format_version;
+  const bool shares_names = std::ranges::any_of(metadata.symbols, [&](const std::string& name) {
+    return std::ranges::count(metadata.symbols, name) > 1;
+  });
+  return metadata.state.empty() && !reports_values && !shares_names ? 1 : abi::format_version;
 }
 
 void check_version(std::int64_t version) {
@@ -162,11 +165,12 @@ void check_version(std::int64_t version) {
   }
 }
 
-void check_symbols(const Metadata& metadata) {
-  const auto check = [&](const std::vector<Dim>& shape) {
+void check_symbols(const Metadata& metadata, std::int64_t version) {
+  const auto check = [&](const std::vector<Dim>& shape, std::int64_t most = 1) {
     for (const Dim& dim : shape) {
       const auto* symbol = std::get_if<std::string>(&dim);
-      if (symbol && std::ranges::count(metadata.symbols, *symbol) != 1) {
+      const std::int64_t count = symbol ? std::ranges::count(metadata.symbols, *symbol) : 1;
+      if (count < 1 || count > most) {
         damaged("the size " + quote(*symbol) + " is not declared exactly once");
       }
     }
@@ -174,7 +178,7 @@ void check_symbols(const Metadata& metadata) {
   const auto may_start_at = [](const Dim& dim, const Dim& start) {
     return std::holds_alternative<std::string>(dim) || dim == start;
   };
-  for (const TensorInfo& input : metadata.inputs) check(input.shape);
+  for (const TensorInfo& input : metadata.inputs) check(input.shape, version > 1 ? 2 : 1);
   for (const StateInfo& state : metadata.state) {
     check(state.shape);
     check(state.start);
@@ -217,7 +221,7 @@ Metadata parse_metadata(std::string_view text) try {
   if (root.contains("regions"))
     metadata.regions = list_from_json(root.at("regions"), region_from_json);
   if (root.contains("state")) metadata.state = list_from_json(root.at("state"), state_from_json);
-  check_symbols(metadata);
+  check_symbols(metadata, root.at("format_version"));
   return metadata;
 } catch (const json::exception&) {
   damaged("it is not JSON with the expected fields");

@@ -107,6 +107,10 @@ struct Run : abi::Context {
     if (index >= std::ssize(outputs)) return state->place_next(index - outputs.size(), sizes);
     const TensorInfo& info = metadata.outputs.at(index);
     std::vector<std::int64_t> shape(sizes, sizes + info.shape.size());
+    // An axis that this run's result lacks is -1. An array for it may have that axis, as 1.
+    if (!out.empty() && out[index].shape().size() == shape.size())
+      std::ranges::replace(shape, -1, 1);
+    std::erase(shape, -1);
     if (!out.empty() && out[index].shape() != shape) {
       throw InvalidInput("output " + quote(info.name) + " has shape " + shape_text(shape) +
                          ", but the array given for it has " + shape_text(out[index].shape()));

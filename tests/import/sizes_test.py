@@ -111,12 +111,54 @@ def test_an_axis_that_an_input_gives_must_be_fixed():
         np.testing.assert_allclose(y, x.sum(axis, keepdims=True), atol=1e-6)
 
 
-def test_a_rank_that_a_size_gives_must_be_fixed():
-    model = parse("g (float[n, 3] x) => (float[] y) { y = Squeeze(x) }")
-    with pytest.raises(tw.Unsupported, match='--shape "x"'):
-        tw.compile(model)
-    prepared = onnx_backend.prepare(model)
-    assert [prepared.run({"x": floats(n, 3)}).y.shape for n in (1, 2)] == [(3,), (2, 3)]
+def test_sizes_may_decide_the_rank_of_an_output():
+    model = parse("g (float[n, 1, m] x) => (y) { s = Squeeze(x) y = Neg(s) }")
+    check_feeds(model, [{"x": floats(n, 1, m)} for n in (1, 2, 0) for m in (1, 3)])
+    compiled, x = tw.compile(model), floats(1, 1, 3)
+    for shape in ((3,), (1, 3)):
+        (y,) = compiled.run({"x": x}, out=[np.empty(shape, np.float32)])
+        np.testing.assert_array_equal(y, -x.reshape(shape))
+
+
+def test_squeezes_whose_ranks_meet_again_do_not_copy_the_rest_of_the_graph():
+    steps = "".join(
+        f"""keep{i} = Greater(x{i}, zero) at{i} = NonZero(keep{i}) flat{i} = Squeeze(at{i})
+            rows{i} = Gather(x{i}, flat{i}) list{i} = Reshape(rows{i}, all)
+            x{i + 1} = Sub(list{i}, one)
+        """
+        for i in range(8)
+    )
+    constants = "<float zero = {0}, float one = {1}, int64[1] all = {-1}>"
+    model = parse(f"g (float[n] x0) => (float[?] x8) {constants} {{ {steps} }}")
+    compiled = tw.compile(model)
+    assert compiled.source("graph").count("if(") == 8
+    for x in (np.arange(12), np.array([0, 9]), np.arange(3)):
+        assert compiled.run({"x0": x.astype(np.float32)})[0].tolist() == (x[x > 7] - 8).tolist()
+
+
+def test_sizes_of_one_name_may_differ_unless_an_operator_equates_them():
+    model = parse("""
+        g (float[batch, length] a, float[batch, length] mask, float[batch, length] b)
+                => (float[batch, ?] y) {
+            masked = Mul(a, mask)
+            y = Concat<axis = 1>(masked, b)
+        }""")
+    feeds = {"a": floats(2, 3), "mask": floats(2, 3), "b": floats(2, 5)}
+    check_feeds(model, [feeds])
+    compiled = tw.compile(model)
+    assert [list(each.shape) for each in compiled.inputs] == [["batch", "length"]] * 3
+    assert "select" not in compiled.source("graph")
+    with pytest.raises(tw.InvalidInput, match='"length" is 3 in input "a", but 4 on axis 1 of'):
+        compiled.run(feeds | {"mask": floats(2, 4)})
+    with pytest.raises(tw.InvalidInput, match='"batch" is 2 in input "a", but 1 on axis 0 of'):
+        compiled.run(feeds | {"b": floats(1, 5)})
+    pinned = tw.compile(model, shapes={name: x.shape for name, x in feeds.items()})
+    assert pinned.run(feeds)[0].shape == (2, 8)
+
+
+def test_two_axes_of_one_input_may_share_a_name():
+    model = parse("g (float[n, n] x) => (float[n, n] y) { t = Transpose(x) y = MatMul(x, t) }")
+    check_feeds(model, [{"x": floats(2, 5)}, {"x": floats(3, 3)}])
 
 
 def test_corners_of_a_fractional_size_are_aligned_only_where_the_meaning_is_known():

@@ -4,14 +4,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_map>
+#include <array>
 
 #include "graph/absent_inputs.h"
+#include "graph/structure.h"
 #include "import/inputs.h"
+#include "import/onnx/four_bits.h"
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/sequences.h"
 #include "import/onnx/opsets.h"
 #include "import/onnx/survey.h"
+#include "import/onnx/task.h"
 #include "import/pair_state.h"
+#include "import/shared_names.h"
 #include "support/check.h"
 #include "support/text.h"
 
@@ -23,81 +28,21 @@ constexpr std::int64_t max_conversions_per_node = 32;
 constexpr std::int64_t spare_conversions = 20'000;
 constexpr int max_scope_depth = 200;
 
-/// The names of one use of a graph.
-struct Scope {
-  const GraphProto* graph = nullptr;
-  std::shared_ptr<const Scope> parent;  ///< Null for the model and for a function.
-  const Opsets* opsets = nullptr;
-  Attributes arguments;  ///< Those of the enclosing function.
-  std::string prefix;    ///< Tells the nodes of one call of a function from those of another.
-  int depth = 0;
-  std::unordered_map<std::string_view, Term> values;
-  std::unordered_map<std::string_view, const TensorProto*> unsupported;
-
-  /// Undefined for an input that is left out.
-  Term find(std::string_view name) const {
-    if (name.empty()) return {};
-    for (const Scope* scope = this; scope != nullptr; scope = scope->parent.get()) {
-      if (const auto found = scope->values.find(name); found != scope->values.end()) {
-        return found->second;
-      }
-      // An initializer of a type that is not supported has no value, and is refused only here.
-      if (const auto found = scope->unsupported.find(name); found != scope->unsupported.end()) {
-        found->second->elements();
-      }
-    }
-    throw InvalidModel(
-        fmt::format("{} is not defined by any node, input or initializer", quote(name)));
-  }
-
-  Terms outputs() const {
-    Terms terms;
-    for (const std::string_view name : graph->outputs) {
-      terms.push_back(find(name));
-      if (!terms.back().defined()) throw InvalidModel("an output of a graph has no value");
-    }
-    return terms;
-  }
+/// A decision that the run takes, and how each side of it goes on.
+struct Fork {
+  Expr condition;
+  std::function<void(Task&, bool side)> begin;
+  std::array<std::string_view, 2> cases;  ///< In words: the false side, then the true one.
 };
 
-using ScopeRef = std::shared_ptr<Scope>;
-
-/// Converts a node, or, if its body has been inlined as `callee`, takes the results from there.
-struct Step {
-  const NodeProto* node;
-  ScopeRef scope;
-  ScopeRef callee;
-
-  std::string name() const { return scope->prefix + std::string(node->name); }
-};
-
-/// What remains to be done for the outputs of `scope`. The last step comes first.
-struct Task {
-  ScopeRef scope;
-  std::vector<Step> steps;
-
-  explicit Task(ScopeRef root) : scope(std::move(root)) { add_nodes(scope); }
-
-  void inline_call(const Step& call, const ScopeRef& callee) {
-    steps.push_back({call.node, call.scope, callee});
-    add_nodes(callee);
+/// The next size of which a Squeeze without axes has to know whether it is 1, or undefined.
+Expr undecided_size(Call& call) {
+  const Term axes = call.list("axes", 1, 13);
+  if (axes.defined() && !is_constant(product(axes.shape()), 0)) return {};
+  for (const Expr& size : call.input(0).shape()) {
+    if (call.composer.may_be_one(size) && !call.composer.proves(size == 1)) return size;
   }
-
-  void add_nodes(const ScopeRef& of) {
-    const std::vector<NodeProto>& nodes = of->graph->nodes;
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) steps.push_back({&*node, of});
-  }
-};
-
-bool have_same_ranks(const Graph& a, const Graph& b) {
-  if (a.outputs().size() != b.outputs().size()) {
-    throw InvalidModel("the branches have different numbers of outputs");
-  }
-  return std::ranges::equal(a.outputs(), b.outputs(), [&](const auto& x, const auto& y) {
-    if (a[x.value].dtype != b[y.value].dtype)
-      throw InvalidModel("the branches give different types");
-    return a[x.value].rank() == b[y.value].rank();
-  });
+  return {};
 }
 
 class Importer {
@@ -109,8 +54,8 @@ class Importer {
         conversions_left_(survey(model, custom) * max_conversions_per_node + spare_conversions) {}
 
   /// Declares the inputs that are not `given`. `initial` gets the file's values for the state.
-  auto run(const ImportOptions& options, const std::map<std::string, Term>& given,
-           std::map<std::string, Array>& initial) {
+  Data run(const ImportOptions& options, const std::map<std::string, Term>& given,
+           const SizeGroups& groups, std::map<std::string, Array>& initial) {
     const GraphProto& graph = model_.graph;
     if (graph.outputs.empty()) throw InvalidModel("the model has no outputs");
     std::map<std::string, Array> weights;
@@ -133,15 +78,15 @@ class Importer {
           !scope->unsupported.contains(input.name))
         inputs.push_back(declaration(input));
     }
-    const std::map<std::string, Term> terms = declare_inputs(composer_, inputs, weights, options);
+    names_may_differ_ = !groups.empty();
+    const std::map<std::string, Term> terms =
+        declare_inputs(composer_, inputs, weights, options, groups);
     scope->values.insert(given.begin(), given.end());
     scope->values.insert(terms.begin(), terms.end());
-
-    const Terms results = finish(Task(scope));
-    std::vector<std::pair<std::string, Term>> outputs;
-    for (std::size_t i = 0; i < results.size(); ++i)
-      outputs.emplace_back(graph.outputs[i], results[i]);
-    return outputs;
+    for (const TensorProto& tensor : graph.initializers) {
+      if (tensor.nibbles) scope->values[tensor.name].has_four_bits = true;
+    }
+    return finish(Task::of(scope));
   }
 
  private:
@@ -150,7 +95,7 @@ class Importer {
         [&] { return "input " + quote(input.name); },
         [&]() -> DeclaredInput {
           if (!input.is_tensor)
-            throw Unsupported("only tensors are supported, not sequences, maps or optionals");
+            throw Unsupported("a model's inputs must be tensors, not sequences, maps or optionals");
           return {std::string(input.name), element_type(input.type_code), input.shape};
         });
   }
@@ -165,7 +110,7 @@ class Importer {
     return step.node->domain == "com.microsoft" ? 1 : 0;
   }
 
-  Terms finish(Task task) {
+  Data finish(Task task) {
     while (!task.steps.empty()) {
       const Step step = std::move(task.steps.back());
       task.steps.pop_back();
@@ -173,52 +118,76 @@ class Importer {
         return fmt::format("node {} ({}, opset {})", quote(step.name()),
                            printable(step.node->qualified_type()), opset_of(step));
       };
-      if (auto outputs = with_context(context, [&] { return take(step, task); })) return *outputs;
+      with_context(context, [&] { take(step, task); });
     }
-    return task.scope->outputs();
+    Data results;
+    for (const auto& [scope, name] : task.results) results.push_back(scope->output(name));
+    return results;
   }
 
-  /// Gives the task's outputs if the step has finished all of it.
-  std::optional<Terms> take(const Step& step, Task& task) {
+  void take(const Step& step, Task& task) {
     if (--conversions_left_ < 0) {
       throw Unsupported(
           "too many branches and loops have shapes that vary; fix the sizes of the inputs");
     }
     const NodeProto& node = *step.node;
+    Data inputs;
     if (step.callee) {
-      bind(step, step.callee->outputs());
-      return std::nullopt;
+      for (const auto name : step.callee->graph->outputs)
+        inputs.push_back(step.callee->output(name));
+      return bind(step, inputs);
     }
-    Terms inputs;
     for (const std::string_view name : node.inputs) inputs.push_back(step.scope->find(name));
     const OpRef* custom = find_custom(custom_, node);
-    if (const FunctionProto* function = model_.function(node); function && custom == nullptr) {
-      task.inline_call(step, enter(*function, step, inputs));
-      return std::nullopt;
-    }
-
+    if (const FunctionProto* function = model_.function(node); function && custom == nullptr)
+      return task.inline_call(step, enter(*function, step, inputs));
     composer_.set_source(step.name());
-    Call call(composer_, opset_of(step), node, std::move(inputs), attributes_of(step));
+    convert(step, inputs, custom, task);
+  }
+
+  void convert(const Step& step, const Data& inputs, const OpRef* custom, Task& task) {
+    const NodeProto& node = *step.node;
+    const std::span data_ops =
+        custom != nullptr ? std::span<const DataOperator>() : data_operators();
+    const auto data_op = std::ranges::find(data_ops, node.qualified_type(), &DataOperator::name);
+    Terms tensors;
+    for (const Datum& input : inputs)
+      tensors.push_back(data_op != data_ops.end() ? input.tensor : as_tensors({input})[0]);
+    Attributes attributes = attributes_of(step);
+    const FourBits four_bits(node, inputs, attributes);
+    Call call(composer_, opset_of(step), node, std::move(tensors), std::move(attributes));
     call.producer = model_.producer;
     call.is_state = [&](int position) { return state_.contains(node.inputs.at(position)); };
-    call.run_subgraph = [&](const GraphProto& graph, const Terms& arguments) {
-      Terms outputs = finish(Task(enter(graph, step, arguments)));
+    const auto run_subgraph = [&](const GraphProto& graph, const Data& arguments) {
+      Data outputs = finish(Task::of(enter(graph, step, arguments)));
       composer_.set_source(step.name());
       return outputs;
     };
+    call.run_subgraph = [&](const GraphProto& graph, const Terms& arguments) {
+      return as_tensors(run_subgraph(graph, as_data(arguments)));
+    };
     if (custom != nullptr) {
-      bind(step, apply_custom(*custom, call, node.inputs.size()));
-    } else if (call.opset == 0) {
+      if (names_may_differ_) throw Unsupported("the operator may rely on the names of sizes");
+      bind(step, as_data(apply_custom(*custom, call, node.inputs.size())));
+      return call.expect_all_read();
+    }
+    if (call.opset == 0)
       throw InvalidModel("the model imports no opset for this operator; the file may be truncated");
+    check_opset(node, call.opset);
+    const Operator* op = find_operator(node.qualified_type());
+    ensure(op != nullptr, "an operator has changed since the survey");
+    if (op->name == "If") return take_branch(call, step, task);
+    if (const Expr size = op->name == "Squeeze" ? undecided_size(call) : Expr(); size.defined()) {
+      const auto again = [&](Task& side, bool) { side.steps.push_back(step); };
+      return fork(step, task, {size == 1, again, {"a size other than 1", "a size of 1"}}, 1);
+    }
+    if (data_op != data_ops.end()) {
+      for (int i = 0; i < std::ssize(inputs); ++i) call.optional_input(i);
+      bind(step, data_op->convert({call, inputs, run_subgraph}));
     } else {
-      check_opset(node, call.opset);
-      const Operator* op = find_operator(node.qualified_type());
-      ensure(op != nullptr, "an operator has changed since the survey");
-      if (op->name == "If") return take_branch(call, step, task);
-      bind(step, op->convert(call));
+      bind(step, four_bits.convert(op->convert, call));
     }
     call.expect_all_read();
-    return std::nullopt;
   }
 
   Terms apply_custom(const OpRef& op, Call& call, std::size_t count) {
@@ -236,52 +205,83 @@ class Importer {
     return composer_.apply(op, given, std::move(attrs));
   }
 
-  std::optional<Terms> take_branch(Call& call, const Step& step, Task& task) {
+  void take_branch(Call& call, const Step& step, Task& task) {
     const Expr condition = call.read_one(call.input(0)) != 0;
     const GraphProto& if_true = call.graph("then_branch");
     const GraphProto& if_false = call.graph("else_branch");
     call.expect_all_read();
-    const auto branch = [&](bool side) { return enter(side ? if_true : if_false, step, {}); };
-    if (const bool holds = composer_.proves(condition); holds || composer_.proves(!condition)) {
-      task.inline_call(step, branch(holds));
-      return std::nullopt;
-    }
-    if (const auto results =
-            choose(step, condition, [&](bool side) { return Task(branch(side)); })) {
-      bind(step, *results);
-      return std::nullopt;
-    }
-    // The branches differ in rank, so each gets its own copy of all that follows.
-    auto outputs = choose(step, condition, [&](bool side) {
-      Task rest = task;
-      rest.inline_call(step, branch(side));
-      return rest;
-    });
-    if (!outputs) composer_.refuse_unknown("the rank of an output", condition);
-    return outputs;
+    if (if_true.outputs.size() != if_false.outputs.size())
+      throw InvalidModel("the branches have different numbers of outputs");
+    const auto begin = [&](Task& rest, bool side) {
+      rest.inline_call(step, enter(side ? if_true : if_false, step, {}));
+    };
+    if (const bool holds = composer_.proves(condition); holds || composer_.proves(!condition))
+      return begin(task, holds);
+    fork(step, task, {condition, begin, {"the else branch", "the then branch"}}, 0);
   }
 
-  /// The outputs of the side that the condition picks, or nothing if the sides differ in rank.
-  /// Picking a side that is ill-typed becomes an error at run time.
-  std::optional<Terms> choose(const Step& step, const Expr& condition,
-                              const std::function<Task(bool)>& task_of) {
-    std::vector<InnerGraph> branches;
+  /// Where the sides differ in a rank, each gets its own copy of the steps that follow, at least
+  /// `count` of them, until the ranks agree again or the task ends.
+  void fork(const Step& step, Task& task, const Fork& sides, std::size_t count) {
+    for (;; count = std::max<std::size_t>(2 * count, 1)) {
+      const bool is_all = count >= task.steps.size();
+      if (try_fork(step, task, sides, std::min(count, task.steps.size()), is_all)) return;
+    }
+  }
+
+  bool try_fork(const Step& step, Task& task, const Fork& sides, std::size_t count, bool is_all) {
+    const Task part = task.next_steps(step, count);
+    const Expr mark = variable("mark");
+    std::array<InnerGraph, 2> branches;
+    std::array<Data, 2> results;
+    std::vector<Carrier> carriers;
+    const auto build = [&](bool side) {
+      const auto body = [&] {
+        Task own = part;
+        sides.begin(own, side);
+        results[side] = finish(std::move(own));
+        composer_.set_source(step.name());
+        return pack(results[side], carriers);
+      };
+      branches[side] = composer_.inner_graph(side ? sides.condition : !sides.condition, body,
+                                             side ? branches[0].arguments : std::vector<ValueId>());
+    };
     for (const bool side : {false, true}) {
-      const Expr taken = side ? condition : !condition;
       try {
-        branches.push_back(composer_.inner_graph(
-            taken, [&] { return finish(task_of(side)); },
-            branches.empty() ? std::vector<ValueId>() : branches[0].arguments));
+        build(side);
       } catch (const InvalidModel& error) {
-        composer_.require(
-            !taken, fmt::format("the inputs select the {} branch, whose shapes do not fit: {}",
-                                side ? "then" : "else", error.what()));
-        return finish(task_of(!side));
+        // Taking a side that is ill-typed becomes an error at run time.
+        composer_.require(side ? !sides.condition : sides.condition,
+                          fmt::format("the inputs select {}, whose shapes do not fit: {}",
+                                      sides.cases[side], error.what()));
+        sides.begin(task, !side);
+        return true;
       }
     }
-    if (!have_same_ranks(branches[0].graph, branches[1].graph)) return std::nullopt;
-    composer_.set_source(step.name());
-    return composer_.branch(condition, std::move(branches[1]), std::move(branches[0]));
+    for (std::size_t i = 0; i < part.results.size(); ++i)
+      carriers.emplace_back(results[0][i], mark).widen(results[1][i], false);
+    const bool varies = std::ranges::any_of(carriers, &Carrier::varies_in_rank);
+    if (varies && !is_all) return false;
+    if (varies || !std::ranges::all_of(carriers, &Carrier::is_tensor)) {
+      for (const bool side : {false, true}) build(side);
+    }
+    const Terms merged =
+        composer_.branch(sides.condition, std::move(branches[1]), std::move(branches[0]));
+    auto next = merged.begin();
+    for (std::size_t i = 0; i < carriers.size(); ++i)
+      define(*part.results[i].scope, part.results[i].name, carriers[i].unpack(next));
+    task.steps.resize(task.steps.size() - count);
+    return true;
+  }
+
+  /// Until the carriers are known, all that can be given is the plain tensors.
+  Terms pack(const Data& data, const std::vector<Carrier>& carriers) {
+    Terms tensors;
+    for (std::size_t i = 0; i < data.size(); ++i) {
+      if (!carriers.empty()) carriers[i].pack(composer_, data[i], tensors);
+      if (carriers.empty() && data[i].tensor.defined()) tensors.push_back(data[i].tensor);
+    }
+    return tensors;
   }
 
   static Attributes attributes_of(const Step& step) {
@@ -297,7 +297,7 @@ class Importer {
     return attributes;
   }
 
-  static ScopeRef open_scope(const GraphProto& graph, const Step& step, const Terms& inputs) {
+  static ScopeRef open_scope(const GraphProto& graph, const Step& step, const Data& inputs) {
     const Scope& outer = *step.scope;
     if (outer.depth >= max_scope_depth)
       throw Unsupported("functions and subgraphs nest too deeply");
@@ -308,17 +308,18 @@ class Importer {
     auto scope = std::make_shared<Scope>(
         Scope{&graph, step.scope, outer.opsets, outer.arguments, outer.prefix, outer.depth + 1});
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-      scope->values[graph.inputs[i].name] = i < inputs.size() ? inputs[i] : Term();
+      scope->values[graph.inputs[i].name] = i < inputs.size() ? inputs[i] : Datum();
     }
     return scope;
   }
 
-  ScopeRef enter(const GraphProto& graph, const Step& step, const Terms& inputs) {
+  ScopeRef enter(const GraphProto& graph, const Step& step, const Data& inputs) {
     ScopeRef scope = open_scope(graph, step, inputs);
     for (const TensorProto& tensor : graph.initializers) {
       if (scope->values[tensor.name].defined()) continue;
       if (const Array* array = tensor.initializer()) {
         scope->values[tensor.name] = composer_.constant(*array);
+        scope->values[tensor.name].has_four_bits = tensor.nibbles.has_value();
       } else {
         scope->values.erase(tensor.name);
         scope->unsupported[tensor.name] = &tensor;
@@ -327,7 +328,7 @@ class Importer {
     return scope;
   }
 
-  static ScopeRef enter(const FunctionProto& function, const Step& step, const Terms& inputs) {
+  static ScopeRef enter(const FunctionProto& function, const Step& step, const Data& inputs) {
     ScopeRef scope = open_scope(function.body, step, inputs);
     scope->parent = nullptr;
     scope->opsets = &function.opsets;
@@ -339,15 +340,19 @@ class Importer {
     return scope;
   }
 
-  void bind(const Step& step, const Terms& results) {
+  void define(Scope& scope, std::string_view name, const Datum& datum) {
+    scope.values[name] = datum;
+    if (datum.tensor.defined()) composer_.name(datum.tensor, scope.prefix + std::string(name));
+  }
+
+  void bind(const Step& step, const Data& results) {
     const Names& names = step.node->outputs;
     for (std::size_t i = 0; i < names.size(); ++i) {
       if (names[i].empty()) continue;
       if (i >= results.size() || !results[i].defined()) {
         throw InvalidModel(fmt::format("the operator has no output {}", i));
       }
-      step.scope->values[names[i]] = results[i];
-      composer_.name(results[i], step.scope->prefix + std::string(names[i]));
+      define(*step.scope, names[i], results[i]);
     }
   }
 
@@ -356,24 +361,59 @@ class Importer {
   Composer& composer_;
   std::set<std::string_view> state_;  ///< The names of the inputs that are state.
   std::int64_t conversions_left_;
+  bool names_may_differ_ = false;
 };
+
+Term output_tensor(std::string_view name, const Datum& datum) {
+  if (datum.tensor.defined() && !datum.has_four_bits) return datum.tensor;
+  throw Unsupported(fmt::format(
+      "output {}: {}", quote(name),
+      datum.items ? "a model's outputs must be tensors, not sequences or optionals"
+                  : "int4 and uint4 are supported only inside the graph; cast it to 8 bits"));
+}
+
+Graph import_graph(const ModelProto& model, const ImportOptions& options,
+                   const SizeGroups& groups) {
+  Composer composer;
+  std::map<std::string, Array> initial;
+  const Data results =
+      Importer(model, options.operators, composer).run(options, {}, groups, initial);
+  const Names& names = model.graph.outputs;
+  std::vector<std::pair<std::string, Term>> outputs;
+  for (std::size_t i = 0; i < results.size(); ++i)
+    outputs.emplace_back(names[i], output_tensor(names[i], results[i]));
+  Graph graph = pair_state(composer.finish(outputs), options, initial);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].rank.defined()) continue;
+    if (std::ranges::count(graph.state(), outputs[i].first, &StateTensor::output) > 0)
+      throw Unsupported("the rank of the state " + quote(names[i]) + " varies");
+    add_rank(graph, outputs[i].first, results[i].rank);
+  }
+  return graph;
+}
 
 }  // namespace
 
 Graph import_model(const ModelSource& source, const ImportOptions& options) {
   const ModelProto model = parse_model(source);
-  Composer composer;
-  std::map<std::string, Array> initial;
-  const auto outputs = Importer(model, options.operators, composer).run(options, {}, initial);
-  return pair_state(composer.finish(outputs), options, initial);
+  std::vector<DeclaredInput> inputs;
+  for (const ValueInfo& input : model.graph.inputs)
+    inputs.push_back({.name = std::string(input.name), .shape = input.shape});
+  return import_with_shared_names(inputs, options, [&](const SizeGroups& groups) {
+    return import_graph(model, options, groups);
+  });
 }
 
 std::map<std::string, Term> inline_model(const ModelProto& model, Composer& composer,
                                          const std::map<std::string, Term>& inputs,
                                          const ImportOptions& options) {
   std::map<std::string, Array> initial;
-  const auto outputs = Importer(model, options.operators, composer).run(options, inputs, initial);
-  return {outputs.begin(), outputs.end()};
+  const Terms results =
+      as_tensors(Importer(model, options.operators, composer).run(options, inputs, {}, initial));
+  std::map<std::string, Term> outputs;
+  for (std::size_t i = 0; i < results.size(); ++i)
+    outputs.emplace(model.graph.outputs[i], results[i]);
+  return outputs;
 }
 
 }  // namespace tw::onnx

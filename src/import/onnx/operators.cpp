@@ -6,14 +6,15 @@
 
 #include "import/onnx/operators/microsoft/microsoft.h"
 #include "import/onnx/operators/ml/common.h"
+#include "import/onnx/operators/sequences.h"
 
 namespace tw::onnx {
 
 const Operators& all_operators() {
   static const Operators operators = [] {
     // The importer carries out `If` itself, since a branch may take the rest of the graph with it.
-    Operators all = {
-        {"If", nullptr, "The model's outputs must have one rank whichever branch runs."}};
+    Operators all = {{"If"}};
+    for (const DataOperator& op : data_operators()) all.push_back({op.name, nullptr, op.limits});
     for (const auto family : {
              activation_operators,  arithmetic_operators,   attention_operators,
              convolution_operators, indexing_operators,     loop_operators,

@@ -13,29 +13,6 @@ namespace {
 constexpr std::int64_t max_nodes = 1'000'000;
 constexpr int max_depth = 100;
 
-/// Tensors of 4 bits are read as bytes, which only to DequantizeLinear makes no difference.
-void refuse_other_uses(const GraphProto& graph,
-                       std::map<std::string_view, const TensorProto*> nibbles) {
-  for (const TensorProto& tensor : graph.initializers) {
-    if (tensor.nibbles) nibbles[tensor.name] = &tensor;
-  }
-  const auto refuse = [&](const Names& names) {
-    for (const std::string_view name : names) {
-      if (!nibbles.contains(name)) continue;
-      throw Unsupported(fmt::format(
-          "tensor {}: the element type {} is supported only as an input of DequantizeLinear",
-          quote(name), nibbles[name]->nibbles->dtype() == DType::Int8 ? "int4" : "uint4"));
-    }
-  };
-  refuse(graph.outputs);
-  for (const NodeProto& node : graph.nodes) {
-    if (node.type != "DequantizeLinear") refuse(node.inputs);
-    for (const AttributeProto& attribute : node.attributes) {
-      if (attribute.graph) refuse_other_uses(*attribute.graph, nibbles);
-    }
-  }
-}
-
 class Survey {
  public:
   Survey(const ModelProto& model, const CustomOperators& custom) : model_(model), custom_(custom) {}
@@ -103,8 +80,6 @@ std::int64_t survey(const ModelProto& model, const CustomOperators& custom) {
   Survey walk(model, custom);
   const std::int64_t nodes = walk.count(model.graph, 0);
   walk.report();
-  refuse_other_uses(model.graph, {});
-  for (const auto& [name, function] : model.functions) refuse_other_uses(function.body, {});
   return nodes;
 }
 

@@ -13,6 +13,7 @@
 #include "import/missing_operators.h"
 #include "import/pair_state.h"
 #include "import/tflite/operators.h"
+#include "ops/quantized.h"
 #include "support/check.h"
 #include "support/strided.h"
 #include "support/text.h"
@@ -79,6 +80,19 @@ DeclaredInput declaration(const TensorDef& tensor, bool is_first) {
   return {tensor.name, tensor.dtype(), shape};
 }
 
+Term from_blocks(const Term& levels, const Blocks& blocks, const Subgraph& graph) {
+  Composer& composer = levels.composer();
+  const int axis = static_cast<int>(blocks.axis);
+  const Shape shape = replaced(levels.shape(), axis, ceil_div(levels.size(axis), blocks.size));
+  const auto by_block = [&](std::int64_t index, DType type) {
+    return cast(type, reshape(composer.constant(*graph.tensors[index].data), shape));
+  };
+  const Term zeros = blocks.zero_points == omitted ? composer.scalar(levels.dtype(), 0)
+                                                   : by_block(blocks.zero_points, levels.dtype());
+  return dequantize_blocks(levels, by_block(blocks.scales, DType::Float32), zeros, axis,
+                           blocks.size);
+}
+
 /// One conversion, of the model or of a subgraph that initializes its variables.
 class Importer {
  public:
@@ -129,17 +143,15 @@ class Importer {
     for (const std::int64_t index : graph.inputs)
       values[index] = terms.at(graph.tensors[index].name);
 
-    std::set<std::string> taken;
-    for (const Ints& ends : {graph.inputs, graph.outputs}) {
-      for (const std::int64_t index : ends) taken.insert(graph.tensors[index].name);
-    }
+    std::set<std::string> taken(graph.output_names.begin(), graph.output_names.end());
+    for (const DeclaredInput& input : inputs) taken.insert(input.name);
     variables_.begin(composer_, taken);
     const Terms results = convert(graph, std::move(values), 0);
     std::vector<std::pair<std::string, Term>> outputs;
     for (std::size_t i = 0; i < results.size(); ++i) {
       expect_real(graph.tensors[graph.outputs[i]]);
       graph.tensors[graph.outputs[i]].dtype();  // Refuses a handle.
-      outputs.emplace_back(graph.tensors[graph.outputs[i]].name, results[i]);
+      outputs.emplace_back(graph.output_names[i], results[i]);
     }
     return outputs;
   }
@@ -172,6 +184,7 @@ class Importer {
     if (tensor.data) {
       term = composer_.constant(*tensor.data);
       composer_.name(term, tensor.name);
+      if (tensor.blocks) term = from_blocks(term, *tensor.blocks, graph);
     } else if (std::ranges::count(tensor.shape, 0) > 0) {
       term = full(composer_, tensor.dtype(), to_shape(tensor.shape),
                   tensor.is_quantized() ? tensor.quantization.zero_point() : 0);
@@ -279,7 +292,7 @@ Graph import_model(ModelSource source, const ImportOptions& options) {
         clone({DType::UInt8, {std::ssize(source.bytes)}, const_cast<char*>(source.bytes.data())}));
     source = {bytes_text(*copy), copy, source.path};
   }
-  const std::vector<Subgraph> graphs = parse_model(source);
+  const std::vector<Subgraph> graphs = parse_model(source, options.signature);
   Variables variables;
   for (const OperatorDef& op : graphs[0].operators) {
     if (op.is_custom || op.type != "CALL_ONCE") continue;

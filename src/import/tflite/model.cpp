@@ -15,7 +15,10 @@ namespace {
 
 // The numbers of the fields, as TFLite's schema has them.
 // clang-format off
-namespace model_field { enum : std::uint8_t { Version, OperatorCodes, Subgraphs, Description, Buffers }; }
+namespace model_field { enum : std::uint8_t { Version, OperatorCodes, Subgraphs, Description, Buffers, Signatures = 7 }; }
+namespace signature_field { enum : std::uint8_t { Inputs, Outputs, Key, Subgraph = 4 }; }
+namespace port_field { enum : std::uint8_t { Name, Tensor }; }
+namespace block_field { enum : std::uint8_t { Scales, ZeroPoints, Size, Shape }; }
 namespace code_field { enum : std::uint8_t { DeprecatedCode, CustomCode, Version, BuiltinCode }; }
 namespace graph_field { enum : std::uint8_t { Tensors, Inputs, Outputs, Operators }; }
 namespace buffer_field { enum : std::uint8_t { Data, Offset, Size }; }
@@ -29,6 +32,7 @@ enum : std::uint8_t { Shape, Type, Buffer, Name, Quantization, IsVariable, Spars
 }
 // clang-format on
 
+constexpr int blockwise_code = 2;
 constexpr int custom_code = 32;
 constexpr int complex_code = 8;
 constexpr int resource_code = 13;
@@ -83,13 +87,19 @@ class Parser {
         buffers_(root_.tables(model_field::Buffers)),
         bytes_left_(max_growth * static_cast<double>(source.bytes.size()) + spare_bytes) {}
 
-  std::vector<Subgraph> run() {
+  std::vector<Subgraph> run(const std::string& signature) {
     if (const std::int64_t version = root_.integer(model_field::Version); version != 3) {
       throw Unsupported(fmt::format("the schema has version {}; only 3 is supported", version));
     }
     std::vector<Subgraph> graphs;
     for (const Table& graph : root_.tables(model_field::Subgraphs)) graphs.push_back(read(graph));
     if (graphs.empty()) throw InvalidModel("the model has no graph");
+    if (!signature.empty()) graphs[0] = graph_of(signature, graphs);
+    // What only another signature runs need not be supported.
+    for (const Table& each : root_.tables(model_field::Signatures)) {
+      const std::int64_t index = each.integer(signature_field::Subgraph);
+      if (index > 0 && index < std::ssize(graphs)) graphs[index].operators.clear();
+    }
     return graphs;
   }
 
@@ -119,6 +129,35 @@ class Parser {
     return indices;
   }
 
+  Table find_signature(const std::string& name) {
+    std::vector<std::string> known;
+    for (const Table& signature : root_.tables(model_field::Signatures)) {
+      if (signature.bytes(signature_field::Key) == name) return signature;
+      known.push_back(counted(quote(signature.bytes(signature_field::Key))));
+    }
+    throw InvalidInput(fmt::format("the model has no signature {}; it has {}", quote(name),
+                                   known.empty() ? "none" : join(known)));
+  }
+
+  /// The signature's graph, with the signature's inputs, outputs and names.
+  Subgraph graph_of(const std::string& name, const std::vector<Subgraph>& graphs) {
+    const Table signature = find_signature(name);
+    Subgraph graph = entry(graphs, signature.integer(signature_field::Subgraph), "subgraph");
+    const auto read_ports = [&](int field, Ints& indices) {
+      std::vector<std::string> names;
+      indices.clear();
+      for (const Table& port : signature.tables(field)) {
+        entry(graph.tensors, indices.emplace_back(port.integer(port_field::Tensor)), "tensor");
+        names.push_back(counted(std::string(port.bytes(port_field::Name))));
+      }
+      return names;
+    };
+    graph.output_names = read_ports(signature_field::Outputs, graph.outputs);
+    const std::vector<std::string> inputs = read_ports(signature_field::Inputs, graph.inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) graph.tensors[graph.inputs[i]].name = inputs[i];
+    return graph;
+  }
+
   Subgraph read(const Table& table) {
     Subgraph graph;
     for (const Table& tensor : table.tables(graph_field::Tensors)) {
@@ -129,6 +168,13 @@ class Parser {
     }
     graph.inputs = tensor_indices(table, graph_field::Inputs, graph);
     graph.outputs = tensor_indices(table, graph_field::Outputs, graph);
+    for (const std::int64_t index : graph.outputs)
+      graph.output_names.push_back(counted(graph.tensors[index].name));
+    for (const TensorDef& tensor : graph.tensors) {
+      if (tensor.blocks)
+        with_context([&] { return "tensor " + quote(tensor.name); },
+                     [&] { check_blocks(tensor, graph); });
+    }
     for (const Table& op : table.tables(graph_field::Operators)) {
       graph.operators.push_back(
           with_context([&] { return fmt::format("operator {}", graph.operators.size()); },
@@ -169,16 +215,46 @@ class Parser {
       throw Unsupported("weights in another file are not supported");
     }
     if (is_integer(tensor.dtype())) {
-      tensor.quantization = read_quantization(table.table(tensor_field::Quantization), tensor);
+      const Table scales = table.table(tensor_field::Quantization);
+      if (scales.byte(scale_field::DetailsType) == blockwise_code) {
+        tensor.blocks = read_blocks(scales.table(scale_field::Details), tensor);
+      } else {
+        tensor.quantization = read_quantization(scales, tensor);
+      }
     }
     const std::string_view bytes = contents(table.integer(tensor_field::Buffer));
     if (!bytes.empty()) tensor.data = read_data(tensor, bytes, table.table(tensor_field::Sparsity));
     return tensor;
   }
 
+  Blocks read_blocks(const Table& table, const TensorDef& tensor) {
+    Blocks blocks{table.integer(block_field::Scales), table.integer(block_field::ZeroPoints),
+                  std::ssize(tensor.shape) - 1, table.integer(block_field::Size)};
+    if (const Ints shape = counted(table.list<std::int32_t>(block_field::Shape)); !shape.empty()) {
+      const auto largest = std::ranges::max_element(shape);
+      if (shape.size() != tensor.shape.size() ||
+          std::ranges::count(shape, 1) + 1 < std::ssize(shape))
+        throw Unsupported("blocks of the shape " + shape_text(shape) + " are not supported");
+      blocks.axis = largest - shape.begin();
+      blocks.size = *largest;
+    }
+    if (blocks.axis < 0 || blocks.size < 1)
+      throw InvalidModel(fmt::format("it cannot have blocks of {} elements", blocks.size));
+    return blocks;
+  }
+
+  static void check_blocks(const TensorDef& tensor, const Subgraph& graph) {
+    const TensorDef& scales = entry(graph.tensors, tensor.blocks->scales, "tensor");
+    const std::int64_t zeros = tensor.blocks->zero_points;
+    if (!tensor.data || !scales.data ||
+        (zeros != omitted && !entry(graph.tensors, zeros, "tensor").data))
+      throw Unsupported("only constants can have blockwise scales, which must be constants too");
+    if (!is_float(scales.dtype())) throw InvalidModel("its scales are not floats");
+  }
+
   Quantization read_quantization(const Table& table, const TensorDef& tensor) {
     if (table.byte(scale_field::DetailsType) != 0) {
-      throw Unsupported("only quantization by tensor or by channel is supported");
+      throw Unsupported("only quantization by tensor, by channel or by block is supported");
     }
     Quantization q{counted(table.list<float, double>(scale_field::Scale)),
                    counted(table.list<std::int64_t>(scale_field::ZeroPoint)),
@@ -295,6 +371,8 @@ bool TensorDef::is_quantized() const {
   return !quantization.scales.empty() && size_of(dtype()) <= 2;
 }
 
-std::vector<Subgraph> parse_model(const ModelSource& source) { return Parser(source).run(); }
+std::vector<Subgraph> parse_model(const ModelSource& source, const std::string& signature) {
+  return Parser(source).run(signature);
+}
 
 }  // namespace tw::tflite

@@ -23,6 +23,12 @@ struct Quantization {
   std::int64_t zero_point() const;
 };
 
+/// A scale, and maybe a zero point, for each `size` weights along `axis`.
+struct Blocks {
+  std::int64_t scales = 0, zero_points = -1;  ///< Tensors of the same subgraph. -1 is none.
+  std::int64_t axis = 0, size = 1;
+};
+
 struct TensorDef {
   std::string name;
   int type_code = 0;
@@ -31,6 +37,8 @@ struct TensorDef {
   Quantization quantization;
   std::optional<Array> data;
   bool is_variable = false;
+  std::optional<Blocks>
+      blocks;  ///< Operators see such a constant as the floats that it stands for.
 
   /// A complex number is carried as the `UInt64` with the same bits, and 4 bits as an `Int8`.
   /// Throws `Unsupported` for strings and the like.
@@ -62,10 +70,12 @@ struct Subgraph {
   std::vector<TensorDef> tensors;
   Ints inputs, outputs;
   std::vector<OperatorDef> operators;
+  std::vector<std::string> output_names;
 };
 
-/// The first is the model itself. They point into the source, which must have an owner.
-std::vector<Subgraph> parse_model(const ModelSource& source);
+/// The first is the model itself: the main graph, or that of the signature if one is named. They
+/// point into the source, which must have an owner.
+std::vector<Subgraph> parse_model(const ModelSource& source, const std::string& signature);
 
 /// The name of a builtin operator.
 std::string builtin_name(std::int64_t code);

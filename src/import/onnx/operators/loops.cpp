@@ -1,37 +1,19 @@
 #include <fmt/format.h>
 
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/sequences.h"
 
 namespace tw::onnx {
 namespace {
 
 /// Divides the body's outputs, after the first `skipped`, into carried and stacked ones.
-Iteration divide(const Terms& outputs, std::ptrdiff_t skipped, std::ptrdiff_t carried) {
+DataIteration divide(const Data& outputs, std::ptrdiff_t skipped, std::ptrdiff_t carried) {
   if (std::ssize(outputs) < skipped + carried) {
     throw InvalidModel(
         fmt::format("the body has {} outputs but needs {}", outputs.size(), skipped + carried));
   }
   const auto stacked = outputs.begin() + skipped + carried;
-  return {{outputs.begin() + skipped, stacked}, {stacked, outputs.end()}};
-}
-
-Terms loop(Call& call) {
-  Composer& composer = call.composer;
-  const Term trips = call.optional_input(0);
-  const Term starts = call.optional_input(1);
-  Expr count = trips.defined() ? max(call.read_one(trips), 0) : Expr(max_size);
-  if (starts.defined()) count = select(call.read_one(starts) != 0, count, 0);
-  return composer.loop(count, call.inputs(2), [&](const Expr& index, const Terms& carried) {
-    Terms inputs = {composer.scalar(DType::Int64, index), composer.scalar(DType::Bool, true)};
-    inputs.insert(inputs.end(), carried.begin(), carried.end());
-    const Terms outputs = call.run_subgraph(call.graph("body"), inputs);
-    Iteration iteration = divide(outputs, 1, std::ssize(carried));
-    iteration.proceed = call.read_one(outputs[0]) != 0;
-    if (!trips.defined() && composer.proves(iteration.proceed)) {
-      throw InvalidModel("the loop has no trip count and its condition is always true");
-    }
-    return iteration;
-  });
+  return {{outputs.begin() + skipped, stacked}, as_tensors({stacked, outputs.end()})};
 }
 
 /// The entry of a list that is all zeros where it is left out.
@@ -58,7 +40,9 @@ Terms scan_sequence(Call& call, const Terms& inputs) {
       const Expr index = entry(directions, i) != 0 ? length - 1 - step : step;
       arguments.push_back(take(inputs[state.size() + i], entry(axes, i), index));
     }
-    return divide(call.run_subgraph(call.graph("body"), arguments), 0, std::ssize(state));
+    const Terms outputs = call.run_subgraph(call.graph("body"), arguments);
+    const DataIteration parts = divide(as_data(outputs), 0, std::ssize(state));
+    return Iteration{as_tensors(parts.carried), parts.stacked};
   });
   const Ints output_axes = call.integers("scan_output_axes");
   const Ints output_directions = call.integers("scan_output_directions");
@@ -83,9 +67,28 @@ Terms scan(Call& call) {
 
 }  // namespace
 
-Operators loop_operators() {
-  return {{"Loop", loop, "A carried value keeps its rank."},
-          {"Scan", scan, "No `sequence_lens` in opset 8."}};
+Data convert_loop(const DataCall& node) {
+  Call& call = node.call;
+  Composer& composer = call.composer;
+  const Term trips = call.optional_input(0);
+  const Term starts = call.optional_input(1);
+  Expr count = trips.defined() ? max(call.read_one(trips), 0) : Expr(max_size);
+  if (starts.defined()) count = select(call.read_one(starts) != 0, count, 0);
+  Data initial;
+  for (std::size_t i = 2; i < node.inputs.size(); ++i) initial.push_back(node.input(i));
+  return loop_over(composer, count, initial, [&](const Expr& index, const Data& carried) {
+    Data inputs = {composer.scalar(DType::Int64, index), composer.scalar(DType::Bool, true)};
+    inputs.insert(inputs.end(), carried.begin(), carried.end());
+    const Data outputs = node.run_subgraph(call.graph("body"), inputs);
+    DataIteration iteration = divide(outputs, 1, std::ssize(carried));
+    iteration.proceed = call.read_one(as_tensors({outputs[0]})[0]) != 0;
+    if (!trips.defined() && composer.proves(iteration.proceed)) {
+      throw InvalidModel("the loop has no trip count and its condition is always true");
+    }
+    return iteration;
+  });
 }
+
+Operators loop_operators() { return {{"Scan", scan, "No `sequence_lens` in opset 8."}}; }
 
 }  // namespace tw::onnx

@@ -113,9 +113,8 @@ Terms squeeze_axes(Call& call) {
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Expr& size = x.size(axis);
-    if (axes.empty() && !call.composer.proves(size != 1)) {
-      if (!call.composer.proves(size == 1)) call.composer.refuse_unknown("the rank", size);
-    } else if (removed[axis]) {
+    // The importer has branched on each size that may or may not be 1.
+    if (axes.empty() ? call.composer.proves(size == 1) : removed[axis]) {
       call.composer.require(size == 1, "cannot remove an axis of size {}", {size});
     } else {
       shape.push_back(size);
@@ -190,7 +189,6 @@ Operators shape_operators() {
       {"Expand", expand_to},
       {"EyeLike", eye_like},
       {"Flatten", flatten_around},
-      {"Identity", [](Call& call) { return Terms{call.input(0)}; }},
       {"Range", widened(range)},
       {"Reshape", reshape_to},
       {"Shape", shape_of},
@@ -198,7 +196,7 @@ Operators shape_operators() {
        [](Call& call) {
          return Terms{call.composer.scalar(DType::Int64, product(call.input(0).shape()))};
        }},
-      {"Squeeze", squeeze_axes, "Constant axes. Without axes, fixed sizes."},
+      {"Squeeze", squeeze_axes, "Constant axes."},
       {"Unsqueeze", unsqueeze_axes, "Constant axes."},
   };
 }

@@ -262,6 +262,7 @@ Term gather_slices(const Call& call) {
 Term look_up(const Call& call) {
   const Term rows = gather(call.input(1), call.input(0), 0);
   const Quantization& q = call.input_tensor(1).quantization;
+  if (call.input_tensor(1).blocks) return cast(call.output_tensor().dtype(), rows);
   if (q.scales.empty() || !is_float(call.output_tensor().dtype())) return rows;
   if (q.scales.size() > 1 && q.axis != 0) throw Unsupported("the scales must go with the rows");
   const Term scales =

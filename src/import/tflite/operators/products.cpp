@@ -219,15 +219,20 @@ Term fully_connected(const Call& call) {
   if (options.byte(1) != 0) throw Unsupported("shuffled weights are not supported");
   const Term& x = call.input(0);
   const Term weights = ranked(call.input(1), 2, "the weights");
-  const Term y =
-      apply(call, {.data = reshape(x, {product(x.shape()) / weights.size(1), weights.size(1)}),
-                   .weights = weights,
-                   .activation = activation_at(options, 0),
-                   .range = options.flag(3) ? Range::Asymmetric : Range::Symmetric,
-                   .rounds_once = true,
-                   .multiply = [](const Term& a, const Term& b, const Term& zero) {
-                     return multiply_matrices(a, transpose(b, {1, 0}), zero);
-                   }});
+  Term rows = reshape(x, {product(x.shape()) / weights.size(1), weights.size(1)});
+  if (call.input_tensor(1).blocks && x.dtype() == DType::Float32) {
+    // LiteRT rounds each row to 8 bits here.
+    const auto [levels, zero, scale] = quantize_rows(rows, Range::Asymmetric);
+    rows = (cast(DType::Float32, levels) - cast(DType::Float32, unsqueeze(zero, 1))) * scale;
+  }
+  const Term y = apply(call, {.data = rows,
+                              .weights = weights,
+                              .activation = activation_at(options, 0),
+                              .range = options.flag(3) ? Range::Asymmetric : Range::Symmetric,
+                              .rounds_once = true,
+                              .multiply = [](const Term& a, const Term& b, const Term& zero) {
+                                return multiply_matrices(a, transpose(b, {1, 0}), zero);
+                              }});
   if (!options.flag(2)) return y;
   return reshape(y, replaced(x.shape(), resolve_axis(-1, x.rank()), weights.size(0)));
 }

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "import/onnx/call.h"
+#include "import/onnx/datum.h"
+
+namespace tw::onnx {
+
+/// Lets a converter for bytes serve a node that makes an int4 or uint4 tensor.
+class FourBits {
+ public:
+  /// Replaces those of `attributes` that name such a type, for as long as it lives.
+  FourBits(const NodeProto& node, const Data& inputs, Attributes& attributes);
+  FourBits(const FourBits&) = delete;
+  FourBits& operator=(const FourBits&) = delete;
+
+  Data convert(const std::function<Terms(Call&)>& converter, Call& call) const;
+
+ private:
+  std::string_view type_;
+  bool is_narrow_ = false;  ///< The result has four bits.
+  AttributeProto stand_in_;
+  std::vector<int> signed_inputs_;  ///< Those that the converter is to see as int8.
+};
+
+}  // namespace tw::onnx
