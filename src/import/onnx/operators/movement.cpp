@@ -11,7 +11,7 @@
 namespace tw::onnx {
 namespace {
 
-/// Exporters write the limits of 32 or of 64 bits for "to the end".
+/// Exporters write the limits of 32 or of 64 bits for "to the end". Any other bound is exact.
 constexpr std::int64_t far_index = std::numeric_limits<std::int32_t>::max();
 
 bool means_end(std::int64_t index) {
