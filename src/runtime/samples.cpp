@@ -44,7 +44,8 @@ bool has_colours_at(const TensorInfo& input, std::size_t axis) {
   return size != nullptr && *size <= 3;
 }
 
-/// Those that are so named, or that first appear on the first axis of an input that has more.
+/// Those that are so named, or that first appear on the first axis of an input that has more and
+/// are not named as lengths.
 std::set<std::string> batch_sizes(std::span<const TensorInfo> inputs) {
   std::set<std::string> batches;
   std::set<std::string> seen;
@@ -55,7 +56,8 @@ std::set<std::string> batch_sizes(std::span<const TensorInfo> inputs) {
       const auto* name = std::get_if<std::string>(&input.shape[axis]);
       if (name == nullptr) continue;
       const bool leads = rank > 1 && seen.insert(*name).second && axis == 0 && !is_one_image;
-      if (leads || mentions(*name, {"batch"})) batches.insert(*name);
+      const bool is_length = mentions(*name, {"seq", "len", "time", "frame", "token", "height"});
+      if ((leads && !is_length) || mentions(*name, {"batch"})) batches.insert(*name);
     }
   }
   return batches;

@@ -31,6 +31,7 @@ def passing(declaration):
         ("float[n, h, w, 3]", (1, 224, 224, 3)),
         ("float[n, 32, h, w]", (1, 32, 64, 64)),
         ("int64[n, tokens]", (1, 128)),
+        ("float[sequence, batch, 8]", (128, 1, 8)),
         ("float[n, samples]", (1, 16000)),
         ("float[n, 80, frames]", (1, 80, 128)),
     ],
