@@ -8,6 +8,7 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "ops/attention.h"
+#include "passes/rewriter.h"
 #include "strategy/chooser.h"
 #include "strategy/estimate.h"
 #include "strategy/implement.h"
@@ -101,7 +102,7 @@ class Fuser {
   }
 
   /// A move must leave a vector of results a vector in memory.
-  bool is_allowed_move(const Node& move, Moves moves) const {
+  bool is_allowed_move(const Node& move, Moves moves, const Node& anchor) const {
     const Shape& from = graph_[move.inputs[0]].shape;
     const Shape& to = graph_[move.outputs[0]].shape;
     if (moves == Moves::None || from.empty() || to.empty()) return false;
@@ -112,6 +113,10 @@ class Fuser {
              source.back() == move.attrs.text("dst_layout").back();
     }
     if (move.is("transpose")) return move.attrs.integers("perm").back() == std::ssize(to) - 1;
+    // So a transposed convolution stores its phases where they belong.
+    if (move.is("reshape") && is_convolution(anchor) &&
+        can_prove((from.back() % to.back() == 0) & (to.back() % (cache_line / 4) == 0)))
+      return true;
     return move.is("reshape") &&
            (same(from.back(), to.back()) || can_prove(to.back() % from.back() == 0));
   }
@@ -140,8 +145,8 @@ class Fuser {
       const auto keeps_shape = [&](ValueId input) {
         return !inside.contains(input) || same(graph_[input].shape, graph_[next.outputs[0]].shape);
       };
-      const bool is_move =
-          uses.size() == 1 && pattern(id) == Pattern::View && is_allowed_move(next, moves);
+      const bool is_move = uses.size() == 1 && pattern(id) == Pattern::View &&
+                           is_allowed_move(next, moves, node(group.anchors.back()));
       const bool is_formula =
           pattern(id) == Pattern::Elementwise && std::ranges::all_of(next.inputs, keeps_shape);
       if (!is_move && !is_formula) return;

@@ -146,6 +146,24 @@ def test_windows_that_lie_mostly_in_the_padding(seed, sizes, channels, dilation,
     assert "direct" in p.check(open_axes)
 
 
+@pytest.mark.parametrize(("seed", "filters"), [(0, 16), (1, 48), (2, 32)])
+def test_a_transposed_convolution_stores_its_phases_in_place(seed, filters):
+    p = Problem(seed)
+    weights, bias = p.tensor([24, filters, 2, 2], True), p.tensor([filters], True)
+    y = p.node("ConvTranspose", p.tensor([2, 24, 5, 7]), weights, bias, strides=[2, 2])
+    p.node("Relu", y)
+    p.check((2, 3) if seed > 0 else ())
+    assert "relu" in p.compiled.kernels[0].ops
+
+
+@pytest.mark.parametrize(("seed", "window"), [(0, 3), (1, 5), (2, 5)])
+def test_depthwise_rows_of_open_length(seed, window):
+    p = Problem(seed)
+    attributes = {"pads": [window // 2] * 4, "strides": [1 + seed % 2] * 2}
+    p.epilogue(p.convolve(p.tensor([2, 44, 6, 15]), 1, 1, [window] * 2, 44, **attributes))
+    assert "depthwise" in p.check((2, 3))
+
+
 @pytest.mark.parametrize("seed", range(9))
 def test_inverted_residual_blocks(seed):
     p = Problem(seed)

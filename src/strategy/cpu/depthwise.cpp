@@ -42,11 +42,14 @@ class Source {
     for (int axis = 0; axis < last; ++axis)
       row_inside = row_inside & conv_.is_inside(axis, at[axis + 1]);
     const Expr element = staged.defined() ? staged(at) : draft_.read(conv_.data, at);
-    return te::sum(term(element, conv_.is_inside(last, at[last + 1]), tap),
+    Expr inside = conv_.is_inside(last, at[last + 1]);
+    if (unrolls_rows) inside = std::exchange(row_inside, true) & inside;
+    return te::sum(term(element, inside, tap),
                    joined(joined(part(tap, 0, last), more), {tap.back()}), row_inside);
   }
 
   Tensor staged;
+  bool unrolls_rows = false;  ///< Then they read zeros too.
 
  private:
   Draft& draft_;
@@ -106,7 +109,11 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   });
   std::optional<Expansion> expansion;
   if (draft.kind() == Group::Kind::Expansion) expansion.emplace(draft, conv);
-  const Source source(draft, conv, expansion ? expansion->result : Tensor());
+  Source source(draft, conv, expansion ? expansion->result : Tensor());
+  // Where rows lie an open distance apart, a loop over them would choose its addresses anew for
+  // each vector of channels.
+  source.unrolls_rows = last == 1 && !as_integer(conv.input[1]) && !expansion &&
+                        !factors.is_quantized() && typical(product(conv.window)) <= max_taps;
   const auto sum = [&](const Indices& i) {
     const auto term = [&](const Expr& element, const Expr& inside, const Indices& tap) {
       return factors.multiply_lanes(element, inside, i[0], taps(joined(tap, {i.back()})));
@@ -169,6 +176,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   if (parallel) s.parallel(task);
 
   sum_in_registers(s, sums, vector, conv, target);
+  if (source.unrolls_rows) s.unroll(own_loops(s, sums).end()[-4]);
   if (expansion) {
     expansion->compute_at(s, task, target);
     return draft.finish(std::move(s), "expanding depthwise", expansion->first.flops + conv.flops);
