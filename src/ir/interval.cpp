@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/facts.h"
+#include "ir/simplify.h"
 
 namespace tw {
 namespace {
@@ -65,6 +66,9 @@ class IntervalFinder {
   Interval remainder(const Interval& x, const Interval& divisor) const {
     if (!divisor.is_point()) return {};
     const std::int64_t least = facts_.range(divisor.min).min;
+    // The number of a tile is one point, though its two ends are written differently.
+    if (x.is_bounded() && same(simplify(x.min), simplify(x.max)))
+      return {x.min % divisor.min, x.min % divisor.min};
     if (least > 0) return {0, divisor.min - 1};
     if (least < 0 || !x.is_bounded()) return {};
     const Expr zero = divisor.min == 0;
