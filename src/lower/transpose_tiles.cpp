@@ -14,7 +14,13 @@ constexpr int max_nodes = 160;
 std::vector<Expr> loads_across(const Stmt& store, const Expr& row, const Expr& lane) {
   const auto is_across = [&](const Expr& load) {
     const Expr& offset = load->args[0];
-    const std::optional<Expr> jump = linear_stride(offset, lane);
+    // The lanes of a last, partial vector may be held back at a limit.
+    const auto unlimited = [&](const Expr& node) {
+      if (node->kind != Kind::Min || uses(node->args[0], lane) == uses(node->args[1], lane))
+        return node;
+      return node->args[uses(node->args[0], lane) ? 0 : 1];
+    };
+    const std::optional<Expr> jump = linear_stride(transform(offset, unlimited), lane);
     return is_index(offset) && !same(load->tensor, store->tensor) && jump &&
            as_integer(*jump).value_or(2) > 1 &&
            is_constant(linear_stride(offset, row).value_or(0), 1);

@@ -45,12 +45,15 @@ bool is_nan_guard(const Graph& graph, const Node& node) {
 }
 
 /// Adds the steps that lead to `value` from a product, last first, through exactly one softmax.
-bool trace(const Graph& graph, ValueId value, bool needs_softmax, std::vector<Link>& steps) {
+bool trace(const Graph& graph, const std::vector<bool>& foldable, ValueId value, bool needs_softmax,
+           std::vector<Link>& steps) {
   const Node* node = graph.producer(value);
   if (node == nullptr || steps.size() > max_steps) return false;
   if (node->is("matmul")) {
-    if (!needs_softmax) steps.push_back({node, 0});
-    return !needs_softmax;
+    // Constant keys are better packed while compiling.
+    if (needs_softmax || foldable[node->inputs[1]]) return false;
+    steps.push_back({node, 0});
+    return true;
   }
   const bool ends_weights =
       needs_softmax && is_softmax(*node) && node->attrs.integer("axis") == graph[value].rank() - 1;
@@ -64,7 +67,7 @@ bool trace(const Graph& graph, ValueId value, bool needs_softmax, std::vector<Li
     const bool is_own = has_one_use(graph, from) || (operand == 2 && is_nan_guard(graph, *node));
     if (!fits || !is_own || graph[from].dtype != graph[value].dtype) continue;
     steps.push_back({node, operand});
-    if (trace(graph, from, needs_softmax && !ends_weights, steps)) return true;
+    if (trace(graph, foldable, from, needs_softmax && !ends_weights, steps)) return true;
     steps.pop_back();
   }
   return false;
@@ -133,7 +136,7 @@ class Builder {
     if (node.is("reshape")) return true;
     if (is_softmax(node)) {
       zeros_ = node.is("softmax") ? "never" : "masked";
-      return true;
+      return zeros_ == "masked" || !bias_wins_;
     }
     return zeros_.empty() ? take_on_scores(step) : take_on_weights(step);
   }
@@ -186,9 +189,10 @@ class Builder {
     if (node.is("where")) return take_mask(step);
     if (node.inputs.size() != 2) return false;
     const std::optional<double> number = scalar_value(old_, step.other());
-    if (node.is("add") || (node.is("subtract") && step.operand == 0)) {
+    if (node.is("add") || ((node.is("subtract") || node.is("add_or_mask")) && step.operand == 0)) {
       const ValueId term = beside(step, step.other());
-      join(bias_, "add", node.is("add") ? term : r_.add("negative", {term}));
+      join(bias_, "add", node.is("subtract") ? r_.add("negative", {term}) : term);
+      bias_wins_ = bias_wins_ || node.is("add_or_mask");
       return true;
     }
     if (node.is("maximum") && number && *number < swamps_scores && !mask_) {
@@ -294,7 +298,8 @@ class Builder {
   ValueId query_, key_;
   double scale_ = 1, cap_ = 0, fill_ = -HUGE_VAL;
   std::optional<ValueId> gain_, mask_, bias_, factor_;
-  std::string zeros_;  ///< Empty before the softmax.
+  bool bias_wins_ = false;  ///< Whether minus infinity in it must override any score.
+  std::string zeros_;       ///< Empty before the softmax.
 };
 
 }  // namespace
@@ -304,16 +309,16 @@ Graph recognize_attention(const Graph& graph, const Chooser& chooser) {
   const auto recognize = [&](Rewriter& r, const Node& second) -> std::optional<ValueId> {
     std::vector<Link> steps{{&second, 0}};
     if (!second.is("matmul") || graph[second.outputs[0]].dtype != DType::Float32 ||
-        !has_one_use(graph, second.inputs[0]) || !trace(graph, second.inputs[0], true, steps))
+        !has_one_use(graph, second.inputs[0]) ||
+        !trace(graph, foldable, second.inputs[0], true, steps))
       return std::nullopt;
-    // Constant keys are better packed while compiling.
     const Node& first = *steps.back().node;
     const Shape& scores = graph[first.outputs[0]].shape;
     const Shape& result = graph[second.outputs[0]].shape;
     const auto is_users = [&](const Link& step) {
       return chooser.has_users_implementation(graph, *step.node);
     };
-    if (foldable[first.inputs[1]] || !same(graph[second.inputs[0]].shape, scores) ||
+    if (!same(graph[second.inputs[0]].shape, scores) ||
         !same(replaced(result, std::ssize(result) - 1, scores.back()), scores) ||
         std::ranges::any_of(steps, is_users))
       return std::nullopt;

@@ -41,15 +41,21 @@ class Tiles {
         softmax_(
             a, define_scores(), run_of_softmax(), [&](const Indices& i) { return is_seen(i); },
             [&](const Indices& i) { return a.factor(row_of(i), i[2]); }) {
-    values_ = pack(value_tile_, a.keys, a.features, "values", [&](const Indices& i) {
+    const auto value = [&](const Indices& i) {
       const Expr end = a.end(a.item_of(i[0]), a.queries - 1);
-      return std::pair(i[1], select(i[1] < end, a.value_at(i[0], i[1], i[2]), 0));
-    });
-    const auto sum = [&](const Indices& i) {
-      const Indices at{i[0], i[1], te::reduce_axis(a.keys)};
-      return te::sum(softmax_.weights(at) * read(values_, i[0], at[2], i[2]), {at[2]}, is_seen(at));
+      return select((i[1] < end) & (i[2] < a.features), a.value_at(i[0], i[1], i[2]), 0);
     };
-    value_sums_ = te::compute(domain(), sum, "value_sums");
+    const std::int64_t run = run_of_values();
+    const Expr runs = simplify(ceil_div(a.keys, run));
+    values_ = pack(value_tile_, {a.all_key_heads, runs * run, a.features}, 1, value, "values");
+    const auto at = [&](const Indices& i, const Indices& k) {
+      return Indices{i[0], i[1], k[0] * run + k[1]};
+    };
+    const Term term = [&](const Indices& i, const Indices& k) {
+      return softmax_.weights(at(i, k)) * read(values_, i[0], at(i, k)[2], i[2]);
+    };
+    value_sums_ = sum_over(domain(), {runs, run}, term, "value_sums",
+                           [&](const Indices& i, const Indices& k) { return is_seen(at(i, k)); });
   }
 
   Shape domain() const { return {a_.all_key_heads, rows_, value_tile_.padded(a_.features)}; }
@@ -66,7 +72,6 @@ class Tiles {
     const auto [blocks, tile] = s.split(tiles, size);
     const auto [task, block] = divide(s, loops[0], blocks, ceil_div(tiles_, size));
 
-    if (a_.hides_keys()) s.split(own_loops(s, value_sums_).back(), score_tile_.width());
     schedule_product(s, {output, value_sums_, {}, {tile, row}, loops[2]}, {value_tile_});
     softmax_.schedule(s, block);
     s.compute_at(scores_, block);
@@ -74,13 +79,16 @@ class Tiles {
     schedule_product(s, {scores_, score_sums_, {}, {own[1]}, own[2]}, {score_tile_}, rows_);
     s.compute_at(queries_, block);
     vectorize_stage(s, queries_, a_.target);
-    for (const Tensor& panels : {keys_, values_}) {
-      s.compute_at(panels, task);
-      const std::vector<Loop> packing = own_loops(s, panels);
-      s.vectorize(s.split(packing.back(), a_.target.vector_bytes() / size_of(a_.type)).second);
-      // All the features of a position are read together.
-      if (same(panels, values_)) s.reorder({packing[2], packing[1]});
-    }
+    // Both are read one position after another.
+    s.compute_at(keys_, task);
+    std::vector<Loop> packing = own_loops(s, keys_);
+    const auto [vector, lane] = s.split(packing[3], score_tile_.lanes);
+    s.reorder({vector, packing[2]});
+    s.vectorize(lane);
+    s.compute_at(values_, task);
+    packing = own_loops(s, values_);
+    s.reorder({packing[2], packing[1]});
+    unroll_vectors(s, packing[3], value_tile_.lanes);
   }
 
  private:
@@ -111,6 +119,11 @@ class Tiles {
     return std::min(is_long ? 4 * score_tile_.lanes : score_tile_.width(), max_lanes);
   }
 
+  /// The second product takes so many keys at a time, or leaves them out.
+  std::int64_t run_of_values() const {
+    return a_.hides_keys() ? score_tile_.width() : std::min<std::int64_t>(score_tile_.lanes, 4);
+  }
+
   /// The rows that fill the last tile repeat the last row.
   Attention::Row row_of(const Indices& i) const { return a_.row_of(i[0], min(i[1], a_.rows - 1)); }
 
@@ -123,23 +136,21 @@ class Tiles {
     return a_.sees(i[0], top / a_.group, bottom / a_.group, i[2] / width * width, width);
   }
 
-  /// Panels as wide as a tile. `source` gives the position that an element belongs to, and its
-  /// value. Those that no tile reads are left out.
-  Tensor pack(const Tile& tile, const Expr& depth, const Expr& columns, std::string name,
-              const std::function<std::pair<Expr, Expr>(const Indices&)>& source) const {
+  /// Panels as wide as a tile of a matrix for each key head, whose positions run along `axis`.
+  /// Those that no query sees are left out.
+  Tensor pack(const Tile& tile, const Shape& shape, int axis, const Formula& element,
+              std::string name) const {
     const auto at = [&](const Indices& i) {
       return Indices{i[0], i[2], i[1] * tile.width() + i[3]};
     };
     const auto is_needed = [&](const Indices& i) {
       if (!a_.hides_keys()) return Expr(true);
       const std::int64_t width = score_tile_.width();
-      return a_.sees(i[0], 0, a_.queries - 1, source(at(i)).first / width * width, width);
+      return a_.sees(i[0], 0, a_.queries - 1, at(i)[axis] / width * width, width);
     };
-    const auto element = [&](const Indices& i) {
-      return select(at(i)[2] < columns, source(at(i)).second, 0);
-    };
-    return compute_where({a_.all_key_heads, ceil_div(columns, tile.width()), depth, tile.width()},
-                         is_needed, element, std::move(name));
+    return compute_where(
+        {shape[0], ceil_div(shape[2], tile.width()), shape[1], tile.width()}, is_needed,
+        [&](const Indices& i) { return element(at(i)); }, std::move(name));
   }
 
   static Expr read(const Tensor& panels, const Expr& key_head, const Expr& k, const Expr& column) {
@@ -151,9 +162,13 @@ class Tiles {
     queries_ = te::compute(
         {a_.all_key_heads, rows_, a_.depth},
         [&](const Indices& i) { return a_.query(row_of(i), i[2]); }, "queries");
-    keys_ = pack(score_tile_, a_.depth, a_.keys, "keys",
-                 [&](const Indices& i) { return std::pair(i[2], a_.key_at(i[0], i[2], i[1])); });
-    const Shape shape{a_.all_key_heads, rows_, score_tile_.padded(a_.keys)};
+    const auto key = [&](const Indices& i) {
+      return a_.key_at(i[0], min(i[2], a_.keys - 1), i[1]);
+    };
+    keys_ = pack(score_tile_, {a_.all_key_heads, a_.depth, a_.keys}, 2, key, "keys");
+    const Expr keys = ceil_div(a_.keys, run_of_values()) * run_of_values();
+    const Shape shape{a_.all_key_heads, rows_,
+                      score_tile_.padded(a_.hides_keys() ? simplify(keys) : a_.keys)};
     const Term term = [&](const Indices& i, const Indices& k) {
       return queries_(i[0], i[1], k[0]) * read(keys_, i[0], k[0], i[2]);
     };

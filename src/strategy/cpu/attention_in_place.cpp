@@ -76,7 +76,7 @@ class ThinProduct {
               const Terms& terms, const std::string& name)
       : along_depth_(along_depth) {
     const std::int64_t lanes = a.target.vector_bytes() / size_of(a.type);
-    const std::int64_t group = as_integer(a.group).value_or(1);
+    const std::int64_t group = smallest(a.group);
     const std::int64_t rows = ceil_div(group, ceil_div(group, max_tile_rows));
     const std::int64_t fit = (a.target.vector_registers() - rows - 1) / rows;
     const auto vectors = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(fit));
@@ -153,7 +153,7 @@ class Pieces {
       : a_(a),
         keys_(a, a.depth, &AttentionFormulas::key),
         values_(a, a.features, &AttentionFormulas::value),
-        together_(keys_.mixes_heads ? as_integer(a.key_heads).value_or(1) : 1),
+        together_(keys_.mixes_heads ? smallest(a.key_heads) : 1),
         lanes_(a.target.vector_bytes() / size_of(a.type)),
         size_(piece_size()),
         outer_{simplify(ceil_div(a.keys, size_)), a.all_key_heads, a.queries, a.group},
