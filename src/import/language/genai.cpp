@@ -120,10 +120,8 @@ class Wrapper {
 
   /// Those of the usual inputs that the decoder has.
   std::map<std::string, Term> feeds(Composer& composer, const Interface& interface) const {
-    composer.set_source("tokens");
     const std::map<std::string, Term> usual{
-        {"input_ids",
-         interface.look_up(iota(composer, config_.count("model.vocab_size"), DType::Int32))},
+        {"input_ids", interface.tokens(config_.count("model.vocab_size"))},
         {"attention_mask", full(composer, DType::Int32, {interface.length()}, 1)},
         {"position_ids", interface.positions()}};
     std::map<std::string, Term> feeds;

@@ -48,8 +48,9 @@ class Decoder {
 
   Graph build() {
     const std::int64_t vocabulary = config_.count("vocab_size", weights_.rows_of("token_embd"));
+    const Term tokens = interface_.tokens(vocabulary);
     const Term table = weights_.tensor("token_embd", {vocabulary, width_});
-    Term x = embed(table);
+    Term x = embed(table, tokens);
     for (layer_ = 0; layer_ < layers_; ++layer_) x = add_layer(x);
     weights_.enter({});
     const Term result = logits(x, table);
@@ -114,8 +115,8 @@ class Decoder {
     return caches;
   }
 
-  Term embed(const Term& table) {
-    Term x = interface_.look_up(table);
+  Term embed(const Term& table, const Term& tokens) {
+    Term x = gather(table, tokens, 0);
     if (family_.sandwich) x = x * std::sqrt(width_);
     if (!family_.classic) return x;
     const Term places = weights_.tensor("position_embd", {model_.context_length(), width_});

@@ -1,11 +1,28 @@
 #include "import/language/interface.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "import/pair_state.h"
 #include "ops/terms.h"
+#include "tilewright/te.h"
 
 namespace tw::language {
+namespace {
+
+/// A look-up would count a negative token from the end.
+std::vector<Tensor> check_tokens(OpCall& call) {
+  const Tensor& tokens = call.inputs[0];
+  const std::int64_t size = call.attrs.integer("vocabulary");
+  const auto checked = [&](const Indices& i) {
+    return require((tokens(i) >= 0) & (tokens(i) < size), tokens(i),
+                   fmt::format("a token is out of range: the vocabulary has {}", size));
+  };
+  return {te::compute(tokens.shape(), checked, "tokens")};
+}
+
+}  // namespace
 
 Interface::Interface(Composer& composer, const std::vector<DeclaredInput>& caches,
                      std::int64_t context, const ImportOptions& options)
@@ -26,10 +43,11 @@ Interface::Interface(Composer& composer, const std::vector<DeclaredInput>& cache
   positions_ = iota(composer, count) + past;
 }
 
-Term Interface::look_up(const Term& table) const {
-  // A negative token must not count from the end.
-  const Term& tokens = input("tokens");
-  return gather(table, where(tokens < 0, table.size(0), tokens), 0);
+Term Interface::tokens(std::int64_t vocabulary) const {
+  static const OpRef op =
+      std::make_shared<Op>(Op{"check_tokens", {{"vocabulary", 0}}, check_tokens});
+  composer_.set_source("tokens");
+  return composer_.apply(op, {input("tokens")}, {{"vocabulary", vocabulary}})[0];
 }
 
 void Interface::set_next(const std::string& cache, const Term& next) {

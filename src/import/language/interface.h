@@ -19,8 +19,8 @@ class Interface {
   const Term& positions() const { return positions_; }  ///< Of the new tokens.
   const Expr& length() const { return length_; }        ///< With the new tokens.
 
-  /// The row of `table` for each token. The run fails at a token that has none.
-  Term look_up(const Term& table) const;
+  /// The run fails at one that is not in the vocabulary.
+  Term tokens(std::int64_t vocabulary) const;
 
   void set_next(const std::string& cache, const Term& next);
   Graph finish(const Term& logits);

@@ -101,14 +101,15 @@ constexpr auto scalings = std::to_array<Scaling>({{"default", [](const Config&, 
 /// Versions 4 and 5 of transformers keep them in different places.
 Config rotary_settings(const Config& config, bool is_local) {
   Config rope = config.section(is_local ? "rope_parameters.sliding_attention" : "rope_scaling");
+  if (!rope.lists("rope_type")) rope.alias("rope_type", "type");
   if (is_local) {
     rope.fill_from({{"rope_theta", config.positive("rope_local_base_freq")}});
   } else {
     rope.fill_from(config.section("rope_parameters.full_attention"));
     rope.fill_from(config.section("rope_parameters"));
   }
-  rope.fill_from(config);
   if (!rope.lists("rope_type")) rope.alias("rope_type", "type");
+  rope.fill_from(config);
   const std::string original = "original_max_position_embeddings";
   if (config.number(original)) rope.set(original, config.positive(original));
   return rope;

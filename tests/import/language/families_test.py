@@ -75,15 +75,18 @@ def test_a_family_in_both_formats(family, tmp_path):
         assert error_of(ours, their_logits(network, tokens)) < 1e-2
 
 
-def test_rotation_stays_accurate_at_long_positions(tmp_path):
+def test_rotation_stays_accurate_at_large_angles(tmp_path):
     """Scores depend only on distances, so a window gives the same logits anywhere."""
     keys, tensors = plain_llama()
-    keys |= {"context_length": 2**18, "attention.sliding_window": 8}
-    tensors["blk.0.attn_q.weight"] *= 4
-    session = tw.compile(write_gguf(tmp_path / "m.gguf", "llama", keys, tensors)).session()
-    early = feed(session, range(8), [7])
-    feed(session, np.zeros(2**18 - 16), [])
-    assert error_of(feed(session, range(8), [7]), early) < 1e-3
+    # Position 255 then turns as far as position 2,550,000 usually does.
+    keys |= {"context_length": 256, "attention.sliding_window": 8, "rope.scaling.factor": 1e-4}
+    tensors["blk.0.attn_q.weight"] *= 2
+    model = tw.compile(
+        write_gguf(tmp_path / "m.gguf", "llama", keys, tensors), dims={"n": 8, "k": 8}
+    )
+    session = model.session()
+    logits = [feed(session, range(8)) for _ in range(32)]
+    assert error_of(logits[-1], logits[1]) < 2e-3
 
 
 def test_gemma_3_with_images_and_the_settings_of_transformers_4(tmp_path):

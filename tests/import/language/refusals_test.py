@@ -61,6 +61,7 @@ def refusal(path):
         ({"model_type": "mamba"}, 'the model family "mamba" is not supported'),
         ({"model_type": None}, 'config.json has no "model_type"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rotary scaling "dynamic"'),
+        ({"rope_scaling": {"type": "ntk"}, "rope_parameters": {"rope_type": "default"}}, '"ntk"'),
         ({"rope_parameters": {"rope_type": "linear"}}, '"factor" is missing'),
         ({"partial_rotary_factor": 0.5}, "cannot rotate 8 of the 16"),
         ({"hidden_act": "mish"}, 'activation "mish"'),
@@ -181,7 +182,7 @@ def test_runs_at_the_limits(file):
     assert feed(session, tokens[:14], []).shape == (0, 40)
     assert feed(session, []).shape == (0, 40)
     for bad in ([40], [-1]):
-        with pytest.raises(tw.InvalidInput, match=r"token_embd.*out of range"):
+        with pytest.raises(tw.InvalidInput, match="a token is out of range: the vocabulary has 40"):
             feed(session, bad)
     with pytest.raises(tw.InvalidInput, match=r"wanted.*out of range"):
         feed(session, [1], [1])

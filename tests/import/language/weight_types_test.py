@@ -8,6 +8,7 @@ import tilewright as tw
 from checkpoints import (
     VOCABULARY,
     error_of,
+    feed,
     gguf_of,
     logits_at_once,
     our_logits,
@@ -64,13 +65,21 @@ def test_products_of_every_type_and_a_tied_embedding(workdir):
         assert weight_bytes(model) < 1.04 * path.stat().st_size
 
 
-def test_experts_stay_narrow_and_only_the_chosen_are_read(workdir):
+@pytest.mark.parametrize("target", ["host", "opencl"])
+def test_experts_stay_narrow_and_only_the_chosen_are_read(target, workdir):
     sizes = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
     network = tiny("qwen3_moe", num_hidden_layers=1, norm_topk_prob=True, **sizes, **WIDE)
-    path = with_random_blocks(network, workdir / "m.gguf", ["F16"] * 5 + ["Q4_K", "Q4_K", "Q5_0"])
-    model = tw.compile(path)
-    assert error_of(our_logits(model, TOKENS, 8), their_logits(network, TOKENS)) < 5e-2
-    assert weight_bytes(model) < 1.04 * path.stat().st_size
+    path = with_random_blocks(
+        network,
+        workdir / "m.gguf",
+        ["Q6_K", "IQ4_XS", "Q8_0", "Q8_0", "F16", "Q4_K", "Q4_K", "Q5_0"],
+    )
+    model = tw.compile(path, target=target, dims={"n": 5, "k": 5})
+    session = model.session()
+    logits = [feed(session, TOKENS[:5]), feed(session, TOKENS[5:])]
+    assert error_of(np.concatenate(logits), their_logits(network, TOKENS)) < 5e-2
+    code = 0 if target == "host" else len(model.source("device"))
+    assert weight_bytes(model) - code < 1.04 * path.stat().st_size
     gathers = [kernel for kernel in model.kernels if "exps" in " ".join(kernel.nodes)]
     assert [
         kernel for kernel in gathers if "gather" in kernel.ops and "matmul" not in kernel.ops
