@@ -58,12 +58,11 @@ class UsualCase {
     }
     if (node->kind != Kind::Select || !node->args[1]->reads_memory) return node;
     const std::vector<Expr> margins = margins_of(node->args[0]);
-    const auto has_stride = [&](int stride) {
-      return std::ranges::any_of(margins, [&](const Expr& margin) {
-        return is_constant(linear_stride(margin, lane_).value_or(0), stride);
-      });
+    // The tail of a loop has only an upper bound, and is left alone.
+    const auto is_lower_bound = [&](const Expr& margin) {
+      return is_constant(linear_stride(margin, lane_).value_or(0), 1);
     };
-    return has_stride(1) && has_stride(-1) && assume(margins) ? node->args[1] : node;
+    return std::ranges::any_of(margins, is_lower_bound) && assume(margins) ? node->args[1] : node;
   }
 
  private:

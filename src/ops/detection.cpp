@@ -23,8 +23,11 @@ Exprs describe_box(const std::function<Expr(int)>& number) {
 
 /// The area of the intersection of two boxes over that of their union.
 Expr overlap(const Exprs& a, const Exprs& b) {
+  // `min` and `max` take more instructions, to pass on a NaN that the areas hold anyway.
   const auto side = [&](int axis) {
-    return max(min(a[axis + 2], b[axis + 2]) - max(a[axis], b[axis]), 0);
+    const Expr low = select(a[axis] > b[axis], a[axis], b[axis]);
+    const Expr high = select(a[axis + 2] < b[axis + 2], a[axis + 2], b[axis + 2]);
+    return max(high - low, 0);
   };
   const Expr shared = side(0) * side(1);
   return shared / (a[4] + b[4] - shared);

@@ -11,6 +11,7 @@ struct Window {
   Indices axes;  ///< To reduce over.
   Indices at;    ///< The element of the input.
   Expr inside = true;
+  Expr is_real_column = true;  ///< For a column, this is no part of `inside`.
 };
 
 class Pooling {
@@ -52,7 +53,8 @@ class Pooling {
         index = index + window.axes.back() * dilations_[axis];
       }
       window.at.push_back(simplify(index));
-      window.inside = window.inside & (index >= 0) & (index < input_[axis]);
+      Expr& inside = is_kept ? window.is_real_column : window.inside;
+      inside = inside & (index >= 0) & (index < input_[axis]);
     }
     if (window.axes.empty()) window.axes.push_back(te::reduce_axis(1, "r"));
     window.inside = simplify(window.inside);
@@ -111,8 +113,10 @@ Tensor fold_windows(const Tensor& x, const Pooling& pooling, bool takes_max) {
   const bool by_columns = pooling.slides_along_rows();
   const auto fold = [&](const Indices& out) {
     const Window window = pooling.window(out, by_columns);
-    return takes_max ? te::reduce_max(x(window.at), window.axes, window.inside)
-                     : te::sum(widen(x(window.at)), window.axes, window.inside);
+    const Expr element = takes_max ? x(window.at) : widen(x(window.at));
+    const Expr value = select(simplify(window.is_real_column), element,
+                              takes_max ? lowest(element.dtype()) : cast(element.dtype(), 0));
+    return (takes_max ? te::reduce_max : te::sum)(value, window.axes, window.inside);
   };
   if (!by_columns) return te::compute(pooling.shape, fold, "pool");
   const int last = x.rank() - 1;

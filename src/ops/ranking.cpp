@@ -122,10 +122,7 @@ Expr ascending_key(const Expr& value) {
   const Expr bits = bitcast(type, widen(value));
   const Expr magnitude = bits & highest(type);
   const Expr infinity = bitcast(type, highest(compute_type(from)));
-  // A `select` would put the load under a mask.
-  const Expr is_nan = -cast(type, magnitude > infinity);
-  const Expr sign = bits >> (8 * size_of(type) - 1) & ~is_nan;
-  return (min(magnitude, infinity + 1) ^ sign) - sign;
+  return select(magnitude > infinity, highest(type), select(bits < 0, -magnitude, magnitude));
 }
 
 }  // namespace

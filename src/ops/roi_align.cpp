@@ -13,6 +13,9 @@ namespace {
 /// Along one axis of one bin. It bounds the time that a wild region can take.
 constexpr std::int64_t max_samples = 4096;
 
+/// More samples than this are summed row by row, which keeps each sum short.
+constexpr std::int64_t max_short_sum = 256;
+
 /// On a CPU: enough to repay the arithmetic of a sample, while the rows that a bin reads from so
 /// many planes still fit the first-level cache.
 constexpr std::int64_t strip_channels = 64;
@@ -43,8 +46,9 @@ class BinAxis {
     // Some devices divide inexactly, and a whole quotient must not be rounded up.
     const Expr enough = select(round(length_) * bins == whole, round(length_), ceil(length_));
     const Expr wanted = fixed > 0 ? real(fixed) : max(enough, 0);
-    samples = builder.let(
-        cast(DType::Int64, require(wanted <= max_samples, wanted, "a region is too large")));
+    const Expr count =
+        cast(DType::Int64, require(wanted <= max_samples, wanted, "a region is too large"));
+    samples = fixed > 0 && fixed <= max_samples ? Expr(fixed) : builder.let(count);
   }
 
   /// A sample more than one pixel outside the image has no weight.
@@ -95,6 +99,7 @@ Tensors roi_align(OpCall& call, std::int64_t strip) {
   const BinAxis rows(builder, call, 0);
   const BinAxis columns(builder, call, 1);
   const Expr samples = rows.samples * columns.samples;
+  const bool is_long_sum = averages && as_integer(samples).value_or(max_samples) > max_short_sum;
   const Expr first = at[1] * strip;
   const auto each_channel = [&](const std::function<void(const Expr&)>& body) {
     if (strip == 1) return body(0);
@@ -127,13 +132,13 @@ Tensors roi_align(OpCall& call, std::int64_t strip) {
     const Tensor total = new_total();
     builder.loop(rows.samples, [&](const Expr& i) {
       const Neighbours row = rows.neighbours(at[2], i);
-      const Tensor row_total = new_total();  // Keeps each sum short.
+      const Tensor row_total = is_long_sum ? new_total() : total;
       builder.loop(columns.samples,
                    [&](const Expr& j) { take_sample(row_total, row, columns.neighbours(bin, j)); });
-      take(total, [&](const Expr& c) { return row_total(c); });
+      if (is_long_sum) take(total, [&](const Expr& c) { return row_total(c); });
     });
     each_channel([&](const Expr& c) {
-      const Expr value = averages ? total(c) / cast(x.dtype(), samples) : total(c);
+      const Expr value = averages ? total(c) * (1 / cast(x.dtype(), samples)) : total(c);
       builder.store(result, {at[0], first + c, at[2], bin}, select(samples == 0, 0, value));
     });
   });

@@ -260,6 +260,11 @@ class Fuser {
         std::ranges::any_of(groups, multiplies) && !chooses_matrices(graph_, current)) {
       groups.clear();
     }
+    // A product reads its operand as one formula, which would redo the tables for each element.
+    if (current.is("resize") && current.attrs.text("mode") != "nearest" &&
+        std::ranges::any_of(groups, multiplies)) {
+      groups.clear();
+    }
     const bool is_in_place = current.is("concat") && can_concatenate_in_place(current);
     if (is_in_place ? is_wide(current) || has_part_in_memory(current) : is_wide(current)) {
       role = Role::Concat;

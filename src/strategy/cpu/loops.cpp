@@ -202,7 +202,11 @@ void vectorize_stage(Schedule& s, const Tensor& stage, const Target& target) {
     split_lanes(s, stage, fuse_range(s, loops, first, last),
                 lanes * decide("totals", is_long ? chains : 1, {1, 2, 4}));
   } else if (const int last = accesses.last_axis(0, accesses.rank()); last != none) {
-    split_lanes(s, stage, loops[last], lanes * (accesses.definition().reduction ? chains : 1));
+    // A short sum has little latency to hide, and along an open row wide vectors are mostly masked.
+    const std::int64_t terms = typical(accesses.points(accesses.rank(), accesses.count() - 1));
+    const bool is_wide = accesses.definition().reduction &&
+                         (terms > 2 * chains || as_integer(accesses.extent(last)));
+    split_lanes(s, stage, loops[last], lanes * (is_wide ? chains : 1));
     unroll_window(s, stage, accesses);
   }
 }
