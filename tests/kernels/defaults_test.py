@@ -163,7 +163,7 @@ def test_a_stencil_over_colours_keeps_only_a_row_of_sums():
 def test_a_large_transpose_goes_by_tiles(dtype):
     A = te.placeholder((301, 2, 77), dtype)
     s = tw.auto_schedule([A], [te.compute((77, 2, 301), lambda i, n, j: A[j, n, i] + 1)])
-    assert re.search(r"for jo .*for ii .*vectorized for ji", str(s), re.S)
+    assert re.search(r"for joi .*for ii .*vectorized for ji", str(s), re.S)
     a = whole_numbers(A.shape, dtype, limit=100)
     assert_array_equal(run(s, a), a.T + 1)
 

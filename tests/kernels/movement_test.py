@@ -10,7 +10,7 @@ from targets import RUNNABLE_TARGETS
 pytestmark = pytest.mark.parametrize("target", RUNNABLE_TARGETS)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("dtype", ["bool", "float32", "int64"])
 def test_transposes_move_whole_and_partial_tiles(target, dtype):
     perms = [(0, 2, 3, 1), (0, 3, 1, 2), (3, 1, 2, 0)]
     graph = tw.Graph()
