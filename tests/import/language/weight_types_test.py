@@ -69,11 +69,9 @@ def test_products_of_every_type_and_a_tied_embedding(workdir):
 def test_experts_stay_narrow_and_only_the_chosen_are_read(target, workdir):
     sizes = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
     network = tiny("qwen3_moe", num_hidden_layers=1, norm_topk_prob=True, **sizes, **WIDE)
-    path = with_random_blocks(
-        network,
-        workdir / "m.gguf",
-        ["Q6_K", "IQ4_XS", "Q8_0", "Q8_0", "F16", "Q4_K", "Q4_K", "Q5_0"],
-    )
+    # Nothing is rounded before the router, whose choice that could change.
+    types = ["Q6_K", *["F16"] * 4, "IQ4_XS", "Q4_K", "Q5_0"]
+    path = with_random_blocks(network, workdir / "m.gguf", types)
     model = tw.compile(path, target=target, dims={"n": 5, "k": 5})
     session = model.session()
     logits = [feed(session, TOKENS[:5]), feed(session, TOKENS[5:])]
@@ -86,11 +84,13 @@ def test_experts_stay_narrow_and_only_the_chosen_are_read(target, workdir):
     ] == []
 
 
-@pytest.mark.parametrize("family", ["llama", "mixtral"])
-def test_weights_quantizes_a_checkpoint(family, workdir):
+@pytest.mark.parametrize(
+    ("family", "settings"), [("llama", {}), ("mixtral", {"num_local_experts": 2})]
+)
+def test_weights_quantizes_a_checkpoint(family, settings, workdir):
     import torch
 
-    network = tiny(family, num_hidden_layers=1, **WIDE)
+    network = tiny(family, num_hidden_layers=1, **settings, **WIDE)
     for weights in network.parameters():
         weights.data = (weights.data * (0.4 if weights.ndim > 1 else 1)).to(torch.bfloat16)
     network.save_pretrained(workdir)
