@@ -124,6 +124,8 @@ llvm::Value* Emitter::multiply_add(const Expr& expr) {
   const bool is_usable =
       varies(product) && row->form_on(target_) != nullptr && lies_in_lanes(product, row->m);
   if (adds && !is_usable) return nullptr;
+  // A tile that also needs a register of ones has a sum on the stack, which must be left free.
+  if (adds && !row->accumulates && product->args[1]->kind == Kind::Const) return nullptr;
   if (adds && !row->accumulates) {
     Value* total = widened(expr->args[0], lanes_);
     return keep_in_order(b_, b_.CreateAdd(total, value(product)), target_);
