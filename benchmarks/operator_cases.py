@@ -240,7 +240,7 @@ FAMILIES: dict[str, dict[str, tuple[str, str]]] = {
     "dft": {
         "frames": ("x[100?,512?,1]", "y = DFT<onesided=1>(x)"),
         "long": ("x[1,65536?,2]", "y = DFT<inverse=1>(x)"),
-        "prime": ("x[2?,4099?,2]", "y = DFT(x)"),
+        "prime": ("x[8?,1021?,2]", "y = DFT(x)"),
         "stft": ("x[1,8000?,1] s:int64[]=160 w[400]", "y = STFT(x, s, w)"),
     },
     "einsum": {
