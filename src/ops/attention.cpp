@@ -194,6 +194,14 @@ Expr AttentionFormulas::result(const Expr& sum, const Expr& total) const {
   return select(zeros_ == "undefined" ? total > 0 : keys > 0, sum * (1 / total), 0);
 }
 
+bool AttentionFormulas::needs_products() const {
+  const Shape sizes{heads, queries, keys, depth, features};
+  if (is_constant(simplify(product(joined(items, sizes))), 0)) return false;
+  const Indices at = te::axes_of(sizes);
+  const Expr sum = variable("sum", type);
+  return uses(simplify(score({te::axes_of(items), at[0], at[1]}, at[2], sum)), sum);
+}
+
 Expr AttentionFormulas::flops() const {
   Expr seen = window_ > 0 && is_causal_ ? min(keys, window_) : keys;
   if (is_causal_ && !offset_.defined()) seen = min(seen, max(keys - queries / 2, keys / 2));

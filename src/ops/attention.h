@@ -56,6 +56,9 @@ class AttentionFormulas {
   /// An element of the result, from the sum of the values times the powers, and that of the powers.
   Expr result(const Expr& sum, const Expr& total) const;
 
+  /// False where a size is zero, or no key can ever count.
+  bool needs_products() const;
+
   Expr flops() const;
 
   /// Throws `InvalidModel` at operands that do not fit, or leaves that to the run.

@@ -6,8 +6,8 @@
 
 namespace tw {
 
-/// The formulas of `softmax` and `softmax_or_zeros`, for every kernel that computes either. They
-/// differ in a row that is all minus infinity, and only by work that is done once for each row.
+/// The formulas of `softmax` and `softmax_or_zeros`. They differ in a row that is all minus
+/// infinity, and only by work that is done once for each row.
 struct SoftmaxFormulas {
   bool or_zeros;
 

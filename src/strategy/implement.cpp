@@ -75,7 +75,8 @@ std::vector<KernelImplementation> built_in_implementations(const Setting& settin
   const bool has_anchor = setting.optimize != Optimize::None && !group.anchors.empty();
   const bool contracts = has_anchor && is_contraction(draft.anchor());
   const bool attends = has_anchor && draft.anchor().is(attention_op);
-  if ((contracts || attends) && !needs_anchors(setting, group)) {
+  if (((contracts || attends) && !needs_anchors(setting, group)) ||
+      (attends && !AttentionFormulas(draft.anchor().attrs, draft.operands()).needs_products())) {
     add("loops", as_defined);
     return implementations;
   }

@@ -100,6 +100,12 @@ def test_fixed_sizes_agree_in_every_build(name, queries, keys, options):
     CASES[name].check(CASES[name].compile(queries, keys, **options), queries, keys)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(0, 5), (2, 0), (12, 1), (12, 2), (1, 1)])
+def test_the_smallest_fixed_sizes_work(queries, keys):
+    case = Case((2, 1), (3, 1), causal=queries % 2)
+    case.check(case.compile(queries, keys), queries, keys)
+
+
 def test_results_do_not_depend_on_the_threads(tmp_path):
     case, path = CASES["cache"], tmp_path / "attention.so"
     case.compile().save(path)
