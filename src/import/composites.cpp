@@ -14,6 +14,16 @@ Term gelu(const Term& x, bool approximate) {
   return x * 0.5 * (step + 1);
 }
 
+Term shaped(const Term& x, const Shape& shape, const std::string& role) {
+  ranked(x, static_cast<int>(shape.size()), role);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    x.composer().require(x.size(axis) == shape[axis],
+                         "axis {} of " + role + " has the size {} but needs {}",
+                         {axis, x.size(axis), shape[axis]});
+  }
+  return reshape(x, shape);
+}
+
 Term repeat(const Term& x, int axis, const Expr& count) {
   const Term once = unsqueeze(x, axis);
   return reshape(expand(once, replaced(once.shape(), axis, count)),

@@ -7,6 +7,9 @@ namespace tw {
 
 Term gelu(const Term& x, bool approximate);
 
+/// `x` under `shape`, whose sizes it must have.
+Term shaped(const Term& x, const Shape& shape, const std::string& role);
+
 /// `count` copies of the whole of `x`, one after another along `axis`.
 Term repeat(const Term& x, int axis, const Expr& count);
 

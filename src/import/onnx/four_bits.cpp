@@ -28,9 +28,10 @@ FourBits::FourBits(const NodeProto& node, const Data& inputs, Attributes& attrib
   for (const auto& [type, position] : type_sources) {
     if (type == type_ && position < inputs.size()) is_narrow_ = inputs[position].has_four_bits;
   }
-  // That operator takes unsigned bytes to hold two elements each.
-  for (int i = 0; type_ == "GatherBlockQuantized" && i < std::ssize(inputs); ++i) {
-    if (inputs[i].has_four_bits) signed_inputs_.push_back(i);
+  // Unless it is told, that operator takes each byte to hold several elements.
+  if (type_ == "GatherBlockQuantized" && !inputs.empty() && inputs[0].has_four_bits) {
+    stand_in_ = {.type = AttributeProto::Type::Integer, .integer = 1};
+    attributes[is_unpacked] = &stand_in_;
   }
   if (type_ == "BitCast" && std::ranges::any_of(inputs, &Datum::has_four_bits))
     throw Unsupported("the element types int4 and uint4 are not supported here");
@@ -52,7 +53,6 @@ FourBits::FourBits(const NodeProto& node, const Data& inputs, Attributes& attrib
 }
 
 Data FourBits::convert(const std::function<Terms(Call&)>& converter, Call& call) const {
-  for (const int i : signed_inputs_) call.replace_input(i, cast(DType::Int8, call.input(i)));
   if (!is_narrow_) return as_data(converter(call));
   const bool casts = type_.starts_with("Cast");
   if (casts && is_float(call.input(0).dtype())) {

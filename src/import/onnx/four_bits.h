@@ -5,6 +5,9 @@
 
 namespace tw::onnx {
 
+/// The attribute that a GatherBlockQuantized gains if its data is int4 or uint4.
+constexpr std::string_view is_unpacked = "is_unpacked";
+
 /// Lets a converter for bytes serve a node that makes an int4 or uint4 tensor.
 class FourBits {
  public:
@@ -19,7 +22,6 @@ class FourBits {
   std::string_view type_;
   bool is_narrow_ = false;  ///< The result has four bits.
   AttributeProto stand_in_;
-  std::vector<int> signed_inputs_;  ///< Those that the converter is to see as int8.
 };
 
 }  // namespace tw::onnx

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import tilewright as tw
 from microsoft_models import check_node, integers, node_model, scales
@@ -70,8 +71,10 @@ def test_cross_attention_with_its_scores():
         floats(BATCH, 1, STEPS, 7),
     ]
     sizes = {0: "bs", 1: "ck", 2: "dl"}
-    options = {"sizes": sizes, "mask_filter_value": -9.0}
-    check_node("MultiHeadAttention", operands, num_heads=HEADS, **options)
+    options = {"outputs": [0, 3], "sizes": sizes, "mask_filter_value": -9.0}
+    model, feeds = node_model("MultiHeadAttention", operands, num_heads=HEADS, **options)
+    model.graph.output[1].type.tensor_type.elem_type = TensorProto.FLOAT
+    assert_agree(tw.compile(model).run(feeds), reference_session(model).run(None, feeds))
 
 
 def test_keys_that_come_by_head_get_no_bias():
@@ -184,6 +187,13 @@ def test_the_options_of_grouped_attention(extras, attributes, held):
     optional |= {10: floats(1, 4, 3, held + 3), 11: floats(4)}
     operands = step([held + 3], 3, held) | {i: optional[i] for i in extras}
     check_node("GroupQueryAttention", operands, **GROUPED, **attributes)
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+def test_the_scores_of_grouped_attention(mode):
+    operands = step([5], 2, 7) | {10: floats(1, 4, 2, 5), 11: floats(4)}
+    attributes = {"outputs": 4, "qk_output": mode, "softcap": 2.0, "local_window_size": 3}
+    check_node("GroupQueryAttention", operands, **GROUPED | attributes)
 
 
 def test_packed_heads_without_a_past():

@@ -1,5 +1,6 @@
 """ONNX Runtime's operators on integers and on weights of a few bits, against its own kernels."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -108,6 +109,8 @@ def test_four_bit_floats_stay_narrow(kind, depth, columns, tmp_path, monkeypatch
         (np.uint8, 4, True, np.float16),
         (np.uint8, 2, True, np.float32),
         (np.uint8, 8, False, np.float32),
+        (ml_dtypes.int4, 4, True, np.float32),
+        (ml_dtypes.uint4, 4, False, np.float32),
     ],
 )
 def test_a_table_of_a_few_bits_stays_narrow(kind, bits, has_zeros, dtype, tmp_path, monkeypatch):
@@ -123,6 +126,13 @@ def test_a_table_of_a_few_bits_stays_narrow(kind, bits, has_zeros, dtype, tmp_pa
     options = {"fixed": (0, 2, 3), "sizes": {1: "bs"}, "bits": bits, "block_size": 32}
     compiled = check_node("GatherBlockQuantized", operands, TOLERANCES[dtype], **options)
     assert weight_bytes(compiled) < 1.2 * 1000 * (96 * bits / 8 + 3 * 5)
+
+
+def test_a_table_may_be_read_along_any_axis():
+    data = integers(np.int8, 3, 20, 4).astype(ml_dtypes.int4)
+    operands = [data, np.int32([[3, 0]]), scales(3, 2, 4)]
+    options = {"fixed": (0, 2), "gather_axis": -1, "quantize_axis": -2, "block_size": 16}
+    check_node("GatherBlockQuantized", operands, **options)
 
 
 def test_a_tied_table_is_stored_once(tmp_path, monkeypatch):

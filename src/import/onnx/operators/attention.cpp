@@ -1,7 +1,8 @@
+#include "import/onnx/operators/attention.h"
+
 #include <cmath>
 
 #include "import/onnx/operators.h"
-#include "import/transformer.h"
 
 namespace tw::onnx {
 namespace {
@@ -37,28 +38,6 @@ AttentionOptions attention_options(Call& call, const Term& query, const Expr& ke
                        ? options.length - query.size(2)
                        : call.composer.scalar(DType::Int64, past);
   return options;
-}
-
-/// The scores as they are scaled, capped, masked and made weights, which the last output may show.
-Terms score_stages(const Term& query, const Term& key, const AttentionOptions& options) {
-  Composer& composer = query.composer();
-  const Term single = unsqueeze(key, 2);
-  const Term repeated =
-      reshape(expand(single, replaced(single.shape(), 2, query.size(1) / key.size(1))),
-              replaced(key.shape(), 1, query.size(1)));
-  const Operand scale = options.scale ? Operand(*options.scale) : Operand(default_scale(query));
-  const Term scaled = matmul(query, move_axis(repeated, 2, 3)) * scale;
-  const double cap = options.softcap;
-  const Term capped = cap > 0 ? tanh(scaled / cap) * cap : scaled;
-  Term masked = capped;
-  if (options.bias.defined()) masked = elementwise("add_or_mask", {masked, options.bias});
-  const auto allow = [&](const Term& allowed) { masked = where(allowed, masked, -HUGE_VAL); };
-  const Term keys = iota(composer, key.size(2));
-  if (options.mask.defined()) allow(options.mask);
-  if (options.length.defined()) allow(keys < along_axis(options.length, 0, 4));
-  if (options.causal)
-    allow(keys <= unsqueeze(iota(composer, query.size(2)), 1) + along_axis(options.offset, 0, 4));
-  return {scaled, capped, masked, composer.apply("softmax_or_zeros", {masked}, {{"axis", 3}})};
 }
 
 Terms attention(Call& call) {
@@ -149,6 +128,27 @@ Terms rotary_embedding(Call& call) {
 }
 
 }  // namespace
+
+Terms score_stages(const Term& query, const Term& key, const AttentionOptions& options) {
+  Composer& composer = query.composer();
+  const Term single = unsqueeze(key, 2);
+  const Term repeated =
+      reshape(expand(single, replaced(single.shape(), 2, query.size(1) / key.size(1))),
+              replaced(key.shape(), 1, query.size(1)));
+  const Operand scale = options.scale ? Operand(*options.scale) : Operand(default_scale(query));
+  const Term scaled = matmul(query, move_axis(repeated, 2, 3)) * scale;
+  const double cap = options.softcap;
+  const Term capped = cap > 0 ? tanh(scaled / cap) * cap : scaled;
+  Term masked = capped;
+  if (options.bias.defined()) masked = elementwise("add_or_mask", {masked, options.bias});
+  const auto allow = [&](const Term& allowed) { masked = where(allowed, masked, -HUGE_VAL); };
+  const Term keys = iota(composer, key.size(2));
+  if (options.mask.defined()) allow(options.mask);
+  if (options.length.defined()) allow(keys < along_axis(options.length, 0, 4));
+  if (options.causal)
+    allow(keys <= unsqueeze(iota(composer, query.size(2)), 1) + along_axis(options.offset, 0, 4));
+  return {scaled, capped, masked, composer.apply("softmax_or_zeros", {masked}, {{"axis", 3}})};
+}
 
 Operators attention_operators() {
   return {{"Attention", attention},

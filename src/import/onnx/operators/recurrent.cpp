@@ -1,13 +1,9 @@
 // RNN, GRU and LSTM. The products with the input are made for all steps at once, before the loop.
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cctype>
 #include <cmath>
 
+#include "import/composites.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/activations.h"
-#include "support/text.h"
 
 namespace tw::onnx {
 namespace {
@@ -122,17 +118,6 @@ Terms run_steps(const Term& inputs, const Terms& initial, const Term& lengths, b
     results[i] = where(lengths > 0, results[i], 0);
   if (reverse) results.back() = flip(results.back(), 0);
   return results;
-}
-
-/// `x` under `shape`, whose sizes it must have.
-Term shaped(const Term& x, const Shape& shape, const std::string& role) {
-  ranked(x, static_cast<int>(shape.size()), role);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    x.composer().require(x.size(axis) == shape[axis],
-                         "axis {} of " + role + " has the size {} but needs {}",
-                         {axis, x.size(axis), shape[axis]});
-  }
-  return reshape(x, shape);
 }
 
 Terms recur(Call& call, const Network& network) {

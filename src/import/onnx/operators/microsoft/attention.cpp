@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "import/composites.h"
+#include "import/onnx/operators/attention.h"
 #include "import/onnx/operators/microsoft/microsoft.h"
-#include "import/transformer.h"
 
 namespace tw::onnx {
 namespace {
@@ -143,7 +143,7 @@ Terms multi_head_attention(Call& call) {
   const AttentionOptions options =
       options_of(call, parts[0], parts[1], past, call.optional_input(4), call.optional_input(5));
   Terms results{from_heads(attention(parts[0], parts[1], parts[2], options)), parts[1], parts[2]};
-  if (call.wants_output(3)) throw Unsupported("the output qk is not supported");
+  if (call.wants_output(3)) results.push_back(score_stages(parts[0], parts[1], options)[2]);
   return results;
 }
 

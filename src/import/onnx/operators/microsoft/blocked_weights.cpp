@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "graph/decode.h"
+#include "import/composites.h"
+#include "import/onnx/four_bits.h"
 #include "import/onnx/operators/microsoft/microsoft.h"
 #include "ops/ops.h"
 #include "ops/products.h"
@@ -120,7 +122,7 @@ Terms gather_blocks(Call& call) {
   const int bits = bits_of(call, "bits");
   const Term data = call.input(0);
   const Term scales = ranked(call.input(2), data.rank(), "`scales`");
-  const bool is_packed = data.dtype() == DType::UInt8;
+  const bool is_packed = !call.flag(is_unpacked);
   Term zeros = call.optional_input(3);
   if (!zeros.defined()) {
     zeros = is_packed ? middle_level(call.composer, bits) : call.composer.scalar(data.dtype(), 0);

@@ -1,9 +1,10 @@
 // GroupQueryAttention and the rotary embeddings, of which GenAI's decoders are made.
 #include <algorithm>
+#include <cmath>
 
 #include "import/composites.h"
+#include "import/onnx/operators/attention.h"
 #include "import/onnx/operators/microsoft/microsoft.h"
-#include "import/transformer.h"
 #include "ir/simplify.h"
 
 namespace tw::onnx {
@@ -188,26 +189,39 @@ AttentionOptions options_of(Call& call, const Tokens& tokens) {
   return options;
 }
 
+/// States the window, if there is one, as a mask.
+void mask_window(const Term& query, const Term& key, AttentionOptions& options) {
+  if (options.window == 0) return;
+  Composer& composer = query.composer();
+  const Term place = unsqueeze(iota(composer, query.size(2)), 1) + along_axis(options.offset, 0, 4);
+  options.mask = place - iota(composer, key.size(2)) < options.window;
+  options.window = 0;
+}
+
+/// The scores before or after the softmax, with zeros for the keys that a query does not see.
+Term shown_scores(std::int64_t mode, const Term& query, const Term& key, AttentionOptions options) {
+  if (mode != 1 && mode != 2) throw InvalidModel("\"qk_output\" must be 1 or 2 for that output");
+  mask_window(query, key, options);
+  const Terms stages = score_stages(query, key, options);
+  return mode == 2 ? stages[3] : where(equal(stages[2], -HUGE_VAL), 0, stages[2]);
+}
+
 /// A sink is one more key before the others, with a score of its own and a value of zero.
 void add_sink(const Term& sink, const Term& query, Term& key, Term& value,
               AttentionOptions& options) {
-  Composer& composer = sink.composer();
   key = pad(key, 2, 1, 0);
   value = pad(value, 2, 1, 0);
   options.offset = options.offset + 1;
   options.length = options.length + 1;
-  const Term position = iota(composer, key.size(2));
-  const Term is_sink = equal(position, 0);
+  const Term is_sink = equal(iota(sink.composer(), key.size(2)), 0);
   options.bias = where(is_sink, along_axis(sink, 1, 4),
                        options.bias.defined() ? Operand(pad(options.bias, 3, 1, 0)) : Operand(0));
-  if (options.window == 0) return;
-  const Term place = unsqueeze(iota(composer, query.size(2)), 1) + along_axis(options.offset, 0, 4);
-  options.mask = is_sink | (place - position < std::exchange(options.window, 0));
+  mask_window(query, key, options);
+  if (options.mask.defined()) options.mask = options.mask | is_sink;
 }
 
 Terms group_query_attention(Call& call) {
   expect_default(call, "sliding_window_cache", 0);
-  expect_default(call, "qk_output", 0);
   for (const char* kind : {"k_quant_type", "v_quant_type"}) {
     if (call.text(kind, "NONE") != "NONE") throw Unsupported("a quantized cache is not supported");
   }
@@ -232,7 +246,12 @@ Terms group_query_attention(Call& call) {
   if (call.integer("smooth_softmax", -1) == 1 && !sink.defined())
     sink = call.composer.scalar(query.dtype(), 0);
   if (sink.defined()) add_sink(sink, query, key, value, options);
-  return {from_heads(attention(query, key, value, options)), keys, values};
+  Terms results{from_heads(attention(query, key, value, options)), keys, values};
+  if (const std::int64_t mode = call.integer("qk_output", 0); call.wants_output(3)) {
+    const Term scores = shown_scores(mode, query, key, options);
+    results.push_back(slice(scores, 3, sink.defined() ? 1 : 0, tokens.total));
+  }
+  return results;
 }
 
 }  // namespace
@@ -240,7 +259,7 @@ Terms group_query_attention(Call& call) {
 Operators decoder_operators() {
   return {
       {"com.microsoft.GroupQueryAttention", group_query_attention,
-       "No `qk_output`, and no quantized or sliding cache. With a growing cache as state, the "
+       "No quantized or sliding cache. With a growing cache as state, the "
        "sequences of a batch must have one length."},
       {"com.microsoft.MRotaryEmbedding", widened(multimodal_rotary_embedding)},
       {"com.microsoft.RotaryEmbedding", widened(rotary_embedding)},

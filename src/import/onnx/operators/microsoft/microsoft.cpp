@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 
+#include "import/composites.h"
+
 namespace tw::onnx {
 namespace {
 
@@ -115,16 +117,6 @@ void expect_default(Call& call, std::string_view name, std::int64_t value) {
 void expect_absent(Call& call, int position, std::string_view name) {
   if (call.optional_input(position).defined())
     throw Unsupported(fmt::format("the input {} is not supported", name));
-}
-
-Term shaped(const Term& x, const Shape& shape, const std::string& role) {
-  ranked(x, static_cast<int>(shape.size()), role);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    x.composer().require(x.size(axis) == shape[axis],
-                         "axis {} of " + role + " has the size {} but needs {}",
-                         {axis, x.size(axis), shape[axis]});
-  }
-  return reshape(x, shape);
 }
 
 Term add_to_rows(const Term& x, const Term& bias) {

@@ -40,9 +40,6 @@ std::optional<double> scale_of(Call& call);
 /// A layer norm along the last axis, or an RMS norm without `center`.
 Term normalize_rows(const Term& x, const Term& scale, double epsilon, bool center);
 
-/// `x` under `shape`, whose sizes it must have.
-Term shaped(const Term& x, const Shape& shape, const std::string& role);
-
 /// Adds a vector along the last axis, if there is one.
 Term add_to_rows(const Term& x, const Term& bias);
 

@@ -1,4 +1,5 @@
 // Layer norms and RMS norms, with the sums, lookups and gates around them.
+#include "import/composites.h"
 #include "import/onnx/operators/microsoft/microsoft.h"
 
 namespace tw::onnx {
