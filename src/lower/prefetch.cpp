@@ -13,12 +13,8 @@ namespace {
 /// More in one iteration would crowd out its real loads.
 constexpr std::int64_t max_hints = 8;
 
-/// With so many, each runs through its own part of the block. Memory serves several streams faster
-/// than one.
-constexpr std::int64_t min_streams = 4;
-
 /// A symbolic loop is taken to be this short, so that there are hints enough for that case.
-constexpr std::int64_t short_extent = 4;
+constexpr std::int64_t short_extent = 2;
 
 /// The usual number of iterations, if it is known.
 std::optional<std::int64_t> usual_extent(const Expr& extent, const KnownSizes& known) {
@@ -52,9 +48,10 @@ Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoo
   const std::int64_t line = cache_line / size_of(tensor.dtype());
   const std::int64_t hints =
       std::clamp<std::int64_t>(ceil_div(most, typical_steps * line), 1, max_hints);
-  const bool in_streams = hints >= min_streams;
-  const std::int64_t gap = in_streams ? ceil_div(most, hints) : line;
-  const Expr per_step = ceil_div(in_streams ? Expr(gap) : length, steps);
+  // Each hint runs through its own part of the block. Memory serves several streams faster than
+  // one.
+  const std::int64_t gap = ceil_div(most, hints);
+  const Expr per_step = ceil_div(hints > 1 ? Expr(gap) : length, steps);
   std::vector<Stmt> statements;
   for (std::int64_t hint = 0; hint < hints; ++hint) {
     Indices at = last;
