@@ -26,6 +26,7 @@ target_link_libraries(tilewright PRIVATE tilewright_runner fmt::fmt Threads::Thr
 target_link_libraries(tilewright PRIVATE pcre2-8 utf8proc) # For tokenizers.
 add_dependencies(tilewright tilewright_run_command) # Tuning starts it.
 target_link_options(tilewright PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
+target_link_options(tilewright PRIVATE LINKER:--build-id) # The compile cache is keyed by it.
 
 # Only these files see LLVM's headers, which are slow to compile.
 add_library(tilewright_llvm OBJECT ${llvm_sources})

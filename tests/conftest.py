@@ -10,6 +10,19 @@ def seed():
     np.random.seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keeps compiled libraries out of the user's cache, but lets other tools use theirs."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
+    folder = tmp_path_factory.mktemp("cache")
+    for tool in ("ccache", "huggingface", "pip", "pocl"):
+        if (usual / tool).is_dir():
+            (folder / tool).symlink_to(usual / tool)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        yield
+
+
 @pytest.fixture(scope="session")
 def models():
     """The folder of pretrained models and photos, which the repository does not hold."""

@@ -7,7 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("support", "runtime", "target", "ir", "te", "schedule", "records", "lower", "codegen"),
-    *("graph", "ops", "import", "strategy", "offload", "passes", "driver", "runner", "tune", "cli"),
+    *("graph", "ops", "import", "strategy", "offload", "passes", "driver", "language"),
+    *("runner", "tune", "cli"),
 ]
 TYPE_DEFINITION = re.compile(r"(?:struct|class|enum class) ([\w:]+)(?: final)? [{:]")
 

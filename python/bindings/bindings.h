@@ -12,6 +12,7 @@ namespace nb = nanobind;
 void bind_errors(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_language(nb::module_& module);
 void bind_expressions(nb::module_& module);
 void bind_te(nb::module_& module);
 void bind_schedule(nb::module_& module);

@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   tw::python::bind_errors(module);
   tw::python::bind_options(module);
   tw::python::bind_model(module);
+  tw::python::bind_language(module);
   nb::module_ te = module.def_submodule("te");
   tw::python::bind_expressions(te);
   tw::python::bind_te(te);

@@ -60,8 +60,12 @@ CompileOptions make_options(nb::handle target, nb::handle precision, nb::handle 
                             nb::handle dims, nb::handle constants, nb::handle state,
                             nb::handle signature, nb::handle layouts, nb::handle libs,
                             nb::handle offload, nb::handle offload_exclude, nb::handle records,
-                            nb::handle optimize, nb::handle weights, nb::handle threads) {
+                            nb::handle optimize, nb::handle weights, nb::handle threads,
+                            nb::handle cache) {
   CompileOptions options;
+  if (!cache.is_none() && !nb::isinstance<nb::bool_>(cache))
+    reject_type(cache, "`cache`", "a bool");
+  if (!cache.is_none()) options.cache = nb::cast<bool>(cache);
   use_records(options, records);
   if (!target.is_none()) options.target = to_text(target, "`target`");
   if (!optimize.is_none()) options.optimize = parse_optimize(to_text(optimize, "`optimize`"));
@@ -117,7 +121,8 @@ void bind_options(nb::module_& module) {
            nb::arg("layouts") = nb::none(), nb::arg("libs") = nb::none(),
            nb::arg("offload") = nb::none(), nb::arg("offload_exclude") = nb::none(),
            nb::arg("records") = nb::none(), nb::arg("optimize") = nb::none(),
-           nb::arg("weights") = nb::none(), nb::arg("threads") = nb::none());
+           nb::arg("weights") = nb::none(), nb::arg("threads") = nb::none(),
+           nb::arg("cache") = nb::none());
 }
 
 }  // namespace tw::python

@@ -7,11 +7,13 @@ from tilewright import ops, te
 from tilewright._compile import compile, import_model
 from tilewright._core import (
     Error,
+    Generation,
     Graph,
     InvalidInput,
     InvalidModel,
     KernelInfo,
     KernelProfile,
+    LanguageSession,
     Loop,
     Model,
     Node,
@@ -32,18 +34,22 @@ from tilewright._core import (
 )
 from tilewright._implementations import register_implementation
 from tilewright._inference_session import InferenceSession
+from tilewright._language import LanguageModel
 from tilewright._operators import register_op
 from tilewright._passes import convert_layout, partition
 from tilewright._tune import tune
 
 __all__ = [
     "Error",
+    "Generation",
     "Graph",
     "InferenceSession",
     "InvalidInput",
     "InvalidModel",
     "KernelInfo",
     "KernelProfile",
+    "LanguageModel",
+    "LanguageSession",
     "Loop",
     "Model",
     "Node",

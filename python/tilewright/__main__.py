@@ -11,7 +11,7 @@ from tilewright import _core
 def _start(name: str) -> NoReturn:
     # Python ignores this signal, and a program that it starts would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.environ.setdefault("TILEWRIGHT_PYTHON", sys.executable)  # For `tune --cluster`.
+    os.environ.setdefault("TILEWRIGHT_PYTHON", sys.executable)  # For `chat` and `tune --cluster`.
     os.execv(os.path.join(os.path.dirname(_core.__file__), "bin", name), [name, *sys.argv[1:]])
 
 

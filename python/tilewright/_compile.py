@@ -39,6 +39,7 @@ def compile(
     optimize: Literal["speed", "size", "none"] = "speed",
     weights: Literal["float16", "int8", "int4"] | None = None,
     threads: int | None = None,
+    cache: bool | None = None,
 ) -> _core.Model:
     """Compiles a model from its path, its bytes, an `onnx.ModelProto` or a `Graph`.
 
@@ -52,6 +53,7 @@ def compile(
     Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.
     `records` is a file that `tune` has written.
     `weights` rounds the float weights of products to a narrower type; see docs/weights.md.
+    `cache` keeps the library for the next time. By default only language models are kept.
     """
     options = options_among(locals())
     if isinstance(source, _core.Graph):

@@ -1,7 +1,6 @@
 #include "cli/compile_flags.h"
 
 #include <charconv>
-#include <filesystem>
 #include <map>
 #include <optional>
 
@@ -10,7 +9,6 @@
 #include "passes/layouts.h"
 #include "runner/commands.h"
 #include "runtime/library_header.h"
-#include "support/files.h"
 #include "support/split.h"
 #include "support/strided.h"
 #include "support/text.h"
@@ -130,17 +128,15 @@ std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> ow
       {"--optimize", "speed|size|none", "Default: speed", &optimize_, {"speed", "size", "none"}},
       {"--weights", "float16|int8|int4", "Store the weights of products narrower", &weights_,
        requestable_encodings()},
+      {"--cache", "", "Keep the library for the next time; default for language models", &caches_},
+      {"--no-cache", "", "Neither use the cache nor add to it", &never_caches_},
   };
   own.insert(own.end(), shared.begin(), shared.end());
   return own;
 }
 
 bool CompileFlags::is_library(const std::string& path) const {
-  // Looking into a pipe would use it up.
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  const Reading reading;  // The file may be cut short just now.
-  if (!runtime::is_elf(bytes_text(map_file(path)))) return false;
+  if (!runtime::is_library_file(path)) return false;
   if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
       constants_.empty() && signature_.empty() && layouts_.empty() && libs_.empty() &&
       offload_.empty() && excluded_.empty() && records_.empty() && precision_.empty() &&
@@ -160,6 +156,8 @@ CompileOptions CompileFlags::compile_options() const {
   options.offload_exclude = excluded_;
   options.records = records_;
   options.weights = weights_;
+  if (caches_ && never_caches_) throw UsageError("give only one of --cache and --no-cache");
+  if (caches_ || never_caches_) options.cache = caches_;
   options.shapes = named_sizes(shapes_, "--shape", false);
   options.dims = parse_dims(dims_, "--dim");
   options.signature = signature_;

@@ -40,6 +40,7 @@ class CompileFlags {
   std::vector<std::string> libs_;
   std::vector<std::string> offload_;
   std::vector<std::string> excluded_;
+  bool caches_ = false, never_caches_ = false;
 };
 
 }  // namespace tw::cli

@@ -2,6 +2,7 @@
 
 #include "cli/c_header.h"
 #include "cli/compile_flags.h"
+#include "cli/language_commands.h"
 #include "cli/tune_command.h"
 #include "cli/verify_command.h"
 #include "codegen/gpu/nvrtc.h"
@@ -19,7 +20,8 @@ namespace {
 using runner::Command;
 using runtime::Library;
 
-constexpr const char* any_model = "An ONNX or TFLite model, or a library made by `compile`";
+constexpr const char* any_model =
+    "An ONNX, TFLite or language model, or a library made by `compile`";
 
 struct Arguments {
   CompileFlags flags;
@@ -58,10 +60,8 @@ void inspect(const Arguments& arguments) {
 std::shared_ptr<const Library> open(const CompileFlags& flags, const std::string& path) {
   if (flags.is_library(path)) return std::make_shared<Library>(path);
   const Compiled compiled = flags.compile(path);
-  return compiled.source_files.while_unchanged([&] {
-    return with_context([&] { return path; },
-                        [&] { return std::make_shared<Library>(compiled.pieces); });
-  });
+  return compiled.source_files.while_unchanged(
+      [&] { return with_context([&] { return path; }, [&] { return load_compiled(compiled); }); });
 }
 
 std::vector<Array> read(const CompileFlags& flags, const std::string& path) {
@@ -92,7 +92,7 @@ std::vector<Command> commands(Arguments& arguments) {
        [&](const std::string& path) { return read(flags, path); }});
   all.insert(all.begin(), {"compile", "Compile a model to a native library",
                            flags.options({
-                               {"MODEL", "", "An ONNX or TFLite model", &arguments.model},
+                               {"MODEL", "", "An ONNX, TFLite or language model", &arguments.model},
                                {"-o,--output", "FILE.so", "Write the library", &arguments.output},
                                {"--header", "FILE.h", "Write a C header for it", &arguments.header},
                                {"--emit",
@@ -106,6 +106,8 @@ std::vector<Command> commands(Arguments& arguments) {
                  flags.options({{"MODEL", "", any_model, &arguments.model},
                                 {"--json", "", "Print JSON", &arguments.json}}),
                  [&] { inspect(arguments); }});
+  all.push_back(generate_command(flags));
+  all.push_back(chat_command());
   all.push_back(verify_command(flags));
   all.push_back(tune_command(flags));
   all.push_back(runner::doctor_command(compilers_libraries));
@@ -116,6 +118,8 @@ std::vector<Command> commands(Arguments& arguments) {
 }  // namespace tw::cli
 
 int main(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "chat")
+    return tw::cli::start_chat({argv + 2, argv + argc});
   tw::cli::Arguments arguments;
   return tw::runner::run_command_line("tilewright",
                                       "Compiles deep-learning models to fast native libraries.",

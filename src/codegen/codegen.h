@@ -26,7 +26,9 @@ enum class CodeForm : std::uint8_t { Object, Llvm, Assembly };
 /// - any other function of the library.
 std::string generate_code(const Function& function, const Target& target, CodeForm form);
 
-/// An object file with the metadata section, and a stand-in for the weights section.
-std::string generate_data(std::string_view metadata, const Target& target);
+/// An object file with the metadata section, the language section unless that is empty, and a
+/// stand-in for the weights section.
+std::string generate_data(std::string_view metadata, std::string_view language,
+                          const Target& target);
 
 }  // namespace tw

@@ -58,9 +58,10 @@ void point_past_end(std::string& file, std::uint64_t size) {
 }  // namespace
 
 std::vector<Array> link_library(std::span<const std::string> objects, std::string_view metadata,
-                                std::span<const Array> weights, const Target& target) {
+                                std::string_view language, std::span<const Array> weights,
+                                const Target& target) {
   const std::size_t page = page_bytes(target);
-  const LinkerInput data(generate_data(metadata, target));
+  const LinkerInput data(generate_data(metadata, language, target));
   const LinkerInput code(make_archive(objects));
   // Naming the C library's math functions as a dependency takes only a library of that name.
   const LinkerInput math(run_linker(

@@ -9,9 +9,11 @@
 
 namespace tw {
 
-/// Links object files, the metadata and the weights into a shared library, in this process. The
-/// result is the file in pieces, of which `weights` are the last, neither copied nor read.
+/// Links object files, the metadata, any language section and the weights into a shared library,
+/// in this process. The result is the file in pieces, of which `weights` are the last, neither
+/// copied nor read.
 std::vector<Array> link_library(std::span<const std::string> objects, std::string_view metadata,
-                                std::span<const Array> weights, const Target& target);
+                                std::string_view language, std::span<const Array> weights,
+                                const Target& target);
 
 }  // namespace tw

@@ -11,6 +11,7 @@
 #include "driver/device_code.h"
 #include "driver/entry.h"
 #include "driver/jobs.h"
+#include "import/text/language_spec.h"
 #include "lower/lower.h"
 #include "runtime/cpu.h"
 #include "runtime/thread_count.h"
@@ -143,7 +144,8 @@ TensorInfo describe(const std::string& name, const TensorType& type) {
   return info;
 }
 
-Compiled build_library(const Program& program, const Names& names, const Target& target) {
+Compiled build_library(const Program& program, const Names& names, const Target& target,
+                       const LanguageSpec* language) {
   Metadata metadata = describe(program, names, target);
   const std::vector<GivenSize> sizes = list_sizes(program, names, metadata);
   std::vector<Distinct> distinct;
@@ -199,7 +201,9 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   functions.push_back(make_entry(program, memory, callees, sizes, names.outputs));
   objects.push_back(generate_code(functions.back(), target, CodeForm::Object));
 
-  std::vector<Array> pieces = link_library(objects, serialize(metadata), memory.weights, target);
+  std::vector<Array> pieces =
+      link_library(objects, serialize(metadata), language != nullptr ? serialize(*language) : "",
+                   memory.weights, target);
   return {std::move(metadata), std::move(pieces),
           [functions, target, device](std::string_view kind) {
             if (kind == "device") return device.code();

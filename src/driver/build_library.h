@@ -8,6 +8,8 @@
 
 namespace tw {
 
+struct LanguageSpec;
+
 struct Names {
   std::vector<std::string> inputs, outputs;
   std::vector<StateInfo> state;  ///< The program's further inputs, and its further outputs.
@@ -18,6 +20,7 @@ TensorInfo describe(const std::string& name, const TensorType& type);
 /// Lowers and compiles each distinct kernel, several at a time, and links them with the entry
 /// function and the weights. The program's set-up must have run. Each size of an input is a
 /// constant or a symbol. The result's `source` knows "loops", "llvm", "asm" and "device".
-Compiled build_library(const Program& program, const Names& names, const Target& target);
+Compiled build_library(const Program& program, const Names& names, const Target& target,
+                       const LanguageSpec* language = nullptr);
 
 }  // namespace tw

@@ -2,15 +2,18 @@
 #include "driver/compile.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "codegen/codegen.h"
 #include "driver/build_library.h"
+#include "driver/cache.h"
 #include "driver/convert_layout.h"
 #include "driver/plugins.h"
 #include "driver/prepare_graph.h"
 #include "driver/shift_reads.h"
 #include "driver/state.h"
 #include "import/import.h"
+#include "import/text/language_spec.h"
 #include "passes/append_in_place.h"
 #include "passes/layouts.h"
 #include "passes/passes.h"
@@ -20,9 +23,11 @@
 #include "passes/slice_batch.h"
 #include "passes/weights.h"
 #include "passes/widen_halves.h"
+#include "runtime/library.h"
 #include "strategy/chooser.h"
 #include "support/busy.h"
 #include "support/check.h"
+#include "support/descriptor.h"
 #include "support/float_mode.h"
 
 namespace tw {
@@ -60,7 +65,8 @@ Graph optimize(Graph graph, const CompileOptions& options) {
   return map_inner_graphs(graph, [&](const Graph& inner) { return optimize(inner, options); });
 }
 
-Compiled compile(Graph graph, const Target& target, const CompileOptions& options) {
+Compiled compile(Graph graph, const Target& target, const CompileOptions& options,
+                 const LanguageSpec& language = {}) {
   Chooser chooser(options, target);
   Refusals refusals;
   const std::size_t state_count = graph.state().size();
@@ -73,7 +79,8 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
   shift_reads(program);
 
   const Names names = name_ports(graph, program.body);
-  Compiled compiled = build_library(program, names, target);
+  Compiled compiled =
+      build_library(program, names, target, language.context_length > 0 ? &language : nullptr);
   check_linked_regions(compiled);
   chooser.report(compiled.metadata.kernels.size());
   compiled.source = [code = std::move(compiled.source), text = to_string(graph),
@@ -128,17 +135,36 @@ Compiled compile_graph(Graph graph, const CompileOptions& options) {
 Compiled compile_file(const std::string& path, const CompileOptions& options) {
   const Undisturbed undisturbed;
   const Target target = resolve_target(options.target, options.precision);
-  return compile_from({}, [&] {
-    Graph graph = import_file(path, options);
-    return with_context([&] { return path; },
-                        [&] { return compile(std::move(graph), target, options); });
-  });
+  Graph graph;
+  LanguageSpec language;
+  const auto build = [&] { return compile(std::move(graph), target, options, language); };
+  const CompileSteps steps{[&] { graph = import_file(path, options, &language); },
+                           [&] { return with_context([&] { return path; }, build); }};
+  Compiled compiled = compile_from({}, [&] { return compile_once(path, options, target, steps); });
+  if (compiled.source) return compiled;
+  CompileOptions uncached = options;
+  uncached.cache = false;
+  compiled.source = [path = std::filesystem::absolute(path), uncached](std::string_view kind) {
+    return compile_file(path, uncached).source(kind);
+  };
+  return compiled;
 }
 
 Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options) {
   const Undisturbed undisturbed;
   const Target target = resolve_target(options.target, options.precision);
-  return compile_from({}, [&] { return compile(import_bytes(model, options), target, options); });
+  Graph graph;
+  LanguageSpec language;
+  const CompileSteps steps{[&] { graph = import_bytes(model, options, &language); },
+                           [&] { return compile(std::move(graph), target, options, language); }};
+  return compile_from({}, [&] { return compile_once(model, options, target, steps); });
+}
+
+std::shared_ptr<const runtime::Library> load_compiled(const Compiled& compiled) {
+  if (!compiled.file) return std::make_shared<runtime::Library>(compiled.pieces);
+  // By now its name may lead to another file than the one that was checked.
+  return std::make_shared<runtime::Library>("/proc/self/fd/" +
+                                            std::to_string(compiled.file->number()));
 }
 
 }  // namespace tw

@@ -81,13 +81,14 @@ class Model::Shared {
   /// Copies the pieces now, since they may view a file or an array that the user goes on to change.
   Shared(Compiled compiled, int threads) : compiled(std::move(compiled)), threads_asked(threads) {
     try {
-      library_ = std::make_shared<Library>(this->compiled.pieces);
+      library_ = load_compiled(this->compiled);
       this->compiled.pieces = {library_->bytes()};
     } catch (const Unsupported& error) {
       refusal_ = error.what();
       Spill spill;
       for (Array& piece : this->compiled.pieces) piece = spill.copy(piece);
     }
+    this->compiled.file.reset();
   }
 
   Shared(const std::shared_ptr<const Library>& library, int threads)
@@ -233,7 +234,8 @@ std::vector<KernelProfile> Model::profile(const Feeds& feeds) const {
 
 std::string Model::source(std::string_view kind) const {
   if (shared_->compiled.source) return shared_->compiled.source(kind);
-  throw Unsupported("a loaded library holds no source; compile the model to see it");
+  throw Unsupported(
+      "a loaded library holds no source; compile the model to see it, without the cache");
 }
 
 Model make_model(Compiled compiled, int threads) {

@@ -1,24 +1,64 @@
 #include "runner/report_job.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "runner/connection.h"
 #include "runner/reports.h"
+#include "runtime/inputs.h"
+#include "runtime/library_header.h"
 #include "support/strided.h"
 #include "support/text.h"
+#include "tilewright/error.h"
 
 namespace tw::runner {
 namespace {
 
 using Json = nlohmann::json;
 
+constexpr std::int64_t usual_prompt_tokens = 128;
+
+/// So many tokens, of which the last one's logits are wanted.
+NamedArrays token_feeds(std::int64_t count) {
+  const Array tokens(DType::Int32, {count});
+  std::fill_n(tokens.data<std::int32_t>(), count, 0);
+  const Array wanted(DType::Int32, {1});
+  *wanted.data<std::int32_t>() = static_cast<std::int32_t>(count - 1);
+  return {{"tokens", tokens}, {"wanted", wanted}};
+}
+
+/// Feeds a language model a prompt that leaves room in its context, and gives the next inputs.
+NamedArrays feed_prompt(runtime::Session& session, bool is_timed, Subject& subject) {
+  const auto inputs_of = [&](std::int64_t count) {
+    return runtime::order_inputs(session.metadata(), token_feeds(count));
+  };
+  for (std::int64_t count = usual_prompt_tokens; count > 0; count /= 2) {
+    try {
+      session.run_from(session.state(), inputs_of(count + 1));
+    } catch (const InvalidInput&) {
+      continue;
+    }
+    subject.prompt_tokens = count;
+    if (is_timed) subject.prompt_ms = runtime::benchmark(session, inputs_of(count)).median_ms;
+    session.run(inputs_of(count));
+    break;
+  }
+  return token_feeds(1);
+}
+
 }  // namespace
 
 ReportTexts make_report(const ReportJob& job, std::shared_ptr<const runtime::Library> library) {
+  const bool takes_prompt =
+      job.feeds.empty() &&
+      !runtime::library_section(bytes_text(library->bytes()), runtime::language_section).empty();
   runtime::Session session(std::move(library), job.threads);
   const Metadata& metadata = session.metadata();
-  const auto [inputs, sizes, values] = runtime::sample_inputs(session, job.feeds);
-  Subject subject{job.model, metadata.target, session.threads(), metadata.inputs, sizes, values};
+  Subject subject{job.model, metadata.target, session.threads(), metadata.inputs};
+  const auto [inputs, sizes, values] = runtime::sample_inputs(
+      session, takes_prompt ? feed_prompt(session, !job.profiles, subject) : job.feeds);
+  subject.sizes = sizes;
+  subject.values = values;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     subject.inputs[i].shape.assign(inputs[i].shape().begin(), inputs[i].shape().end());
   }

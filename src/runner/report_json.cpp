@@ -79,6 +79,11 @@ std::string timing_json(const Subject& subject, const Timing& timing) {
   root["median_ms"] = timing.median_ms;
   root["min_ms"] = timing.min_ms;
   root["runs"] = timing.runs;
+  if (subject.prompt_tokens > 0) {
+    root["prompt_tokens"] = subject.prompt_tokens;
+    root["prompt_tokens_per_s"] = subject.prompt_rate();
+    root["decode_tokens_per_s"] = 1000 / timing.median_ms;
+  }
   return document(root);
 }
 

@@ -26,6 +26,8 @@ std::string heading(const Subject& subject) {
                         runtime::describe(subject.sizes));
   if (!subject.values.empty())
     text += fmt::format("chose the values {}\n", runtime::describe(subject.values));
+  if (subject.prompt_tokens > 0)
+    text += fmt::format("one token after a prompt of {}\n", subject.prompt_tokens);
   return text;
 }
 
@@ -85,8 +87,13 @@ std::string inspect_text(const Metadata& metadata) {
 }
 
 std::string timing_text(const Subject& subject, const Timing& timing) {
-  return heading(subject) + fmt::format("median {:.4f} ms, min {:.4f} ms, {} runs\n",
-                                        timing.median_ms, timing.min_ms, timing.runs);
+  std::string text = heading(subject) + fmt::format("median {:.4f} ms, min {:.4f} ms, {} runs\n",
+                                                    timing.median_ms, timing.min_ms, timing.runs);
+  if (subject.prompt_tokens > 0) {
+    text += fmt::format("{:.1f} tokens a second in the prompt, and {:.1f} after it\n",
+                        subject.prompt_rate(), 1000 / timing.median_ms);
+  }
+  return text;
 }
 
 std::string profile_text(const ProfileReport& report) {

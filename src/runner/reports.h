@@ -18,6 +18,12 @@ struct Subject {
   int threads = 0;
   std::vector<TensorInfo> inputs;       ///< With the sizes that they had.
   runtime::NamedNumbers sizes, values;  ///< As in `runtime::Samples`.
+
+  /// A language model is measured on the token after a prompt, and in a benchmark on that too.
+  std::int64_t prompt_tokens = 0;
+  double prompt_ms = 0;
+
+  double prompt_rate() const { return 1000 * static_cast<double>(prompt_tokens) / prompt_ms; }
 };
 
 struct ProfileReport {

@@ -3,9 +3,13 @@
 #include <elf.h>
 
 #include <cstring>
+#include <filesystem>
 #include <string>
 
 #include "runtime/abi.h"
+#include "support/files.h"
+#include "support/source_files.h"
+#include "support/text.h"
 #include "tilewright/error.h"
 
 namespace tw::runtime {
@@ -86,6 +90,16 @@ std::string_view find_metadata(std::string_view file, const Elf64_Ehdr& header) 
 }  // namespace
 
 bool is_elf(std::string_view bytes) { return bytes.starts_with(ELFMAG); }
+
+bool is_library_file(const std::string& path) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
+  const Reading reading;  // The file may be cut short just now.
+  return is_elf(bytes_text(map_file(path)));
+}
+
+std::string_view library_section(std::string_view bytes, std::string_view name) {
+  return find_section(bytes, read_table<Elf64_Ehdr>(bytes, 0, 1)[0], name);
+}
 
 LibraryHeader read_library_header(std::string_view bytes) {
   if (bytes.empty()) throw InvalidModel("the file is empty");

@@ -6,6 +6,10 @@
 
 namespace tw::runtime {
 
+/// The section with a language model's tokenizer, chat template and settings. A run needs none of
+/// it.
+constexpr const char* language_section = ".tilewright.language";
+
 /// What the file of a compiled library says, before any of it is loaded.
 struct LibraryHeader {
   std::string_view architecture;  ///< As `host_architecture` spells it.
@@ -15,6 +19,12 @@ struct LibraryHeader {
 
 /// Whether the bytes start as a library does, rather than as a model.
 bool is_elf(std::string_view bytes);
+
+/// The same for a path. Only a regular file can be, since looking into a pipe would use it up.
+bool is_library_file(const std::string& path);
+
+/// A section of a library that has been validated, or nothing.
+std::string_view library_section(std::string_view bytes, std::string_view name);
 
 /// Checks that the file is a whole library, for whichever target. The dynamic loader checks little,
 /// and dies of SIGBUS on a truncated file. Throws `InvalidModel` or `Unsupported`.

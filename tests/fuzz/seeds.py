@@ -45,8 +45,27 @@ def model(folder):
                 shutil.copyfile(file, folder / file.parent.name)
 
 
+def tokenizer(folder):
+    from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+    sys.path.append(str(TESTS / "common"))
+    from text_models import tokenizer_keys, write_text_gguf
+
+    tokens = ["<s>", "</s>", "<unk>", "<0x22>", "a", "t", "\u2581", "at", "\u2581at"]
+    ids = {token: index for index, token in enumerate(tokens)}
+    merges = [("a", "t"), ("\u2581", "at")]
+    made = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
+    made.add_tokens([AddedToken("id", lstrip=True, single_word=True)])
+    made.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Replace(",", " ")])
+    words = pre_tokenizers.Split(Regex(r"\s+|[a-z]"), "merged_with_next")
+    for pre, last in ((None, pre_tokenizers.Metaspace()), ("qwen2", pre_tokenizers.ByteLevel())):
+        made.pre_tokenizer = pre_tokenizers.Sequence([words, last])
+        (folder / f"{pre}.json").write_text(made.to_str())
+        write_text_gguf(folder / f"{pre}.gguf", tokenizer_keys(made, pre), has_weights=False)
+
+
 if __name__ == "__main__":
-    for write in (arrays, checkpoint, library, model):
+    for write in (arrays, checkpoint, library, model, tokenizer):
         folder = Path(sys.argv[1], write.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         write(folder)

@@ -14,6 +14,7 @@
 #include "codegen/llvm/failures.h"
 #include "codegen/llvm/machine.h"
 #include "runtime/abi.h"
+#include "runtime/library_header.h"
 #include "support/busy.h"
 #include "support/check.h"
 #include "support/interrupt.h"
@@ -140,9 +141,11 @@ std::string generate_code(const Function& function, const Target& target, CodeFo
   });
 }
 
-std::string generate_data(std::string_view metadata, const Target& target) {
+std::string generate_data(std::string_view metadata, std::string_view language,
+                          const Target& target) {
   return generate(target, false, CodeForm::Object, [&](llvm::Module& module) {
     add_section(module, "tw_metadata", abi::metadata_section, metadata);
+    if (!language.empty()) add_section(module, "tw_language", runtime::language_section, language);
     add_section(module, weights_symbol, abi::weights_section, "?");
   });
 }

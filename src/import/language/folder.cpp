@@ -19,18 +19,6 @@ using Json = nlohmann::json;
 constexpr int max_depth = 4;
 constexpr std::size_t max_path = 128;
 
-Json parse_object(std::string_view text) try {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
-    throw InvalidModel("it is in UTF-16; save it as UTF-8");
-  Json json = Json::parse(text);
-  if (!json.is_object()) throw InvalidModel("it holds no JSON object");
-  return json;
-} catch (const Json::parse_error& error) {
-  throw InvalidModel(fmt::format("it is not valid JSON at byte {}", error.byte));
-} catch (const Json::exception&) {
-  throw InvalidModel("a number in its JSON is out of range");
-}
-
 Config::Setting setting_of(const Json& value) {
   const auto is_number = [](const Json& item) { return item.is_number() || item.is_boolean(); };
   const auto number = [](const Json& item) {
@@ -111,6 +99,18 @@ std::map<std::string, std::string> parse_index(const Array& file) {
 }
 
 }  // namespace
+
+Json parse_object(std::string_view text) try {
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    throw InvalidModel("it is in UTF-16; save it as UTF-8");
+  Json json = Json::parse(text);
+  if (!json.is_object()) throw InvalidModel("it holds no JSON object");
+  return json;
+} catch (const Json::parse_error& error) {
+  throw InvalidModel(fmt::format("it is not valid JSON at byte {}", error.byte));
+} catch (const Json::exception&) {
+  throw InvalidModel("a number in its JSON is out of range");
+}
 
 Config parse_config(std::string_view text) {
   Config config;

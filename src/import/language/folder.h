@@ -1,6 +1,7 @@
 // The files of a Hugging Face checkpoint.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "import/language/config.h"
@@ -9,6 +10,9 @@
 #include "support/text.h"
 
 namespace tw::language {
+
+/// Throws `InvalidModel` unless the text is a JSON object.
+nlohmann::json parse_object(std::string_view text);
 
 /// The settings in the text of a JSON file.
 Config parse_config(std::string_view text);

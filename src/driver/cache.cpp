@@ -1,0 +1,185 @@
+// An entry is KEY.so, the library, and KEY.sum, its digest. Most models are known by their files
+// before they are read. One that names further files, such as external data or the other parts of a
+// split model, is read first, and its key covers those too.
+#include "driver/cache.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <filesystem>
+
+#include "driver/cache_folder.h"
+#include "driver/cache_key.h"
+#include "import/import.h"
+#include "import/language/folder.h"
+#include "import/language/genai.h"
+#include "runtime/library_header.h"
+#include "support/spill.h"
+#include "support/text.h"
+#include "tilewright/error.h"
+
+namespace tw {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A model, as far as it is known.
+struct ModelFiles {
+  std::vector<fs::path> paths;
+  std::string label;  ///< What else tells it from others.
+
+  std::string contents(std::size_t first = 0) const {
+    std::string text;
+    for (std::size_t i = first; i < paths.size(); ++i)
+      text += digest_of_file(paths[i]).value_or("unreadable") + ' ';
+    return text;
+  }
+};
+
+/// Of a folder, all that an importer may look for, so that it also matters if one is absent.
+ModelFiles files_at(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return {{path}, "file"};
+  ModelFiles files{.label = "folder"};
+  for (fs::directory_iterator file(path, ignored), end; file != end; file.increment(ignored)) {
+    const fs::path kind = file->path().extension();
+    if (kind == ".json" || kind == ".jinja" || kind == ".safetensors" || kind == ".onnx")
+      files.paths.push_back(*file);
+  }
+  std::ranges::sort(files.paths);
+  for (const fs::path& file : files.paths) files.label += '/' + file.filename().string();
+  return files;
+}
+
+class Entry {
+ public:
+  Entry(ModelFiles files, const CompileOptions& options, const Target& target)
+      : files_(std::move(files)),
+        contents_(files_.contents()),
+        options_(options),
+        target_(target),
+        key_(current_key()) {}
+
+  std::optional<Compiled> find() const try {
+    const auto sum = folder_.open(key_ + ".sum");
+    return sum ? open_library(bytes_text(sum->copy_of_contents())) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+
+  /// Calls `read`, and adds any further files to the key, as they were just before it read them.
+  /// Says whether there were any.
+  bool watch(const std::function<void()>& read) {
+    const std::vector<fs::path> known = files_.paths;
+    const Reading reading({}, [&, is_hashing = false](const std::string& path) mutable {
+      std::error_code ignored;
+      const auto is_it = [&](const fs::path& file) { return fs::equivalent(file, path, ignored); };
+      if (is_hashing || std::ranges::any_of(known, is_it)) return;
+      files_.paths.emplace_back(path);
+      is_hashing = true;
+      contents_ += files_.contents(files_.paths.size() - 1);
+      is_hashing = false;
+    });
+    read();
+    if (files_.paths.size() == known.size()) return false;
+    key_ = current_key();
+    return true;
+  }
+
+  void keep(Compiled& compiled) const {
+    const std::string digest = sealed_digest(compiled.pieces);
+    folder_.write(key_ + ".so", compiled.pieces, [&] {
+      if (files_.contents() != contents_ || current_key() != key_)
+        throw Error("a file of the model has changed meanwhile");
+    });
+    folder_.write(key_ + ".sum", std::array{text_bytes(digest)});
+    if (const std::optional<Compiled> kept = open_library(digest); kept && kept->file) {
+      compiled.pieces = kept->pieces;
+      compiled.file = kept->file;
+    }
+    folder_.trim();
+  }
+
+ private:
+  std::string current_key() const {
+    return cache_key(files_.label + '\0' + contents_, options_, target_);
+  }
+
+  std::optional<Compiled> open_library(std::string_view digest) const {
+    std::shared_ptr<const Descriptor> file = folder_.open(key_ + ".so");
+    if (!file) return std::nullopt;
+    const Array bytes = Reading::map(*file, folder_.path_of(key_ + ".so"));
+    if (sealed_digest({&bytes, 1}) != digest) return std::nullopt;
+    // A small library is copied when it is loaded, and then does not depend on the cache.
+    if (bytes.bytes() <= max_unspilled_bytes) file.reset();
+    return Compiled{.metadata = runtime::read_library_header(bytes_text(bytes)).metadata,
+                    .pieces = {bytes},
+                    .file = file};
+  }
+
+  /// With the key, so that one entry's files cannot pass for another's.
+  std::string sealed_digest(std::span<const Array> library) const {
+    return key_ + ' ' + digest_of(library) + '\n';
+  }
+
+  CacheFolder folder_;
+  ModelFiles files_;
+  std::string contents_;
+  const CompileOptions& options_;
+  const Target& target_;
+  std::string key_;
+};
+
+Compiled compile_afresh(const CompileSteps& steps) {
+  steps.read();
+  return steps.build();
+}
+
+/// A cache that cannot be used only costs time.
+template <class Action>
+void attempt(const CompileOptions& options, const Action& action) try {
+  action();
+} catch (const Error& error) {
+  const std::string text =
+      std::string("warning: the library is not cached: ") + error.what() + '\n';
+  if (options.log) return options.log(text);
+  std::fputs(text.c_str(), stderr);
+}
+
+Compiled compile_files(ModelFiles files, const CompileOptions& options, const Target& target,
+                       const CompileSteps& steps) {
+  std::optional<Entry> entry;
+  attempt(options, [&] { entry.emplace(std::move(files), options, target); });
+  if (!entry) return compile_afresh(steps);
+  std::optional<Compiled> found = entry->find();
+  if (!found && entry->watch(steps.read)) found = entry->find();
+  if (found) return *std::move(found);
+  Compiled compiled = steps.build();
+  attempt(options, [&] { entry->keep(compiled); });
+  return compiled;
+}
+
+}  // namespace
+
+Compiled compile_once(const std::string& path, const CompileOptions& options, const Target& target,
+                      const CompileSteps& steps) {
+  // Looking into a pipe would use it up.
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored) && !fs::is_directory(path, ignored))
+    return compile_afresh(steps);
+  const bool is_language = is_language_model(path);
+  const bool takes_operators = !is_language || language::has_file(path, language::genai_config);
+  if (!options.cache.value_or(is_language) || depends_on_outside_code(options, takes_operators))
+    return compile_afresh(steps);
+  return compile_files(files_at(path), options, target, steps);
+}
+
+Compiled compile_once(std::span<const std::byte> model, const CompileOptions& options,
+                      const Target& target, const CompileSteps& steps) {
+  if (!options.cache.value_or(false) || depends_on_outside_code(options, true))
+    return compile_afresh(steps);
+  const Array bytes(DType::UInt8, {std::ssize(model)}, const_cast<std::byte*>(model.data()));
+  return compile_files({.label = digest_of({&bytes, 1})}, options, target, steps);
+}
+
+}  // namespace tw

@@ -1,0 +1,29 @@
+// Compiling each model once. Call these within a `Reading`.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "driver/compile.h"
+#include "target/target.h"
+
+namespace tw {
+
+/// The two halves of a compile. The first reads every file that the model consists of.
+struct CompileSteps {
+  std::function<void()> read;
+  std::function<Compiled()> build;
+};
+
+/// The library that was made of this file or folder before, if `options.cache` allows. Otherwise
+/// this runs the steps and keeps the result. A library from the cache has no `source`.
+Compiled compile_once(const std::string& path, const CompileOptions& options, const Target& target,
+                      const CompileSteps& steps);
+
+/// The same for a model in memory.
+Compiled compile_once(std::span<const std::byte> model, const CompileOptions& options,
+                      const Target& target, const CompileSteps& steps);
+
+}  // namespace tw

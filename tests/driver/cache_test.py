@@ -1,0 +1,172 @@
+"""The compile cache serves a library only while everything that it was made of is the same."""
+
+import json
+import os
+import shutil
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import tilewright as tw
+from programs import tilewright
+from text_models import plain_bytes, write_folder
+from tilewright import _implementations, _operators
+
+
+@pytest.fixture(autouse=True)
+def cache(workdir, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(workdir / "cache"))
+    for module in (_operators, _implementations):
+        monkeypatch.setattr(module, "registered", {})
+    monkeypatch.setattr(_operators, "_for_tflite", {})
+    return workdir / "cache/tilewright/compiled"
+
+
+def adder(value, path="model.onnx", size=300, **options):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", size]) for name in "xy")
+    weights = numpy_helper.from_array(np.full(size, value, np.float32), "w")
+    graph = helper.make_graph([helper.make_node("Add", ["x", "w"], ["y"])], "", [x], [y], [weights])
+    onnx.save(helper.make_model(graph), path, **options)
+    return path
+
+
+def added(source="model.onnx", **options):
+    model = tw.compile(source, cache=True, **options)
+    return model.run({"x": np.zeros((1, model.inputs[0].shape[1]), np.float32)})[0][0, 0]
+
+
+def entries(cache):
+    """A library that is compiled again is a new file."""
+    return {file.name: (file.stat().st_ino, file.stat().st_mtime_ns) for file in cache.glob("*.so")}
+
+
+def rewrite_unnoticed(path, old, new):
+    before = os.stat(path)
+    contents = Path(path).read_bytes().replace(np.float32(old).tobytes(), np.float32(new).tobytes())
+    Path(path).write_bytes(contents)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_the_same_contents_are_compiled_once(cache):
+    tw.compile(adder(1)).save("plain.so")
+    assert not cache.exists()
+    assert added() == 1
+    first = entries(cache)
+    again = tw.compile(shutil.copy("model.onnx", "copy.onnx"), cache=True, threads=1)
+    assert len(first) == 1 and entries(cache) == first
+    again.save("cached.so")
+    assert Path("cached.so").read_bytes() == Path("plain.so").read_bytes()
+    assert "add" in again.source("graph")
+    with pytest.raises(tw.InvalidInput, match="would replace"):
+        again.save("copy.onnx")
+    assert {stat.S_IMODE(path.stat().st_mode) for path in [cache, *cache.iterdir()]} == {
+        0o700,
+        0o600,
+    }
+
+
+def test_each_option_and_each_change_has_its_own_entry(cache):
+    adder(1)
+    assert added() == added(dims={"n": 1}) == added(optimize="none") == 1
+    assert [added(constants={"w": np.full(300, w, np.float32)}) for w in (5, 6)] == [5, 6]
+    tw.compile("model.onnx", cache=True, target="llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a53")
+    rewrite_unnoticed("model.onnx", 1, 2)
+    assert added() == added(Path("model.onnx").read_bytes()) == 2
+    assert len(entries(cache)) == 8
+
+
+def test_external_data_counts_wherever_its_link_leads(cache):
+    adder(1, save_as_external_data=True, location="weights")
+    assert added() == 1
+    first = entries(cache)
+    assert added() == 1 and entries(cache) == first
+    shutil.copy("weights", "old")
+    rewrite_unnoticed("weights", 1, 2)
+    assert added() == 2
+    os.replace("weights", "new")
+    for name, value in (("old", 1), ("new", 2)):
+        os.symlink(name, "link")
+        os.replace("link", "weights")
+        assert added() == value
+    assert len(entries(cache)) == 2
+
+
+def test_a_language_model_is_kept_unasked_and_any_new_file_counts(cache, workdir):
+    folder = write_folder(workdir / "model", plain_bytes())
+    tilewright("inspect", folder, "--optimize", "none", "--no-cache")
+    assert not cache.exists()
+    assert 7 not in tw.LanguageModel(folder, optimize="none").end_tokens
+    first = entries(cache)
+    tilewright("inspect", folder, "--optimize", "none")
+    assert len(first) == 1 and entries(cache) == first
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": 7}))
+    assert 7 in tw.LanguageModel(folder, optimize="none").end_tokens
+
+
+def test_a_users_operator_is_never_served_from_it(cache):
+    adder(1)
+    assert added() == 1
+    tw.register_op("Add", lambda x, w: tw.te.compute(x.shape, lambda i, j: x[i, j] - w[j]))
+    assert added() == -1
+
+
+def flip_a_byte(file):
+    contents = bytearray(file.read_bytes())
+    contents[-10] ^= 1
+    file.write_bytes(contents)
+
+
+DAMAGE = {
+    "flipped": flip_a_byte,
+    "empty": lambda file: file.write_bytes(b""),
+    "missing": Path.unlink,
+    "open to others": lambda file: file.chmod(0o666),
+    "a pipe": lambda file: (file.unlink(), os.mkfifo(file)),
+    "a link": lambda file: (file.unlink(), file.symlink_to(Path("model.onnx").absolute())),
+}
+
+
+@pytest.mark.parametrize("ending", ["so", "sum"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_compiled_again(damage, ending, cache):
+    model = Path(adder(1)).read_bytes()
+    added()
+    (file,) = cache.glob(f"*.{ending}")
+    whole = file.read_bytes()
+    DAMAGE[damage](file)
+    assert added() == 1
+    assert file.lstat().st_mode == stat.S_IFREG | 0o600 and file.read_bytes() == whole
+    assert Path("model.onnx").read_bytes() == model
+
+
+def test_the_longest_unused_make_room(cache, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_LIMIT_MB", "1")
+    added(adder(1, "a.onnx", 100_000))
+    first = entries(cache)
+    added(adder(2, "b.onnx", 100_000))
+    added("a.onnx")
+    added(adder(3, "c.onnx", 100_000))
+    assert len(entries(cache)) == 2 and first.items() <= entries(cache).items()
+    kept = entries(cache)
+    assert added(adder(4, "large.onnx", 300_000)) == 4
+    assert entries(cache) == kept
+
+
+def test_a_cache_that_cannot_be_made_only_warns(workdir, capfd):
+    (workdir / "cache").write_text("")
+    assert added(adder(1)) == 1
+    assert "warning: the library is not cached" in capfd.readouterr().err
+
+
+def test_processes_may_fill_it_at_once(cache):
+    adder(1)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: tilewright("compile", "model.onnx", "--cache", "-o", n), "abcd"))
+    assert len({Path(name).read_bytes() for name in "abcd"}) == 1
+    assert len(list(cache.iterdir())) == 2
+    assert "--no-cache" in tilewright("inspect", "model.onnx", "--cache", "--no-cache", status=2)
