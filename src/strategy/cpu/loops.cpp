@@ -117,7 +117,7 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
     return result;
   }
   const auto [block, in_block] = s.split(vector, per_task(each));
-  result.operations = std::min(result.operations, task_operations);
+  result.operations = task_operations;
   if (!as_integer(vectors) && !result.outer.empty()) {
     // Open rows may be long or short, so a task is a part of one, or several whole ones.
     const Expr count = max(per_task(each) / max(vectors, 1), 1);
@@ -125,7 +125,6 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
     result.outer.back() = rows;
     result.extents.back() = ceil_div(result.extents.back(), count);
     result.inner.push_back(row);
-    result.operations = task_operations;
   }
   result.add_outer(block, simplify(ceil_div(vectors, per_task(each))));
   result.inner.push_back(in_block);
