@@ -76,7 +76,7 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
                                  kernel_goal(options), &chooser);
   explain_refusals(program.body, refusals);
   run_setup(program);
-  shift_reads(program);
+  shift_reads(program, target);
 
   const Names names = name_ports(graph, program.body);
   Compiled compiled =

@@ -73,8 +73,9 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (std::size_t i = 0; i < inputs.size(); ++i)
       ports_[graph_.inputs()[i]] = retyped(inputs[i], graph_.inputs()[i]);
     // Sizes are checked before anything is allocated for them, so a check runs as early as it can.
-    const ExprMap<bool> late = as_set(bound_symbols(graph_));
+    const ExprMap<bool> late = late_symbols(graph_);
     const auto is_early = [&](const Node& node) {
+      if (node.is("name_sizes")) return !late.contains(node.attrs.exprs("symbols")[0]);
       if (!node.is("check")) return false;
       Exprs parts = node.attrs.exprs("values");
       parts.push_back(node.attrs.exprs("condition")[0]);

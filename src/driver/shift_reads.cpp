@@ -104,12 +104,15 @@ void find_families(Body& body, std::unordered_map<std::string, Family>& families
 
 }  // namespace
 
-void shift_reads(Program& program) {
+void shift_reads(Program& program, const Target& target) {
   std::unordered_map<std::string, Family> families;
   find_families(program.body, families);
   for (auto& [key, family] : families) {
     if (family.starts.size() < min_starts) continue;
     for (auto& [action, state, offsets] : family.members) {
+      // An address on a GPU cannot lie before its buffer.
+      const auto is_forward = [](const Expr& offset) { return can_prove(offset >= 0); };
+      if (target.is_gpu() && !std::ranges::all_of(offsets, is_forward)) continue;
       action->kernel->schedule = schedule_of(std::move(state));
       for (std::size_t i = 0; i < offsets.size(); ++i)
         action->inputs[i].offset = action->inputs[i].offset + offsets[i];

@@ -1,5 +1,6 @@
 // Keeps the formulas of sizes short.
 #include <numeric>
+#include <utility>
 
 #include "graph/structure.h"
 #include "ir/simplify.h"
@@ -13,28 +14,38 @@ namespace {
 constexpr int max_atom_depth = 20;
 constexpr std::size_t max_size_terms = 15;
 
-/// The symbol keeps the lower bound of the formula.
+/// Nothing can be proved of a size that is computed in floats, so that is named much sooner.
+constexpr int max_real_depth = 8;
+
+/// The name keeps the bounds of the formula.
 Expr name_of(OpenGraph& inner, const Expr& formula, const std::vector<std::string>& sources) {
   Expr& name = inner.names[formula];
   if (name.defined()) return name;
-  const std::int64_t least = Facts().range(formula).min;
-  const bool is_bounded = std::abs(least) < max_size;
+  const Range range = Facts().range(formula);
+  const bool is_bounded = std::abs(range.min) < max_size;
   const Expr symbol = is_bounded ? size_variable("size") : variable("value");
-  const std::int64_t shift = is_bounded ? least : 0;
+  const std::int64_t shift = is_bounded ? range.min : 0;
   add_name_sizes(inner.graph, {symbol}, {simplify(formula - shift)}, sources);
-  return name = symbol + shift;
+  return name = std::abs(range.max) < max_size ? min(symbol + shift, range.max) : symbol + shift;
+}
+
+bool is_long_real(const Expr& expr) {
+  return expr->kind == Kind::Cast && expr.dtype() == DType::Int64 &&
+         is_float(expr->args[0].dtype()) && expr->depth > max_real_depth;
 }
 
 /// Sizes that differ by a constant or by a factor get the same symbol.
 Expr shortened(OpenGraph& inner, Expr size, const std::vector<std::string>& sources) {
+  size = simplify(transform(size, [&](const Expr& part) {
+    return is_long_real(part) ? name_of(inner, part, sources) : part;
+  }));
   ExprMap<Expr> names;
   for (const Expr& atom : Polynomial(size).atoms()) {
     if (atom->depth > max_atom_depth) names[atom] = name_of(inner, atom, sources);
   }
   if (!names.empty()) {
-    const Polynomial whole(size);
-    size = 0;
-    for (Polynomial::Term term : whole.terms()) {
+    const Polynomial terms(std::exchange(size, 0));
+    for (Polynomial::Term term : terms.terms()) {
       for (Expr& atom : term.atoms) atom = names.contains(atom) ? names.at(atom) : atom;
       size = size + product(term.atoms) * term.coefficient;
     }
@@ -54,7 +65,7 @@ Expr shortened(OpenGraph& inner, Expr size, const std::vector<std::string>& sour
 ValueId name_long_sizes(OpenGraph& inner, ValueId value, const std::vector<std::string>& sources) {
   TensorType type = inner.graph[value];
   for (Expr& size : type.shape) {
-    if (static_cast<std::size_t>(size->depth) <= max_size_terms) continue;
+    if (size->depth <= max_real_depth) continue;
     const Expr name = shortened(inner, size, sources);
     if (same(name, size)) continue;
     inner.facts.assume(name >= (inner.composer->proves(size >= 1) ? 1 : 0));

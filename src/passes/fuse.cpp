@@ -33,7 +33,7 @@ class Fuser {
         graph_(setting.graph),
         foldable_(setting.foldable),
         fuses_(setting.optimize != Optimize::None),
-        late_symbols_(as_set(bound_symbols(graph_))),
+        late_symbols_(late_symbols(graph_)),
         homes_(graph_.nodes().size()),
         is_output_(graph_.value_count()) {
     result_.roles.resize(graph_.nodes().size(), Role::Inside);
@@ -292,6 +292,17 @@ class Fuser {
 };
 
 }  // namespace
+
+ExprMap<bool> late_symbols(const Graph& graph) {
+  ExprMap<bool> late = as_set(bound_symbols(graph));
+  const auto is_late = [&](const Expr& formula) { return uses_any(formula, late); };
+  for (const Node& node : graph.nodes()) {
+    if (!node.is("name_sizes") || std::ranges::any_of(node.attrs.exprs("formulas"), is_late))
+      continue;
+    for (const Expr& symbol : node.attrs.exprs("symbols")) late.erase(symbol);
+  }
+  return late;
+}
 
 Fusion fuse(const Setting& setting) { return Fuser(setting).run(); }
 

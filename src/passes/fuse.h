@@ -23,6 +23,10 @@ struct Fusion {
   std::set<NodeId> copying;        ///< The concatenations that must copy all their parts.
 };
 
+/// The symbols that are known only part of the way through a graph. The others are those of its
+/// inputs, and the names for formulas of those.
+ExprMap<bool> late_symbols(const Graph& graph);
+
 /// Gives each contraction or reduction the elementwise nodes after it, and then lets kernels
 /// compute their own operands wherever that repeats no work. With `Optimize::None` every node stays
 /// alone.

@@ -127,3 +127,25 @@ def test_a_forked_child_gets_an_error_and_does_not_hang(model):
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_loop_appends_items_that_are_read_from_either_end():
+    indices = (1, 2, 3, -1, -2, -3)
+    rows = " ".join(
+        f"at{i} = Constant<value_int = {index}>() r{i} = Gather(y, at{i})"
+        for i, index in enumerate(indices)
+    )
+    model = parse(f"""g (int64 n, float[3] x) => (r0, r1, r2, r3, r4, r5) {{
+        none = SequenceEmpty()
+        s = Loop(n, "", none) <body = step (int64 i, bool go, p) => (bool more, q) {{
+            more = Identity(go)
+            number = Cast<to = 1>(i)
+            item = Add(x, number)
+            q = SequenceInsert(p, item)
+        }}>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(s)
+        {rows}
+    }}""")
+    x = floats(3)
+    outputs = tw.compile(model, target="opencl").run({"n": np.array(9), "x": x})
+    assert_agree(outputs, [x + index % 9 for index in indices])
