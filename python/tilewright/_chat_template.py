@@ -123,7 +123,7 @@ class ChatTemplate:
             text = self._template.render(self._named | given | {"_stand_ins": list(hidden)})
         except InvalidInput as error:
             raise InvalidInput(str(error).translate(str.maketrans(hidden))) from None
-        except jinja2.sandbox.SecurityError as error:
+        except jinja2.exceptions.SecurityError as error:
             raise InvalidModel(f"the model's chat template leaves its sandbox: {error}") from None
         except Exception as error:
             raise InvalidInput(f"the chat template fails on these messages: {error}") from error

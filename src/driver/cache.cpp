@@ -148,6 +148,10 @@ void attempt(const CompileOptions& options, const Action& action) try {
 
 Compiled compile_files(ModelFiles files, const CompileOptions& options, const Target& target,
                        const CompileSteps& steps) {
+  // Records from a pipe cannot be hashed, and missing ones are for the compile to report.
+  if (std::error_code ignored;
+      !options.records.empty() && !fs::is_regular_file(options.records, ignored))
+    return compile_afresh(steps);
   std::optional<Entry> entry;
   attempt(options, [&] { entry.emplace(std::move(files), options, target); });
   if (!entry) return compile_afresh(steps);
