@@ -52,7 +52,11 @@ struct StateInfo : TensorInfo {
 struct Metadata {
   std::string target;                 ///< The full target string.
   std::vector<std::string> features;  ///< The CPU features that the code needs, in LLVM's names.
-  std::vector<std::string> symbols;   ///< Every name in the shapes of `inputs` and `state`, once.
+
+  /// Every name in the shapes of `inputs` and `state`. One that is listed twice stands for sizes
+  /// that may differ; the entry function gets each of its uses, in order, after the listed values.
+  std::vector<std::string> symbols;
+
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;  ///< A size may be a formula here, which is only for display.
   std::vector<KernelInfo> kernels;
