@@ -12,6 +12,9 @@
 namespace tw::cpu {
 namespace {
 
+/// So few plain weights do not repay the code of a variant for a few rows.
+constexpr std::int64_t small_weights = 1 << 17;
+
 struct Stages {
   Panels panels;
   Tensor left;                ///< May be undefined.
@@ -184,7 +187,8 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   // One row, a few rows and many rows all read the same panels.
   if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
     s.specialize(p.rows <= 1, variant(1));
-    s.specialize(p.rows <= tile.rows, variant(tile.rows));
+    if (stages.panels.stage.defined() || typical(p.steps() * p.columns) > small_weights)
+      s.specialize(p.rows <= tile.rows, variant(tile.rows));
   }
   return draft.finish(std::move(s), factors.name(rows.implementation), given.flops());
 }

@@ -25,15 +25,18 @@ bool adds_by_itself(const Expr& term) {
 }
 
 /// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
-/// burst, so steps that each take several lines of float weights go in pairs.
-std::int64_t count_unrolled(const Definition& sums, const Tile& tile) {
+/// burst, so steps that each take several lines of float weights go in pairs. So do those of
+/// open rows, whose code is repeated for each height of the tile.
+std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& tile) {
   const DType type = sums.value.dtype();
   const std::int64_t depth = as_integer(sums.reduction->axes.back()->extent).value_or(1);
   const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
+  const auto is_open = [&](int axis) { return !as_integer(sums.axes.end()[axis]->extent); };
+  const bool has_many_heights = tile.rows > 1 && is_open(row_axis) && !is_open(-1);
   // Integer steps that take two instructions leave no registers to look ahead with.
   const bool unrolls = is_float(type) || (tile.vectors <= 2 && adds_by_itself(sums.value));
-  const std::int64_t steps =
-      depth <= 4 ? std::max<std::int64_t>(depth, 1) : std::gcd(depth, is_wide ? 2 : 4);
+  const std::int64_t steps = depth <= 4 ? std::max<std::int64_t>(depth, 1)
+                                        : std::gcd(depth, is_wide || has_many_heights ? 2 : 4);
   std::vector<std::int64_t> divisors{1, 2, 3, 4, 8};
   std::erase_if(divisors, [&](std::int64_t n) { return depth % n != 0; });
   return decide("unrolled steps", unrolls ? steps : 1, divisors);
@@ -50,7 +53,7 @@ Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, 
   std::erase_if(order, [&](Loop loop) { return loop.id == row.id || loop.id == column.id; });
   if (const Definition definition = definition_of(s, stage); definition.reduction) {
     const auto [steps, step] =
-        s.split(order.back(), unrolled ? *unrolled : count_unrolled(definition, tile));
+        s.split(order.back(), unrolled ? *unrolled : count_unrolled(definition, row_axis, tile));
     s.unroll(step);
     order.back() = at = steps;
     order.push_back(step);
