@@ -27,21 +27,6 @@ namespace {
   throw InvalidInput((missing.size() == 1 ? "missing input " : "missing inputs ") + join(missing));
 }
 
-void check_type(const TensorInfo& expected, const Array& given) {
-  if (given.dtype() != expected.dtype) {
-    throw InvalidInput("input " + quote(expected.name) + " is " +
-                       std::string(dtype_name(given.dtype())) + ", but the model expects " +
-                       std::string(dtype_name(expected.dtype)));
-  }
-  const auto fits = [](const Dim& dim, std::int64_t size) {
-    return std::holds_alternative<std::string>(dim) || std::get<std::int64_t>(dim) == size;
-  };
-  if (!std::ranges::equal(expected.shape, given.shape(), fits)) {
-    throw InvalidInput("input " + quote(expected.name) + " has shape " + shape_text(given.shape()) +
-                       ", but the model expects " + shape_text(expected.shape));
-  }
-}
-
 [[noreturn]] void reject_size(const Metadata& metadata, const std::string& symbol,
                               std::int64_t first_size, const TensorInfo& input, std::size_t axis,
                               std::int64_t size) {
@@ -66,6 +51,21 @@ std::vector<Array> order_inputs(const Metadata& metadata,
   }
   if (feeds.size() > inputs.size()) reject_names(metadata, feeds);
   return inputs;
+}
+
+void check_type(const TensorInfo& expected, const Array& given) {
+  if (given.dtype() != expected.dtype) {
+    throw InvalidInput("input " + quote(expected.name) + " is " +
+                       std::string(dtype_name(given.dtype())) + ", but the model expects " +
+                       std::string(dtype_name(expected.dtype)));
+  }
+  const auto fits = [](const Dim& dim, std::int64_t size) {
+    return std::holds_alternative<std::string>(dim) || std::get<std::int64_t>(dim) == size;
+  };
+  if (!std::ranges::equal(expected.shape, given.shape(), fits)) {
+    throw InvalidInput("input " + quote(expected.name) + " has shape " + shape_text(given.shape()) +
+                       ", but the model expects " + shape_text(expected.shape));
+  }
 }
 
 std::vector<std::int64_t> bind_symbols(const Metadata& metadata, std::span<const Array> inputs) {

@@ -209,16 +209,16 @@ NamedNumbers sizes_of(std::span<const TensorInfo> inputs,
     if (given.contains(input.name)) present.inputs.push_back(input);
   }
   if (present.inputs.size() < given.size()) present.inputs.assign(inputs.begin(), inputs.end());
-  for (const TensorInfo& input : present.inputs) {
-    for (const Dim& dim : input.shape) {
-      const auto* name = std::get_if<std::string>(&dim);
-      if (name != nullptr && std::ranges::count(present.symbols, *name) == 0)
-        present.symbols.push_back(*name);
+  const std::vector<Array> arrays = order_inputs(present, given);
+  NamedNumbers sizes;
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const TensorInfo& input = present.inputs[i];
+    check_type(input, arrays[i]);
+    for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
+      if (const auto* name = std::get_if<std::string>(&input.shape[axis]))
+        sizes.try_emplace(*name, arrays[i].shape()[axis]);
     }
   }
-  const Shape values = bind_symbols(present, order_inputs(present, given));
-  NamedNumbers sizes;
-  for (std::size_t i = 0; i < values.size(); ++i) sizes[present.symbols[i]] = values[i];
   return sizes;
 }
 

@@ -48,6 +48,14 @@ def test_sizes_that_are_tied_together_are_found():
         assert all(shapes[name] == array.shape for name, array in given.items())
 
 
+def test_given_sizes_of_one_name_may_differ():
+    model = parse(
+        "g (float[b, n] x, float[b, n] z, float[b] w) => (y) { y = Concat<axis = 1>(x, z) }"
+    )
+    made = tw.compile(model).sample_inputs({"x": floats(2, 3), "z": floats(2, 5)})
+    assert {name: x.shape for name, x in made.items()} == {"x": (2, 3), "z": (2, 5), "w": (2,)}
+
+
 def test_a_length_stays_within_a_table():
     model = parse("""
         g (float[batch, n, 2] x, float[40, 2] table) => (float[?, ?, ?] y) <int64[1] zero = {0}> {
