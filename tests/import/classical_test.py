@@ -43,6 +43,12 @@ def test_tree_regressor_on_any_number_of_rows(function, targets, votes):
     check("TreeEnsembleRegressor", [samples(700)], [1, 7, 8, 21, 700], **trees, **options)
 
 
+def test_a_repeated_vote_for_a_lone_target_counts_once():
+    trees = random_trees("target", 3, 1, "all")
+    trees |= {name: values * 2 for name, values in trees.items() if name.startswith("target")}
+    check("TreeEnsembleRegressor", [samples(20)], n_targets=1, **trees)
+
+
 def test_trees_on_a_gpu():
     trees = random_trees("target", 11, 3, "some")
     check("TreeEnsembleRegressor", [samples(700)], [3, 700], "opencl", n_targets=3, **trees)

@@ -110,8 +110,11 @@ void read_votes(Call& call, const std::string& prefix, const NodeNames& names, F
       of_length(reals(call, prefix + "_weights"), prefix + "_weights", targets.size());
   for (std::size_t i = 0; i < targets.size(); ++i) {
     // Old exporters also give weights to branches.
-    if (const std::int64_t node = names(trees[i], ids[i]); node < 0)
-      forest.leaves[~node].push_back({targets[i], weights[i]});
+    const std::int64_t node = names(trees[i], ids[i]);
+    if (node >= 0) continue;
+    // Of a lone target's votes ONNX Runtime counts the first, and skl2onnx repeats some.
+    std::vector<Forest::Vote>& votes = forest.leaves[~node];
+    if (forest.targets > 1 || votes.empty()) votes.push_back({targets[i], weights[i]});
   }
 }
 
