@@ -59,6 +59,7 @@ def test_positions_may_arrive_at_run_time():
     ("split", "join"),
     [
         ("<axis = 1, keepdims = 0>(x)", "axis = 2, new_axis = 1"),
+        ("<axis = 1, keepdims = 0>(x, one)", "axis = 1"),
         ("<axis = 1>(x)", "axis = 0"),
         ("<axis = 1>(x, two)", "axis = 1"),
         ("<axis = -2>(x, sizes)", "axis = 1"),
@@ -67,7 +68,7 @@ def test_positions_may_arrive_at_run_time():
 def test_an_open_axis_is_split_and_joined(split, join):
     check(
         f"""g (float[2, n, 3] x, int64[k] sizes) => (y, last, int64 count)
-                <int64 two = {{2}}, int64 end = {{-1}}> {{
+                <int64 one = {{1}}, int64 two = {{2}}, int64 end = {{-1}}> {{
             s = SplitToSequence{split}
             last = SequenceAt(s, end)
             count = SequenceLength(s)
@@ -75,6 +76,33 @@ def test_an_open_axis_is_split_and_joined(split, join):
         }}""",
         [{"x": floats(2, sum(sizes), 3), "sizes": sizes} for sizes in ([1, 4, 2], [4], [1])],
     )
+
+
+def test_rows_are_repeated_as_pytorch_exports_it():
+    compiled = check(
+        """g (float[n, 3] x, int64[m] repeats) => (float[?, 3] y, int64[?, ?] steps)
+                <int64[1] three = {3}, bool yes = {1}> {
+            count = Shape(repeats)
+            ones = ConstantOfShape<value = int64[1] {1}>(count)
+            times = SplitToSequence(repeats, ones)
+            rows = SplitToSequence(x, ones)
+            none = SequenceEmpty()
+            all, steps = Loop(count, yes, none)<body = b (int64[1] i, bool go, seq(float[?, ?]) s)
+                    => (bool again, seq(float[?, ?]) more, int64[1] step) {
+                again = Identity(go)
+                step = Identity(i)
+                often = SequenceAt(times, i)
+                row = SequenceAt(rows, i)
+                shape = Concat<axis = 0>(often, three)
+                copies = Expand(row, shape)
+                more = SequenceInsert(s, copies)
+            }>
+            y = ConcatFromSequence<axis = 0>(all)
+        }""",
+        [{"x": floats(len(repeats), 3), "repeats": repeats} for repeats in ([2, 0, 3], [1])],
+    )
+    with pytest.raises(tw.InvalidInput, match="add up to 2 but the axis has the size 3"):
+        compiled.run({"x": floats(3, 3), "repeats": [1, 1]})
 
 
 @pytest.mark.parametrize(

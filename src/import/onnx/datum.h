@@ -15,8 +15,9 @@ struct Datum {
   explicit Datum(Sequence sequence) : items(std::move(sequence)) {}
 
   Term tensor;
-  TensorType type;             ///< Of the tensor. It can still be read when a branch has ended.
-  bool has_four_bits = false;  ///< The tensor is an int4 or uint4 one, in bytes.
+  TensorType type;              ///< Of the tensor. It can still be read when a branch has ended.
+  bool has_four_bits = false;   ///< The tensor is an int4 or uint4 one, in bytes.
+  std::optional<Array> filler;  ///< The one element of a tensor that is known to repeat it.
 
   /// If defined, the run decides how many of the tensor's last axes there are. The others have the
   /// size 1.

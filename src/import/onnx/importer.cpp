@@ -185,7 +185,10 @@ class Importer {
       for (int i = 0; i < std::ssize(inputs); ++i) call.optional_input(i);
       bind(step, data_op->convert({call, inputs, run_subgraph}));
     } else {
-      bind(step, four_bits.convert(op->convert, call));
+      Data results = four_bits.convert(op->convert, call);
+      if (op->name == "ConstantOfShape" && call.has("value"))
+        results[0].filler = call.tensor("value");
+      bind(step, results);
     }
     call.expect_all_read();
   }

@@ -78,6 +78,12 @@ Data convert_loop(const DataCall& node) {
   for (std::size_t i = 2; i < node.inputs.size(); ++i) initial.push_back(node.input(i));
   return loop_over(composer, count, initial, [&](const Expr& index, const Data& carried) {
     Data inputs = {composer.scalar(DType::Int64, index), composer.scalar(DType::Bool, true)};
+    // A body may declare these two as vectors of one element, and then gets them so.
+    const std::vector<ValueInfo>& declared = call.graph("body").inputs;
+    for (std::size_t i = 0; i < std::min(inputs.size(), declared.size()); ++i) {
+      const auto& shape = declared[i].shape;
+      if (shape && shape->size() == 1) inputs[i] = unsqueeze(inputs[i].tensor, 0);
+    }
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     const Data outputs = node.run_subgraph(call.graph("body"), inputs);
     DataIteration iteration = divide(outputs, 1, std::ssize(carried));

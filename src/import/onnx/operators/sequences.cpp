@@ -76,18 +76,26 @@ Data concatenate(const DataCall& node) {
   return {join_items(sequence, node.call.integer("axis"), node.call.flag("new_axis"))};
 }
 
+PieceRef equal_parts(const Term& x, int axis, const Expr& first, const Expr& count,
+                     const Expr& each) {
+  Shape shape = replaced(x.shape(), axis, each);
+  shape.insert(shape.begin() + axis, count);
+  return stacked(move_axis(reshape(slice(x, axis, first, count * each), shape), axis, 0));
+}
+
+void require_total(const Term& x, int axis, const Expr& total) {
+  x.composer().require(total == x.size(axis), "the parts add up to {} but the axis has the size {}",
+                       {total, x.size(axis)});
+}
+
 /// Parts of one size, and a shorter one for what is left.
 Sequence split_evenly(const Term& x, int axis, const Expr& size) {
   x.composer().require(size > 0, "the parts cannot have the size {}", {size});
-  const auto parts = [&](const Expr& first, const Expr& count, const Expr& each) {
-    Shape shape = replaced(x.shape(), axis, each);
-    shape.insert(shape.begin() + axis, count);
-    return stacked(move_axis(reshape(slice(x, axis, first, count * each), shape), axis, 0));
-  };
   const Expr whole = simplify(x.size(axis) / size);
   const Expr rest = simplify(x.size(axis) % size);
-  Sequence sequence{parts(0, whole, size)};
-  if (!is_constant(rest, 0)) sequence.push_back(parts(whole * size, min(rest, 1), rest));
+  Sequence sequence{equal_parts(x, axis, 0, whole, size)};
+  if (!is_constant(rest, 0))
+    sequence.push_back(equal_parts(x, axis, whole * size, min(rest, 1), rest));
   return sequence;
 }
 
@@ -103,9 +111,7 @@ Datum split_in_loop(const Term& x, int axis, const Term& sizes) {
   };
   const Data results = loop_over(composer, sizes.size(0),
                                  {Datum(Sequence()), composer.scalar(DType::Int64, 0)}, step);
-  const Expr total = composer.read(results[1].tensor)[0];
-  composer.require(total == x.size(axis), "the parts add up to {} but the axis has the size {}",
-                   {total, x.size(axis)});
+  require_total(x, axis, composer.read(results[1].tensor)[0]);
   return results[0];
 }
 
@@ -116,10 +122,20 @@ Data split(const DataCall& node) {
   const int axis = resolve_axis(call.integer("axis", 0), x.rank());
   const bool keeps_axis = call.flag("keepdims", true);
   const Term sizes = call.optional_input(1);
-  if (!sizes.defined() && !keeps_axis) return {Datum(Sequence{stacked(move_axis(x, axis, 0))})};
-  if (!sizes.defined() || sizes.rank() == 0)
-    return {Datum(split_evenly(x, axis, sizes.defined() ? call.read_one(sizes) : Expr(1)))};
+  if (!sizes.defined() || sizes.rank() == 0) {
+    const Expr size = sizes.defined() ? call.read_one(sizes) : Expr(1);
+    // The specification keeps the axis if a size is given, but PyTorch's `unbind` gives a 1 and
+    // relies on ONNX Runtime to drop it.
+    if (!keeps_axis && is_constant(size, 1))
+      return {Datum(Sequence{stacked(move_axis(x, axis, 0))})};
+    return {Datum(split_evenly(x, axis, size))};
+  }
   const auto count = as_integer(ranked(sizes, 1, "the sizes of the parts").size(0));
+  if (const std::optional<Array>& filler = node.input(1).filler; filler && !count) {
+    const Expr each = call.read_one(call.composer.constant(*filler));
+    require_total(x, axis, sizes.size(0) * each);
+    return {Datum(Sequence{equal_parts(x, axis, 0, sizes.size(0), each)})};
+  }
   if (!count || *count > max_listed_parts) return {split_in_loop(x, axis, sizes)};
   Sequence sequence;
   for (const Term& item : tw::cut(x, axis, call.composer.read(sizes)))
