@@ -82,8 +82,9 @@ struct Sizes {
 /// Stockham's transform of `Sizes::size` points, between the two rows of a work area.
 class Transform {
  public:
-  Transform(te::Builder& builder, Sizes sizes, Tensor tables)
+  Transform(te::Builder& builder, Sizes sizes, Tensor tables, Butterflies order)
       : builder_(builder),
+        order_(order),
         sizes_(std::move(sizes)),
         tables_(std::move(tables)),
         work_(builder.local({2, 2, sizes_.capacity()}, tables_.dtype(), "work")) {}
@@ -104,9 +105,29 @@ class Transform {
     fill(0, spare * sizes_.size, [&](const Expr& i) { return read(work_, 1, i); });
   }
 
-  /// After each pass there are half as many spectra, of twice the length. They lie interleaved
-  /// while they are short and then one after another, so that the inner loops are always long.
-  void run() const {
+  /// After each pass there are half as many spectra, of twice the length.
+  void run() const { order_ == Butterflies::InRuns ? run_in_runs() : run_at_once(); }
+
+  Complex result(const Expr& at) const { return read(work_, last_row(), at); }
+
+ private:
+  using Pair = std::pair<Expr, Expr>;
+
+  void run_at_once() const {
+    const Expr half = sizes_.size / 2;
+    builder_.loop(sizes_.passes, [&](const Expr& pass) {
+      const Expr bins = builder_.let(power_of_two(pass));
+      independent_loop(builder_, half, [&](const Expr& from) {
+        const Expr bin = from & (bins - 1);
+        const Expr to = 2 * from - bin;
+        butterfly(pass, {from, from + half}, bins + bin, {to, to + bins});
+      });
+    });
+  }
+
+  /// The spectra lie interleaved while they are short and then one after another, so that the inner
+  /// loops are always long.
+  void run_in_runs() const {
     const Expr early = min(sizes_.passes, early_passes);
     builder_.loop(early, [&](const Expr& pass) {
       const Expr bins = builder_.let(power_of_two(pass));
@@ -140,14 +161,11 @@ class Transform {
     });
   }
 
-  Complex result(const Expr& at) const { return read(work_, last_row(), at); }
-
- private:
-  using Pair = std::pair<Expr, Expr>;
-
   /// Each pass is a step, and so is the change of order between the early and the late ones.
   static Expr row_before(const Expr& step) { return step % 2; }
-  Expr last_row() const { return row_before(sizes_.passes + 1); }
+  Expr last_row() const {
+    return row_before(sizes_.passes + (order_ == Butterflies::InRuns ? 1 : 0));
+  }
 
   void butterfly(const Expr& step, const Pair& from, const Expr& twiddle, const Pair& to) const {
     const Complex even = read(work_, row_before(step), from.first);
@@ -158,11 +176,12 @@ class Transform {
   }
 
   te::Builder& builder_;
+  Butterflies order_;
   Sizes sizes_;
   Tensor tables_, work_;
 };
 
-Tensor make_tables(const Expr& length, DType type) {
+Tensor make_tables(const Expr& length, DType type, Butterflies order) {
   te::Builder builder({});
   const Sizes sizes(length, builder);
   const Tensor tables = builder.output({table_rows, 2, sizes.capacity()}, type, "tables");
@@ -179,7 +198,7 @@ Tensor make_tables(const Expr& length, DType type) {
       const Expr phase = (i * i + length) % (2 * length) - length;
       write(builder, tables, chirp_row, i, half_turns(type, phase, length));
     });
-    const Transform transform(builder, sizes, tables);
+    const Transform transform(builder, sizes, tables, order);
     const auto chirp = [&](const Expr& i) { return read(tables, chirp_row, i).conjugate(); };
     const Expr mirrored = sizes.size - length + 1;
     transform.fill(0, length, chirp);
@@ -197,7 +216,7 @@ Tensor make_tables(const Expr& length, DType type) {
 
 /// For real or complex signals [..., samples, 1 or 2], which are cut or filled with zeros to
 /// `length`, the first `bins` of their spectra. The inverse is divided by the length.
-Tensors fourier(OpCall& call) {
+Tensors fourier(OpCall& call, Butterflies order) {
   call.expect_inputs(1);
   const Tensor& x = call.inputs[0];
   expect_float(x);
@@ -216,14 +235,14 @@ Tensors fourier(OpCall& call) {
   const bool inverse = call.attrs.integer("inverse") != 0;
   const DType type = compute_type(x.dtype());
   const Complex zero{cast(type, 0), cast(type, 0)};
-  const Tensor tables = make_tables(length, type);
+  const Tensor tables = make_tables(length, type, order);
 
   const Shape batch = part(x.shape(), 0, x.rank() - 2);
   te::Builder builder(batch);
   const auto at = [&](const Expr& i, int which) { return joined(builder.axes(), {i, which}); };
   const Tensor result = builder.output(joined(batch, {bins, 2}), x.dtype(), "spectrum");
   const Sizes sizes(length, builder);
-  const Transform transform(builder, sizes, tables);
+  const Transform transform(builder, sizes, tables, order);
   // The inverse is the conjugate of the transform of the conjugate.
   const Points sample = [&](const Expr& i) {
     const Complex z{widen(x(at(i, 0))), parts == 2 ? widen(x(at(i, 1))) : zero.imaginary};
@@ -259,8 +278,12 @@ Tensors fourier(OpCall& call) {
 
 }  // namespace
 
-std::vector<Op> fourier_ops() {
-  return {{"fourier", {{"length", Exprs{}}, {"bins", Exprs{}}, {"inverse", 0}}, fourier}};
+Op fourier_op(Butterflies order) {
+  return {"fourier",
+          {{"length", Exprs{}}, {"bins", Exprs{}}, {"inverse", 0}},
+          [order](OpCall& call) { return fourier(call, order); }};
 }
+
+std::vector<Op> fourier_ops() { return {fourier_op(Butterflies::InRuns)}; }
 
 }  // namespace tw

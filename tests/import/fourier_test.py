@@ -49,13 +49,16 @@ def test_one_library_transforms_every_length(element, dtype, tolerance):
         assert_agree(model.run({"x": x}), [np.stack([z.real, z.imag], -1).astype(dtype)], tolerance)
 
 
-@pytest.mark.parametrize("length", [256, 601])
-def test_a_gpu_runs_the_fast_transform(length):
+@pytest.mark.parametrize(
+    ("length", "lengths"), [(256, [256]), (601, [601]), ("n", [1, 2, 3, 64, 700])]
+)
+def test_a_gpu_runs_the_fast_transform(length, lengths):
     model = tw.compile(
         parse(f"g (float[2, {length}, 2] x) => (y) {{ y = DFT(x) }}"), target="opencl"
     )
-    x = floats(2, length, 2)
-    assert_agree(model.run({"x": x}), [in_parts(np.fft.fft(x @ [1, 1j]))], tolerance=1e-5)
+    for n in lengths:
+        x = floats(2, n, 2)
+        assert_agree(model.run({"x": x}), [in_parts(np.fft.fft(x @ [1, 1j]))], tolerance=1e-5)
 
 
 def test_frames_may_have_a_length_that_the_run_decides():

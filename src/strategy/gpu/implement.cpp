@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ops/attention.h"
+#include "ops/fourier.h"
 #include "ops/roi_align.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/ranking.h"
@@ -10,7 +11,7 @@ namespace tw::gpu {
 
 const std::vector<Op>& own_ops() {
   static const std::vector<Op> ops = [] {
-    std::vector<Op> all{parallel_cumulative(), roi_align_op(1)};
+    std::vector<Op> all{parallel_cumulative(), roi_align_op(1), fourier_op(Butterflies::AtOnce)};
     for (const auto family : {sorting_ops_with, detection_ops_with}) {
       std::ranges::move(family(parallel_ranker()), std::back_inserter(all));
     }
