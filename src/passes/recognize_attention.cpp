@@ -175,7 +175,9 @@ class Builder {
       attrs[flag] = 1;
       inputs.push_back(*operand);
     }
-    return r_.reshape(r_.add(attention_op, inputs, attrs), old_[second.outputs[0]].shape);
+    ValueId result = r_.add(attention_op, inputs, attrs);
+    if (kept_rows_) result = r_.add("where", {*kept_rows_, result, scalar(0)});
+    return r_.reshape(result, old_[second.outputs[0]].shape);
   }
 
  private:
@@ -203,8 +205,7 @@ class Builder {
     if (!divides && !node.is("multiply")) return false;
     if (number) return take_scale(divides ? 1 / *number : *number);
     // A factor that is the same for all keys can go to the query.
-    const Shape& sizes = old_[step.other()].shape;
-    if (!is_bare || cap_ != 0 || (!sizes.empty() && !is_constant(sizes.back(), 1))) return false;
+    if (!is_bare || cap_ != 0 || !is_same_for_all_keys(step.other())) return false;
     const ValueId factor = beside(step, step.other());
     join(gain_, "multiply", divides ? r_.add("divide", {scalar(1), factor}) : factor);
     return true;
@@ -237,13 +238,24 @@ class Builder {
     } else if (node.is("multiply")) {
       join(factor_, "multiply", beside(step, step.other()));
     } else if (node.is("where") && scalar_value(old_, node.inputs[3 - step.operand]) == 0) {
-      // This is how a model clears the rows that its mask leaves empty.
-      if (zeros_ == "never") zeros_ = "masked";
-      join(factor_, "multiply", r_.add("where", {kept_by(step), scalar(1), scalar(0)}));
+      clear_weights(step);
     } else {
       return false;
     }
     return true;
+  }
+
+  /// This is how a model clears the rows that its mask leaves empty. Whole rows are cleared in the
+  /// result, since no factor would remove a NaN.
+  void clear_weights(const Link& step) {
+    if (is_same_for_all_keys(step.node->inputs[0]))
+      return join(kept_rows_, "bitwise_and", kept_by(step));
+    if (zeros_ == "never") zeros_ = "masked";
+    join(factor_, "multiply", r_.add("where", {kept_by(step), scalar(1), scalar(0)}));
+  }
+
+  bool is_same_for_all_keys(ValueId operand) const {
+    return old_[operand].rank() == 0 || is_constant(old_[operand].shape.back(), 1);
   }
 
   /// Where a `where` keeps the scores.
@@ -297,7 +309,7 @@ class Builder {
   Shape scores_, shape_;  ///< Of the first product, and the same with an axis for heads.
   ValueId query_, key_;
   double scale_ = 1, cap_ = 0, fill_ = -HUGE_VAL;
-  std::optional<ValueId> gain_, mask_, bias_, factor_;
+  std::optional<ValueId> gain_, mask_, bias_, factor_, kept_rows_;
   bool bias_wins_ = false;  ///< Whether minus infinity in it must override any score.
   std::string zeros_;       ///< Empty before the softmax.
 };

@@ -1,5 +1,6 @@
 """Attention as exporters spell it becomes one node, and keeps its results."""
 
+import numpy as np
 import pytest
 
 import tilewright as tw
@@ -74,6 +75,23 @@ def test_each_spelling_is_one_node(spelling, queries):
 def test_other_steps_stay_as_they_are(steps):
     compiled = compile_and_check(steps, 3)
     assert "attention" not in [kernel.implementation for kernel in compiled.kernels]
+
+
+@pytest.mark.parametrize("queries", [3, 9])
+def test_a_cleared_row_is_zero_whatever_its_query(queries):
+    model = parse(
+        f"""g (float[{queries}, 8] q, float[8, 5] k, float[5, 4] v, bool[{queries}, 1] skip)
+            => (y) {{
+            {CONSTANTS}
+            s = MatMul(q, k) w = Softmax(s) p = Where(skip, zero, w) y = MatMul(p, v)
+        }}"""
+    )
+    compiled = tw.compile(model)
+    assert compiled.kernels[-1].implementation == "attention"
+    feeds = {x.name: floats(*x.shape) for x in compiled.inputs}
+    feeds["skip"] = np.arange(queries)[:, None] == 1
+    feeds["q"][:2] = np.nan
+    assert_agree(compiled.run(feeds), reference_session(model).run(None, feeds))
 
 
 def test_a_cache_is_copied_once_and_never_transposed():
