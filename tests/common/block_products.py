@@ -11,6 +11,7 @@ BLOCK_PRODUCTS = {
     "4 bits and zeros": (4, 16, 80, 21, True),
     "2 bits": (2, 128, 256, 1610, True),
     "8 bits": (8, 32, 64, 70, False),
+    "one block": (8, 32, 32, 200, False),
 }
 
 

@@ -183,12 +183,13 @@ Stages define_stages(Draft& draft, const Encoded& weights, const Product& p, con
 void arrange_rounding(Schedule& s, const RoundedRows& rows, bool is_parallel,
                       const Target& target) {
   for (const Tensor& stage : rows.stages) {
-    const std::vector<Loop> loops = own_loops(s, stage);
     if (same(stage, rows.levels)) {
-      s.vectorize(s.split(loops[2], rows.block).second);
+      s.vectorize(s.split(own_loops(s, stage)[2], rows.block).second);
     } else {
       vectorize_stage(s, stage, target);
     }
+    // Where a row has only one block, the vectors have split the rows.
+    const std::vector<Loop> loops = own_loops(s, stage);
     if (is_parallel) s.parallel(s.fuse({loops[0], loops[1]}));
   }
 }
