@@ -136,6 +136,27 @@ def test_a_cache_is_appended_to_cut_back_and_branched(optimize):
         session.truncate(5)
 
 
+@pytest.mark.parametrize(("ports", "outer", "inner"), [("float", 1, 10), ("float16", 10, 1)])
+@pytest.mark.parametrize("new", ["Identity(a)", "Sin(a)"])
+def test_a_cache_between_casts_is_appended_to(ports, outer, inner, new):
+    source = parse(f"""m (float[2, n, 4] x, {ports}[2, past, 4] h_in) => ({ports} h_out, float y) {{
+        a = Cast<to = {inner}>(x)
+        k = {new}
+        old = Cast<to = {inner}>(h_in)
+        all = Concat<axis = 1>(old, k)
+        h_out = Cast<to = {outer}>(all)
+        squares = Mul(all, all)
+        y = Cast<to = 1>(squares) }}""")
+    session, oracle = tw.compile(source, state=STATE).session(), reference_session(source)
+    cache = np.zeros((2, 0, 4), np.float32 if outer == 1 else np.float16)
+    for length, kept in [(5, 3), (20, 23), (1, 0), (2, 2)]:
+        x = floats(2, length, 4)
+        cache, y = oracle.run(None, {"x": x, "h_in": cache})
+        np.testing.assert_allclose(session.run({"x": x})[0], y, rtol=4e-3, atol=1e-3)
+        session.truncate(kept)
+        cache = cache[:, :kept]
+
+
 def test_appending_to_a_cache_takes_no_kernel():
     source = parse("""m (float[n, 4] x, float[past, 4] h_in) => (float h_out, float y) {
         h_out = Concat<axis = 0>(h_in, x)
