@@ -56,7 +56,7 @@ class LanguageSession {
 
  private:
   struct Stream;
-  LanguageSession(Session session, std::int64_t context_length);
+  LanguageSession(Session session, std::int64_t context_length, std::int64_t short_context);
   friend class LanguageModel;
 
   std::unique_ptr<Stream> stream_;

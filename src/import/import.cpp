@@ -6,6 +6,7 @@
 #include "import/language/folder.h"
 #include "import/language/genai.h"
 #include "import/language/importer.h"
+#include "import/language/rotary.h"
 #include "import/onnx/importer.h"
 #include "import/source.h"
 #include "import/text/readers.h"
@@ -26,7 +27,10 @@ Graph import_gguf(const ModelSource& source, const ImportOptions& options, Langu
                    source.owner);
   const language::Gguf gguf(source.owner ? file : clone(file), source.path);
   const language::Checkpoint model = language::read_checkpoint(gguf);
-  if (spec != nullptr) *spec = language::read_text_keys(gguf, model.context_length());
+  if (spec != nullptr) {
+    *spec = language::read_text_keys(gguf, model.context_length());
+    spec->short_context = language::short_context(model);
+  }
   return language::import_model(model, options);
 }
 
@@ -34,12 +38,19 @@ Graph import_folder(const std::string& path, const ImportOptions& options, Langu
   if (language::has_file(path, language::genai_config)) {
     Graph graph = language::import_genai(path, options);
     const language::Config config = language::read_config(path, language::genai_config);
-    if (spec != nullptr)
+    if (spec != nullptr) {
       *spec = language::read_text_files(path, config.count("model.context_length"));
+      // No setting says where these change their frequencies. GenAI also goes by their names.
+      const std::optional<std::string> type = config.text("model.type");
+      spec->short_context = type == "phi3" || type == "phimoe" ? 4096 : 0;
+    }
     return graph;
   }
   const language::Checkpoint model = language::read_checkpoint(path);
-  if (spec != nullptr) *spec = language::read_text_files(path, model.context_length());
+  if (spec != nullptr) {
+    *spec = language::read_text_files(path, model.context_length());
+    spec->short_context = language::short_context(model);
+  }
   return language::import_model(model, options);
 }
 

@@ -118,7 +118,10 @@ Generation LanguageModel::start(std::span<const Token> prompt, const GenerateOpt
       std::make_unique<Generation::Loop>(shared_->text, last, prompt, options, is_new_text));
 }
 
-LanguageSession LanguageModel::session() const { return {model().session(), context_length()}; }
+LanguageSession LanguageModel::session() const {
+  return {model().session(), context_length(), shared_->text->spec.short_context};
+}
+
 void LanguageModel::save(const std::string& path) const { model().save(path); }
 const Model& LanguageModel::model() const { return shared_->model; }
 std::int64_t LanguageModel::context_length() const { return shared_->text->spec.context_length; }

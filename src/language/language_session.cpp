@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
 #include "driver/turns.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 /// Tokens in one run: enough that reading the weights costs little beside the arithmetic, and few
 /// enough that working memory stays small however long the prompt is.
-constexpr std::size_t piece_size = 256;
+constexpr std::int64_t piece_size = 256;
 
 }  // namespace
 
@@ -26,32 +27,62 @@ void language::check_tokens(std::span<const Token> tokens, std::int64_t vocabula
 }
 
 struct LanguageSession::Stream {
-  Stream(Session session, std::int64_t context_length, std::vector<Token> tokens)
-      : session(std::move(session)), context_length(context_length), tokens(std::move(tokens)) {}
-
   /// Runs one piece, and writes the logits of its last `rows` tokens.
-  void run(std::span<const Token> piece, std::int64_t rows, float* logits, std::int64_t width) {
+  void run(std::span<const Token> piece, std::int64_t rows, float* logits) {
     const Array ids(DType::Int32, {std::ssize(piece)});
     std::ranges::copy(piece, ids.data<Token>());
     const Array wanted(DType::Int32, {rows});
     std::iota(wanted.data<Token>(), wanted.data<Token>() + rows, std::ssize(piece) - rows);
-    const Array out(DType::Float32, {rows, width}, logits);
+    const Array out(DType::Float32, {rows, width()}, logits);
     session.run({{"tokens", ids}, {"wanted", wanted}}, {&out, 1});
   }
 
+  /// Runs all tokens that have no keys yet, and writes the logits of those from `first` on.
+  void compute(std::int64_t first, float* logits) {
+    const std::int64_t end = std::ssize(tokens);
+    const bool is_long = short_context > 0 && end > short_context;
+    if (std::exchange(has_long_keys, is_long) != is_long) forget_keys(0);
+    // The model tells a long text by where a run ends, so no piece of one may end earlier.
+    const std::int64_t earliest = is_long ? short_context + 1 : 0;
+    while (computed < end) {
+      const std::int64_t stop = std::clamp(computed + piece_size, earliest, end);
+      run(std::span(tokens).subspan(computed, stop - computed),
+          stop - std::clamp(first, computed, stop),
+          logits + std::max<std::int64_t>(computed - first, 0) * width());
+      computed = stop;
+    }
+  }
+
+  void forget_keys(std::int64_t from) {
+    if (from >= computed) return;
+    try {
+      session.truncate(from);
+      computed = from;
+    } catch (const InvalidInput&) {  // This decoder does more than append to its caches.
+      session.reset();
+      computed = 0;
+    }
+  }
+
+  std::int64_t width() const { return std::get<std::int64_t>(session.outputs()[0].shape[1]); }
+
   Session session;
-  std::int64_t context_length;
+  std::int64_t context_length = 0, short_context = 0;
   std::vector<Token> tokens;
+  std::int64_t computed = 0;  ///< How many of the tokens have their keys in `session`.
+  bool has_long_keys = false;
   Turns turns;
 };
 
-LanguageSession::LanguageSession(Session session, std::int64_t context_length)
-    : stream_(std::make_unique<Stream>(std::move(session), context_length, std::vector<Token>())) {}
+LanguageSession::LanguageSession(Session session, std::int64_t context_length,
+                                 std::int64_t short_context)
+    : stream_(std::make_unique<Stream>(std::move(session), context_length, short_context)) {}
 
 LanguageSession::LanguageSession(const LanguageSession& other) {
   Stream& from = *other.stream_;
   const std::scoped_lock turn(from.turns);
-  stream_ = std::make_unique<Stream>(from.session, from.context_length, from.tokens);
+  stream_ = std::make_unique<Stream>(from.session, from.context_length, from.short_context,
+                                     from.tokens, from.computed, from.has_long_keys);
 }
 
 LanguageSession::LanguageSession(LanguageSession&& other) noexcept = default;
@@ -64,7 +95,7 @@ LanguageSession& LanguageSession::operator=(LanguageSession other) noexcept {
 
 Array LanguageSession::feed(std::span<const Token> tokens, bool all_logits) {
   const std::scoped_lock turn(stream_->turns);
-  const auto width = std::get<std::int64_t>(stream_->session.outputs()[0].shape[1]);
+  const std::int64_t width = stream_->width();
   const std::int64_t held = std::ssize(stream_->tokens);
   if (tokens.empty() && !all_logits) throw InvalidInput("there are no tokens to feed");
   language::check_tokens(tokens, width);
@@ -75,15 +106,11 @@ Array LanguageSession::feed(std::span<const Token> tokens, bool all_logits) {
   Array logits(DType::Float32,
                all_logits ? std::vector{std::ssize(tokens), width} : std::vector{width});
   try {
-    for (std::size_t done = 0; done < tokens.size(); done += piece_size) {
-      const std::span piece = tokens.subspan(done, std::min(piece_size, tokens.size() - done));
-      const bool is_last = done + piece.size() == tokens.size();
-      const std::int64_t rows = all_logits ? std::ssize(piece) : is_last ? 1 : 0;
-      stream_->run(piece, rows, logits.data<float>() + (all_logits ? done * width : 0), width);
-    }
     stream_->tokens.insert(stream_->tokens.end(), tokens.begin(), tokens.end());
+    stream_->compute(all_logits ? held : std::ssize(stream_->tokens) - 1, logits.data<float>());
   } catch (...) {
-    stream_->session.truncate(held);
+    stream_->forget_keys(held);
+    stream_->tokens.resize(held);
     throw;
   }
   return logits;
@@ -105,7 +132,7 @@ void LanguageSession::truncate(std::int64_t length) {
     throw InvalidInput(fmt::format("cannot truncate to {} tokens, since the session holds {}",
                                    length, stream_->tokens.size()));
   }
-  stream_->session.truncate(length);
+  stream_->forget_keys(length);
   stream_->tokens.resize(length);
 }
 

@@ -153,6 +153,12 @@ Term fixed_point(Composer& composer, const Reals& frequencies) {
 
 }  // namespace
 
+std::int64_t short_context(const Checkpoint& model) {
+  if (model.family->classic) return 0;
+  const Config rope = rotary_settings(model.config, false);
+  return scaling_of(rope).apply == longrope ? original_context(rope) : 0;
+}
+
 RotaryTables rotary_tables(const Checkpoint& model, std::int64_t head_size, bool is_local,
                            const Term& positions, const Expr& length) {
   const Config rope = rotary_settings(model.config, is_local);

@@ -15,4 +15,7 @@ struct RotaryTables {
 RotaryTables rotary_tables(const Checkpoint& model, std::int64_t head_size, bool is_local,
                            const Term& positions, const Expr& length);
 
+/// The length beyond which a run takes other frequencies, or 0 if none does.
+std::int64_t short_context(const Checkpoint& model);
+
 }  // namespace tw::language

@@ -29,7 +29,7 @@ void check_ranges(const LanguageSpec& spec) {
   for (const TokenMerge& merge : vocabulary.merges) {
     if (!is_token(merge.left) || !is_token(merge.right) || !is_token(merge.joined)) damaged();
   }
-  if (spec.context_length < 1) damaged();
+  if (spec.context_length < 1 || spec.short_context < 0) damaged();
 }
 
 /// What precedes a token's text.
@@ -100,7 +100,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Vocabulary, tokens, merges, normalizers, spli
                                    is_byte_level, takes_whole_words, unknown, fuses_unknown)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LanguageSpec, context_length, vocabulary, start_token,
                                    adds_start_token, end_tokens, chat_template, named_tokens,
-                                   sampling)
+                                   sampling, short_context)
 
 std::string serialize(const LanguageSpec& spec) {
   json root = spec;

@@ -22,6 +22,9 @@ struct LanguageSpec {
 
   /// What the file recommends, under the names that `GenerateOptions` has.
   std::map<std::string, double> sampling;
+
+  /// Unless 0, a run that ends beyond this length rotates its keys at other frequencies.
+  std::int64_t short_context = 0;
 };
 
 /// The names under which models end a turn or a text, although their files may not say so.

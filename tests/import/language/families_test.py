@@ -75,6 +75,18 @@ def test_a_family_in_both_formats(family, tmp_path):
         assert error_of(ours, their_logits(network, tokens)) < 1e-2
 
 
+def test_a_text_that_passes_the_original_context_takes_the_long_frequencies_throughout(tmp_path):
+    sizes = {"original_max_position_embeddings": 300, "max_position_embeddings": 1200}
+    network = tiny("phi3", rope_parameters=dict(LONGROPE), num_hidden_layers=1, **sizes)
+    network.save_pretrained(tmp_path)
+    tokens = np.random.RandomState(0).randint(0, VOCABULARY, 600).tolist()
+    session = tw.LanguageModel(tmp_path).session()
+    for start, end in [(0, 600), (299, 300), (300, 301), (301, 303), (5, 400), (5, 9)]:
+        session.truncate(start)
+        ours = session.feed(tokens[start:end], all_logits=True)
+        assert error_of(ours, their_logits(network, tokens[:end])[start:]) < 1e-2
+
+
 def test_rotation_stays_accurate_at_large_angles(tmp_path):
     """Scores depend only on distances, so a window gives the same logits anywhere."""
     keys, tensors = plain_llama()

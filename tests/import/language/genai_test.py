@@ -78,6 +78,19 @@ def test_the_logits_are_those_of_onnx_runtime(tmp_path, ending):
     assert error_of(feed(session, TOKENS[2:4]), expected[2:4]) < 1e-4
 
 
+def test_a_cache_that_cannot_be_cut_back_is_computed_again(tmp_path):
+    write_folder(tmp_path)
+    decoder = onnx.load(tmp_path / "decoder.onnx")
+    (attention,) = (node for node in decoder.graph.node if node.domain)
+    attention.output[2] = "values"
+    decoder.graph.node.append(onnx.helper.make_node("Tanh", ["values"], ["next_v0"]))
+    onnx.save(decoder, tmp_path / "decoder.onnx")
+    session = tw.LanguageModel(tmp_path).session()
+    session.feed(TOKENS)
+    session.truncate(2)
+    assert error_of(session.feed(TOKENS[2:], True), reference_logits(tmp_path)[2:]) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
