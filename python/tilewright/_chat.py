@@ -51,6 +51,15 @@ def _parser() -> _Parser:
     return parser
 
 
+def _with_values_joined(arguments: Sequence[str]) -> list[str]:
+    """argparse would take a text that begins with a dash for an option."""
+    joined: list[str] = []
+    for argument in arguments:
+        is_text = bool(joined) and joined[-1] in ("--prompt", "--system", "--stop")
+        joined.append(f"{joined.pop()}={argument}" if is_text else argument)
+    return joined
+
+
 def _answer(model: LanguageModel, messages: list[Any], options: dict[str, Any]) -> None:
     """Prints the answer, and appends as much of it as there was to the messages."""
     pieces: list[str] = []
@@ -98,9 +107,8 @@ def main(arguments: Sequence[str]) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors=errors)
     parser = _parser()
-    given = {
-        key: value for key, value in vars(parser.parse_args(arguments)).items() if value is not None
-    }
+    parsed = parser.parse_args(_with_values_joined(arguments))
+    given = {key: value for key, value in vars(parsed).items() if value is not None}
     options = {name: given[name] for name in (*_SAMPLING, "stop") if name in given}
     compiling = {name: given[name] for name in (*_COMPILING, "cache") if name in given}
     try:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from tilewright import _core
+from tilewright import _core, _hub
 from tilewright._implementations import offer_implementations
 from tilewright._operators import offer_registered
 
@@ -43,6 +43,7 @@ def compile(
 ) -> _core.Model:
     """Compiles a model from its path, its bytes, an `onnx.ModelProto` or a `Graph`.
 
+    A language model may also be given by its name on the Hugging Face Hub.
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
     `state` feeds outputs to the inputs of the next run, such as `{"past.*": "present.*"}`.
@@ -59,7 +60,7 @@ def compile(
     if isinstance(source, _core.Graph):
         return _core.compile_graph(source, options)
     if isinstance(source, str | os.PathLike):
-        return _core.compile_file(source, options)
+        return _core.compile_file(_hub.local_path(source), options)
     return _core.compile_bytes(bytes_of(source), options)
 
 

@@ -7,7 +7,7 @@ import re
 from tilewright._core import InvalidInput, Unsupported
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?", re.ASCII)
-_FILE_ENDINGS = (".gguf", ".so", ".onnx", ".safetensors")
+_FILE_ENDINGS = (".gguf", ".so", ".onnx", ".tflite", ".safetensors", ".bin", ".pb", ".pt", ".pth")
 _CHECKPOINT = [
     *("config.json", "generation_config.json", "genai_config.json", "chat_template.jinja"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -15,8 +15,10 @@ _CHECKPOINT = [
 ]
 
 
-def local_path(source: str) -> str:
-    """Downloads "OWNER/NAME" or "OWNER/NAME/FILE.gguf". Any other text is a path already."""
+def local_path(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Downloads "OWNER/NAME" or "OWNER/NAME/FILE.gguf". Anything else is a path already."""
+    if not isinstance(source, str):
+        return source
     name = _NAME.fullmatch(source)
     if not name or name[1].endswith(_FILE_ENDINGS) or os.path.lexists(source.partition("/")[0]):
         return source
@@ -37,7 +39,8 @@ def local_path(source: str) -> str:
         raise InvalidInput(
             f"{source} is no file or folder, and cannot be downloaded: {error}"
         ) from error
-    if not os.path.exists(os.path.join(folder, file or "config.json")):
+    needed = [file] if file else ["config.json", "genai_config.json"]
+    if not any(os.path.exists(os.path.join(folder, one)) for one in needed):
         raise InvalidInput(
             f"{repository} has no {file}"
             if file

@@ -25,8 +25,8 @@ class LanguageModel:
         for name in options.keys() - (compile.__kwdefaults__ or {}):
             raise TypeError(f"LanguageModel() got an unexpected keyword argument {name!r}")
         if not isinstance(source, _core.Model):
-            path = _hub.local_path(source) if isinstance(source, str) else source
-            self._native = _core.open_language_model(path, options_among(options))
+            checked = options_among(options)
+            self._native = _core.open_language_model(_hub.local_path(source), checked)
         elif options:
             raise _core.InvalidInput("the model is compiled already, so no option can apply to it")
         else:
@@ -101,6 +101,8 @@ class LanguageModel:
         `tools` and `variables`, such as `{"enable_thinking": False}`, go to the chat template. The
         other options are those of `generate`.
         """
+        for name in options.keys() - (LanguageModel.generate.__kwdefaults__ or {}):
+            raise TypeError(f"chat() got an unexpected keyword argument {name!r}")
         checked = _core.GenerateOptions(**options)
         return self._native.answer(self._render(messages, tools, variables), checked)
 

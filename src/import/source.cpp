@@ -34,6 +34,8 @@ std::string describe_impostor(std::string_view bytes) {
   if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM") {
     return "is in ONNX Runtime's own format; give the .onnx file that it was converted from";
   }
+  if (bytes.starts_with('{'))
+    return "is JSON, not a model; give the folder of a language model, or the model's own file";
   if (bytes.starts_with("\x1f\x8b")) return "is compressed with gzip; unpack it first";
   if (bytes.starts_with("\x93NUMPY")) return "is a numpy array, not a model; give it with --input";
   if (bytes.starts_with("\177ELF")) return "is already compiled; give the model that it came from";

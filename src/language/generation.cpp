@@ -36,7 +36,8 @@ std::string Generation::Loop::step() {
     finish_ = Finish::EndToken;
   } else {
     tokens_.push_back(token);
-    if (!tokenizer.is_control(token)) bytes = tokenizer.bytes_of(token);
+    bytes = tokenizer.bytes_of(token);
+    if (tokenizer.is_control(token) && !stream_.stops_at(bytes)) bytes.clear();
     if (std::ssize(tokens_) > text_->spec.context_length) finish_ = Finish::ContextFull;
     if (max_tokens_ == std::ssize(tokens_) - prompt_tokens_) finish_ = Finish::MaxTokens;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,7 @@ class TextStream {
   std::string push(std::string_view bytes, bool are_last);
 
   /// Whether a stop string has come. The text ends before it.
+  bool stops_at(std::string_view text) const { return std::ranges::count(stops_, text) > 0; }
   bool has_stopped() const { return has_stopped_; }
 
  private:

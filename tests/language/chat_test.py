@@ -125,6 +125,19 @@ def test_a_name_that_is_no_path_is_downloaded(folder, workdir, monkeypatch):
         with pytest.raises(tw.InvalidInput, match="cannot read"):
             tw.LanguageModel(path)
     assert len(asked) == 2
+    assert tw.compile("owner/name").outputs[0].name == "logits"
+
+
+def test_a_folder_that_was_fetched_badly_says_so(tmp_path):
+    write_folder(tmp_path, TOKENIZER)
+    with pytest.raises(tw.InvalidModel, match="is JSON, not a model; give the folder"):
+        tw.LanguageModel(tmp_path / "config.json")
+    (tmp_path / "generation_config.json").symlink_to("gone")
+    with pytest.raises(tw.InvalidInput, match=r"cannot read .*generation_config\.json"):
+        tw.LanguageModel(tmp_path)
+    (tmp_path / "config.json").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(tw.InvalidModel, match=r"config\.json: it is a Git LFS pointer"):
+        tw.LanguageModel(tmp_path)
 
 
 def test_one_library_serves_every_command(folder, workdir):
@@ -135,7 +148,7 @@ def test_one_library_serves_every_command(folder, workdir):
         )
     assert tilewright("generate", "model.so", "--prompt", "L", "--max-tokens", 3) == "LLL\n"
     assert tilewright("generate", "model.so", "--prompt", "H", "--stop", "!", "--seed", 0) == "i\n"
-    assert tilewright("chat", "model.so", "--prompt", "Hello", "--system", "Be brief") == "Hi!\n"
+    assert tilewright("chat", "model.so", "--prompt", "-1+2", "--system", "---") == "Hi!\n"
     assert "logits" in tilewright("inspect", "model.so")
     report = json.loads(tilewright_run("bench", "model.so", "--json"))
     assert report["prompt_tokens"] == 128 and "decode_tokens_per_s" in report

@@ -108,6 +108,9 @@ def test_pieces_are_whole_characters(scripted):
 
 def test_control_tokens_are_not_shown_and_the_templates_own_ends_the_text(scripted):
     assert "".join(scripted.generate("A")) == "B\ufffd"
+    assert "".join(scripted.generate("A", stop="im_start")) == "B\ufffd"
+    text = scripted.generate("A", stop="<|im_start|>")
+    assert (list(text), text.finish) == ([], "stop")
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,8 @@ std::map<std::string, std::string> parse_index(const Array& file) {
 Json parse_object(std::string_view text) try {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     throw InvalidModel("it is in UTF-16; save it as UTF-8");
+  if (const std::string what = describe_impostor(text); !what.empty() && !text.starts_with('{'))
+    throw InvalidModel("it " + what);
   Json json = Json::parse(text);
   if (!json.is_object()) throw InvalidModel("it holds no JSON object");
   return json;
@@ -145,7 +147,8 @@ StoredTensors parse_safetensors(const Array& file) {
 
 bool has_file(const std::string& folder, const std::string& name) {
   std::error_code ignored;
-  return std::filesystem::exists(folder + '/' + name, ignored);
+  // A broken link counts, so that it is reported and not passed over.
+  return std::filesystem::exists(std::filesystem::symlink_status(folder + '/' + name, ignored));
 }
 
 Array map_in(const std::string& folder, const std::string& name) {

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "import/language/folder.h"
-#include "import/source.h"
 #include "import/text/readers.h"
 #include "support/check.h"
 #include "support/files.h"
@@ -25,10 +24,6 @@ void with_file(const std::string& folder, const std::string& name, const Take& t
 template <class Take>
 void with_json(const std::string& folder, const std::string& name, const Take& take) {
   with_file(folder, name, [&](std::string_view text) {
-    if (!text.starts_with('{')) {
-      if (const std::string what = describe_impostor(text); !what.empty())
-        throw InvalidModel("it " + what);
-    }
     try {
       take(parse_object(text));
     } catch (const Json::exception& error) {
