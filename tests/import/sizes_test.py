@@ -136,6 +136,23 @@ def test_squeezes_whose_ranks_meet_again_do_not_copy_the_rest_of_the_graph():
         assert compiled.run({"x0": x.astype(np.float32)})[0].tolist() == (x[x > 7] - 8).tolist()
 
 
+def test_squeezed_outputs_do_not_multiply_each_others_cases():
+    heads = range(10)
+    inputs = ", ".join(f"float[n{i}, 2] x{i}" for i in heads)
+    steps = " ".join(f"y{i} = Squeeze(x{i})" for i in heads)
+    model = parse(f"g ({inputs}) => ({', '.join(f'y{i}' for i in heads)}) {{ {steps} }}")
+    check_feeds(model, [{f"x{i}": floats(1 + i % period, 2) for i in heads} for period in (1, 3)])
+
+
+def test_a_squeezed_tensor_may_go_into_a_sequence():
+    model = parse("""g (float[n, 3] x) => (y) {
+        row = Squeeze(x)
+        both = SequenceConstruct(row, row)
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(both)
+    }""")
+    check_feeds(model, [{"x": floats(n, 3)} for n in (1, 4)])
+
+
 def test_sizes_of_one_name_may_differ_unless_an_operator_equates_them():
     model = parse("""
         g (float[batch, length] a, float[batch, length] mask, float[batch, length] b)

@@ -224,7 +224,7 @@ class Importer {
   }
 
   /// Where the sides differ in a rank, each gets its own copy of the steps that follow, at least
-  /// `count` of them, until the ranks agree again or the task ends.
+  /// `count` of them, until no later step reads a value whose rank varies.
   void fork(const Step& step, Task& task, const Fork& sides, std::size_t count) {
     for (;; count = std::max<std::size_t>(2 * count, 1)) {
       const bool is_all = count >= task.steps.size();
@@ -261,10 +261,17 @@ class Importer {
         return true;
       }
     }
-    for (std::size_t i = 0; i < part.results.size(); ++i)
-      carriers.emplace_back(results[0][i], mark).widen(results[1][i], false);
+    for (std::size_t i = 0; i < part.results.size(); ++i) {
+      Carrier& carrier = carriers.emplace_back(results[0][i], mark);
+      try {
+        carrier.widen(results[1][i], false);
+      } catch (const Unsupported&) {  // The items of a sequence differ in rank.
+        if (is_all) throw;
+        return false;
+      }
+      if (carrier.varies_in_rank() && task.reads_later(part.results[i].name, count)) return false;
+    }
     const bool varies = std::ranges::any_of(carriers, &Carrier::varies_in_rank);
-    if (varies && !is_all) return false;
     if (varies || !std::ranges::all_of(carriers, &Carrier::is_tensor)) {
       for (const bool side : {false, true}) build(side);
     }

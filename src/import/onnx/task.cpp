@@ -81,4 +81,8 @@ Task Task::next_steps(const Step& current, std::size_t count) const {
   return part;
 }
 
+bool Task::reads_later(std::string_view name, std::size_t count) const {
+  return names_read(std::span(steps).first(steps.size() - count)).contains(name);
+}
+
 }  // namespace tw::onnx

@@ -53,6 +53,9 @@ struct Task {
 
   /// The `count` steps after `current`, for all that they and `current` leave to the others.
   Task next_steps(const Step& current, std::size_t count) const;
+
+  /// Whether any step but the next `count` may read the name.
+  bool reads_later(std::string_view name, std::size_t count) const;
 };
 
 }  // namespace tw::onnx
