@@ -91,8 +91,8 @@ def run(settings: Settings) -> bool:
                     speedups[threads].append(times.speedup)
                     table.row(name, inputs.suffixes[-2][1:], threads, error, *times, times.speedup)
         rows[name] = [seconds, *map(statistics.geometric_mean, speedups.values())]
-    columns = tuple(f"speedup on {threads}" for threads in settings.threads)
-    table = Table("Deployed models, over their inputs", "model", "s to compile", *columns)
+    counts = [f"speedup on {threads}" for threads in settings.threads]
+    table = Table("Deployed models, over their inputs", "model", "s to compile", *counts)
     for name, row in rows.items():
         table.row(name, *row)
     for label, summary in (("geometric mean", statistics.geometric_mean), ("lowest", min)):

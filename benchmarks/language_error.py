@@ -9,7 +9,8 @@ from benchmarks.settings import Tensor
 
 def softmax(x: Tensor) -> Tensor:
     powers: Tensor = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
+    powers /= powers.sum(-1, keepdims=True)
+    return powers
 
 
 def divergence(exact: Tensor, found: Tensor) -> float:

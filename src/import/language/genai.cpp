@@ -143,7 +143,7 @@ class Wrapper {
 Graph import_genai(const std::string& folder, const ImportOptions& options) {
   const Config config = read_config(folder, genai_config);
   const std::string name = config.text("model.decoder.filename").value_or("");
-  if (name.empty()) throw Unsupported(genai_config + " names no file for the decoder");
+  if (name.empty()) throw Unsupported(std::string(genai_config) + " names no file for the decoder");
   return read_in(folder, name, [&](const Array& bytes) {
     if (const std::string impostor = describe_impostor(bytes_text(bytes)); !impostor.empty())
       throw InvalidModel("it " + impostor);

@@ -8,7 +8,7 @@
 
 namespace tw::language {
 
-inline const std::string genai_config = "genai_config.json";
+constexpr const char* genai_config = "genai_config.json";
 
 /// The folder's decoder, with the inputs and the output of any other language model. Its keys and
 /// values keep their names, types and shapes.
