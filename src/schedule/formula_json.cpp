@@ -44,6 +44,8 @@ Json write_formula(const Expr& formula, const std::vector<Expr>& sizes) {
   const std::string_view type = dtype_name(formula.dtype());
   if (formula->kind == Kind::Cast)
     return Json::array({"cast", type, write_formula(formula->args[0], sizes)});
+  if (formula->kind == Kind::Bitcast)
+    return Json::array({"bitcast", type, write_formula(formula->args[0], sizes)});
   if (formula->kind == Kind::Const) {
     if (formula.dtype() == DType::Int64) return formula->value.integer;
     // A real goes by its bits, which no other JSON tool will round.
@@ -70,6 +72,7 @@ Expr read_formula(const Json& formula, const std::vector<Expr>& sizes) {
   try {
     const auto type = [&] { return parse_dtype(formula.at(1).get<std::string>()); };
     if (name == "cast") return cast(type(), read_formula(formula.at(2), sizes));
+    if (name == "bitcast") return bitcast(type(), read_formula(formula.at(2), sizes));
     if (name == "real") {
       const std::array bits{read_integer<std::uint32_t>(formula.at(3)),
                             read_integer<std::uint32_t>(formula.at(2))};

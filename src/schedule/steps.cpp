@@ -39,7 +39,7 @@ void demand_formula(const ScheduleState& state, const Expr& given, std::string_v
   std::vector<Expr> sizes = symbols_of(plain_state(state.inputs, state.outputs));
   sizes.push_back(threads());
   visit(given, [&](const Expr& node) {
-    const bool is_operator = node->kind == Kind::Cast ||
+    const bool is_operator = node->kind == Kind::Cast || node->kind == Kind::Bitcast ||
                              (node->kind >= Kind::Add && node->kind <= Kind::Select) ||
                              (node->kind == Kind::Math && node->function <= Math::Fmod);
     if (is_operator || node->kind == Kind::Const || is_among(node, sizes)) return;

@@ -129,8 +129,8 @@ streams.check_streams(tw.load("model.so"), streams.CASES["{case}"][1])
     path = os.pathsep.join([device.env["PYTHONPATH"], str(Path(streams.__file__).parent)])
     call(sys.executable, "-c", script, env=device.env | {"PYTHONPATH": path})
     assert len(device.calls("free")) == len(device.calls("allocate"))
-    # The longest output has 5 elements, and its state 10.
-    assert max(device.calls("download")) == (4 if case == "sum" else 20)
+    # The longest output has 5 elements, and its state 10. A report of faults has 24 bytes.
+    assert max(set(device.calls("download")) - {24}) == (4 if case == "sum" else 20)
 
 
 def test_tensors_on_the_device_go_in_and_out_by_dlpack(standin):

@@ -20,7 +20,8 @@ Config::Config(std::initializer_list<std::pair<std::string, Setting>> settings) 
 }
 
 void Config::set(const std::string& key, Setting setting, std::string label) {
-  entries_[key] = {std::move(setting), label.empty() ? key : std::move(label)};
+  if (label.empty()) label = key;
+  entries_[key] = {std::move(setting), std::move(label)};
 }
 
 void Config::alias(const std::string& key, std::string_view other) {
