@@ -235,7 +235,7 @@ ScheduledKernel few_filters(Draft& draft, const Convolution& conv) {
   loops[last - 1] = run;
   loops.pop_back();
   const Loop task = s.fuse(loops);
-  if (!as_integer(conv.flops) || repays_threads(static_cast<double>(typical(conv.flops) / lanes)))
+  if (!as_integer(conv.flops) || repays_threads(static_cast<double>(typical(conv.flops / lanes))))
     s.parallel(task);
 
   s.compute_at(totals, task);
