@@ -187,7 +187,7 @@ def test_a_loop_and_both_branches_read_one_narrow_copy(kind):
 def test_four_bit_tensors_are_refused_where_bytes_would_differ():
     constants = {"scale": np.float32(1), "zero": np.zeros((), ml_dtypes.int4)}
     nodes = [make_node("QuantizeLinear", ["x", "scale", "zero"], ["y"])]
-    with pytest.raises(tw.Unsupported, match=r'"zero".*int4'):
+    with pytest.raises(tw.Unsupported, match='output "y": int4'):
         tw.compile(make_model(nodes, {"x": floats(3)}, ["y"], constants))
 
 
