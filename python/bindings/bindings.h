@@ -17,6 +17,7 @@ void bind_expressions(nb::module_& module);
 void bind_te(nb::module_& module);
 void bind_schedule(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_composer(nb::module_& module);
 void bind_tuning(nb::module_& module);
 
 }  // namespace tw::python

@@ -5,6 +5,7 @@
 #include "callback.h"
 #include "driver/network.h"
 #include "expressions.h"
+#include "op_handle.h"
 #include "ops/ops.h"
 #include "support/distinct_names.h"
 #include "support/text.h"
@@ -30,10 +31,6 @@ struct NodeHandle {
   NodeId id;
 
   const Node& node() const { return graph_of(network).nodes()[id]; }
-};
-
-struct OpHandle {
-  OpRef op;
 };
 
 nb::list to_values(const Network& network, const std::vector<ValueId>& ids) {

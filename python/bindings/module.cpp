@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
   tw::python::bind_te(te);
   tw::python::bind_schedule(module);
   tw::python::bind_graph(module);
+  tw::python::bind_composer(module);
   tw::python::bind_tuning(module);
   // An operator holds its Python function, whose globals may hold the operator until the end.
   nb::set_leak_warnings(false);

@@ -1,6 +1,7 @@
 """The one way in from each kind of source."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -18,12 +19,20 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+class TorchModel(Protocol):
+    """A `torch.nn.Module` or a `torch.export.ExportedProgram`."""
+
+    def named_parameters(self) -> Any: ...
+
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto | TorchModel
 
 
 def compile(
     source: Source | _core.Graph,
     *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     target: str = "host",
     precision: Literal["tf32", "float16", "bfloat16"] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -41,8 +50,10 @@ def compile(
     threads: int | None = None,
     cache: bool | None = None,
 ) -> _core.Model:
-    """Compiles a model from its path, its bytes, an `onnx.ModelProto` or a `Graph`.
+    """Compiles a model from its path, its bytes, an `onnx.ModelProto`, a `Graph`, or PyTorch.
 
+    A `torch.nn.Module` is traced on `example_inputs`, and `dynamic_shapes` says which of their
+    sizes stay open, as in `torch.export`. An `ExportedProgram` needs neither.
     A language model may also be given by its name on the Hugging Face Hub.
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
@@ -57,6 +68,7 @@ def compile(
     `cache` keeps the library for the next time. By default only language models are kept.
     """
     options = options_among(locals())
+    source = _from_torch(source, example_inputs, dynamic_shapes, copy=False) or source
     if isinstance(source, _core.Graph):
         return _core.compile_graph(source, options)
     if isinstance(source, str | os.PathLike):
@@ -67,6 +79,8 @@ def compile(
 def import_model(
     source: Source,
     *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
@@ -75,9 +89,28 @@ def import_model(
 ) -> _core.Graph:
     """Reads a model as `compile` does, and stops at its graph."""
     options = options_among(locals())
+    if graph := _from_torch(source, example_inputs, dynamic_shapes, copy=True):
+        return _core.pin_inputs(graph, options)
     if isinstance(source, str | os.PathLike):
         return _core.import_file(source, options)
     return _core.import_bytes(bytes_of(source), options)
+
+
+def _from_torch(
+    source: object, example_inputs: Any, dynamic_shapes: Any, copy: bool
+) -> _core.Graph | None:
+    """The graph of a PyTorch model, or None for another source. `copy` concerns the weights."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
+        from tilewright._torch import program, tracing
+
+        return program.import_program(*tracing.trace(source, example_inputs, dynamic_shapes), copy)
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise _core.InvalidInput(
+            "`example_inputs` and `dynamic_shapes` are for a torch.nn.Module, "
+            f"not {type(source).__name__}"
+        )
+    return None
 
 
 def restore_model(library: bytes, threads: int) -> _core.Model:
@@ -87,7 +120,7 @@ def restore_model(library: bytes, threads: int) -> _core.Model:
 
 def options_among(arguments: Mapping[str, Any]) -> _core.Options:
     """Those of a call's arguments that are keywords of `compile`, and all that is registered."""
-    keywords = compile.__kwdefaults__ or {}
+    keywords = (compile.__kwdefaults__ or {}).keys() - {"example_inputs", "dynamic_shapes"}
     options = _core.Options(**{name: arguments[name] for name in keywords if name in arguments})
     offer_registered(options)
     offer_implementations(options)
@@ -100,5 +133,6 @@ def bytes_of(source: object) -> bytes:
     if isinstance(source, ModelProto):
         return source.SerializeToString()
     raise _core.InvalidInput(
-        f"the source must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
+        "the source must be a path, bytes, an onnx.ModelProto or a PyTorch model, "
+        f"not {type(source).__name__}"
     )

@@ -4,6 +4,16 @@
 #include <cctype>
 
 namespace tw {
+namespace {
+
+/// A zip archive ends with the names of its entries, and PyTorch writes this one near the end.
+bool is_exported_program(std::string_view zip) {
+  constexpr std::size_t searched = 1 << 16;
+  zip.remove_prefix(zip.size() - std::min(zip.size(), searched));
+  return zip.find("/archive_format") != std::string_view::npos;
+}
+
+}  // namespace
 
 std::string describe_impostor(std::string_view bytes) {
   using namespace std::string_view_literals;
@@ -23,9 +33,14 @@ std::string describe_impostor(std::string_view bytes) {
   if (zip && bytes.substr(0, 512).find(".npy") != std::string_view::npos) {
     return "is a numpy archive, not a model; give it with --inputs";
   }
+  if (zip && is_exported_program(bytes)) {
+    return "is a PyTorch .pt2 archive, and reading one can run code that it holds; if you trust "
+           "the file, give `torch.export.load(path)` to `tw.compile` in Python";
+  }
   if (zip || pickle) {
     return std::string("is a PyTorch checkpoint or another ") + (zip ? "zip archive" : "pickle") +
-           ", not a model that can be compiled; export the network with `torch.onnx.export`";
+           ", not a model that can be compiled; give the module itself to `tw.compile` in Python, "
+           "or export it with `torch.onnx.export`";
   }
   if (bytes.size() > 10 && bytes.substr(4, 6) == "\0\0\0\0{\""sv) {
     return "holds safetensors weights but no network; give the folder of a language model, or "

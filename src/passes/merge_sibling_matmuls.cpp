@@ -20,7 +20,8 @@ struct Projection {
 /// One that is followed by more arithmetic is left alone, to keep that as its epilogue.
 std::optional<Projection> as_projection(const Graph& graph, const Node& node) {
   const auto is_stored = [&](ValueId value) {
-    return graph[value].constant || as_encoded(graph, value);
+    const Node* turn = made_by(graph, value, "transpose");
+    return graph[turn != nullptr ? turn->inputs[0] : value].constant || as_encoded(graph, value);
   };
   if (!node.is("matmul") || !is_stored(node.inputs[1]) || graph[node.inputs[1]].rank() != 2) {
     return std::nullopt;

@@ -1,0 +1,1 @@
+"""PyTorch's models. Nothing imports this package until it meets one."""

@@ -1,0 +1,171 @@
+"""Every use of PyTorch's private names, which change from one release to the next."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch._export.utils import _is_preservable_cia_op
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import is_fake
+from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils import _pytree
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+
+from tilewright._core import Unsupported
+
+# Operators
+
+
+def is_overload(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def is_higher_order(target: Any) -> bool:
+    return isinstance(target, torch._ops.HigherOrderOperator)
+
+
+def is_mutating(target: Any) -> bool:
+    return is_overload(target) and bool(target._schema.is_mutable)
+
+
+def can_stay_whole(op: Any) -> bool:
+    """Whether it is a composite that neither changes nor views its operands."""
+    return bool(_is_preservable_cia_op(op)) and not op.name().startswith("aten::sym_")
+
+
+def parameters(op: Any) -> list[str]:
+    return [parameter.name for parameter in op._schema.arguments]
+
+
+def arguments(node: torch.fx.Node) -> tuple[Any, ...]:
+    """All that the operator's schema lists, in order."""
+    if not is_overload(node.target):
+        return (*node.args, *node.kwargs.values())
+    rest = node.target._schema.arguments[len(node.args) :]
+    return (*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest))
+
+
+# Tensors and sizes
+
+
+def expression(number: Any) -> Any:
+    """The sympy expression of a symbolic number, which this does not pin. Any other stays."""
+    return number if isinstance(number, int | float) else number.node.expr
+
+
+def is_static(size: Any) -> bool:
+    return isinstance(size, int) or bool(size.node.expr.is_number)
+
+
+def plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """The elements in main memory, with complex ones as pairs. They are copied only if need be."""
+    if tensor.is_meta or is_fake(tensor):
+        raise Unsupported("it has a shape but no values; load the model's weights first")
+    if is_traceable_wrapper_subclass(tensor):
+        raise Unsupported(f"the subclass {type(tensor).__name__} is not supported")
+    with _disable_current_modes():
+        plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+        return (torch.view_as_real(plain) if plain.is_complex() else plain).contiguous()
+
+
+def _shape_environment(program: torch.export.ExportedProgram) -> Any:
+    examples = [node.meta.get("val") for node in program.graph.nodes]
+    numbers = [x for x in examples if isinstance(x, torch.SymInt)]
+    mode = detect_fake_mode(examples)
+    return numbers[0].node.shape_env if numbers else mode and mode.shape_env
+
+
+def dimension_names(program: torch.export.ExportedProgram) -> dict[Any, str]:
+    """What the user's `Dim`s call sympy's symbols. A saved program has forgotten that."""
+    environment = _shape_environment(program)
+    names = environment.source_name_to_debug_name if environment else {}
+    return {
+        symbol: names[source.name]
+        for symbol, sources in (environment.var_to_sources.items() if names else ())
+        for source in sources
+        if names.get(source.name, "").isidentifier()
+    }
+
+
+def guards(program: torch.export.ExportedProgram) -> list[Any]:
+    """What tracing has taken to hold of the sizes, as sympy's expressions."""
+    environment = _shape_environment(program)
+    return [environment.replace(guard.expr) for guard in environment.guards] if environment else []
+
+
+# Nested arguments and results
+
+
+def leaves(tree: Any) -> list[Any]:
+    return list(_pytree.tree_leaves(tree))
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    return _pytree.tree_map(function, tree)
+
+
+def leaf_paths(spec: Any) -> list[tuple[str | int, ...]]:
+    """The keys, fields and positions that lead to each leaf of a `TreeSpec`."""
+    if spec.is_leaf():
+        return [()]
+    keys = getattr(spec.context, "_fields", spec.context)  # A named tuple's is its class.
+    if isinstance(keys, list) and len(keys) == 2 and isinstance(keys[0], list):
+        keys = keys[0]  # A dataclass also lists the fields that are None.
+    children = spec.children()
+    if not isinstance(keys, list | tuple) or len(keys) != len(children):
+        keys = range(len(children))
+    else:
+        keys = [str(key) for key in keys]
+    return [
+        (key, *path)
+        for key, child in zip(keys, children, strict=True)
+        for path in leaf_paths(child)
+    ]
+
+
+def map_dynamic_shapes(
+    function: Callable[[Any, Any], Any],
+    module: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+) -> Any:
+    """Replaces the entry of each argument by `function(argument, entry)`."""
+    combined = _combine_args(module, args, kwargs)
+    if isinstance(dynamic_shapes, list | tuple):
+        combined = type(dynamic_shapes)(combined.values())
+    return _tree_map_with_path(
+        lambda _, x, entry: function(x, entry), combined, dynamic_shapes, tree_name="inputs"
+    )
+
+
+# Tracing
+
+
+def original_module(module: torch.nn.Module) -> torch.nn.Module:
+    """What `torch.compile` has wrapped."""
+    return getattr(module, "_orig_mod", module)
+
+
+@contextlib.contextmanager
+def traced_as(rules: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    """Lets rules give the shapes of composite operators, whose own definitions would pin sizes."""
+
+    def kernel(rule: Callable[..., Any], original: Callable[..., Any], *args: Any) -> Any:
+        needs_values = get_proxy_mode() is not None or not is_fake(args[0])
+        return (original if needs_values else rule)(*args)
+
+    saved = {op: dict(op.py_kernels) for op in rules}
+    try:
+        for op, rule in rules.items():
+            for key, original in saved[op].items():
+                op.py_kernels[key] = functools.partial(kernel, rule, original)
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, kernels in saved.items():
+            op.py_kernels.update(kernels)
+            op._dispatch_cache.clear()

@@ -1,0 +1,134 @@
+"""From a module, or a program as it was exported, to a functional program of ATen operators."""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim, ExportedProgram
+
+from tilewright._core import InvalidInput, Unsupported
+from tilewright._torch import private
+from tilewright._torch.decompose import decompositions
+
+
+def trace(
+    source: torch.nn.Module | ExportedProgram, example_inputs: Any, dynamic_shapes: Any
+) -> tuple[ExportedProgram, dict[Any, str]]:
+    """Also gives the user's names for its symbols."""
+    is_program = isinstance(source, ExportedProgram)
+    if is_program and (example_inputs is not None or dynamic_shapes is not None):
+        raise InvalidInput("an ExportedProgram takes no `example_inputs` or `dynamic_shapes`")
+    if not is_program and example_inputs is None:
+        raise InvalidInput("a module needs `example_inputs`: the arguments of one call, as a tuple")
+    aten = torch.ops.aten
+    layers = [aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input]
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),  # Export would note its types, and lose its casts.
+        private.traced_as(dict.fromkeys(layers, _recurrent_shapes)),
+    ):
+        program, names = (
+            (source, {})
+            if is_program
+            else _export(private.original_module(source), example_inputs, dynamic_shapes)
+        )
+        with _refusing("torch.export cannot make the model functional"):
+            return program.run_decompositions(decompositions()), (
+                private.dimension_names(program) | names
+            )
+
+
+def _export(
+    module: torch.nn.Module, example_inputs: Any, dynamic_shapes: Any
+) -> tuple[ExportedProgram, dict[Any, str]]:
+    is_listed = type(example_inputs) in (tuple, list)
+    kwargs = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
+    args = tuple(example_inputs) if is_listed else () if kwargs else (example_inputs,)
+    dims: list[tuple[Any, dict[int, Any]]] = []
+
+    def note(example: Any, entry: Any) -> Any:
+        if not isinstance(entry, dict | list | tuple):
+            return Dim.DYNAMIC if isinstance(entry, str) else entry
+        by_axis = dict(entry if isinstance(entry, dict) else enumerate(entry))
+        dims.append((example, by_axis))
+        plain = {
+            axis: Dim.DYNAMIC if isinstance(dim, str) else dim for axis, dim in by_axis.items()
+        }
+        return plain if isinstance(entry, dict) else type(entry)(plain.values())
+
+    with _refusing("`example_inputs` and `dynamic_shapes` do not suit the module", InvalidInput):
+        if hasattr(dynamic_shapes, "dynamic_shapes"):  # It knows tensors by their identity.
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
+        # One tensor that is given twice would become one input.
+        args, kwargs = private.map_leaves(_own_copy, (args, kwargs))
+        inspect.signature(module.forward).bind(*args, **kwargs)
+        if dynamic_shapes:
+            dynamic_shapes = private.map_dynamic_shapes(note, module, args, kwargs, dynamic_shapes)
+        axes = {id(example): by_axis for example, by_axis in dims}
+        entries = [axes.get(id(leaf), {}) for leaf in private.leaves((args, kwargs))]
+        args, kwargs = private.map_leaves(lambda x: _grown(x, axes.get(id(x), {})), (args, kwargs))
+    with _refusing("torch.export cannot trace the module"), _without_caches(module):
+        program = torch.export.export(
+            module, args, kwargs, dynamic_shapes=dynamic_shapes or None, strict=False
+        )
+    given = program.graph.find_nodes(op="placeholder")[-len(entries) :] if entries else []
+    return program, {
+        private.expression(node.meta["val"].shape[axis]): dim
+        for node, by_axis in zip(given, entries, strict=True)
+        for axis, dim in by_axis.items()
+        if isinstance(dim, str)
+    }
+
+
+def _own_copy(example: Any) -> Any:
+    if isinstance(example, np.ndarray):
+        return torch.tensor(example)
+    return example.detach().clone() if isinstance(example, torch.Tensor) else example
+
+
+def _grown(example: Any, dims: Mapping[int, Any]) -> Any:
+    """Tracing makes a constant of a size of 0 or 1, so an axis that must stay open gets 2."""
+    for axis, dim in dims.items():
+        is_open = isinstance(dim, str | Dim) or dim == Dim.DYNAMIC
+        if is_open and example.shape[axis] < 2:
+            shape = list(example.shape)
+            shape[axis] = 2
+            example = example.new_zeros(shape)
+    return example
+
+
+@contextlib.contextmanager
+def _refusing(problem: str, kind: type[Exception] = Unsupported) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise kind(f"{problem}: {error}") from error
+
+
+@contextlib.contextmanager
+def _without_caches(module: torch.nn.Module) -> Iterator[None]:
+    """transformers returns a cache by default, which export refuses unless it is registered."""
+    cache = getattr(sys.modules.get("transformers.cache_utils"), "Cache", None)
+    with contextlib.ExitStack() as stack:
+        if cache is not None:
+
+            def drop(_module: Any, _args: Any, result: Any) -> Any:
+                return private.map_leaves(lambda x: None if isinstance(x, cache) else x, result)
+
+            stack.enter_context(module.register_forward_hook(drop))
+        yield
+
+
+def _recurrent_shapes(x: torch.Tensor, initial: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+    """PyTorch's own definitions go step by step, which would pin the length."""
+    states = initial if isinstance(initial, list | tuple) else [initial]
+    *_, bidirectional, batch_first = options
+    width = states[0].shape[-1] * (2 if bidirectional else 1)
+    steps, batch = (x.shape[1], x.shape[0]) if batch_first else x.shape[:2]
+    y = x.new_empty(steps, batch, width)
+    return y.transpose(0, 1) if batch_first else y, *(s.new_empty(s.shape) for s in states)
