@@ -36,9 +36,10 @@ class Standin:
 
     def __init__(self, driver_folder, model):
         model.save("model.so")
-        source = model.source("device")
+        source = model.source("device").replace("extern __shared__", "extern")
         for name, parameters in re.findall(r"^(tw_\w+)\(([^)]*)\)", source, re.MULTILINE):
             source += f'extern "C" const int {name}_arguments = {parameters.count(",") + 1};\n'
+            source += f"int {name}_shared_limit = 48 << 10;\n"
         Path("kernels.cpp").write_text(source)
         checks = ["-fsanitize=alignment,bounds,signed-integer-overflow,shift"]
         call(

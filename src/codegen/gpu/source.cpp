@@ -10,6 +10,7 @@
 #include "codegen/gpu/nvrtc.h"
 #include "codegen/gpu/operations.h"
 #include "ir/index_check.h"
+#include "runtime/device/cuda_limits.h"
 #include "support/check.h"
 
 namespace tw::gpu {
@@ -120,15 +121,29 @@ class Writer {
     return (arrays_[tensor->id] = {new_name(tensor.name()), space}).name;
   }
 
+  void declare_shared() {
+    const bool is_dynamic =
+        kind_ == DeviceKind::Cuda && runtime::has_dynamic_shared_memory(launch_.shared_bytes());
+    if (is_dynamic) line("extern __shared__ __align__(128) uchar dynamic_shared[];");
+    Launch before;  // Has the arrays that are declared so far.
+    for (const Tensor& tensor : launch_.shared) {
+      const std::string type = c_element_type(tensor.dtype());
+      const std::string& name = declare(tensor, words_.shared_pointer);
+      if (is_dynamic) {
+        line("{0}* const {1} = ({0}*)(dynamic_shared + {2});", type, name, before.shared_bytes());
+      } else {
+        line("{}{} {}[{}];", words_.shared, type, name, to_string(tensor.shape()[0]));
+      }
+      before.shared.push_back(tensor);
+    }
+  }
+
   std::vector<std::string> declare_tensors() {
     std::set<std::uint64_t> written;
     visit(launch_.function.body, [&](const Stmt& stmt) {
       if (stmt->kind == StmtKind::Store) written.insert(stmt->tensor->id);
     });
-    for (const Tensor& tensor : launch_.shared) {
-      line("{}{} {}[{}];", words_.shared, c_element_type(tensor.dtype()),
-           declare(tensor, words_.shared_pointer), to_string(tensor.shape()[0]));
-    }
+    declare_shared();
     std::vector<std::string> parameters;
     for (const Tensor& tensor : launch_.function.tensors) {
       const std::string& name = declare(tensor, words_.global);

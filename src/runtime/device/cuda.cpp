@@ -2,6 +2,7 @@
 // other libraries keep their tensors, and which DLPack's producers wait for.
 #include <vector>
 
+#include "runtime/device/cuda_limits.h"
 #include "runtime/device/device.h"
 #include "runtime/device/driver_library.h"
 #include "support/text.h"
@@ -19,10 +20,11 @@ constexpr Status no_device = 100;
 enum DeviceAttribute : int {  // NOLINT(performance-enum-size): the driver's own type.
   MaxThreads = 1,
   MaxGridX = 5,
-  MaxSharedBytes = 8,
   Major = 75,
   Minor = 76,
+  MaxSharedBytes = 97,
 };
+constexpr int function_dynamic_shared_bytes = 8;
 constexpr int pointer_memory_type = 2;
 constexpr int pointer_device_ordinal = 9;
 constexpr unsigned device_memory = 2;
@@ -42,6 +44,7 @@ struct Api {
   Status (*load)(Handle*, const void*) = library["cuModuleLoadData"];
   Status (*unload)(Handle) = library["cuModuleUnload"];
   Status (*function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
+  Status (*set_attribute)(Handle, int, int) = library["cuFuncSetAttribute"];
   Status (*allocate)(DeviceAddress*, std::size_t) = library["cuMemAlloc_v2"];
   Status (*free)(DeviceAddress) = library["cuMemFree_v2"];
   Status (*upload)(DeviceAddress, const void*, std::size_t) = library["cuMemcpyHtoD_v2"];
@@ -89,7 +92,13 @@ class CudaDevice final : public Device {
     for (const LaunchInfo& launch : code.launches) {
       Handle function = nullptr;
       check(within(cu_.function, &function, module_, launch.name.c_str()), "find a kernel");
-      kernels_.emplace_back(function, launch.threads);
+      const std::int64_t bytes =
+          has_dynamic_shared_memory(launch.shared_bytes) ? launch.shared_bytes : 0;
+      if (bytes > 0) {
+        check(within(cu_.set_attribute, function, function_dynamic_shared_bytes, bytes),
+              "allow a kernel its shared memory");
+      }
+      kernels_.push_back({function, launch.threads, bytes});
     }
   }
 
@@ -137,8 +146,8 @@ class CudaDevice final : public Device {
     for (const std::int64_t& scalar : scalars) {
       arguments.push_back(const_cast<std::int64_t*>(&scalar));
     }
-    const auto [function, threads] = kernels_[index];
-    check(within(cu_.launch, function, grid[0], grid[1], grid[2], threads, 1, 1, 0, nullptr,
+    const auto [function, threads, bytes] = kernels_[index];
+    check(within(cu_.launch, function, grid[0], grid[1], grid[2], threads, 1, 1, bytes, nullptr,
                  arguments.data(), nullptr),
           "launch a kernel");
   }
@@ -193,7 +202,11 @@ class CudaDevice final : public Device {
   Handle context_ = nullptr;
   Handle module_ = nullptr;
   Grid max_grid_{};
-  std::vector<std::pair<Handle, std::int64_t>> kernels_;  ///< With their threads.
+  struct Kernel {
+    Handle function;
+    std::int64_t threads, dynamic_shared_bytes;
+  };
+  std::vector<Kernel> kernels_;
 };
 
 }  // namespace

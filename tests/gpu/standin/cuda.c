@@ -62,6 +62,11 @@ int cuCtxPushCurrent_v2(void* context) { return context ? ++depth, 0 : no_contex
 int cuCtxPopCurrent_v2(void** context) { return *context = arena, --depth, 0; }
 int cuStreamSynchronize(void* stream) { return depth != 1 ? no_context : stream != NULL; }
 
+static long most_shared_bytes(void) {
+  const long arch = setting("STANDIN_ARCH", 80);
+  return setting("STANDIN_SHARED", 1024 * (arch < 80 ? 64 : arch == 80 ? 163 : arch < 90 ? 99 : 227));
+}
+
 int cuDeviceGetAttribute(int* value, int attribute, int id) {
   const long arch = setting("STANDIN_ARCH", 80);
   const long known[] = {[1] = setting("STANDIN_THREADS", max_threads),
@@ -70,7 +75,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int id) {
                         [7] = 65535,
                         [8] = 49152,
                         [75] = arch / 10,
-                        [76] = arch % 10};
+                        [76] = arch % 10,
+                        [97] = most_shared_bytes()};
   return *value = known[attribute], id < 0;
 }
 
@@ -90,6 +96,22 @@ int cuModuleUnload(void* module) { return dlclose(module); }
 
 int cuModuleGetFunction(void** function, void* module, const char* name) {
   return (*function = dlsym(module, name)) == NULL;
+}
+
+/* What `extern __shared__` names. A launch finds out if a kernel writes beyond its share. */
+_Alignas(128) unsigned char dynamic_shared[256 << 10];
+
+static int* about_kernel(void* function, const char* what) {
+  Dl_info about;
+  char name[256];
+  dladdr(function, &about);
+  snprintf(name, sizeof name, "%s_%s", about.dli_sname, what);
+  return dlsym(kernels, name);
+}
+
+int cuFuncSetAttribute(void* function, int attribute, int value) {
+  if (attribute != 8 || value > most_shared_bytes()) return invalid_value;
+  return *about_kernel(function, "shared_limit") = value, 0;
 }
 
 int cuMemAlloc_v2(word* address, size_t bytes) {
@@ -158,12 +180,10 @@ int cuLaunchKernel(void* function, unsigned x, unsigned y, unsigned z, unsigned 
                    unsigned rows, unsigned layers, unsigned shared, void* stream, word** arguments,
                    void** extra) {
   if (depth != 1) return no_context;
-  if (x * y * z == 0 || rows * layers != 1 || shared || stream || extra) return invalid_value;
-  Dl_info about;
-  char name[256];
-  dladdr(function, &about);
-  snprintf(name, sizeof name, "%s_arguments", about.dli_sname);
-  const int expected = *(int*)dlsym(kernels, name);
+  if (x * y * z == 0 || rows * layers != 1 || stream || extra) return invalid_value;
+  if (shared > (unsigned)*about_kernel(function, "shared_limit")) return invalid_value;
+  memset(dynamic_shared, 0xff, sizeof dynamic_shared);
+  const int expected = *about_kernel(function, "arguments");
   if (expected > max_arguments) return invalid_value;
   for (int i = 0; i < expected; ++i) a[i] = *arguments[i];
   kernel = (Kernel*)function;
@@ -174,5 +194,9 @@ int cuLaunchKernel(void* function, unsigned x, unsigned y, unsigned z, unsigned 
     }
   }
   unlock(0);
+  for (size_t i = shared; i < sizeof dynamic_shared; ++i) {
+    if (dynamic_shared[i] != 0xff) abort();
+  }
+  if (shared > 0) record("shared", shared);
   return record("launch", count), 0;
 }
