@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,6 +22,9 @@ struct Compiled;
 /// Inputs by name.
 using Feeds = std::map<std::string, Array>;
 
+/// The caller's `cudaStream_t`, if a run is to go there. A null one is the default stream.
+using CudaStream = std::optional<void*>;
+
 /// One stream's state and working memory, for one caller at a time. It keeps its model alive.
 class Session {
  public:
@@ -31,7 +35,8 @@ class Session {
   ~Session();
 
   /// As `Model::run`. A run that fails leaves the state as it was.
-  std::vector<Array> run(const Feeds& feeds, std::span<const Array> out = {});
+  std::vector<Array> run(const Feeds& feeds, std::span<const Array> out = {},
+                         CudaStream stream = {});
 
   /// Returns the state to its start.
   void reset();
@@ -66,7 +71,10 @@ class Model {
   /// `Unsupported` if the model was compiled for another machine.
   ///
   /// If the model has state, this continues a stream of the model's own, and callers take turns.
-  std::vector<Array> run(const Feeds& feeds, std::span<const Array> out = {}) const;
+  ///
+  /// A model for CUDA does not wait at the end of a run on the caller's `stream`.
+  std::vector<Array> run(const Feeds& feeds, std::span<const Array> out = {},
+                         CudaStream stream = {}) const;
 
   /// Returns the state of the model's own stream to its start.
   void reset() const;

@@ -72,6 +72,12 @@ void tw_session_destroy(tw_session* session);
 tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t input_count,
                          const DLTensor* outputs, size_t output_count);
 
+/* The same for a model for CUDA, on the caller's `cudaStream_t`; NULL is the default stream. It
+ * does not wait at its end, so tensors on the device must last until the stream has done the work.
+ */
+tw_status tw_session_run_on_stream(tw_session* session, const DLTensor* inputs, size_t input_count,
+                                   const DLTensor* outputs, size_t output_count, void* stream);
+
 /* Describes an output that the session allocated in its last run. It is dense, and lasts until the
  * next run ends, so it may be an input of that run. */
 tw_status tw_session_output(const tw_session* session, size_t index, DLTensor* output);

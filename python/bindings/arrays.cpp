@@ -67,7 +67,29 @@ StridedView view_other_numpy_type(nb::handle tensor, Access access) {
   return view;
 }
 
-StridedView view_dlpack(nb::handle tensor, Access access, bool accepts_cuda) {
+/// Has the producer of a tensor on a CUDA device make `stream` wait for it, which nanobind omits.
+nb::object export_for(nb::handle tensor, std::uintptr_t stream) {
+  constexpr std::int64_t cuda = 2;
+  constexpr std::int64_t cuda_managed = 13;
+  if (!nb::hasattr(tensor, "__dlpack_device__")) return nb::borrow(tensor);
+  try {
+    const std::int64_t place = to_integer(tensor.attr("__dlpack_device__")()[0], "its device");
+    if (place != cuda && place != cuda_managed) return nb::borrow(tensor);
+    const nb::object method = tensor.attr("__dlpack__");
+    try {
+      return method(nb::arg("stream") = stream, nb::arg("max_version") = nb::make_tuple(1, 0));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_TypeError)) throw;  // Older producers know no versions.
+    }
+    return method(nb::arg("stream") = stream);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    throw InvalidInput("it refuses DLPack: " + to_text(nb::str(error.value()), "an error"));
+  }
+}
+
+StridedView view_dlpack(nb::handle given, Access access, DlpackStream stream) {
+  const nb::object tensor = stream ? export_for(given, *stream) : nb::borrow(given);
   const auto array = std::make_shared<nb::ndarray<nb::ro>>();
   nb::ndarray<> writable;
   if (access == Access::Write && nb::try_cast(tensor, writable, false)) {
@@ -86,21 +108,21 @@ StridedView view_dlpack(nb::handle tensor, Access access, bool accepts_cuda) {
       .shape = const_cast<std::int64_t*>(array->shape_ptr()),
       .strides = const_cast<std::int64_t*>(array->stride_ptr()),
   };
-  StridedView view = runtime::from_dlpack(described, accepts_cuda);
+  StridedView view = runtime::from_dlpack(described, stream.has_value());
   view.owner = array;
   return view;
 }
 
 }  // namespace
 
-StridedView to_view(nb::handle tensor, Access access, bool accepts_cuda) {
+StridedView to_view(nb::handle tensor, Access access, DlpackStream stream) {
   if (std::optional<StridedView> view = view_buffer(tensor, access)) return *std::move(view);
   const nb::module_ numpy = nb::module_::import_("numpy");
   if (nb::isinstance(tensor, numpy.attr("ndarray"))) return view_other_numpy_type(tensor, access);
   if (access == Access::Read && nb::isinstance(tensor, numpy.attr("generic"))) {
     return view_other_numpy_type(numpy.attr("asarray")(tensor), access);
   }
-  return view_dlpack(tensor, access, accepts_cuda);
+  return view_dlpack(tensor, access, stream);
 }
 
 bool is_plain_numbers(nb::handle given) {

@@ -1,6 +1,7 @@
 #include "tilewright/model.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "arrays.h"
 #include "bindings.h"
@@ -16,31 +17,48 @@ namespace {
 
 // A `Runner` is a `Model` or a `Session`.
 
+/// Takes the number of a stream, or an object of PyTorch's, CuPy's or cuda-python's.
+CudaStream to_stream(nb::handle given) {
+  if (given.is_none()) return {};
+  nb::object number = nb::borrow(given);
+  if (nb::hasattr(given, "__cuda_stream__")) {
+    number = given.attr("__cuda_stream__")()[1];
+  } else if (nb::hasattr(given, "cuda_stream")) {
+    number = given.attr("cuda_stream");
+  }
+  const std::int64_t handle = to_integer(number, "`stream`");
+  if (handle < 0) throw InvalidInput("`stream` is " + std::to_string(handle) + ", which is none");
+  return std::bit_cast<void*>(handle);
+}
+
+/// DLPack calls the default stream 1. A run on a stream of its own follows that one.
 template <class Runner>
-bool is_for_cuda(const Runner& model) {
-  return model.target().starts_with("cuda");
+DlpackStream dlpack_stream(const Runner& model, CudaStream stream) {
+  if (!model.target().starts_with("cuda")) return {};
+  return std::max<std::uintptr_t>(std::bit_cast<std::uintptr_t>(stream.value_or(nullptr)), 1);
 }
 
 template <class Runner>
-Array to_input(const Runner& model, const std::string& name, nb::handle given) {
-  if (!is_plain_numbers(given)) return to_dense(to_view(given, Access::Read, is_for_cuda(model)));
+Array to_input(const Runner& model, const std::string& name, nb::handle given, CudaStream stream) {
+  if (!is_plain_numbers(given))
+    return to_dense(to_view(given, Access::Read, dlpack_stream(model, stream)));
   const auto input = std::ranges::find(model.inputs(), name, &TensorInfo::name);
   // The run refuses an unknown name.
   return input == model.inputs().end() ? Array() : from_plain_numbers(given, input->dtype);
 }
 
 template <class Runner>
-Feeds to_feeds(const Runner& model, nb::handle mapping) {
+Feeds to_feeds(const Runner& model, nb::handle mapping, CudaStream stream = {}) {
   Feeds feeds;
   for_each_item(mapping, "`feeds`", [&](const std::string& name, nb::handle tensor) {
     feeds.emplace(name, with_context([&] { return "input " + quote(name); },
-                                     [&] { return to_input(model, name, tensor); }));
+                                     [&] { return to_input(model, name, tensor, stream); }));
   });
   return feeds;
 }
 
 template <class Runner>
-nb::list run_into(Runner& model, const Feeds& feeds, nb::handle out) {
+nb::list run_into(Runner& model, const Feeds& feeds, nb::handle out, CudaStream stream) {
   if (!nb::isinstance<nb::list>(out) && !nb::isinstance<nb::tuple>(out)) {
     reject_type(out, "`out`", "a list of arrays");
   }
@@ -52,22 +70,23 @@ nb::list run_into(Runner& model, const Feeds& feeds, nb::handle out) {
   for (const nb::handle tensor : tensors) {
     views.push_back(
         with_context([&] { return "out[" + std::to_string(views.size()) + "]"; },
-                     [&] { return to_view(tensor, Access::Write, is_for_cuda(model)); }));
+                     [&] { return to_view(tensor, Access::Write, dlpack_stream(model, stream)); }));
     arrays.push_back(to_dense(views.back()));
   }
   without_gil([&] {
-    model.run(feeds, arrays);
+    model.run(feeds, arrays, stream);
     for (std::size_t i = 0; i < views.size(); ++i) write_back(arrays[i], views[i]);
   });
   return tensors;
 }
 
 template <class Runner>
-nb::list run(Runner& model, nb::handle mapping, nb::handle out) {
-  const Feeds feeds = to_feeds(model, mapping);
-  if (!out.is_none()) return run_into(model, feeds, out);
+nb::list run(Runner& model, nb::handle mapping, nb::handle out, nb::handle cuda_stream) {
+  const CudaStream stream = to_stream(cuda_stream);
+  const Feeds feeds = to_feeds(model, mapping, stream);
+  if (!out.is_none()) return run_into(model, feeds, out, stream);
   nb::list results;
-  for (const Array& array : without_gil([&] { return model.run(feeds); })) {
+  for (const Array& array : without_gil([&] { return model.run(feeds, {}, stream); })) {
     results.append(to_numpy(array));
   }
   return results;
@@ -189,7 +208,8 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session",
                       "One stream's state and working memory. `copy.copy` branches it.",
                       nb::is_weak_referenceable())
-      .def("run", run<Session>, nb::arg("feeds").none(), nb::arg("out") = nb::none(),
+      .def("run", run<Session>, nb::arg("feeds").none(), nb::arg("out") = nb::none(), nb::kw_only(),
+           nb::arg("stream") = nb::none(),
            "As `Model.run`. A run that fails leaves the state as it was.")
       .def(
           "reset", [](Session& session) { without_gil([&] { session.reset(); }); },
@@ -238,7 +258,9 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("kernels", [](const Model& model) { return to_list(model.kernels()); })
       .def_prop_ro("target", [](const Model& model) { return to_python(model.target()); })
       .def("run", run<const Model>, nb::arg("feeds").none(), nb::arg("out") = nb::none(),
-           "Returns the outputs in the model's order: new arrays, or those of `out`.")
+           nb::kw_only(), nb::arg("stream") = nb::none(),
+           "Returns the outputs in the model's order: new arrays, or those of `out`. A run on the "
+           "caller's CUDA `stream` does not wait at its end.")
       .def(
           "reset", [](const Model& model) { without_gil([&] { model.reset(); }); },
           "Returns the state that `run` keeps to its start.")

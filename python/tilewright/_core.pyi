@@ -64,10 +64,16 @@ class Timing:
 
 class Session:
     @overload
-    def run(self, feeds: Mapping[str, Any], out: None = None) -> list[npt.NDArray[Any]]: ...
+    def run(
+        self, feeds: Mapping[str, Any], out: None = None, *, stream: Any = None
+    ) -> list[npt.NDArray[Any]]: ...
     @overload
     def run(
-        self, feeds: Mapping[str, Any], out: list[_Tensor] | tuple[_Tensor, ...]
+        self,
+        feeds: Mapping[str, Any],
+        out: list[_Tensor] | tuple[_Tensor, ...],
+        *,
+        stream: Any = None,
     ) -> list[_Tensor]: ...
     def reset(self) -> None: ...
     def truncate(self, length: int) -> None: ...
@@ -86,10 +92,16 @@ class Model:
     @property
     def target(self) -> str: ...
     @overload
-    def run(self, feeds: Mapping[str, Any], out: None = None) -> list[npt.NDArray[Any]]: ...
+    def run(
+        self, feeds: Mapping[str, Any], out: None = None, *, stream: Any = None
+    ) -> list[npt.NDArray[Any]]: ...
     @overload
     def run(
-        self, feeds: Mapping[str, Any], out: list[_Tensor] | tuple[_Tensor, ...]
+        self,
+        feeds: Mapping[str, Any],
+        out: list[_Tensor] | tuple[_Tensor, ...],
+        *,
+        stream: Any = None,
     ) -> list[_Tensor]: ...
     def reset(self) -> None: ...
     def session(self) -> Session: ...

@@ -51,9 +51,10 @@ Session& Session::operator=(Session other) noexcept {
   return *this;
 }
 
-std::vector<Array> Session::run(const Feeds& feeds, std::span<const Array> out) {
+std::vector<Array> Session::run(const Feeds& feeds, std::span<const Array> out, CudaStream stream) {
   const std::scoped_lock turn(stream_->turns);
-  return stream_->session.run(runtime::order_inputs(stream_->session.metadata(), feeds), out);
+  return stream_->session.run(runtime::order_inputs(stream_->session.metadata(), feeds), out,
+                              nullptr, stream);
 }
 
 void Session::reset() {
@@ -113,13 +114,19 @@ class Model::Shared {
   }
 
   /// Continues the model's own stream. It borrows its working memory as any other run does, since
-  /// a fork in mid-run would leave that of its own half changed.
-  std::vector<Array> run_in_turn(const Feeds& feeds, std::span<const Array> out) {
+  /// a fork in mid-run would leave that of its own half changed. A GPU serves no forked child, and
+  /// its state belongs to one session's queue.
+  std::vector<Array> run_in_turn(const Feeds& feeds, std::span<const Array> out,
+                                 CudaStream stream) {
     const std::scoped_lock turn(turns_);
+    if (!compiled.metadata.device.kind.empty()) {
+      if (!on_device_) on_device_.emplace(new_session());
+      return on_device_->run(runtime::order_inputs(compiled.metadata, feeds), out, nullptr, stream);
+    }
     const auto session = borrow_session();
     if (!state_) state_.emplace(library_);
-    std::vector<Array> outputs =
-        session->run_from(*state_, runtime::order_inputs(session->metadata(), feeds), out);
+    std::vector<Array> outputs = session->run_from(
+        *state_, runtime::order_inputs(session->metadata(), feeds), out, nullptr, stream);
     state_->advance();
     return outputs;
   }
@@ -127,6 +134,7 @@ class Model::Shared {
   void reset() {
     const std::scoped_lock turn(turns_);
     if (state_) state_->reset();
+    if (on_device_) on_device_->state().reset();
   }
 
   void check_unchanged() const {
@@ -167,7 +175,8 @@ class Model::Shared {
   std::string refusal_;  ///< Why there is no library: it is for another machine.
   int threads_ = runtime::thread_count(threads_asked);
   std::optional<runtime::State> state_;
-  Turns turns_;  ///< For `state_`.
+  std::optional<runtime::Session> on_device_;  ///< In place of `state_`.
+  Turns turns_;                                ///< For those two.
 
   /// Owned. They are taken without a lock, which a fork in mid-run would leave held in the child.
   std::array<std::atomic<runtime::Session*>, 64> idle_{};
@@ -191,10 +200,11 @@ Session Model::session() const {
   return Session(std::make_unique<Session::Stream>(shared_->new_session()));
 }
 
-std::vector<Array> Model::run(const Feeds& feeds, std::span<const Array> out) const {
-  if (!shared_->compiled.metadata.state.empty()) return shared_->run_in_turn(feeds, out);
+std::vector<Array> Model::run(const Feeds& feeds, std::span<const Array> out,
+                              CudaStream stream) const {
+  if (!shared_->compiled.metadata.state.empty()) return shared_->run_in_turn(feeds, out, stream);
   const auto session = shared_->borrow_session();
-  return session->run(runtime::order_inputs(session->metadata(), feeds), out);
+  return session->run(runtime::order_inputs(session->metadata(), feeds), out, nullptr, stream);
 }
 
 void Model::save(const std::string& path) const {

@@ -161,17 +161,31 @@ tw_status tw_session_truncate(tw_session* session, int64_t length) {
 
 void tw_session_destroy(tw_session* session) { delete session; }
 
-tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t input_count,
-                         const DLTensor* outputs, size_t output_count) {
+namespace {
+
+tw_status run(tw_session* session, const DLTensor* inputs, size_t input_count,
+              const DLTensor* outputs, size_t output_count, std::optional<void*> stream) {
   return guarded([&] {
     const std::vector<tw::Array> previous = std::exchange(required(session, "session").outputs, {});
     const bool cuda = session->session.metadata().device.kind == "cuda";
     const Tensors in = take_tensors(inputs, input_count, "inputs", cuda);
     const Tensors out = take_tensors(outputs, output_count, "outputs", cuda);
-    std::vector<tw::Array> results = session->session.run(in.dense, out.dense);
+    std::vector<tw::Array> results = session->session.run(in.dense, out.dense, nullptr, stream);
     for (std::size_t i = 0; i < output_count; ++i) write_back(results[i], out.views[i]);
     if (output_count == 0) session->outputs = std::move(results);
   });
+}
+
+}  // namespace
+
+tw_status tw_session_run(tw_session* session, const DLTensor* inputs, size_t input_count,
+                         const DLTensor* outputs, size_t output_count) {
+  return run(session, inputs, input_count, outputs, output_count, {});
+}
+
+tw_status tw_session_run_on_stream(tw_session* session, const DLTensor* inputs, size_t input_count,
+                                   const DLTensor* outputs, size_t output_count, void* stream) {
+  return run(session, inputs, input_count, outputs, output_count, stream);
 }
 
 tw_status tw_session_output(const tw_session* session, size_t index, DLTensor* output) {

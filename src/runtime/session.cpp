@@ -134,12 +134,12 @@ struct Run : abi::Context {
   }
 
   std::int64_t copy_on_device(DeviceAddress to, DeviceAddress from, std::int64_t bytes) {
-    if (bytes > 0) device->device().copy(to, from, bytes);
+    if (bytes > 0) device->queue().copy(to, from, bytes);
     return 1;
   }
 
   std::int64_t copy_to_host(void* to, DeviceAddress from, std::int64_t bytes) {
-    if (bytes > 0) device->device().download(to, from, bytes);
+    if (bytes > 0) device->queue().download(to, from, bytes);
     return 1;
   }
 
@@ -161,13 +161,13 @@ struct Run : abi::Context {
   }
 
   void open_event(std::int64_t kernel) {
-    if (device != nullptr) device->device().finish();
+    if (device != nullptr) device->queue().finish();
     events->push_back({.kernel = kernel});
     events->back().begin = Clock::now();
   }
 
   void close_event(std::int64_t kernel, std::int64_t flops, std::int64_t bytes) {
-    if (device != nullptr) device->device().finish();
+    if (device != nullptr) device->queue().finish();
     const Clock::time_point end = Clock::now();
     const auto event =
         std::ranges::find(events->rbegin(), events->rend(), kernel, &KernelEvent::kernel);
@@ -233,20 +233,23 @@ abi::Context services(int threads, bool profiling) {
   return context;
 }
 
+std::shared_ptr<DeviceSession> open_device_session(const Library& library) {
+  const DeviceProgram* program = library.device_program();
+  return program != nullptr ? std::make_shared<DeviceSession>(*program) : nullptr;
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<const Library> library, int threads)
-    : library_(std::move(library)), pool_(ThreadPool::shared(thread_count(threads))) {
-  if (const DeviceProgram* program = library_->device_program()) {
-    device_ = std::make_shared<DeviceSession>(*program);
-  }
-}
+    : library_(std::move(library)),
+      device_(open_device_session(*library_)),
+      pool_(ThreadPool::shared(thread_count(threads))) {}
 
 int Session::threads() const { return pool_->threads(); }
 
 Session Session::branch() const {
   Session copy(library_, threads());
-  copy.state_ = state_.branch();
+  copy.state_.copy_from(state_);
   return copy;
 }
 
@@ -260,22 +263,40 @@ void Session::rest() {
 }
 
 std::vector<Array> Session::run(std::span<const Array> inputs, std::span<const Array> out,
-                                std::vector<KernelEvent>* events) {
-  std::vector<Array> outputs = run_from(state_, inputs, out, events);
+                                std::vector<KernelEvent>* events, std::optional<void*> stream) {
+  std::vector<Array> outputs = run_from(state_, inputs, out, events, stream);
   state_.advance();
   return outputs;
 }
 
 std::vector<Array> Session::run_from(State& state, std::span<const Array> inputs,
-                                     std::span<const Array> out, std::vector<KernelEvent>* events) {
+                                     std::span<const Array> out, std::vector<KernelEvent>* events,
+                                     std::optional<void*> stream) {
   std::vector<std::int64_t> symbols = bind_symbols(metadata(), inputs);
   check_destinations(metadata(), out);
+  if (stream && metadata().device.kind != "cuda") {
+    throw InvalidInput("only a model for cuda runs on a stream, and this one is for " +
+                       quote(metadata().target));
+  }
   if (device_) check_not_forked();
   if (++runs_ % runs_per_review == 0) review_memory();
+  if (!device_) return execute(state, inputs, symbols, out, events);
+  device_->enter(stream, inputs, out);
+  try {
+    return execute(state, inputs, symbols, out, events);
+  } catch (...) {
+    device_->abandon();
+    throw;
+  }
+}
+
+std::vector<Array> Session::execute(State& state, std::span<const Array> inputs,
+                                    std::span<std::int64_t> symbols, std::span<const Array> out,
+                                    std::vector<KernelEvent>* events) {
   std::vector<Array> prepared(inputs.size());
   std::vector<const void*> addresses(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const bool on_device = device_ && device_->device().holds(inputs[i].data());
+    const bool on_device = device_ && device_->holds(inputs[i]);
     prepared[i] = on_device ? inputs[i] : canonical(inputs[i]);
     addresses[i] = device_ ? as_pointer(device_->input(i, prepared[i])) : prepared[i].data();
   }

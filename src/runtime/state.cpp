@@ -57,13 +57,9 @@ std::int64_t bytes_of(DType type, std::span<const std::int64_t> shape) {
 
 }  // namespace
 
-State::State(std::shared_ptr<const Library> library) : library_(std::move(library)) {
+State::State(std::shared_ptr<const Library> library, std::shared_ptr<DeviceSession> device)
+    : library_(std::move(library)), device_(std::move(device)) {
   for (std::vector<Buffer>& buffers : buffers_) buffers.resize(metadata().state.size());
-}
-
-Device* State::device() const {
-  const DeviceProgram* program = library_->device_program();
-  return program != nullptr ? program->device.get() : nullptr;
 }
 
 /// The elements are lost. A buffer grows by half at least, so a growing tensor seldom allocates.
@@ -74,8 +70,8 @@ void State::resize(Buffer& buffer, const StateInfo& info, std::vector<std::int64
                  if (buffer.address == nullptr || bytes > buffer.capacity) {
                    const std::int64_t capacity = std::max(bytes, buffer.capacity / 2 * 3);
                    buffer = {};
-                   if (Device* gpu = device()) {
-                     const DeviceBuffer memory = allocate_on(*gpu, capacity);
+                   if (device_) {
+                     const DeviceBuffer memory = device_->allocate(capacity);
                      buffer = {memory.owner, std::bit_cast<void*>(memory.address), capacity};
                    } else {
                      const auto memory =
@@ -98,34 +94,33 @@ void State::initialize(Buffer& buffer, const StateInfo& info,
   }
   if (buffer.is_initial && buffer.shape == shape) return;
   resize(buffer, info, std::move(shape));
-  Device* gpu = device();
-  const Array staged(DType::UInt8, {gpu != nullptr ? buffer.bytes : 0});
-  fill({gpu != nullptr ? staged.data<char>() : static_cast<char*>(buffer.address),
+  const Array staged(DType::UInt8, {device_ ? buffer.bytes : 0});
+  fill({device_ ? staged.data<char>() : static_cast<char*>(buffer.address),
         static_cast<std::size_t>(buffer.bytes)},
        info.initial);
-  if (staged.size() > 0) gpu->upload(on_device(buffer.address), staged.data(), buffer.bytes);
+  if (staged.size() > 0)
+    device_->queue().upload(on_device(buffer.address), staged.data(), buffer.bytes);
   buffer.is_initial = true;
 }
 
 void State::copy(const Buffer& to, const Buffer& from) const {
   if (from.bytes == 0 || to.address == from.address) return;
-  if (Device* gpu = device()) {
-    gpu->copy(on_device(to.address), on_device(from.address), from.bytes);
+  if (device_) {
+    device_->queue().copy(on_device(to.address), on_device(from.address), from.bytes);
   } else {
     std::copy_n(static_cast<const char*>(from.address), from.bytes, static_cast<char*>(to.address));
   }
 }
 
-State State::branch() const {
-  State other(library_);
-  other.started_ = started_;
-  for (std::size_t i = 0; started_ && i < metadata().state.size(); ++i) {
-    const Buffer& from = buffers_[current_][i];
-    Buffer& to = other.buffers_[other.current_][i];
-    resize(to, metadata().state[i], from.shape);
-    copy(to, from);
-  }
-  return other;
+void State::copy_from(const State& other) {
+  started_ = other.started_;
+  if (!started_ || metadata().state.empty()) return;
+  if (device_) other.device_->queue().finish();
+  for (std::size_t i = 0; i < metadata().state.size(); ++i)
+    resize(buffers_[current_][i], metadata().state[i], other.buffers_[other.current_][i].shape);
+  for (std::size_t i = 0; i < metadata().state.size(); ++i)
+    copy(buffers_[current_][i], other.buffers_[other.current_][i]);
+  if (device_) device_->queue().finish();
 }
 
 void State::truncate(std::int64_t length) {

@@ -10,7 +10,7 @@
 
 namespace tw::runtime {
 
-class Device;
+class DeviceSession;
 
 /// The tensors that one stream keeps between its runs, in the memory that the kernels use.
 ///
@@ -19,15 +19,17 @@ class Device;
 /// tensor that is appended to, the two share their memory until it is outgrown.
 class State {
  public:
-  explicit State(std::shared_ptr<const Library> library);
+  /// On a GPU, all its runs must be those of the one session that has `device`.
+  explicit State(std::shared_ptr<const Library> library,
+                 std::shared_ptr<DeviceSession> device = {});
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   State(State&&) = default;
-  State& operator=(State&&) = default;
+  State& operator=(State&&) = delete;
   ~State() = default;
 
-  /// A copy that shares nothing.
-  State branch() const;
+  /// Makes a new state a copy of another, with which it shares nothing.
+  void copy_from(const State& other);
 
   void reset() { started_ = false; }
 
@@ -56,12 +58,13 @@ class State {
   };
 
   const Metadata& metadata() const { return library_->metadata(); }
-  Device* device() const;
   void resize(Buffer& buffer, const StateInfo& info, std::vector<std::int64_t> shape) const;
   void copy(const Buffer& to, const Buffer& from) const;
   void initialize(Buffer& buffer, const StateInfo& info, std::span<std::int64_t> symbols) const;
 
-  std::shared_ptr<const Library> library_;  ///< Outlives the buffers, which may be its device's.
+  // Each outlives what follows it.
+  std::shared_ptr<const Library> library_;
+  std::shared_ptr<DeviceSession> device_;  ///< Null for a CPU.
   std::array<std::vector<Buffer>, 2> buffers_;
   int current_ = 0;
   bool started_ = false;

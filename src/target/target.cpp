@@ -11,13 +11,11 @@
 #include "support/split.h"
 #include "support/suggest.h"
 #include "support/text.h"
+#include "target/cuda_arch.h"
 #include "tilewright/error.h"
 
 namespace tw {
 namespace {
-
-/// The oldest that current versions of NVRTC serve. Newer devices compile its PTX.
-constexpr int default_cuda_arch = 75;
 
 /// In the order of `Precision`.
 constexpr std::array<std::string_view, 4> precision_names{"", "tf32", "float16", "bfloat16"};
@@ -43,13 +41,19 @@ void check_cores(const std::string& text) {
   }
 }
 
-int parse_cuda_arch(const std::string& text) {
-  const std::size_t digits = text.size() - 3;
-  if (!text.starts_with("sm_") || digits < 2 || digits > 3 || text[3] == '0' ||
-      text.find_first_not_of("0123456789", 3) != std::string::npos) {
-    throw InvalidInput(fmt::format("unknown CUDA architecture {:?}; write one like sm_80", text));
+void set_cuda_arch(TargetRequest& request, const std::string& text) {
+  const std::size_t end = std::min(text.find_first_not_of("0123456789", 3), text.size());
+  const bool has_number = text.starts_with("sm_") && end >= 5 && end <= 6 && text[3] != '0';
+  const int number = has_number ? std::stoi(text.substr(3)) : 0;
+  const std::string letter = text.substr(end);
+  const int oldest = letter.empty() ? 1 : letter == "a" ? 90 : letter == "f" ? 100 : 1000;
+  if (number < oldest) {
+    throw InvalidInput(
+        fmt::format("unknown CUDA architecture {:?}; write one like sm_80 or sm_90a", text));
   }
-  return std::stoi(text.substr(3));
+  request.cuda_arch = number;
+  std::erase_if(request.attributes, is_cuda_feature);
+  if (!letter.empty()) request.attributes.push_back(text);
 }
 
 void apply_option(TargetRequest& request, const std::string& option) {
@@ -68,7 +72,7 @@ void apply_option(TargetRequest& request, const std::string& option) {
   if (name == "-libs") request.libs.insert(request.libs.end(), values.begin(), values.end());
   if (name == "-mcpu") request.cpu = values[0];
   if (name == "-mtriple") request.triple = values[0];
-  if (name == "-arch") request.cuda_arch = parse_cuda_arch(values[0]);
+  if (name == "-arch") set_cuda_arch(request, values[0]);
   if (name == "-num-cores") check_cores(values[0]);
   for (const std::string& value : values) {
     if (name == "-device" || name == "-keys") check_device(request.device, value);
@@ -97,7 +101,7 @@ TargetRequest parse_target(std::string_view text) {
   if (std::ranges::find(kinds, words[0]) == kinds.end()) refuse("target", words[0], kinds);
   TargetRequest request;
   if (words[0] == "opencl") request.device = DeviceKind::OpenCl;
-  if (words[0] == "cuda") request = {.device = DeviceKind::Cuda, .cuda_arch = default_cuda_arch};
+  if (words[0] == "cuda") request.device = DeviceKind::Cuda;
   // Launching kernels takes no particular CPU, so the library need not demand one.
   if (request.device != DeviceKind::Cpu) request.cpu = "generic";
   for (std::size_t i = 1; i < words.size(); ++i) apply_option(request, words[i]);
@@ -116,9 +120,14 @@ std::string device_name(DeviceKind device) {
   return device == DeviceKind::Cpu ? "cpu" : device == DeviceKind::Cuda ? "cuda" : "opencl";
 }
 
+std::string cuda_arch_name(const Target& target) {
+  const auto named = std::ranges::find_if(target.features, is_cuda_feature);
+  return named != target.features.end() ? *named : fmt::format("sm_{}", target.cuda_arch);
+}
+
 std::string to_string(const Target& target) {
   std::string kind = target.is_gpu() ? device_name(target.device) : "llvm";
-  if (target.device == DeviceKind::Cuda) kind += fmt::format(" -arch=sm_{}", target.cuda_arch);
+  if (target.device == DeviceKind::Cuda) kind += " -arch=" + cuda_arch_name(target);
   const std::string text = fmt::format("{} -mtriple={} -mcpu={}", kind, target.triple, target.cpu);
   return target.attributes.empty() ? text : text + " -mattr=" + target.attributes;
 }

@@ -46,7 +46,7 @@ def assert_no_spills(model):
     model.save("model.so")
     library = Path("model.so").read_bytes()
     Path("model.ptx").write_bytes(library[library.rindex(b"\n.version ") :].rstrip(b"\0"))
-    arch = re.findall(r"sm_\d+", model.target)[0]
+    arch = re.findall(r"sm_\w+", model.target)[0]
     command = ["ptxas", "--verbose", f"--gpu-name={arch}", "model.ptx", "-o", "model.cubin"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     uses = re.findall(r"for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores", report)

@@ -1,6 +1,5 @@
 """CUDA without a GPU: NVRTC compiles the kernels, and a stand-in driver runs them on the CPU."""
 
-import os
 import re
 import sys
 from pathlib import Path
@@ -12,10 +11,10 @@ import streams
 import tilewright as tw
 from gpus import CASES, assert_no_spills, attention_feeds, require
 from onnx_models import floats, parse
-from programs import BUILD, call, tilewright_run
-from samples import X, dense, dense_of
+from programs import BUILD, call, tilewright
+from samples import X, dense, dense_of, save
+from standin import Standin, environment
 
-STANDIN = Path(__file__).parent / "standin"
 TARGET = "cuda -arch=sm_80"
 
 
@@ -24,50 +23,9 @@ def _nvrtc():
     require("nvrtc")
 
 
-@pytest.fixture(scope="module")
-def driver_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    call("cc", "-shared", "-fPIC", STANDIN / "cuda.c", "-o", folder / "libcuda.so.1")
-    return folder
-
-
-class Standin:
-    """Runs one model in processes whose driver is the stand-in."""
-
-    def __init__(self, driver_folder, model):
-        model.save("model.so")
-        source = model.source("device").replace("extern __shared__", "extern")
-        for name, parameters in re.findall(r"^(tw_\w+)\(([^)]*)\)", source, re.MULTILINE):
-            source += f'extern "C" const int {name}_arguments = {parameters.count(",") + 1};\n'
-            source += f"int {name}_shared_limit = 48 << 10;\n"
-        Path("kernels.cpp").write_text(source)
-        checks = ["-fsanitize=alignment,bounds,signed-integer-overflow,shift"]
-        call(
-            *("c++", "-shared", "-fPIC", "-include", STANDIN / "kernels.h", "kernels.cpp", *checks),
-            *("-fsanitize-undefined-trap-on-error", "-o", "kernels.so"),
-            *(f"-L{driver_folder}", "-l:libcuda.so.1"),
-        )
-        self.env = os.environ | {
-            "LD_LIBRARY_PATH": str(driver_folder),
-            "PYTHONPATH": str(BUILD / "python"),
-            "STANDIN_KERNELS": "./kernels.so",
-            "STANDIN_LOG": "log",
-        }
-
-    def run(self, feeds, status=0, **device):
-        np.savez("in.npz", **feeds)
-        env = self.env | {f"STANDIN_{name.upper()}": str(value) for name, value in device.items()}
-        options = ("--inputs", "in.npz", "--output", "out.npz")
-        message = tilewright_run("run", "model.so", *options, env=env, status=status)
-        return message if status else list(np.load("out.npz").values())
-
-    def calls(self, name):
-        return [int(n) for n in re.findall(rf"^{name} (\d+)", Path("log").read_text(), re.M)]
-
-
 @pytest.fixture
-def standin(workdir, driver_folder):
-    return lambda model: Standin(driver_folder, model)
+def standin(workdir):
+    return Standin
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -123,21 +81,16 @@ del model
 def test_state_stays_on_the_device(case, standin):
     source, _ = streams.CASES[case]
     device = standin(tw.compile(source(), state=streams.STATE, target=TARGET))
-    script = f"""
-import streams, tilewright as tw
-streams.check_streams(tw.load("model.so"), streams.CASES["{case}"][1])
-"""
-    path = os.pathsep.join([device.env["PYTHONPATH"], str(Path(streams.__file__).parent)])
-    call(sys.executable, "-c", script, env=device.env | {"PYTHONPATH": path})
+
+    def script(model, case):
+        import streams
+
+        streams.check_streams(model, streams.CASES[case][1])
+
+    device.execute(script, case)
     assert len(device.calls("free")) == len(device.calls("allocate"))
     # The longest output has 5 elements, and its state 10. A report of faults has 24 bytes.
     assert max(set(device.calls("download")) - {24}) == (4 if case == "sum" else 20)
-
-
-def test_tensors_on_the_device_go_in_and_out_by_dlpack(standin):
-    device = standin(tw.compile(dense(), target=TARGET))
-    call(sys.executable, STANDIN / "use_dlpack.py", env=device.env)
-    np.testing.assert_array_equal(np.load("results.npy"), [dense_of(X)] * 3)
 
 
 def test_a_newer_device_gets_the_ptx_and_an_older_one_is_told_what_to_do(standin):
@@ -145,6 +98,45 @@ def test_a_newer_device_gets_the_ptx_and_an_older_one_is_told_what_to_do(standin
     np.testing.assert_array_equal(device.run({"x": X}, arch=90), [dense_of(X)])
     assert (device.calls("cubin"), device.calls("ptx")) == ([], [1])
     assert 'compile for "cuda -arch=sm_75"' in device.run({"x": X}, status=1, arch=75)
+
+
+def test_a_driver_that_is_too_old_is_told_beside_the_compiler(standin):
+    device = standin(tw.compile(dense(), target=TARGET))
+    version = re.search(r"^nvrtc +\D*([\d.]+)", tilewright("doctor"), re.MULTILINE)[1]
+    message = device.run({"x": X}, status=1, arch=86, version=11080)
+    assert f"CUDA {version} compiled them for sm_80" in message
+    assert "an sm_86 with a driver for CUDA 11.8; update the driver" in message
+
+
+@pytest.mark.parametrize(
+    ("target", "device", "expected"),
+    [
+        ("cuda", {"arch": 89}, "sm_89"),
+        ("cuda", {"arch": 91}, "sm_90"),
+        ("cuda", {"devices": 0}, "sm_75"),
+        ("cuda -mtriple=aarch64-linux-gnu", {"arch": 89}, "sm_75"),
+        ("cuda -arch=sm_90a", {"arch": 89}, "sm_90a"),
+    ],
+)
+def test_cuda_alone_means_the_gpu_that_is_present(target, device, expected, workdir):
+    options = ("--target", target, "-o", "m.so")
+    tilewright("compile", save(dense()), *options, env=environment(**device))
+    library = Path("m.so").read_bytes()
+    assert f"cuda -arch={expected} ".encode() in library
+    assert f"\n.target {expected}\n".encode() in library
+
+
+def test_nvrtc_is_found_whole_through_cuda_home(workdir):
+    """The loader is kept from its cache, so nothing else knows where NVRTC is."""
+    tw.compile(dense(), target=TARGET)
+    mapped = re.findall(r"/.*libnvrtc.*", Path("/proc/self/maps").read_text())
+    Path("toolkit").mkdir()
+    Path("toolkit/lib64").symlink_to(Path(mapped[0]).parent)
+    command = BUILD / "bin/tilewright"
+    loader = re.search(r"interpreter: (.*)\]", call("readelf", "--program-headers", command))[1]
+    options = ("compile", save(dense()), "--target", TARGET, "-o", "m.so")
+    call(loader, "--inhibit-cache", command, *options, env={"CUDA_HOME": workdir / "toolkit"})
+    assert b".target sm_80" in Path("m.so").read_bytes()
 
 
 def test_a_device_that_is_missing_or_too_small_is_a_clear_error(standin):

@@ -435,7 +435,7 @@ DeviceImages build_images(const std::vector<DeviceFunction>& functions, const Ta
     result.source += "\n" + function.text;
     result.code.launches.push_back(function.info);
   }
-  result.images = target.device == DeviceKind::Cuda ? compile_cuda(result.source, target.cuda_arch)
+  result.images = target.device == DeviceKind::Cuda ? compile_cuda(result.source, target)
                                                     : std::vector{result.source};
   for (const std::string& image : result.images)
     result.code.image_bytes.push_back(std::ssize(image));

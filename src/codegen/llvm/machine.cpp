@@ -12,10 +12,12 @@
 #include <algorithm>
 
 #include "codegen/codegen.h"
+#include "codegen/gpu/nvrtc.h"
 #include "runtime/cpu.h"
 #include "support/busy.h"
 #include "support/check.h"
 #include "support/suggest.h"
+#include "target/cuda_arch.h"
 
 namespace tw {
 namespace {
@@ -134,13 +136,14 @@ Target resolve_target(std::string_view text, std::string_view precision) {
   std::vector<std::string> attributes =
       is_host ? host_attributes(target) : std::vector<std::string>{};
   for (const std::string& attribute : request.attributes) {
+    if (is_cuda_feature(attribute)) continue;
     expect_listed("CPU feature", attribute.substr(1), tables->getAllProcessorFeatures());
     attributes.push_back(attribute);
   }
   target.attributes = fmt::format("{}", fmt::join(attributes, ","));
   target.features = features_of(target);
   target.device = request.device;
-  target.cuda_arch = request.cuda_arch;
+  if (target.device == DeviceKind::Cuda) gpu::settle_cuda_arch(request, target);
   target.precision = parse_precision(precision);
   target.machine = find_machine(target);
   target.gpu = find_gpu(target);

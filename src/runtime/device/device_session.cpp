@@ -16,13 +16,6 @@ DeviceAddress address_of(const Array& array) {
 
 }  // namespace
 
-DeviceBuffer allocate_on(Device& device, std::int64_t bytes) {
-  // Drivers refuse an empty buffer.
-  const DeviceAddress address = device.allocate(std::max<std::int64_t>(bytes, 1));
-  const auto release = [&device, address](const void*) { device.release(address); };
-  return {std::shared_ptr<const void>(nullptr, release), address, bytes};
-}
-
 DeviceProgram::DeviceProgram(const DeviceCode& code, std::string_view section) : code(code) {
   std::vector<std::string_view> images(code.image_bytes.size());
   for (std::size_t i = images.size(); i-- > 0;) {
@@ -34,17 +27,49 @@ DeviceProgram::DeviceProgram(const DeviceCode& code, std::string_view section) :
   if (images.empty()) throw InvalidModel("the library holds no device code");
   device = open_device(code.kind);
   device->load(code, images);
-  with_context([] { return std::string("the weights"); },
-               [&] {
-                 weights = allocate_on(*device, std::ssize(section));
-                 if (!section.empty())
-                   device->upload(weights.address, section.data(), weights.bytes);
-               });
+  weights = with_context([] { return std::string("the weights"); },
+                         [&] { return device->store_weights(section); });
   for (const LaunchInfo& launch : code.launches) launches.emplace(launch.name, launches.size());
 }
 
+DeviceSession::DeviceSession(const DeviceProgram& program)
+    : program_(program), queue_(program.device->open_queue()) {}
+
+DeviceSession::~DeviceSession() {
+  queue_.reset();  // It waits for a run that was left going.
+  for (std::vector<DeviceBuffer>* buffers : {&inputs_, &outputs_, &slots_, &fault_})
+    buffers->clear();
+  for (const DeviceAddress address : dropped_) device().release(address);
+}
+
+bool DeviceSession::holds(const Array& array) const {
+  return array.bytes() > 0 && device().holds(array.data());
+}
+
+DeviceBuffer DeviceSession::allocate(std::int64_t bytes) {
+  free_dropped();
+  // Drivers refuse an empty buffer.
+  const DeviceAddress address = device().allocate(std::max<std::int64_t>(bytes, 1));
+  const auto drop = [this, address](const void*) { dropped_.push_back(address); };
+  return {std::shared_ptr<const void>(nullptr, drop), address, bytes};
+}
+
+void DeviceSession::free_dropped() {
+  if (dropped_.empty()) return;
+  queue_->finish();
+  for (const DeviceAddress address : std::exchange(dropped_, {})) device().release(address);
+}
+
+void DeviceSession::enter(std::optional<void*> stream, std::span<const Array> inputs,
+                          std::span<const Array> out) {
+  free_dropped();
+  const auto is_there = [&](const Array& array) { return holds(array); };
+  queue_->enter(stream, !stream && (std::ranges::any_of(inputs, is_there) ||
+                                    std::ranges::any_of(out, is_there)));
+}
+
 DeviceAddress DeviceSession::grow(std::vector<DeviceBuffer>& buffers, std::size_t index,
-                                  std::int64_t bytes, std::int64_t keep) const {
+                                  std::int64_t bytes, std::int64_t keep) {
   if (bytes < 0) throw InvalidInput("a tensor is too large");
   if (index >= buffers.size()) buffers.resize(index + 1);
   DeviceBuffer& buffer = buffers[index];
@@ -55,8 +80,8 @@ DeviceAddress DeviceSession::grow(std::vector<DeviceBuffer>& buffers, std::size_
   keep = std::clamp<std::int64_t>(keep, 0, buffer.bytes);
   if (keep == 0) buffer = {};
   // A buffer that keeps its contents is being appended to, and must not be copied for each item.
-  DeviceBuffer grown = allocate_on(device(), std::max(bytes, buffer.bytes + buffer.bytes / 2));
-  if (keep > 0) device().copy(grown.address, buffer.address, keep);
+  DeviceBuffer grown = allocate(std::max(bytes, buffer.bytes + buffer.bytes / 2));
+  if (keep > 0) queue_->copy(grown.address, buffer.address, keep);
   buffer = std::move(grown);
   buffer.needed = bytes;
   return buffer.address;
@@ -68,25 +93,26 @@ void DeviceSession::review_memory() {
       if (is_oversized(buffer.bytes, std::exchange(buffer.needed, 0))) buffer = {};
     }
   }
+  queue_->review();
+  free_dropped();
 }
 
 DeviceAddress DeviceSession::input(std::size_t index, const Array& array) {
   const auto bytes = static_cast<std::int64_t>(array.bytes());
-  const bool is_there = bytes > 0 && device().holds(array.data());
+  const bool is_there = holds(array);
   if (is_there && address_of(array) % abi::device_alignment == 0) return address_of(array);
   const DeviceAddress address = grow(inputs_, index, bytes);
   if (is_there) {
-    device().copy(address, address_of(array), bytes);
+    queue_->copy(address, address_of(array), bytes);
   } else if (bytes > 0) {
-    device().upload(address, array.data(), bytes);
+    queue_->upload(address, array.data(), bytes);
   }
   return address;
 }
 
 DeviceAddress DeviceSession::output(std::size_t index, const Array& array, bool apart) {
   results_.resize(std::max(results_.size(), index + 1));
-  const bool in_place = apart && array.bytes() > 0 && device().holds(array.data()) &&
-                        address_of(array) % abi::device_alignment == 0;
+  const bool in_place = apart && holds(array) && address_of(array) % abi::device_alignment == 0;
   return results_[index] = in_place
                                ? address_of(array)
                                : grow(outputs_, index, static_cast<std::int64_t>(array.bytes()));
@@ -96,13 +122,22 @@ void DeviceSession::deliver(std::span<const Array> outputs) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto bytes = static_cast<std::int64_t>(outputs[i].bytes());
     if (bytes == 0) continue;
-    if (!device().holds(outputs[i].data())) {
-      device().download(outputs[i].data(), results_[i], bytes);
+    if (!holds(outputs[i])) {
+      queue_->download(outputs[i].data(), results_[i], bytes);
     } else if (results_[i] != address_of(outputs[i])) {
-      device().copy(address_of(outputs[i]), results_[i], bytes);
+      queue_->copy(address_of(outputs[i]), results_[i], bytes);
     }
   }
-  device().finish();
+  queue_->leave();
+}
+
+void DeviceSession::abandon() noexcept {
+  for (const auto step : {&Queue::finish, &Queue::leave}) {
+    try {
+      (queue().*step)();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the run's own error says more.
+    }
+  }
 }
 
 DeviceAddress DeviceSession::reserve(std::size_t slot, std::int64_t bytes, std::int64_t keep) {
@@ -117,15 +152,18 @@ DeviceFault DeviceSession::launch(const char* name, const std::int64_t* values) 
   for (int axis = 0; axis < 3; ++axis) {
     check_limit(device(), info, "blocks along one axis", grid[axis], device().max_grid()[axis]);
   }
-  std::vector<DeviceAddress> tensors(values + 3, values + 3 + info.tensors);
+  tensors_.assign(values + 3, values + 3 + info.tensors);
   std::array<std::int64_t, 3> fault{};
   if (!info.faults.empty()) {
-    tensors.push_back(grow(fault_, 0, sizeof fault));
-    device().upload(tensors.back(), &fault, sizeof fault);
+    tensors_.push_back(grow(fault_, 0, sizeof fault));
+    if (!std::exchange(is_fault_clear_, false))
+      queue_->upload(tensors_.back(), &fault, sizeof fault);
   }
-  device().launch(index, grid, tensors, std::span(values + 3 + info.tensors, info.scalars));
-  if (!info.faults.empty()) device().download(&fault, tensors.back(), sizeof fault);
-  if (fault[0] == 0) return {};
+  queue_->launch(index, grid, tensors_, std::span(values + 3 + info.tensors, info.scalars));
+  if (info.faults.empty()) return {};
+  queue_->download(&fault, tensors_.back(), sizeof fault);
+  is_fault_clear_ = fault[0] == 0;
+  if (is_fault_clear_) return {};
   return {info.faults.at(fault[0] - 1).c_str(), {fault[1], fault[2]}};
 }
 

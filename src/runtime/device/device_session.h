@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <unordered_map>
@@ -12,15 +13,13 @@
 
 namespace tw::runtime {
 
-/// Memory on a device, which must outlive it.
+/// Memory of a `DeviceSession`, which must outlive it.
 struct DeviceBuffer {
   std::shared_ptr<const void> owner;
   DeviceAddress address = 0;
   std::int64_t bytes = 0;
   std::int64_t needed = 0;  ///< The most that a run has used since the last review.
 };
-
-DeviceBuffer allocate_on(Device& device, std::int64_t bytes);
 
 /// A library's kernels and weights on a device. All its sessions share them.
 struct DeviceProgram {
@@ -29,7 +28,7 @@ struct DeviceProgram {
 
   const DeviceCode& code;
   std::unique_ptr<Device> device;
-  DeviceBuffer weights;
+  DeviceAddress weights = 0;
   std::unordered_map<std::string_view, std::size_t> launches;  ///< By name.
 };
 
@@ -39,21 +38,37 @@ struct DeviceFault {
   std::array<std::int64_t, 2> values{};
 };
 
-/// The device memory of one session, and the services that a run has of the device.
+/// The queue and the device memory of one session, and the services that a run has of the device.
 class DeviceSession {
  public:
-  explicit DeviceSession(const DeviceProgram& program) : program_(program) {}
+  explicit DeviceSession(const DeviceProgram& program);
+  DeviceSession(const DeviceSession&) = delete;
+  DeviceSession& operator=(const DeviceSession&) = delete;
+  ~DeviceSession();
 
-  Device& device() const { return *program_.device; }
-  DeviceAddress weights() const { return program_.weights.address; }
+  Queue& queue() const { return *queue_; }
+  DeviceAddress weights() const { return program_.weights; }
+
+  /// Whether the array is in the device's memory.
+  bool holds(const Array& array) const;
+
+  /// It may be dropped while the queue has work for it, and is freed once that is done.
+  DeviceBuffer allocate(std::int64_t bytes);
+
+  /// Begins a run, which `deliver` or `abandon` ends. See `Queue::enter`.
+  void enter(std::optional<void*> stream, std::span<const Array> inputs,
+             std::span<const Array> out);
 
   // Each array may be in the host's memory or the device's. Kernels use the latter in place where
   // it is aligned, and an output must also be `apart` from the inputs.
   DeviceAddress input(std::size_t index, const Array& array);
   DeviceAddress output(std::size_t index, const Array& array, bool apart);
 
-  /// Waits for the run, and moves each output to its array.
+  /// Moves each output to its array.
   void deliver(std::span<const Array> outputs);
+
+  /// Waits for what a failed run has started, since that may use the caller's memory.
+  void abandon() noexcept;
 
   // As in `abi::Context`.
   DeviceAddress reserve(std::size_t slot, std::int64_t bytes, std::int64_t keep);
@@ -63,12 +78,18 @@ class DeviceSession {
   void review_memory();
 
  private:
+  Device& device() const { return *program_.device; }
   DeviceAddress grow(std::vector<DeviceBuffer>& buffers, std::size_t index, std::int64_t bytes,
-                     std::int64_t keep = 0) const;
+                     std::int64_t keep = 0);
+  void free_dropped();
 
   const DeviceProgram& program_;
+  std::shared_ptr<Queue> queue_;
+  std::vector<DeviceAddress> dropped_;
   std::vector<DeviceBuffer> inputs_, outputs_, slots_, fault_;
+  bool is_fault_clear_ = false;
   std::vector<DeviceAddress> results_;  ///< Where each output of this run is being written.
+  std::vector<DeviceAddress> tensors_;  ///< Of the current launch.
 };
 
 }  // namespace tw::runtime

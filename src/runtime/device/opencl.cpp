@@ -1,11 +1,13 @@
 // OpenCL 1.2. It has no pointers, so an address holds a buffer's number above an offset, and a
-// kernel takes each tensor as those two.
+// kernel takes each tensor as those two. All sessions share one queue.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "runtime/device/device.h"
@@ -18,6 +20,10 @@ namespace {
 
 constexpr int offset_bits = 40;
 constexpr std::int64_t max_buffer_bytes = (std::int64_t{1} << offset_bits) - 1;
+
+/// The number 1 stands for all the weights, which may lie in several buffers.
+constexpr DeviceAddress weights_address = DeviceAddress{1} << offset_bits;
+constexpr int first_buffer = 2;
 
 struct Api {
   DriverLibrary library{{"libOpenCL.so.1", "libOpenCL.so"},
@@ -77,7 +83,7 @@ std::vector<cl_device_id> list_devices(const Api& cl) {
   return devices;
 }
 
-class OpenClDevice final : public Device {
+class OpenClDevice final : public Device, public Queue {
  public:
   OpenClDevice(const Api& cl, cl_device_id id) : cl_(cl), id_(id) {
     cl_int status = CL_SUCCESS;
@@ -92,6 +98,7 @@ class OpenClDevice final : public Device {
   }
 
   void load(const DeviceCode& code, std::span<const std::string_view> images) override {
+    if (images.size() > 1) weight_starts_ = images[1];
     if (code.launches.empty()) return;
     if (code.uses_doubles && ask<cl_device_fp_config>(cl_, id_, CL_DEVICE_DOUBLE_FP_CONFIG) == 0) {
       throw Unsupported("the model computes in float64, which " + quote(name()) + " lacks");
@@ -107,9 +114,34 @@ class OpenClDevice final : public Device {
     }
   }
 
+  /// They are cut between tensors, into as few buffers as the device allows.
+  DeviceAddress store_weights(std::string_view weights) override {
+    const std::int64_t most = largest_buffer();
+    std::int64_t begin = 0;
+    std::int64_t end = 0;
+    const auto store = [&] {
+      const DeviceAddress address = allocate(std::max<std::int64_t>(end - begin, 1));
+      if (end > begin) upload(address, &weights[begin], end - begin);
+      weight_pieces_.push_back({std::exchange(begin, end), address});
+    };
+    const auto extend = [&](std::int64_t next) {
+      if (next < end || next > std::ssize(weights))
+        throw InvalidModel("the library's table of them is damaged");
+      if (next - begin > most && end > begin) store();
+      end = next;
+    };
+    for (std::int64_t start = 0; weight_starts_.size() >= sizeof start;) {
+      std::memcpy(&start, weight_starts_.data(), sizeof start);
+      weight_starts_.remove_prefix(sizeof start);
+      extend(start);
+    }
+    extend(std::ssize(weights));
+    store();
+    return weights_address;
+  }
+
   DeviceAddress allocate(std::int64_t bytes) override {
-    const auto most = ask<cl_ulong>(cl_, id_, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-    if (bytes > std::min<cl_ulong>(most, max_buffer_bytes)) {
+    if (const std::int64_t most = largest_buffer(); bytes > most) {
       throw InvalidInput(quote(name()) + " has too little memory: it allows buffers of " +
                          std::to_string(most) + " bytes, and not " + std::to_string(bytes));
     }
@@ -122,31 +154,37 @@ class OpenClDevice final : public Device {
     auto place = std::ranges::find_if(buffers_, [](const auto& other) { return !other; });
     if (place == buffers_.end()) place = buffers_.emplace(place, nullptr, nullptr);
     *place = std::move(buffer);
-    return static_cast<DeviceAddress>(place - buffers_.begin() + 1) << offset_bits;
+    return static_cast<DeviceAddress>(place - buffers_.begin() + first_buffer) << offset_bits;
   }
 
   void release(DeviceAddress address) noexcept override {
     const std::scoped_lock lock(mutex_);
-    buffers_[(address >> offset_bits) - 1].reset();
+    buffers_[(address >> offset_bits) - first_buffer].reset();
   }
 
   bool holds(const void* /*pointer*/) override { return false; }
 
+  std::shared_ptr<Queue> open_queue() override { return {std::shared_ptr<void>(), this}; }
+
   void upload(DeviceAddress to, const void* from, std::int64_t bytes) override {
-    check(cl_.write(queue_.get(), buffer_of(to), CL_TRUE, offset_of(to), bytes, from, 0, nullptr,
+    const Place place = find(to);
+    check(cl_.write(queue_.get(), place.buffer, CL_TRUE, place.offset, bytes, from, 0, nullptr,
                     nullptr),
           "write a buffer");
   }
 
   void download(void* to, DeviceAddress from, std::int64_t bytes) override {
-    check(cl_.read(queue_.get(), buffer_of(from), CL_TRUE, offset_of(from), bytes, to, 0, nullptr,
-                   nullptr),
-          "read a buffer");
+    const Place place = find(from);
+    check(
+        cl_.read(queue_.get(), place.buffer, CL_TRUE, place.offset, bytes, to, 0, nullptr, nullptr),
+        "read a buffer");
   }
 
   void copy(DeviceAddress to, DeviceAddress from, std::int64_t bytes) override {
-    check(cl_.copy(queue_.get(), buffer_of(from), buffer_of(to), offset_of(from), offset_of(to),
-                   bytes, 0, nullptr, nullptr),
+    const Place source = find(from);
+    const Place target = find(to);
+    check(cl_.copy(queue_.get(), source.buffer, target.buffer, source.offset, target.offset, bytes,
+                   0, nullptr, nullptr),
           "copy a buffer");
   }
 
@@ -165,8 +203,9 @@ class OpenClDevice final : public Device {
             "set an argument");
     };
     for (const DeviceAddress address : tensors) {
-      pass(buffer_of(address));
-      pass(offset_of(address));
+      const Place place = find(address);
+      pass(place.buffer);
+      pass(place.offset);
     }
     for (const std::int64_t scalar : scalars) pass(scalar);
     const std::array<std::size_t, 3> local{static_cast<std::size_t>(info.threads), 1, 1};
@@ -190,6 +229,21 @@ class OpenClDevice final : public Device {
     Owned<cl_kernel> handle;
     LaunchInfo info;
   };
+
+  struct Place {
+    cl_mem buffer;
+    cl_long offset;
+  };
+
+  struct WeightPiece {
+    std::int64_t start;
+    DeviceAddress address;
+  };
+
+  std::int64_t largest_buffer() const {
+    return static_cast<std::int64_t>(std::min<cl_ulong>(
+        ask<cl_ulong>(cl_, id_, CL_DEVICE_MAX_MEM_ALLOC_SIZE), max_buffer_bytes));
+  }
 
   void check(cl_int status, std::string_view action) const {
     if (status == CL_SUCCESS) return;
@@ -232,14 +286,19 @@ class OpenClDevice final : public Device {
     throw Error(quote(name()) + " failed to build the kernels:\n" + log.substr(0, log.find('\0')));
   }
 
-  cl_mem buffer_of(DeviceAddress address) {
-    const std::scoped_lock lock(mutex_);
-    const std::size_t index = (address >> offset_bits) - 1;
-    ensure(index < buffers_.size() && buffers_[index], "an address lies in no buffer");
-    return buffers_[index].get();
-  }
-
   static cl_long offset_of(DeviceAddress address) { return address & max_buffer_bytes; }
+
+  Place find(DeviceAddress address) {
+    if (address - offset_of(address) == weights_address) {
+      const WeightPiece& piece = *std::prev(
+          std::ranges::upper_bound(weight_pieces_, offset_of(address), {}, &WeightPiece::start));
+      address = piece.address + offset_of(address) - piece.start;
+    }
+    const std::scoped_lock lock(mutex_);
+    const std::size_t index = (address >> offset_bits) - first_buffer;
+    ensure(index < buffers_.size() && buffers_[index], "an address lies in no buffer");
+    return {buffers_[index].get(), offset_of(address)};
+  }
 
   const Api& cl_;
   cl_device_id id_;
@@ -248,6 +307,8 @@ class OpenClDevice final : public Device {
   Owned<cl_program> program_{nullptr, cl_.release_program};
   std::vector<LoadedKernel> kernels_;
   std::vector<Owned<cl_mem>> buffers_;
+  std::string_view weight_starts_;  ///< From `load` until they are stored.
+  std::vector<WeightPiece> weight_pieces_;
   std::mutex mutex_, launch_mutex_;
 };
 

@@ -3,6 +3,8 @@
  * compiled for the CPU with kernels.h. Other variables of the environment describe the device. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <elf.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +13,7 @@
 #include <ucontext.h>
 
 enum { invalid_value = 1, out_of_memory = 2, no_device = 100, no_context = 201, no_binary = 209 };
+enum { too_new = 222 };
 enum { arena_bytes = 1 << 28, stack_bytes = 1 << 16, max_threads = 1024, max_arguments = 16 };
 
 typedef uint64_t word;
@@ -23,7 +26,8 @@ struct {
 
 static char* arena;
 static size_t used;
-static int depth;
+static _Thread_local int depth;
+static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static void* kernels;
 
 static long setting(const char* name, long fallback) {
@@ -37,8 +41,38 @@ static void record(const char* call, long amount) {
 }
 
 static void unlock(int open) { mprotect(arena, arena_bytes, open ? PROT_READ | PROT_WRITE : 0); }
+
+static void misuse(const char* what) {
+  fprintf(stderr, "misuse of the driver: %s\n", what);
+  abort();
+}
+
+/* No address is used twice, and there are gaps between allocations. */
+typedef struct {
+  word address, bytes;
+  int is_freed;
+} Allocation;
+
+static Allocation* allocations;
+static size_t allocation_count;
+
+static int compare_place(const void* address, const void* allocation) {
+  const word place = *(const word*)address;
+  const Allocation* given = allocation;
+  return place < given->address ? -1 : place > given->address + given->bytes;
+}
+
+static Allocation* find_allocation(word address) {
+  return bsearch(&address, allocations, allocation_count, sizeof(Allocation), compare_place);
+}
+
+static int is_freed(word address) {
+  return find_allocation(address) && find_allocation(address)->is_freed;
+}
+
 static int holds(word address, size_t bytes) {
-  return address >= (word)arena && address + bytes <= (word)arena + used;
+  const Allocation* found = find_allocation(address);
+  return found && !found->is_freed && address + bytes <= found->address + found->bytes;
 }
 
 int cuInit(unsigned flags) {
@@ -51,6 +85,9 @@ int cuGetErrorString(int status, const char** text) {
   return 0;
 }
 
+/* NVRTC asks for this, for its cache. */
+int cuGetExportTable(const void** table, const void* id) { return *table = NULL, id != NULL; }
+
 int cuDeviceGetCount(int* count) { return *count = setting("STANDIN_DEVICES", 1), 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char* name, int size, int id) {
@@ -58,13 +95,22 @@ int cuDeviceGetName(char* name, int size, int id) {
 }
 int cuDevicePrimaryCtxRetain(void** context, int id) { return *context = arena + id, 0; }
 int cuDevicePrimaryCtxRelease_v2(int id) { return record("release", id), 0; }
-int cuCtxPushCurrent_v2(void* context) { return context ? ++depth, 0 : no_context; }
-int cuCtxPopCurrent_v2(void** context) { return *context = arena, --depth, 0; }
-int cuStreamSynchronize(void* stream) { return depth != 1 ? no_context : stream != NULL; }
+int cuDriverGetVersion(int* version) { return *version = setting("STANDIN_VERSION", 99000), 0; }
+
+/* One thread at a time has the context, which nearly every call needs. */
+int cuCtxPushCurrent_v2(void* context) {
+  return context ? pthread_mutex_lock(&turn), ++depth, 0 : no_context;
+}
+int cuCtxPopCurrent_v2(void** context) {
+  return *context = arena, --depth, pthread_mutex_unlock(&turn);
+}
 
 static long most_shared_bytes(void) {
   const long arch = setting("STANDIN_ARCH", 80);
-  return setting("STANDIN_SHARED", 1024 * (arch < 80 ? 64 : arch == 80 ? 163 : arch < 90 ? 99 : 227));
+  return setting("STANDIN_SHARED", 1024 * (arch < 80    ? 64
+                                           : arch == 80 ? 163
+                                           : arch < 90  ? 99
+                                                        : 227));
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int id) {
@@ -80,13 +126,25 @@ int cuDeviceGetAttribute(int* value, int attribute, int id) {
   return *value = known[attribute], id < 0;
 }
 
-/* Takes a cubin of architecture 80 exactly, and PTX for any that is not newer than the device. */
+static int cubin_arch(const char* image) {
+  const Elf64_Ehdr* header = (const Elf64_Ehdr*)image;
+  return header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff;
+}
+
+/* Takes a cubin of the device's own architecture, and PTX for any that is not newer. A cubin needs
+ * a driver of its compiler's major version, and PTX one that is no older. */
 int cuModuleLoadData(void** module, const char* image) {
   const int is_cubin = memcmp(image, "\177ELF", 4) == 0;
-  const char* target = is_cubin ? NULL : strstr(image, ".target sm_");
   const long arch = setting("STANDIN_ARCH", 80);
+  const char* release =
+      memmem(image, is_cubin ? ((Elf64_Ehdr*)image)->e_shoff : strlen(image), "release ", 8);
+  const char* target = is_cubin ? NULL : strstr(image, ".target sm_");
+  int major = 0, minor = 0, version = 0;
+  if (release) sscanf(release, "release %d.%d", &major, &minor);
+  cuDriverGetVersion(&version);
   if (depth != 1) return no_context;
-  if (is_cubin ? arch != 80 : !target || atoi(target + 11) > arch) return no_binary;
+  if (1000 * major + (is_cubin ? 0 : 10 * minor) > version) return too_new;
+  if (is_cubin ? arch != cubin_arch(image) : !target || atoi(target + 11) > arch) return no_binary;
   record(is_cubin ? "cubin" : "ptx", 1);
   *module = kernels = dlopen(getenv("STANDIN_KERNELS"), RTLD_NOW);
   return kernels == NULL;
@@ -118,28 +176,10 @@ int cuMemAlloc_v2(word* address, size_t bytes) {
   if (depth != 1 || bytes == 0) return depth != 1 ? no_context : invalid_value;
   if (used + bytes > (size_t)setting("STANDIN_MEMORY", arena_bytes)) return out_of_memory;
   *address = (word)arena + used;
-  used += (bytes + 255) / 256 * 256;
+  used += (bytes + 256) / 256 * 256;
+  allocations = realloc(allocations, (allocation_count + 1) * sizeof(Allocation));
+  allocations[allocation_count++] = (Allocation){*address, bytes};
   return record("allocate", bytes), 0;
-}
-
-int cuMemFree_v2(word address) { return record("free", 0), !holds(address, 0); }
-
-static int move(const char* call, word to, word from, size_t bytes, int is_valid) {
-  if (depth != 1 || !is_valid) return depth != 1 ? no_context : invalid_value;
-  unlock(1);
-  memcpy((void*)to, (void*)from, bytes);
-  unlock(0);
-  return record(call, bytes), 0;
-}
-
-int cuMemcpyHtoD_v2(word to, word from, size_t bytes) {
-  return move("upload", to, from, bytes, holds(to, bytes) && !holds(from, 1));
-}
-int cuMemcpyDtoH_v2(word to, word from, size_t bytes) {
-  return move("download", to, from, bytes, holds(from, bytes) && !holds(to, 1));
-}
-int cuMemcpyDtoD_v2(word to, word from, size_t bytes) {
-  return move("copy", to, from, bytes, holds(from, bytes) && holds(to, bytes));
 }
 
 int cuPointerGetAttribute(int* value, int attribute, word address) {
@@ -176,16 +216,11 @@ static void run_block(unsigned count) {
   if (finished != count) abort(); /* Some threads skipped a barrier. */
 }
 
-int cuLaunchKernel(void* function, unsigned x, unsigned y, unsigned z, unsigned count,
-                   unsigned rows, unsigned layers, unsigned shared, void* stream, word** arguments,
-                   void** extra) {
-  if (depth != 1) return no_context;
-  if (x * y * z == 0 || rows * layers != 1 || stream || extra) return invalid_value;
-  if (shared > (unsigned)*about_kernel(function, "shared_limit")) return invalid_value;
+static void run_kernel(void* function, const unsigned* grid, unsigned count, unsigned shared,
+                       const word* arguments) {
+  const unsigned x = grid[0], y = grid[1], z = grid[2];
   memset(dynamic_shared, 0xff, sizeof dynamic_shared);
-  const int expected = *about_kernel(function, "arguments");
-  if (expected > max_arguments) return invalid_value;
-  for (int i = 0; i < expected; ++i) a[i] = *arguments[i];
+  memcpy(a, arguments, *about_kernel(function, "arguments") * sizeof(word));
   kernel = (Kernel*)function;
   unlock(1);
   for (block_index.z = 0; block_index.z < z; ++block_index.z) {
@@ -195,8 +230,10 @@ int cuLaunchKernel(void* function, unsigned x, unsigned y, unsigned z, unsigned 
   }
   unlock(0);
   for (size_t i = shared; i < sizeof dynamic_shared; ++i) {
-    if (dynamic_shared[i] != 0xff) abort();
+    if (dynamic_shared[i] != 0xff) misuse("a kernel writes beyond its shared memory");
   }
   if (shared > 0) record("shared", shared);
-  return record("launch", count), 0;
+  record("launch", count);
 }
+
+#include "streams.h"
