@@ -177,7 +177,7 @@ Compiled build_library(const Program& program, const Names& names, const Target&
     with_context([&] { return describe_nodes(job.first->node.sources); },
                  [&] {
                    job.kernel = target.is_gpu()
-                                    ? job.device.lower(*job.first, job.name, target)
+                                    ? job.device.lower(*job.first, job.name, target, program)
                                     : lower(state_of(job.first->kernel->schedule), job.name);
                    objects[i] = generate_code(job.kernel.function, target, CodeForm::Object);
                  });

@@ -18,7 +18,8 @@ struct DeviceKernel {
   std::vector<gpu::DeviceFunction> functions;
 
   /// Fills them in, and gives the function on the host that starts them.
-  Kernel lower(const Action& action, const std::string& name, const Target& target);
+  Kernel lower(const Action& action, const std::string& name, const Target& target,
+               const Program& program);
   bool may_fault() const;
 };
 
@@ -31,7 +32,8 @@ struct DeviceSource {
   std::string code() const;
 };
 
-/// Moves the plan to the device, and appends the kernels' program to its weights.
+/// Moves the plan to the device, and appends the kernels' program to its weights. For OpenCL a
+/// second image lists where each weight starts, so that the runtime can cut between them.
 DeviceSource add_device_code(const std::vector<DeviceKernel>& kernels, const Target& target,
                              Metadata& metadata, MemoryPlan& memory);
 

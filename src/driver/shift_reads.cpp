@@ -8,6 +8,7 @@
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "lower/gpu/pack_arguments.h"
 #include "schedule/state.h"
 
 namespace tw {
@@ -113,6 +114,8 @@ void shift_reads(Program& program, const Target& target) {
       // An address on a GPU cannot lie before its buffer.
       const auto is_forward = [](const Expr& offset) { return can_prove(offset >= 0); };
       if (target.is_gpu() && !std::ranges::all_of(offsets, is_forward)) continue;
+      // A tensor that is packed is copied from its address for its whole length.
+      if (target.is_gpu() && offsets.size() >= gpu::max_unpacked_tensors / 2) continue;
       action->kernel->schedule = schedule_of(std::move(state));
       for (std::size_t i = 0; i < offsets.size(); ++i)
         action->inputs[i].offset = action->inputs[i].offset + offsets[i];

@@ -43,9 +43,7 @@ class BinAxis {
     length_ = builder.let(whole / bins);
     start_ = builder.let(corner(1 - axis));
     const std::int64_t fixed = call.attrs.integer("samples");
-    // Some devices divide inexactly, and a whole quotient must not be rounded up.
-    const Expr enough = select(round(length_) * bins == whole, round(length_), ceil(length_));
-    const Expr wanted = fixed > 0 ? real(fixed) : max(enough, 0);
+    const Expr wanted = fixed > 0 ? real(fixed) : max(ceil(length_), 0);
     const Expr count =
         cast(DType::Int64, require(wanted <= max_samples, wanted, "a region is too large"));
     samples = fixed > 0 && fixed <= max_samples ? Expr(fixed) : builder.let(count);

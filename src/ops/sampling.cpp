@@ -17,13 +17,6 @@ constexpr double tie_tolerance = 1e-6;
 
 Expr real(const Expr& value) { return cast(DType::Float32, value); }
 
-/// `a / b`. Some devices divide inexactly, which must not move a point off a tie.
-Expr divide(const Expr& a, const Expr& b) {
-  const Expr near = round(a / b * 16) * (1.0 / 16);
-  const Expr has_few_digits = (bitcast(DType::Int32, b) & 0xFF) == 0;
-  return select(has_few_digits, select(near * b == a, near, a / b), a / b);
-}
-
 /// `(step * index + first) / divisor`, for an index below 2^31 and a divisor below 2^32. Vectors
 /// cannot divide integers, so this multiplies in fixed point, which gives at most one too much.
 Expr divide_steps(const Expr& index, const Expr& step, const Expr& first, const Expr& divisor) {
@@ -74,15 +67,15 @@ Expr Sampling::source(const Expr& index) const {
   const Expr at = real(index);
   const Expr last = real(size - 1);
   const Expr gaps = real(length - 1);
-  if (coordinates_ == "asymmetric") return divide(at, scale);
-  if (coordinates_ == "tf_half_pixel_for_nn") return divide(at + 0.5, scale);
-  if (coordinates_ == "align_corners") return select(length > 1, divide(at * last, gaps), 0);
+  if (coordinates_ == "asymmetric") return at / scale;
+  if (coordinates_ == "tf_half_pixel_for_nn") return (at + 0.5) / scale;
+  if (coordinates_ == "align_corners") return select(length > 1, at * last / gaps, 0);
   if (crops()) {
-    return select(length > 1, start_ * last + divide(at * (end_ - start_) * last, gaps),
+    return select(length > 1, start_ * last + at * (end_ - start_) * last / gaps,
                   (start_ + end_) * 0.5 * last);
   }
-  if (coordinates_ == "half_pixel_symmetric") return divide(at - gaps * 0.5, scale) + last * 0.5;
-  const Expr centered = divide(at + 0.5, scale) - 0.5;
+  if (coordinates_ == "half_pixel_symmetric") return (at - gaps * 0.5) / scale + last * 0.5;
+  const Expr centered = (at + 0.5) / scale - 0.5;
   return coordinates_ == "half_pixel" ? centered : select(length > 1, centered, 0);
 }
 
