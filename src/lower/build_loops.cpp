@@ -9,7 +9,7 @@
 #include "lower/blocked_sum.h"
 #include "lower/boxes.h"
 #include "lower/lower.h"
-#include "lower/prefetch.h"
+#include "lower/prefetch_block.h"
 #include "lower/specialize.h"
 #include "lower/storage.h"
 #include "te/long_sums.h"
@@ -311,8 +311,8 @@ class LoopBuilder {
       if (hint.ahead == loop) blocks_[&hint] = {boxes.at(hint.tensor), open_loops_.size()};
       if (hint.within != loop) continue;
       const auto& [box, depth] = blocks_.at(&hint);
-      statements.push_back(prefetch_next(state_.stages[hint.tensor].tensor, box,
-                                         std::span(open_loops_).subspan(depth), known_sizes_));
+      statements.push_back(
+          prefetch_block(state_.stages[hint.tensor].tensor, box, open_loops_, depth, known_sizes_));
     }
     return block(statements);
   }

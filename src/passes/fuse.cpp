@@ -212,6 +212,18 @@ class Fuser {
     });
   }
 
+  /// Whether views of a value end in a formula that broadcasts it, as with a scale for each
+  /// channel.
+  bool is_broadcast_later(ValueId value) const {
+    return std::ranges::any_of(graph_[value].users, [&](NodeId user) {
+      if (!node(user).is("reshape") || homes_[user].empty()) return false;
+      const ValueId view = node(user).outputs[0];
+      const auto is_formula = [&](NodeId next) { return pattern(next) == Pattern::Elementwise; };
+      return (std::ranges::any_of(graph_[view].users, is_formula) && !is_read_once(view)) ||
+             is_broadcast_later(view);
+    });
+  }
+
   /// The result is allocated before its first part is made, so its sizes must be known by then.
   bool can_concatenate_in_place(const Node& concat) const {
     const Shape& shape = graph_[concat.outputs[0]].shape;
@@ -248,7 +260,8 @@ class Fuser {
         pattern(id) == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
     if (!groups.empty() && current.pattern != Pattern::View && !current.is("reshape") &&
         !widens_bytes(current) && !widens_halves(current) &&
-        (groups.size() > 1 || !is_read_once(current.outputs[0]))) {
+        (groups.size() > 1 || !is_read_once(current.outputs[0]) ||
+         is_broadcast_later(current.outputs[0]))) {
       groups.clear();
     }
     // A product may pack the table, and the planner then has the look-up read those panels.

@@ -261,13 +261,26 @@ class Slicer {
   bool has_slices_ = false;
 };
 
+/// Whether a value serves only as the weights of products, or as a table to look rows up in.
+bool is_weights(const Graph& graph, ValueId value) {
+  return std::ranges::all_of(graph[value].users, [&](NodeId id) {
+    const Node& user = graph.nodes()[id];
+    if (user.pattern == Pattern::View || user.is("reshape") || user.is("cast"))
+      return !graph.is_output(user.outputs[0]) && is_weights(graph, user.outputs[0]);
+    return is_contraction(user)
+               ? user.inputs[0] != value
+               : user.is("gather") && user.inputs[1] != value && user.attrs.integer("axis") == 0;
+  });
+}
+
 }  // namespace
 
 Graph slice_batch(const Graph& graph, const Target& target) {
   if (graph.inputs().empty()) return graph;
   const auto item_size = [&](ValueId input) -> std::int64_t {
     const Shape& shape = graph[input].shape;
-    return shape.size() < 2 ? 0 : typical(product(std::span(shape).subspan(1)));
+    if (shape.size() < 2 || is_weights(graph, input)) return 0;
+    return typical(product(std::span(shape).subspan(1)));
   };
   const ValueId main = std::ranges::max(graph.inputs(), {}, item_size);
   if (item_size(main) == 0) return graph;

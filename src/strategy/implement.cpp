@@ -103,7 +103,7 @@ std::vector<KernelImplementation> built_in_implementations(const Setting& settin
 
 bool should_chain(const Setting& setting, const Node& first, const Node& second) {
   const auto suits = [&](const Node& node) {
-    return node.is("conv2d") && is_contraction(node) && setting.foldable[node.inputs[1]] &&
+    return node.is("conv2d") && is_contraction(node) &&
            setting.graph[node.outputs[0]].dtype == DType::Float32;
   };
   return !setting.target.is_gpu() && suits(first) && suits(second) &&

@@ -20,6 +20,9 @@ constexpr std::int64_t few_rows = 8;
 /// With fewer steps, adding to the sums in memory would show.
 constexpr std::int64_t min_steps = 128;
 
+/// A slab of this many fits the first-level cache.
+constexpr std::int64_t short_slab_steps = 160;
+
 /// The operations that could be done while a vector of weights comes from the second-level cache.
 /// From memory it is more, but a small model's weights never go there.
 constexpr double weight_operations = 3;
@@ -40,13 +43,16 @@ Slab cut(const Ints& depth, std::int64_t steps) {
   return {axis, size, size * inner};
 }
 
-std::optional<Slab> choose_slab(const Target& target, DType type, const Product& p) {
+std::optional<Slab> choose_slab(const Target& target, DType type, const Product& p,
+                                std::int64_t fetched_steps) {
   const std::optional<Ints> extents = as_integers(p.depth);
   if (!extents || !is_float(type) || typical(p.rows) <= few_rows) return {};
   const std::int64_t steps = typical(p.steps());
   const std::int64_t step_bytes = std::clamp<std::int64_t>(typical(p.columns) * size_of(type), 1,
                                                            usual_vectors * target.vector_bytes());
-  const std::int64_t most = std::max(panel_budget(target) / step_bytes, 2 * min_steps);
+  const std::int64_t most = fetched_steps > 0
+                                ? 2 * fetched_steps
+                                : std::max(panel_budget(target) / step_bytes, 2 * min_steps);
   // Far below that, there is no choice worth measuring.
   if (2 * steps <= most || !decide("slabs", steps > most)) return {};
   // Half of it leaves room for a tile that is wider than usual.
@@ -82,8 +88,17 @@ Expr count_blocks(const Target& target, const Product& p, const Traffic& traffic
 
 }  // namespace
 
+std::int64_t count_fetched_steps(const Target& target, const Product& p, bool wide) {
+  if (4 * typical(p.steps() * p.columns) <= panel_budget(target) / 2) return 0;
+  // With few rows, packing shows unless it writes to the first-level cache. The rows of wide
+  // weights also compete for a few sets of the second.
+  if (typical(p.rows) <= (wide ? 2 : 1) * streaming_rows) return short_slab_steps;
+  // The cache holds a slab three times: as it came, as it is packed, and the next one.
+  return std::max(panel_budget(target) / (8 * target.vector_bytes()), short_slab_steps);
+}
+
 Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type) {
-  const std::optional<Slab> slab = choose_slab(target, type, p);
+  const std::optional<Slab> slab = choose_slab(target, type, p, traffic.fetched_steps);
   const std::int64_t steps = typical(p.steps());
   const std::int64_t bytes = steps * size_of(type);
   // Weights that one row reads from memory lie in narrow panels, which `across_panels` joins.
@@ -102,8 +117,12 @@ Blocking choose_blocks(const Target& target, const Product& p, const Traffic& tr
   const Expr tiles = ceil_div(p.rows, b.tile.rows);
   const Expr panels = p.batches * ceil_div(p.columns, b.tile.width());
   // A task that packs a panel keeps it in its cache while all the rows pass.
+  const bool is_fetched = traffic.fetched_steps > 0;
+  const bool outweigh_rows =
+      2 * typical(p.steps() * p.columns) >= typical(p.rows * traffic.row_elements);
   b.own_panels = traffic.packs_weights &&
-                 decide("own panels", typical(panels) >= std::min(many_panels, typical(tiles)));
+                 decide("own panels", (is_fetched && outweigh_rows) ||
+                                          typical(panels) >= std::min(many_panels, typical(tiles)));
   const Expr least = b.own_panels ? 1 : count_blocks(target, p, traffic, size_of(type), b);
   b.whole_blocks = traffic.stages_rows && !b.own_panels &&
                    decide("stage by block", smallest(least) >= many_panels);
@@ -122,7 +141,9 @@ Blocking choose_blocks(const Target& target, const Product& p, const Traffic& tr
   const Expr most = rereads ? max(least, p.rows / (streaming_rows / 4)) : tiles;
   const Expr others = b.whole_blocks ? p.batches : panels;
   const bool is_fixed = !b.parallel || (b.slab && divides_evenly(least * others));
-  b.blocks = is_fixed ? least : count_parts(most, others, least);
+  // Each block of rows would pack its panel again.
+  const Tasks tasks = b.own_panels && is_fetched ? Tasks::Few : Tasks::Spare;
+  b.blocks = is_fixed ? least : count_parts(most, others, least, tasks);
   return b;
 }
 

@@ -13,6 +13,10 @@ struct Traffic {
   bool shares_rows = false;    ///< Whether all batches read the same rows of memory, as groups do.
   bool stages_rows = false;    ///< Whether rows are worth computing only once, into a buffer.
   bool packs_weights = false;  ///< Whether panels are packed while the model runs.
+
+  /// If they are, from weights so large that the next ones are fetched meanwhile: the steps that a
+  /// slab should have. Otherwise 0.
+  std::int64_t fetched_steps = 0;
 };
 
 /// A product too deep for a panel to stay in the cache is summed one slab at a time. A slab spans
@@ -36,6 +40,9 @@ struct Blocking {
   bool whole_blocks = false;  ///< Whether a task takes all panels, and so stages its own rows.
   bool own_panels = false;    ///< Whether a task packs its own panel.
 };
+
+/// For `Traffic::fetched_steps`. The weights are `wide` if they lie as [depth, columns].
+std::int64_t count_fetched_steps(const Target& target, const Product& p, bool wide);
 
 /// The tile and the slabs, for sums of `type`. The depth of `p` counts steps.
 Blocking choose_tile(const Target& target, const Product& p, const Traffic& traffic, DType type);

@@ -3,8 +3,10 @@
 
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
+#include "ops/lists.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
+#include "strategy/cpu/packing.h"
 #include "strategy/cpu/product.h"
 #include "strategy/estimate.h"
 
@@ -91,6 +93,34 @@ class PaddedCopy {
   bool runs_on_;
   bool planar_;
 };
+
+/// Filters that arrive with each run have all the taps of a channel together. So that a slab reads
+/// whole lines of them, the depth becomes pieces of the channels, each with its whole window.
+void cut_channels(Draft& draft, const Convolution& conv, Product& p, Rows& rows) {
+  const std::int64_t channels = as_integer(conv.channels).value_or(0);
+  const std::int64_t taps = typical(product(conv.window));
+  const std::int64_t steps = count_fetched_steps(draft.target(), p, false);
+  if (draft.is_foldable(conv.weights) || taps == 1 || steps == 0 || channels * taps <= 2 * steps ||
+      depth_strides(draft, conv.weights, p).back() == 1)
+    return;
+  std::int64_t piece = std::min(std::max(steps / taps, min_channels_to_guard), channels);
+  while (channels % piece != 0) --piece;
+  if (2 * piece < min_channels_to_guard) return;
+  p.depth = joined({channels / piece}, replaced(p.depth, conv.rank(), piece));
+  const auto whole = [piece](Indices k) {
+    k.back() = k[0] * piece + k.back();
+    return part(k, 1);
+  };
+  p.weight_at = [whole, at = p.weight_at](const Expr& group, const Indices& k, const Expr& column) {
+    return at(group, whole(k), column);
+  };
+  for (auto* function : {&rows.read, &rows.counts}) {
+    if (!*function) continue;
+    *function = [whole, of = *function](const Expr& group, const Expr& row, const Indices& k) {
+      return of(group, row, whole(k));
+    };
+  }
+}
 
 }  // namespace
 
@@ -195,7 +225,8 @@ void offer_convolutions(Draft& draft,
     return offer("few filters", [conv](Draft& own) { return few_filters(own, conv); }, 0);
   const auto direct = [conv](Draft& own) {
     const Factors factors(own, conv.as_product());
-    const auto [p, rows] = direct_product(own, conv, factors);
+    auto [p, rows] = direct_product(own, conv, factors);
+    if (factors.parts == 1) cut_channels(own, conv, p, rows);
     return tiled_product(own, p, rows, factors);
   };
   std::vector<Offer> offers = winograd_offers(draft, conv);

@@ -179,6 +179,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   if (source.unrolls_rows) s.unroll(own_loops(s, sums).end()[-4]);
   if (expansion) {
     expansion->compute_at(s, task, target);
+    schedule_whole(s, {taps}, target);
     return draft.finish(std::move(s), "expanding depthwise", expansion->first.flops + conv.flops);
   }
   schedule_whole(s, {source.staged, taps}, target);

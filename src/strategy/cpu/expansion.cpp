@@ -5,6 +5,7 @@
 #include "ir/scalar.h"
 #include "schedule/decisions.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/packing.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -89,7 +90,11 @@ void Expansion::compute_at(Schedule& s, Loop task, const Target& target) const {
   s.compute_at(result, task);
   const std::vector<Loop> loops = own_loops(s, result);
   schedule_product(s, {result, sums_, {}, {loops[0], loops[1], loops[2]}, loops[3]}, {tile});
-  if (panels_.stage.defined()) panels_.decode_at(s, task, tile);
+  if (panels_.stage.defined() && panels_.stored.defined()) {
+    panels_.decode_at(s, task, tile);
+  } else if (panels_.stage.defined()) {
+    schedule_packing(s, panels_.stage, std::nullopt, target);
+  }
   for (const Tensor& stage : preparations_) schedule_nest(s, nest_of(s, stage), target);
 }
 

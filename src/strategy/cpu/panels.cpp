@@ -7,6 +7,7 @@
 #include "ops/lists.h"
 #include "schedule/decisions.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/packing.h"
 #include "strategy/cpu/planes.h"
 #include "strategy/cpu/product_loops.h"
 #include "strategy/estimate.h"
@@ -141,11 +142,13 @@ Panels pack_panels(Draft& draft, ValueId weights, const Product& p, const Tile& 
                            p.columns, words(narrow));
     return panels;
   }
+  panels.is_turned = f.parts == 1 && runs_along_depth(draft, weights, p);
+  const auto make = panels.is_turned ? make_turned_panels : make_panels;
   const auto pack = [&](const Tensor& source) {
-    return make_panels(tile, {p.batches}, steps_of(p, f), p.columns,
-                       words([&](const Indices& batch, const Indices& k, const Expr& column) {
-                         return source(p.weight_at(batch[0], k, column));
-                       }));
+    return make(tile, {p.batches}, steps_of(p, f), p.columns,
+                words([&](const Indices& batch, const Indices& k, const Expr& column) {
+                  return source(p.weight_at(batch[0], k, column));
+                }));
   };
   const auto unpack = [](const Tensor& packed, const Indices& at) {
     return read_panels(packed, {0}, {at[0]}, at[1]);

@@ -23,7 +23,8 @@ Expr read_panels(const Tensor& panels, Indices outer, const Indices& depth, cons
 struct Panels {
   Tensor stored;  ///< The kernel's input, if they were packed while compiling. It may be narrow.
   Tensor stage;   ///< What makes the tile's factors while the model runs, if anything has to.
-  Weight scale;   ///< Of encoded weights, if each column has one, which the factors then lack.
+  bool is_turned = false;  ///< Whether that stage reads its weights across their rows.
+  Weight scale;  ///< Of encoded weights, if each column has one, which the factors then lack.
 
   const Tensor& factors() const { return stage.defined() ? stage : stored; }
 

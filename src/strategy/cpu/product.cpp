@@ -4,7 +4,9 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "strategy/cpu/dot_products.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/packing.h"
 #include "strategy/cpu/small_bytes.h"
 #include "strategy/cpu/stored_weights.h"
 #include "strategy/estimate.h"
@@ -14,6 +16,9 @@ namespace {
 
 /// So few plain weights do not repay the code of a variant for a few rows.
 constexpr std::int64_t small_weights = 1 << 17;
+
+/// With more rows, the hints cost more than the wait for weights that have to be packed.
+constexpr std::int64_t max_rows_to_prefetch = 2 * streaming_rows;
 
 struct Stages {
   Panels panels;
@@ -91,7 +96,8 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
   std::vector<Tensor> whole = stages.whole;
   Tensor panels = stages.panels.stage;
   const bool is_narrow = panels.defined() && stages.panels.stored.defined();
-  if (panels.defined() && is_short && (is_narrow || is_float(stages.sums.dtype())))
+  if (panels.defined() && is_short && !stages.panels.is_turned &&
+      (is_narrow || is_float(stages.sums.dtype())))
     s.compute_inline(std::exchange(panels, {}));
   const std::vector<Loop> own = own_loops(s, stages.output);
   const ProductLoops loops = schedule_product(
@@ -105,8 +111,11 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
   place(stages.left, b.whole_blocks, loops.task);
   if (is_narrow && !is_short) {
     stages.panels.decode_at(s, loops.piece, {b.tile.rows, b.tile.vectors, b.tile.lanes / stack});
-  } else {
-    place(panels, b.own_panels, loops.piece);
+  } else if (panels.defined()) {
+    schedule_packing(s, panels, b.own_panels ? std::optional(loops.piece) : std::nullopt, target);
+    const Tensor source = source_of(panels);
+    if (b.own_panels && typical(p.rows) <= max_rows_to_prefetch && is_worth_prefetching(source))
+      s.prefetch(source, loops.piece, loops.steps);
   }
   for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
   // One row reads several panels at once, which the hardware follows by itself.
@@ -149,12 +158,17 @@ bool is_costly(Draft& draft, const Factors& f) {
 }
 
 ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Factors factors) {
+  if (takes_dot_products(draft, given, factors)) return dot_products(draft, given, rows, factors);
   Target target = draft.target();
   target.machine.address_registers /= factors.stack;  // Each row of a stack needs one.
   const Product p = stacked(given, factors);
   Traffic& traffic = rows.traffic;
   traffic.row_elements = traffic.row_elements * factors.stack;
   traffic.packs_weights = !draft.is_foldable(stored_weights(draft));
+  if (traffic.packs_weights) {
+    traffic.fetched_steps =
+        count_fetched_steps(target, p, !runs_along_depth(draft, stored_weights(draft), given));
+  }
   // Products with the same weights have the same panels, whatever their rows.
   const Expr height = shares_weights(draft) ? size_variable("rows") : p.rows;
   const Blocking tiled = choose_tile(target, {p.batches, height, p.columns, steps_of(p, factors)},

@@ -12,6 +12,7 @@
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/tile.h"
 #include "strategy/cpu/winograd_fallback.h"
+#include "strategy/cpu/winograd_filters.h"
 #include "strategy/cpu/winograd_integers.h"
 #include "strategy/estimate.h"
 
@@ -94,7 +95,8 @@ Taps restore_taps(Draft& draft, const Tiling& t, const Tile& tile, const Tensor&
 /// Each transform is two stages, first down the columns of a tile and then along its rows.
 struct Stages {
   Tensor staged, data_columns, data, weights, sums, products, result_columns, output;
-  std::optional<Fallback> fallback;  ///< Integers are exact without it.
+  std::optional<Fallback> fallback;   ///< Integers are exact without it.
+  std::optional<GivenFilters> given;  ///< Unless the weights are constant.
 };
 
 /// Defines the stages up to `data`, and gives the input as they read it.
@@ -119,7 +121,8 @@ Input define_data(Stages& s, Draft& draft, const Tiling& t, const Factors& facto
         });
       },
       "data_columns");
-  if (!t.across.in_integers) s.fallback.emplace(draft, t);
+  if (!t.across.in_integers)
+    s.fallback.emplace(draft, t, s.given ? s.given->profile.summary : Tensor());
   s.data = te::compute(
       {t.down.points(), t.across.points(), t.count(), t.depth()},
       [&](const Indices& i) {
@@ -139,9 +142,10 @@ Stages define_stages(Draft& draft, const Tiling& t, const Tile& tile, const Fact
   const int width = t.across.points();
   const Expr filters = tile.padded(conv.filters);
   Stages s;
+  if (!draft.is_foldable(conv.weights)) s.given.emplace(draft, t, tile);
   const Input input = define_data(s, draft, t, factors);
   const Expr steps = simplify(t.depth() / factors.parts);
-  s.weights = draft.packed(conv.weights, [&](const Tensor& g) {
+  const auto transform_weights = [&](const Tensor& g) {
     const auto transformed = [&](const Indices& k, const Expr& filter, int part) {
       return t.down.weights(k[0], [&](int y) {
         return t.across.weights(k[1], [&](int x) {
@@ -154,7 +158,8 @@ Stages define_stages(Draft& draft, const Tiling& t, const Tile& tile, const Fact
         [&](const Indices&, const Indices& k, const Expr& filter) {
           return factors.weights([&](int part) { return transformed(k, filter, part); });
         });
-  });
+  };
+  s.weights = s.given ? s.given->transformed : draft.packed(conv.weights, transform_weights);
   s.sums = te::compute(
       {height, width, tiles, filters},
       [&](const Indices& i) {
@@ -182,9 +187,10 @@ Stages define_stages(Draft& draft, const Tiling& t, const Tile& tile, const Fact
   };
   const Element element{
       t.place(i[0], i[1], i[2], i[3]),
-      s.fallback
-          ? s.fallback->repair(input, restore_taps(draft, t, tile, s.weights), s.products, fast, i)
-          : integers::unscaled(t.across.outputs, fast(i[0], i[1], i[2], i[3]))};
+      s.fallback ? s.fallback->repair(
+                       input, s.given ? s.given->taps() : restore_taps(draft, t, tile, s.weights),
+                       s.products, fast, i)
+                 : integers::unscaled(t.across.outputs, fast(i[0], i[1], i[2], i[3]))};
   const ValueId to = draft.last().outputs[0];
   s.output = draft.output(to, i, draft.forward(conv.result, element, to),
                           t.has_output(i[0], i[1], i[2]) & (i[3] < conv.filters));
@@ -345,8 +351,11 @@ ScheduledKernel winograd(Draft& draft, Tiling t) {
   const ProductLoops product = schedule_product(
       s, {stages.products, stages.sums, {loops[1], loops[2]}, {loops[0]}, loops[3]}, {tile},
       t.multiple);
-  if (is_worth_prefetching(stages.weights))
+  if (stages.given) {
+    stages.given->schedule(s, target);
+  } else if (is_worth_prefetching(stages.weights)) {
     s.prefetch(stages.weights, product.piece, product.steps);
+  }
 
   if (is_whole) s.compute_at(stages.data, task);
   schedule_data(s, stages, t, !is_whole, target.vector_bytes() / size_of(factors.data_type));
@@ -386,20 +395,26 @@ std::vector<Offer> winograd_offers(Draft& draft, const Convolution& conv) {
   const bool in_integers = factors.is_in_pairs() && can_prove(conv.channels % 2 == 0);
   if (conv.groups != 1 || typical(conv.channels) < 8 || !as_integers(conv.window) ||
       (!in_integers && draft.graph()[conv.result].dtype != DType::Float32) ||
-      draft.optimize() != Optimize::Speed || !draft.is_foldable(conv.weights)) {
+      draft.optimize() != Optimize::Speed) {
     return {};
   }
   const auto all = suitable(conv, in_integers);
   if (all.empty() || (!in_integers && has_huge_weights(draft.graph()[conv.weights]))) return {};
-  const double direct = estimate_cycles({conv}, draft.target(), factors.data_type);
+  const bool is_given = !draft.is_foldable(conv.weights);
+  const auto cycles = [&](const Tiling& t) {
+    return estimate_cycles(t, draft.target(), factors.data_type) +
+           (is_given ? cycles_each_run(t, draft.target()) : 0);
+  };
+  const double direct = cycles({conv});
   std::vector<Offer> offers;
   for (const auto& pair : all) {
     const auto& [down, across] = pair;
+    if (is_given && !can_transform_each_run(draft, {conv, down, across})) continue;
     if (in_integers && !integers::is_exact(across.outputs, draft.graph(), conv)) continue;
     offers.push_back(
         {name_of(across),
          [conv, pair](Draft& own) { return winograd(own, {conv, pair.first, pair.second}); },
-         estimate_cycles({conv, down, across}, draft.target(), factors.data_type) / direct});
+         cycles({conv, down, across}) / direct});
   }
   return offers;
 }

@@ -129,8 +129,47 @@ bool has_huge_weights(const Value& weights) {
   return !std::ranges::all_of(all, [](float weight) { return std::abs(weight) < max_magnitude; });
 }
 
-Fallback::Fallback(Draft& draft, const Tiling& tiling)
-    : tiling_(tiling), profile_(draft.packed(tiling.conv.weights, profile_weights)) {}
+FilterProfile profile_filters(const Convolution& conv, const Taps& taps) {
+  const auto window_and = [&](const Expr& extent) {
+    Indices k;
+    for (const Expr& size : joined(conv.window, {extent})) k.push_back(te::reduce_axis(size));
+    return k;
+  };
+  FilterProfile p;
+  const auto channel_peak = [&](const Indices& i) {
+    const Indices k = window_and(conv.filters);
+    return te::reduce_max(magnitude(taps(replaced(k, conv.rank(), i[0]), k.back())), k);
+  };
+  p.channel_peaks = te::compute({conv.channels}, channel_peak, "channel_peaks");
+  const auto filter_peak = [&](const Indices& i) {
+    const Indices k = window_and(conv.channels);
+    return te::reduce_max(magnitude(taps(k, i[0])), k);
+  };
+  p.filter_peaks = te::compute({conv.filters}, filter_peak, "filter_peaks");
+  const auto negligible = [&](const Indices& i) {
+    const Indices k = window_and(conv.channels);
+    const Expr limit =
+        as_float(min(p.filter_peaks(i[0]), p.channel_peaks(k.back()))) * negligible_share;
+    return te::sum(cast(DType::Int32, magnitude(taps(k, i[0])) < magnitude(limit)), k);
+  };
+  p.negligible = te::compute({conv.filters}, negligible, "negligible");
+  const auto most = [&](const Indices&) {
+    const Expr filter = te::reduce_axis(conv.filters);
+    return te::reduce_max(p.negligible(filter), {filter});
+  };
+  const Tensor sparsest = te::compute({1}, most, "sparsest");
+  const auto summary = [&](const Indices& i) {
+    const Expr peak = as_float(p.channel_peaks(min(i[0], conv.channels - 1)));
+    return select(i[0] < conv.channels, capped(peak, peak),
+                  cast(DType::Float32, sparsest(0) >= min_negligible_weights));
+  };
+  p.summary = te::compute({conv.channels + 1}, summary, "profile");
+  return p;
+}
+
+Fallback::Fallback(Draft& draft, const Tiling& tiling, const Tensor& profile)
+    : tiling_(tiling),
+      profile_(profile.defined() ? profile : draft.packed(tiling.conv.weights, profile_weights)) {}
 
 Expr Fallback::has_sparse_filters() const { return profile_(tiling_.conv.channels) > 0; }
 

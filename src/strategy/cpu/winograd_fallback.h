@@ -13,9 +13,18 @@ using Taps = std::function<Expr(const Indices& k, const Expr& filter)>;
 /// Whether some weight is known to be too large to transform, or not to be a number.
 bool has_huge_weights(const Value& weights);
 
+/// What the fallback needs to know of filters that arrive with each run, with the stages that lead
+/// to it. Their reductions run over the window, and then over the filters or the channels.
+struct FilterProfile {
+  Tensor channel_peaks, filter_peaks, negligible, summary;
+};
+
+FilterProfile profile_filters(const Convolution& conv, const Taps& taps);
+
 class Fallback {
  public:
-  Fallback(Draft& draft, const Tiling& tiling);
+  /// Constant filters need no `profile`, since theirs is made while compiling.
+  Fallback(Draft& draft, const Tiling& tiling, const Tensor& profile = {});
 
   /// For each tile, zero if it may be transformed and otherwise NaN. Added to the first point of
   /// the transformed data, this reaches `repair` through the products.

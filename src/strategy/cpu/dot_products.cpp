@@ -1,0 +1,95 @@
+#include "strategy/cpu/dot_products.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "strategy/cpu/loops.h"
+#include "strategy/cpu/packing.h"
+#include "strategy/cpu/stored_weights.h"
+#include "strategy/estimate.h"
+
+namespace tw::cpu {
+namespace {
+
+/// Beyond so many rows, they no longer stay in the first-level cache.
+constexpr std::int64_t max_rows = 16;
+
+/// Adding up the lanes of one sum costs as much as turning this many steps of a column.
+constexpr std::int64_t steps_per_row = 16;
+
+/// Each is a stream from memory.
+constexpr std::int64_t tile_columns = 4;
+
+}  // namespace
+
+bool takes_dot_products(Draft& draft, const Product& p, const Factors& f) {
+  const std::optional<std::int64_t> rows = as_integer(p.rows);
+  return rows && *rows <= max_rows && p.depth.size() == 1 &&
+         *rows * steps_per_row <= typical(p.depth[0]) && is_float(f.sum_type) && f.parts == 1 &&
+         runs_along_depth(draft, stored_weights(draft), p);
+}
+
+ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Factors& f) {
+  const Target& target = draft.target();
+  const std::int64_t lanes = target.vector_bytes() / size_of(f.sum_type);
+  const Expr& depth = p.depth[0];
+  std::vector<Tensor> whole = rows.preparations;
+  const Indices probe = te::axes_of({p.batches, p.rows, depth});
+  if (rows.traffic.stages_rows ||
+      stride_along(rows.read(probe[0], probe[1], {probe[2]}), probe[2]) != 1) {
+    whole.push_back(stage_rows(rows, p, f));
+  }
+
+  const Shape shape{p.batches, p.rows, simplify(ceil_div(p.columns, lanes) * lanes)};
+  const Term term = [&](const Indices& i, const Indices& step) {
+    const Expr k = step[0] * lanes + i[3];
+    const Expr weight =
+        draft.read(draft.anchor().inputs[1], p.weight_at(i[0], {k}, min(i[2], p.columns - 1)));
+    return select(k < depth, rows.read(i[0], i[1], {k}) * cast(f.sum_type, weight), 0);
+  };
+  const Tensor parts = sum_over({shape[0], shape[1], shape[2], lanes},
+                                {simplify(ceil_div(depth, lanes))}, term, "parts");
+  const Term part = [&](const Indices& i, const Indices& lane) {
+    return parts(i[0], i[1], i[2], lane[0]);
+  };
+  const Tensor sums = sum_over(shape, {lanes}, part, "sums");
+  const Indices i = te::axes_of(shape);
+  const ValueId from = draft.anchor().outputs[0];
+  const ValueId to = draft.last().outputs[0];
+  const Element element{p.result_at(i[0], i[1], i[2]), cast(draft.graph()[from].dtype, sums(i))};
+  const Tensor output = draft.output(to, i, draft.forward(from, element, to), i[2] < p.columns);
+
+  Schedule s = draft.begin({output});
+  std::vector<Loop> loops = own_loops(s, output);
+  const auto [vector, lane] = s.split(loops[2], lanes);
+  s.reorder({vector, loops[1], lane});
+  s.vectorize(lane);
+  const Loop task = s.fuse({loops[0], vector});
+  // Most of the time goes to waiting for the weights, as if there were a few more rows.
+  const auto weights = static_cast<double>(typical(p.batches * p.columns * depth) / lanes);
+  if (repays_threads(weights * static_cast<double>(typical(p.rows) + 3))) s.parallel(task);
+
+  s.compute_at(sums, task);
+  loops = own_loops(s, sums);
+  // The sums, one vector of each column and one of a row must all stay in registers.
+  const std::int64_t height = (target.vector_registers() - tile_columns - 2) / tile_columns;
+  const auto [row_tile, row] = s.split(loops[1], height, Tail::Balance);
+  const auto [column_tile, column] = s.split(loops[2], std::min(tile_columns, lanes));
+  s.reorder({column_tile, row_tile, row, column});
+  s.unroll(row);
+  s.unroll(column);
+  s.vectorize(loops[3]);
+
+  s.compute_at(parts, row_tile);
+  loops = own_loops(s, parts);
+  s.reorder({loops[4], loops[1], loops[2], loops[3]});
+  s.unroll(loops[1]);
+  s.unroll(loops[2]);
+  s.vectorize(loops[3]);
+  for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
+  if (const Tensor source = source_of(parts); typical(p.rows) > 1 && is_worth_prefetching(source))
+    s.prefetch(source, column_tile, loops[4]);
+  return draft.finish(std::move(s), rows.implementation, p.flops());
+}
+
+}  // namespace tw::cpu
