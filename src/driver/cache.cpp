@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "driver/cache_folder.h"
+#include "driver/cache_graph.h"
 #include "driver/cache_key.h"
 #include "import/import.h"
 #include "import/language/folder.h"
@@ -184,6 +185,14 @@ Compiled compile_once(std::span<const std::byte> model, const CompileOptions& op
     return compile_afresh(steps);
   const Array bytes(DType::UInt8, {std::ssize(model)}, const_cast<std::byte*>(model.data()));
   return compile_files({.label = digest_of({&bytes, 1})}, options, target, steps);
+}
+
+Compiled compile_once(const Graph& graph, const CompileOptions& options, const Target& target,
+                      const std::function<Compiled()>& build) {
+  if (!options.cache.value_or(false) || depends_on_outside_code(options, false)) return build();
+  const std::optional<std::string> digest = digest_of(graph);
+  if (!digest) return build();
+  return compile_files({.label = "graph " + *digest}, options, target, {[] {}, build});
 }
 
 }  // namespace tw

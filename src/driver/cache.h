@@ -26,4 +26,8 @@ Compiled compile_once(const std::string& path, const CompileOptions& options, co
 Compiled compile_once(std::span<const std::byte> model, const CompileOptions& options,
                       const Target& target, const CompileSteps& steps);
 
+/// The same for a graph, which `build` may use up.
+Compiled compile_once(const Graph& graph, const CompileOptions& options, const Target& target,
+                      const std::function<Compiled()>& build);
+
 }  // namespace tw

@@ -128,8 +128,10 @@ Compiled compile_from(SourceFiles earlier, const std::function<Compiled()>& comp
 
 Compiled compile_graph(Graph graph, const CompileOptions& options) {
   const Undisturbed undisturbed;
-  return compile(dissolve_plain_regions(graph), resolve_target(options.target, options.precision),
-                 options);
+  const Target target = resolve_target(options.target, options.precision);
+  graph = dissolve_plain_regions(graph);
+  return compile_once(graph, options, target,
+                      [&] { return compile(std::move(graph), target, options); });
 }
 
 Compiled compile_file(const std::string& path, const CompileOptions& options) {

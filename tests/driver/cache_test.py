@@ -170,3 +170,31 @@ def test_processes_may_fill_it_at_once(cache):
     assert len({Path(name).read_bytes() for name in "abcd"}) == 1
     assert len(list(cache.iterdir())) == 2
     assert "--no-cache" in tilewright("inspect", "model.onnx", "--cache", "--no-cache", status=2)
+
+
+def test_a_graph_is_known_by_all_that_it_holds(cache):
+    def run(last=1.0, names="nn", alpha=0.5):
+        graph = tw.Graph()
+        x, y = (graph.input(f"x{i}", (name, 300), "float32") for i, name in enumerate(names))
+        weights = np.append(np.ones(299, np.float32), np.float32(last))
+        graph.output("y", tw.ops.normalize(x, center=0, epsilon=alpha) * weights)
+        graph.output("z", y)
+        ones = np.ones((1, 300), np.float32)
+        return tw.compile(graph, cache=True).run({"x0": ones, "x1": ones})[0][0, -1]
+
+    assert run() == pytest.approx(1.5**-0.5)
+    first = entries(cache)
+    assert run() == pytest.approx(1.5**-0.5) and entries(cache) == first
+    assert [run(last=2), run(alpha=3.0), run(names="nm")] == pytest.approx(
+        [2 * 1.5**-0.5, 0.5, 1.5**-0.5]
+    )
+    assert len(entries(cache)) == 4
+
+
+def test_a_graph_with_an_operator_of_the_user_is_not_kept(cache):
+    for factor in (2, 3):
+        tw.register_op("Scale", lambda x, f=factor: tw.te.compute(x.shape, lambda i: x[i] * f))
+        graph = tw.Graph()
+        graph.output("y", tw.ops.Scale(graph.input("x", (1,), "float32")))
+        assert tw.compile(graph, cache=True).run({"x": [1]})[0] == factor
+    assert entries(cache) == {}
