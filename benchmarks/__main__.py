@@ -20,6 +20,7 @@ from benchmarks import (
     operators,
     pool,
     pretrained,
+    pytorch,
     quantized,
     release,
     scaling,
@@ -37,6 +38,7 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "pretrained": pretrained.run,
     "deployed": deployed.run,
     "language": language.run,
+    "pytorch": pytorch.run,
     "release": release.run,
     "cores": cores.run,
     "tflite": tflite.run,
@@ -86,7 +88,7 @@ def main() -> int:
         if unknown := set(given) - set(known):
             parser.error(f"{', '.join(unknown)} is not one of {', '.join(known)}")
     if settings.rounds < (
-        0 if set(suites) <= {"networks", "others", "pretrained", "libraries"} else 1
+        0 if set(suites) <= {"networks", "others", "pretrained", "libraries", "pytorch"} else 1
     ):
         parser.error("--rounds is too small")
     results = [SUITES[suite](settings) for suite in suites]

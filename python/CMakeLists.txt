@@ -22,6 +22,12 @@ foreach(file IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${CMAKE_CURRENT_BINARY_DIR}/${file} SYMBOLIC)
 endforeach()
 
+# So that `torch.compile` finds the backend there, as it does through an installed wheel's metadata.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/tilewright_build-0.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: tilewright-build\nVersion: 0\n")
+file(WRITE ${metadata}/entry_points.txt
+  "[torch_dynamo_backends]\ntilewright = tilewright._torch.backend:compile_graph\n")
+
 if(SKBUILD)
   install(TARGETS _core DESTINATION .)
 endif()

@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "direct_call.h"
 #include "runner/peak.h"
 #include "support/version.h"
 
@@ -9,6 +10,7 @@ NB_MODULE(_core, module) {
   tw::python::bind_errors(module);
   tw::python::bind_options(module);
   tw::python::bind_model(module);
+  tw::python::bind_direct_call(module);
   tw::python::bind_language(module);
   nb::module_ te = module.def_submodule("te");
   tw::python::bind_expressions(te);

@@ -62,6 +62,17 @@ class Timing:
     @property
     def sizes(self) -> dict[str, int]: ...
 
+class DirectCall:
+    def __init__(
+        self,
+        model: Model,
+        exchange: Any,
+        inputs: list[list[int]],
+        outputs: list[list[int]],
+        team: int,
+    ) -> None: ...
+    def __call__(self, inputs: list[Any], outputs: list[Any]) -> None: ...
+
 class Session:
     @overload
     def run(

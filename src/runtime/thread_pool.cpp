@@ -9,8 +9,10 @@
 #include <chrono>
 #include <climits>
 #include <csignal>
+#include <exception>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "runtime/thread_count.h"
 #include "runtime/topology.h"
@@ -51,6 +53,9 @@ Registry& registry() {
   static Registry* const instance = new Registry;
   return *instance;
 }
+
+/// The pool that stands in for others on this thread.
+thread_local ThreadPool* borrowed = nullptr;
 
 /// Polls for a few microseconds.
 template <class Condition>
@@ -118,17 +123,40 @@ std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
   return pool;
 }
 
-ThreadPool::ThreadPool(int threads, std::vector<int> pins)
-    : threads_(threads), pins_(std::move(pins)), forks_at_start_(fork_generation()) {
+void ThreadPool::borrow(Team team, int threads, const std::function<void()>& action) {
+  if (team == nullptr || threads == 1) return action();
+  // The team meets once, since its barriers cost more than a short loop does.
+  ThreadPool pool(threads, NoWorkers{});
+  std::exception_ptr error;
+  auto take_part = [&, caller = pthread_self()] {
+    if (pthread_equal(pthread_self(), caller) == 0) return pool.serve(++pool.started_);
+    ThreadPool* const outer = std::exchange(borrowed, &pool);
+    try {
+      action();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    borrowed = outer;
+    pool.stop_workers();
+  };
+  team([](void* part) { (*static_cast<decltype(take_part)*>(part))(); }, &take_part, threads, 0);
+  if (error) std::rethrow_exception(error);
+}
+
+ThreadPool::ThreadPool(int threads, NoWorkers)
+    : threads_(threads), forks_at_start_(fork_generation()) {
   for (Loop& loop : loops_) loop.shares = std::vector<Share>(threads);
+}
+
+ThreadPool::ThreadPool(int threads, std::vector<int> pins) : ThreadPool(threads, NoWorkers{}) {
+  pins_ = std::move(pins);
   workers_.reserve(threads - 1);
   start_workers();
 }
 
 ThreadPool::~ThreadPool() {
   if (orphaned()) return;
-  stopping_ = true;
-  signal_workers();
+  stop_workers();
   for (const pthread_t worker : workers_) pthread_join(worker, nullptr);
 }
 
@@ -159,6 +187,11 @@ void ThreadPool::start_workers() {
   }
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+}
+
+void ThreadPool::stop_workers() {
+  stopping_ = true;
+  signal_workers();
 }
 
 void ThreadPool::serve(int thread) {
@@ -225,6 +258,8 @@ void ThreadPool::await_end(Loop& loop) {
 
 void ThreadPool::parallel_for(abi::Task task, void* closure, std::int64_t count) {
   if (count <= 0) return;
+  if (borrowed != nullptr && borrowed != this && borrowed->threads_ == threads_)
+    return borrowed->parallel_for(task, closure, count);
   const auto claim = [](Loop& loop) {
     return !loop.in_use.exchange(true, std::memory_order_acquire);
   };

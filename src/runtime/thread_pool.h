@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -22,6 +23,14 @@ class ThreadPool {
  public:
   /// The process's pool of that size. Models share it, so that their workers do not compete.
   static std::shared_ptr<ThreadPool> shared(int threads);
+
+  /// Has that many threads call `body(data)`, the caller's among them, and waits for them all. This
+  /// is OpenMP's `GOMP_parallel`.
+  using Team = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+
+  /// Runs `action`. The loops that it gives to pools of this size meanwhile go to the threads of a
+  /// `team`, if there is one. So a framework's threads and ours never spin against each other.
+  static void borrow(Team team, int threads, const std::function<void()>& action);
 
   /// If there are `pins`, thread `i` keeps to CPU `pins[i]`, counted in a circle. The caller's
   /// thread is its own affair, so the first CPU is merely left free for it.
@@ -58,7 +67,11 @@ class ThreadPool {
     alignas(apart) std::atomic<std::uint32_t> unfinished{0};  ///< Units, plus `caller_sleeps`.
   };
 
+  struct NoWorkers {};
+  ThreadPool(int threads, NoWorkers);
+
   void start_workers();
+  void stop_workers();
   void serve(int thread);
   std::uint32_t await_signal(std::uint32_t seen, CoreSharing& sharing);
   void signal_workers();

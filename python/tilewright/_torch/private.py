@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -169,3 +169,85 @@ def traced_as(rules: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
         for op, kernels in saved.items():
             op.py_kernels.update(kernels)
             op._dispatch_cache.clear()
+
+
+# The backend of `torch.compile`
+
+EXTENSION_FILE: str = torch._C.__file__
+TO_COPY = torch.ops.aten._to_copy.default
+
+
+def is_view(target: Any) -> bool:
+    return is_overload(target) and (target.is_view or target is torch.ops.aten._unsafe_view.default)
+
+
+def example_of(number: Any) -> int:
+    """Its value while tracing, which this does not pin. One that data decides is made up."""
+    if isinstance(number, int):
+        return number
+    expr, hint = number.node.expr, number.node.hint
+    return int(expr.subs(dict.fromkeys(expr.free_symbols, 8)) if hint is None else hint)
+
+
+def real_tensors() -> Any:
+    """A context in which operators compute, even while PyTorch is tracing."""
+    return _disable_current_modes()
+
+
+def is_restart(error: Exception) -> bool:
+    """Whether this is how PyTorch asks Dynamo to trace again."""
+    from torch._dynamo.exc import RestartAnalysis
+
+    return isinstance(error, RestartAnalysis)
+
+
+def lower_for_inference(
+    module: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    compiler: Callable[[torch.fx.GraphModule], Callable[..., Any]],
+    decompositions: Mapping[Any, Callable[..., Any]],
+    kept_whole: Iterable[Any],
+) -> Any:
+    """Hands the functional ATen form of a graph of Dynamo's to `compiler`.
+
+    The result replays mutations and rebuilds views of inputs around what that gives.
+    """
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._export.utils import _special_op_to_preserve_cia
+    from torch._functorch.aot_autograd import make_boxed_func
+    from torch.export.exported_program import _override_composite_implicit_decomp
+
+    def refuse(*_: Any) -> Any:
+        raise Unsupported("it needs gradients")
+
+    lower = aot_autograd(
+        fw_compiler=refuse,
+        inference_compiler=lambda graph, _: make_boxed_func(compiler(graph)),
+        decompositions=decompositions,
+    )
+    with _override_composite_implicit_decomp(
+        dict.fromkeys(kept_whole, _special_op_to_preserve_cia)
+    ):
+        return lower(module, example_inputs)
+
+
+def frozen_inputs(module: torch.fx.GraphModule) -> dict[torch.fx.Node, torch.Tensor]:
+    """Within such a `compiler`: the weights that PyTorch's freezing allows it to fold."""
+    from torch._dynamo.utils import is_parameter_freezing
+
+    if not is_parameter_freezing():
+        return {}
+    context = torch._guards.TracingContext.get()
+    inputs = module.graph.find_nodes(op="placeholder")
+    weights = zip(inputs, context.params_flat_unwrap_subclasses, strict=False)
+    changed = context.fw_metadata.mutated_inp_runtime_indices
+    return {
+        node: weight
+        for index, (node, weight) in enumerate(weights)
+        if index not in changed and isinstance(weight, torch.Tensor) and not is_fake(weight)
+    }
+
+
+def stamps(tensors: Iterable[torch.Tensor]) -> list[tuple[int, int]]:
+    """They change when a tensor does, unless it is written to behind autograd's back."""
+    return [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in tensors]
