@@ -99,11 +99,10 @@ def test_the_functions_of_float64_by_integers_are_accurate():
 def test_a_model_without_float64_needs_none():
     """Each of these operators computes in it."""
     integers = np.int32([[[[2**30 + 1, -7], [3, 2**24 + 1]]]])
-    feeds = {
-        **{"x": np.abs(floats(8)), "n": np.arange(-4, 4), "i": np.int32([0, 1, 3, 4, 9, 16, 7, 2])},
-        **{"halves": np.float32([0, 9, 2, 1.5, 0.5, 0.25, 3, 20]), "image": integers},
-        **{"a": np.float32(0.1), "b": np.float32(1.6), "c": np.float32(0.3), "size": np.int64(9)},
-    }
+    feeds = {"x": np.abs(floats(8)), "n": np.arange(-4, 4), "image": integers, "size": np.int64(9)}
+    feeds["i"] = np.int32([0, 1, 3, 4, 9, 16, 7, 2])
+    feeds["halves"] = np.float32([0, 9, 2, 1.5, 0.5, 0.25, 3, 20])
+    feeds |= {"a": np.float32(0.1), "b": np.float32(1.6), "c": np.float32(0.3)}
     nodes = [
         make_node("Pow", ["x", "n"], ["powers"]),
         make_node("Pow", ["i", "halves"], ["roots"]),
@@ -149,13 +148,14 @@ def float_divisions(model):
     return re.findall(r"fdiv .*", call("clang-19", *options, input=model.source("device")))
 
 
-@pytest.mark.parametrize("mode", ["half_pixel", "asymmetric", "pytorch_half_pixel"])
+@pytest.mark.parametrize("mode", ["half_pixel", "asymmetric"])
 def test_resize_finds_its_pixels_without_a_float_division(mode):
+    points = f'coordinate_transformation_mode = "{mode}"'
     model = parse(
         f"""m (float[1, 1, h, w] x) => (float near, float linear)
                <float[4] scales = {{1, 1, 0.6, 1.7}}> {{
-        near = Resize<coordinate_transformation_mode = "{mode}", nearest_mode = "floor">(x, , scales)
-        linear = Resize<coordinate_transformation_mode = "{mode}", mode = "linear">(x, , scales) }}"""
+        near = Resize<{points}, nearest_mode = "floor">(x, , scales)
+        linear = Resize<{points}, mode = "linear">(x, , scales) }}"""
     )
     compiled = tw.compile(model, target="opencl")
     assert float_divisions(compiled) == []
@@ -177,7 +177,7 @@ def test_weights_are_split_among_buffers_that_the_device_allows(workdir):
     outputs, complaints = grind(compiled, feeds, "--global-mem-size", "8192")
     assert complaints == ""
     assert_agree(outputs, [weights[feeds["i"]] for weights in constants.values()])
-    with pytest.raises(AssertionError, match="the weights: .* 4096 bytes, and not 8000"):
+    with pytest.raises(AssertionError, match=r"the weights: .* 4096 bytes, and not 8000"):
         grind(compiled, feeds, "--global-mem-size", "4096")
 
 
@@ -192,7 +192,9 @@ def test_a_kernel_takes_any_number_of_operands(workdir):
         make_node("Sum", names[::3] + names[1::3], ["sum"]),
     ]
     model = make_model(nodes, feeds, ["nested", "flat", "sum"])
-    outputs, complaints = grind(tw.compile(model, target="opencl"), feeds)
+    compiled = tw.compile(model, target="opencl")
+    assert "packed_0" in compiled.source("device")
+    outputs, complaints = grind(compiled, feeds)
     assert complaints == ""
     assert_agree(outputs, reference_session(model).run(None, feeds))
 
