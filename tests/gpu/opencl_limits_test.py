@@ -182,16 +182,15 @@ def test_weights_are_split_among_buffers_that_the_device_allows(workdir):
 
 
 def test_a_kernel_takes_any_number_of_operands(workdir):
-    """Oclgrind allows the least that OpenCL does. The parts are written between each other."""
+    """Oclgrind allows the least that OpenCL does. The sum fuses with the parts that it reads."""
     feeds = {f"x{i}": floats(2, 1 + i % 3) for i in range(144)}
     names = list(feeds)
-    nodes = [make_node("Concat", names[i::12], [f"c{i}"], axis=1) for i in range(12)]
+    nodes = [make_node("Concat", names[i : i + 12], [f"c{i}"], axis=1) for i in range(0, 144, 12)]
     nodes += [
-        make_node("Concat", [f"c{i}" for i in range(12)], ["nested"], axis=1),
+        make_node("Sum", [node.output[0] for node in nodes], ["sum"]),
         make_node("Concat", names, ["flat"], axis=1),
-        make_node("Sum", names[::3] + names[1::3], ["sum"]),
     ]
-    model = make_model(nodes, feeds, ["nested", "flat", "sum"])
+    model = make_model(nodes, feeds, ["sum", "flat"])
     compiled = tw.compile(model, target="opencl")
     assert "packed_0" in compiled.source("device")
     outputs, complaints = grind(compiled, feeds)
