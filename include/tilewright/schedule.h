@@ -97,6 +97,17 @@ class Schedule {
   /// no two threads touch one element; barriers are placed where they are needed.
   void bind(Loop loop, GpuAxis axis);
 
+  /// Computes the loops from `loop` inward with the multiplier of this name. They run over the
+  /// rows, the columns and the depth of a sum of products. A warp's multiplier takes `threadIdx.x`
+  /// for its lanes, and may also be given just the rows and columns of a formula, whose elements
+  /// then go to the lanes that hold those sums. Of all steps only this can round: a multiplier for
+  /// tf32 does.
+  void tensorize(Loop loop, std::string_view multiplier);
+
+  /// On a GPU, the copies that are computed at `loop` get this many buffers, and are filled that
+  /// many iterations ahead, less one.
+  void pipeline(Loop loop, int buffers);
+
   /// While an iteration of `ahead` reads a block of the input `tensor`, fetches the equally large
   /// block after it, evenly spread over the loops from there down to `within`.
   void prefetch(const Tensor& tensor, Loop ahead, Loop within);

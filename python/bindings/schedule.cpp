@@ -57,9 +57,11 @@ nb::list named(const Schedule& s, std::span<const Loop> loops) {
   return list;
 }
 
-int to_axis(handle axis) {
-  return static_cast<int>(std::clamp<std::int64_t>(to_integer(axis, "an axis"), INT_MIN, INT_MAX));
+int to_int(handle number, const char* role) {
+  return static_cast<int>(std::clamp<std::int64_t>(to_integer(number, role), INT_MIN, INT_MAX));
 }
+
+int to_axis(handle axis) { return to_int(axis, "an axis"); }
 
 nb::list split(Schedule& s, handle loop, handle factors, handle tail) {
   const std::string how = to_text(tail, "`tail`");
@@ -190,6 +192,20 @@ void bind_steps(nb::class_<Schedule>& schedule) {
       .def("parallel", on_loop(&Schedule::parallel), arg("loop"))
       .def("bind", bind, arg("loop"), arg("axis"),
            R"(Ties a loop to a GPU's "blockIdx.x" or its like.)")
+      .def(
+          "tensorize",
+          [](Schedule& s, handle loop, handle multiplier) {
+            s.tensorize(loop_of(loop), to_text(multiplier, "`multiplier`"));
+          },
+          arg("loop"), arg("multiplier"),
+          "Computes the nest from the loop inward with the multiplier of this name.")
+      .def(
+          "pipeline",
+          [](Schedule& s, handle loop, handle buffers) {
+            s.pipeline(loop_of(loop), to_int(buffers, "`buffers`"));
+          },
+          arg("loop"), arg("buffers") = 2,
+          "On a GPU, makes the copies that are computed at the loop ahead of their use.")
       .def(
           "prefetch",
           [](Schedule& s, handle tensor, handle ahead, handle within) {

@@ -32,6 +32,16 @@ struct Arguments {
 /// Eight units in the last place of `BFloat16`, for a build whose products round their operands.
 constexpr double rounded_tolerance = 0x1p-4;
 
+/// Tensor cores take a model's halves as they are, where the plain build has `Float32`.
+bool may_round(const Graph& graph, const Target& target) {
+  if (target.device != DeviceKind::Cuda)
+    return fastest_multiplier(target, {.rounds = true}).precision != Precision::Full;
+  bool rounds = target.precision != Precision::Full;
+  for (ValueId value = 0; value < graph.value_count(); ++value)
+    rounds = rounds || is_half(graph[value].dtype);
+  return rounds;
+}
+
 std::optional<double> parse_tolerance(const std::string& text) {
   if (text.empty()) return std::nullopt;
   const double value = parse_number<double>(text).value_or(-1);
@@ -73,11 +83,10 @@ class Verifier {
     CompileOptions plain;  // With no layouts or libraries, not even those that the target names.
     const Target target = resolve_target(options.target, options.precision);
     plain.target = to_string(target);
-    if (!tolerance_ && fastest_multiplier(target, {.rounds = true}).precision != Precision::Full)
-      tolerance_ = rounded_tolerance;
     plain.optimize = Optimize::None;
     plain.weights = options.weights;
     const Graph graph = import_file(path_, options);
+    if (!tolerance_ && may_round(graph, target)) tolerance_ = rounded_tolerance;
     if (!expected_.empty())
       return compare_with_expected(graph, build(options), expected_, tolerance_);
     if (options.optimize == Optimize::None) {

@@ -20,6 +20,7 @@
 #include "passes/quantized.h"
 #include "passes/recognize_attention.h"
 #include "passes/rewriter.h"
+#include "passes/round_operands.h"
 #include "passes/slice_batch.h"
 #include "passes/weights.h"
 #include "passes/widen_halves.h"
@@ -94,6 +95,7 @@ Compiled compile(Graph graph, const Target& target, const CompileOptions& option
 
 Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
                     const Chooser* chooser, Refusals& refusals) {
+  if (options.optimize != Optimize::None) graph = note_product_types(graph, target);
   graph = widen_halves(graph);
   const std::vector<Provider> providers = find_providers(graph, options, target);
   options.layouts = with_layouts_of(providers, options.layouts);
@@ -109,8 +111,9 @@ Graph restate_for_kernels(const Graph& graph, const Target& target, const Compil
   if (options.optimize == Optimize::None) return narrow_weights(restated, options.weights);
   restated = recognize_attention(restated, chooser);
   restated = narrow_weights(restate_convolutions(tabulate(restated)), options.weights);
+  if (target.is_gpu()) return round_operands(restated, target, chooser);
   // A user's implementation is owed the sizes that the user has pinned.
-  if (target.is_gpu() || !options.implementations.empty()) return restated;
+  if (!options.implementations.empty()) return restated;
   return narrow_weights(slice_batch(restated, target), {});
 }
 

@@ -1,6 +1,7 @@
 #include "ir/facts.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/scalar.h"
 
@@ -153,6 +154,11 @@ Range Facts::operation_range(const Expr& atom) const {
       const Range d = operand(1);
       Range result = d.min > 0 ? Range{0, sum_or(d.max, -1, unbounded)} : Range{};
       return d.min >= 0 && x.min >= 0 ? intersect(result, {0, x.max}) : result;
+    }
+    case Kind::Xor: {
+      const std::int64_t most = std::max(operand(0).max, operand(1).max);
+      if (std::min(operand(0).min, operand(1).min) < 0 || most < 0 || most > max_stride) return {};
+      return {0, static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(most + 1)) - 1};
     }
     default: return {};
   }

@@ -8,10 +8,13 @@
 #include "ir/simplify.h"
 #include "lower/blocked_sum.h"
 #include "lower/boxes.h"
+#include "lower/instructions.h"
 #include "lower/lower.h"
 #include "lower/prefetch_block.h"
 #include "lower/specialize.h"
 #include "lower/storage.h"
+#include "schedule/tensorize.h"
+#include "target/multipliers.h"
 #include "te/long_sums.h"
 
 namespace tw {
@@ -28,6 +31,7 @@ struct Nest {
   Definition definition;    ///< In terms of the loop variables.
   int first_reduction = 0;  ///< Positions; the number of loops if there is none.
   int first_of_lane_fold = 0;
+  int first_tensorized = none;
   std::multimap<int, Expr> spatial_guards, reduction_guards;
   Tensor lanes;  ///< The partial results of a vectorized reduction.
   Expr lane;     ///< For the loops that start and fold them.
@@ -47,7 +51,8 @@ void add_conjuncts(const Expr& condition, std::vector<Expr>& conjuncts) {
 
 class LoopBuilder {
  public:
-  explicit LoopBuilder(const ScheduleState& state) : state_(state), boxes_(state) {}
+  LoopBuilder(const ScheduleState& state, Instructions& instructions)
+      : state_(state), instructions_(instructions), boxes_(state) {}
 
   Stmt build() {
     std::map<TensorId, Box> boxes;
@@ -126,8 +131,15 @@ class LoopBuilder {
     nest.definition = map_exprs(definition, [&](const Expr& expr) {
       return substitute(expr, axes, nest.iteration.point());
     });
-    while (nest.first_reduction < nest.count() && !reduces_at(nest, nest.first_reduction))
+    for (const IterId loop : stage.loops) {
+      const Multiplier* multiplier = state_.iters[loop].multiplier;
+      if (multiplier != nullptr && instructions_.takes(*multiplier))
+        nest.first_tensorized = state_.position(loop);
+    }
+    while (nest.first_reduction < nest.count() && !reduces_at(nest, nest.first_reduction) &&
+           nest.first_reduction != nest.first_tensorized) {
       ++nest.first_reduction;
+    }
     nest.first_of_lane_fold = nest.count();
     const LoopKind last =
         nest.count() > 0 ? state_.iters[stage.loops.back()].kind : LoopKind::Serial;
@@ -138,7 +150,7 @@ class LoopBuilder {
     place_guards(nest, false, nest.definition.where, none);
     if (definition.reduction) {
       place_guards(nest, true, nest.definition.reduction->where, nest.first_reduction);
-      nest.is_long_sum = te::is_long_sum(*definition.reduction);
+      if (nest.first_tensorized == none) nest.is_long_sum = te::is_long_sum(*definition.reduction);
     }
     return guarded(nest.spatial_guards, none, loops_from(nest, 0));
   }
@@ -240,6 +252,7 @@ class LoopBuilder {
   Stmt started_loops(Nest& nest, int position) {
     const Stmt loops = position == nest.count()
                            ? guarded(nest.spatial_guards, position, innermost(nest))
+                       : position == nest.first_tensorized   ? tensorized(nest)
                        : position == nest.first_of_lane_fold ? lane_fold(nest, position)
                                                              : main_loop(nest, position);
     if (!nest.definition.reduction || position != nest.first_reduction) return loops;
@@ -262,9 +275,70 @@ class LoopBuilder {
   BlockedSum::ForEach each_element(const Nest& nest, int position) {
     return [this, &nest, position](const Stmt& stmt) {
       if (position == nest.count()) return stmt;
+      if (position == nest.first_tensorized) return instructions_.for_each(matrix(nest), stmt);
       const auto inner = [&] { return each_element(nest, position + 1)(stmt); };
       return reduces_at(nest, position) ? inner() : make_loop(nest, position, inner);
     };
+  }
+
+  std::vector<Expr> tensorized_guards(const Nest& nest,
+                                      const std::multimap<int, Expr>& guards) const {
+    std::vector<Expr> inside;
+    for (const auto& [place, condition] : guards) {
+      if (place >= nest.first_tensorized) inside.push_back(with_storage(condition));
+    }
+    return inside;
+  }
+
+  MatrixNest matrix(const Nest& nest) const {
+    const IterId first = nest.stage.loops[nest.first_tensorized];
+    const TensorizedLoops loops = check_tensorized(state_, first);
+    const auto axis = [&](IterId loop) -> MatrixNest::Axis {
+      if (loop == none) return {size_variable("once"), 1};
+      const int position = state_.position(loop);
+      return {nest.iteration.variable(position), nest.iteration.extent(position)};
+    };
+    return {*state_.iters[first].multiplier,
+            axis(loops.rows),
+            axis(loops.columns),
+            axis(loops.depth),
+            tensorized_guards(nest, nest.spatial_guards),
+            facts_};
+  }
+
+  Stmt tensorized(const Nest& nest) const {
+    const MatrixNest loops = matrix(nest);
+    if (!nest.definition.reduction) {
+      const Expr value = with_storage(nest.definition.value);
+      return instructions_.for_each(loops, assign(element(nest), value));
+    }
+    const std::vector<Expr> guards = tensorized_guards(nest, nest.reduction_guards);
+    // The factors are taken from the stage as it was checked, since a product may simplify to none.
+    const Definition& given = *nest.stage.definition;
+    const int data = check_tensorized(state_, nest.stage.loops[nest.first_tensorized]).data;
+    const auto factor = [&](int side, DType type) {
+      const Expr narrow = cast(type, unwidened(given.value->args[side]));
+      return with_storage(substitute(simplify(narrow), all_axes(given), nest.iteration.point()));
+    };
+    MatrixTerm term{element(nest), factor(data, loops.multiplier.data),
+                    factor(1 - data, loops.multiplier.weights), guards};
+    for (const auto& [id, storage] : storage_) term.copies.push_back(storage.tensor());
+    return instructions_.multiply(loops, term);
+  }
+
+  /// The arrays of the formulas at `loop` that read nothing else that is computed in it.
+  std::vector<Tensor> copies_at(IterId loop) const {
+    const auto is_inside = [&](const Tensor& tensor) {
+      return std::ranges::count(state_.loops_around(state_.find(tensor)), loop) > 0;
+    };
+    std::vector<Tensor> copies;
+    for (const Stage& stage : state_.stages) {
+      if (stage.compute_at == loop && !stage.definition->reduction &&
+          std::ranges::none_of(stage.reads, is_inside)) {
+        copies.push_back(storage_.at(stage.tensor->id).tensor());
+      }
+    }
+    return copies;
   }
 
   BlockedSum::ForEach each_lane(const Nest& nest) const {
@@ -302,7 +376,9 @@ class LoopBuilder {
       const Stmt body = with_stages(loop, boxes, [&] { return loops_from(nest, position + 1); });
       return guarded(nest.reduction_guards, position, block({hints, body}));
     });
-    return in_blocks(nest, position, whole);
+    const Stmt loops = in_blocks(nest, position, whole);
+    const int buffers = state_.iters[loop].buffers;
+    return buffers > 1 ? instructions_.pipeline(loops, copies_at(loop), buffers) : loops;
   }
 
   Stmt prefetches(IterId loop, const std::map<TensorId, Box>& boxes) {
@@ -337,6 +413,14 @@ class LoopBuilder {
     if (const auto& sum = nest.lane_sum) loops = sum->around(sum->complete(loops, each_lane(nest)));
     std::vector<Stmt> statements{
         each_lane(nest)(assign(nest.lanes(lane), with_storage(reduction.identity))), loops};
+    const auto combine = [&](const Expr& a, const Expr& b) {
+      return substitute(reduction.combine, {{reduction.left, a}, {reduction.right, b}});
+    };
+    if (const Stmt folded = kind == LoopKind::ThreadX
+                                ? instructions_.fold_threads(nest.lanes, element(nest), combine)
+                                : nullptr) {
+      return allocate(nest.lanes, block({block(statements), folded}));
+    }
     for (std::int64_t half = width / 2; half > 0; half /= 2) {
       statements.push_back(
           for_loop(lane, half, fold(reduction, nest.lanes(lane), nest.lanes(lane + half)), kind));
@@ -376,6 +460,7 @@ class LoopBuilder {
   }
 
   const ScheduleState& state_;
+  Instructions& instructions_;
   Boxes boxes_;
   std::map<std::uint64_t, Storage> storage_;
 
@@ -414,17 +499,19 @@ ScheduleState narrowed(ScheduleState state, Simplifier given) {
   return state;
 }
 
-Stmt with_variants(const ScheduleState& state, std::optional<Simplifier> given = {}) {
+Stmt with_variants(const ScheduleState& state, Instructions& instructions,
+                   std::optional<Simplifier> given = {}) {
   std::vector<std::pair<Expr, Stmt>> variants;
   for (const Step& step : state.trace) {
     if (!step.variant) continue;
     const Simplifier so_far = given.value_or(Simplifier());
     const Expr condition = simplify(step.factor);
-    variants.emplace_back(step.factor, with_variants(*step.variant, so_far.assuming(condition)));
+    variants.emplace_back(step.factor,
+                          with_variants(*step.variant, instructions, so_far.assuming(condition)));
     given = so_far.assuming(condition, false);
   }
   const ScheduleState own = given ? narrowed(state, *given) : state;
-  Stmt body = LoopBuilder(own).build();
+  Stmt body = LoopBuilder(own, instructions).build();
   for (const auto& [condition, variant] : variants | std::views::reverse)
     body = if_then(condition, variant, body);
   return body;
@@ -433,7 +520,13 @@ Stmt with_variants(const ScheduleState& state, std::optional<Simplifier> given =
 }  // namespace
 
 Function build_loops(const ScheduleState& state) {
-  Function function{"kernel", state.inputs, symbols_of(state), simplify(with_variants(state))};
+  Instructions of_cpu;
+  return build_loops(state, of_cpu);
+}
+
+Function build_loops(const ScheduleState& state, Instructions& instructions) {
+  Function function{"kernel", state.inputs, symbols_of(state),
+                    simplify(with_variants(state, instructions))};
   function.tensors.insert(function.tensors.end(), state.outputs.begin(), state.outputs.end());
   return function;
 }

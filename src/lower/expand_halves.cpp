@@ -45,7 +45,7 @@ Expr narrow_by_bits(DType type, const Expr& single) {
 
 namespace {
 
-Expr expand(const Expr& expr, bool keeps_casts) {
+Expr expand(const Expr& expr, bool keeps_casts, bool rounds_to_bfloat16) {
   const Kind kind = expr->kind;
   if (kind != Kind::Cast && kind != Kind::Math && (kind < Kind::Add || kind > Kind::Le))
     return expr;
@@ -59,13 +59,15 @@ Expr expand(const Expr& expr, bool keeps_casts) {
   const Expr result =
       kind == Kind::Cast ? cast(is_half(type) ? f32 : type, args[0]) : with_args(expr, args);
   if (!is_half(type)) return result;
-  return keeps_casts && type == DType::Float16 ? cast(type, result) : narrow_by_bits(type, result);
+  const bool is_kept = type == DType::Float16 ? keeps_casts : rounds_to_bfloat16;
+  return is_kept ? cast(type, result) : narrow_by_bits(type, result);
 }
 
 }  // namespace
 
-Stmt expand_halves(const Stmt& stmt, bool keeps_casts) {
-  return transform(stmt, [&](const Expr& expr) { return expand(expr, keeps_casts); });
+Stmt expand_halves(const Stmt& stmt, bool keeps_casts, bool rounds_to_bfloat16) {
+  return transform(stmt,
+                   [&](const Expr& expr) { return expand(expr, keeps_casts, rounds_to_bfloat16); });
 }
 
 }  // namespace tw

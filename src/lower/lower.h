@@ -29,8 +29,9 @@ Stmt unroll(const Stmt& stmt);
 Stmt partition(const Stmt& stmt);
 
 /// Computes 16-bit floats in 32 bits, so that they are only ever moved, chosen or bitcast. Casts
-/// between `Float16` and `Float32` may be kept, since most CPUs have instructions for them.
-Stmt expand_halves(const Stmt& stmt, bool keeps_casts = false);
+/// between `Float16` and `Float32` may be kept, since most machines have instructions for them, and
+/// so may those from `Float32` to `BFloat16`.
+Stmt expand_halves(const Stmt& stmt, bool keeps_casts = false, bool rounds_to_bfloat16 = false);
 
 /// A `Float32` as a 16-bit float, without such a cast.
 Expr narrow_by_bits(DType type, const Expr& single);

@@ -18,6 +18,8 @@ class Storage {
   Storage(const Tensor& stage, const Box& kept, Box piece, const Indices& between,
           const Facts& facts);
 
+  const Tensor& tensor() const { return tensor_; }
+
   /// The same load, from where its element is.
   Expr redirect(const Expr& load) const;
 

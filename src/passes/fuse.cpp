@@ -56,6 +56,10 @@ class Fuser {
         grow(group,
              is_contraction(node(id)) || node(id).is(attention_op) ? Moves::Any : Moves::None);
       while (widens_bytes(node(group.nodes.back()))) group.nodes.pop_back();
+      if (setting_.target.is_gpu() && widens_halves(node(group.nodes.back())) &&
+          !is_output_[end_of(group)]) {
+        group.nodes.pop_back();
+      }
       open(std::move(group));
     }
     for (NodeId id = count - 1; id >= 0; --id) {

@@ -7,9 +7,17 @@
 
 #include "ir/printer.h"
 #include "schedule/state.h"
+#include "target/multipliers.h"
 
 namespace tw {
 namespace {
+
+std::string remarks(const Iter& iter) {
+  std::string text = iter.reduces ? " (reduction)" : "";
+  if (iter.multiplier != nullptr) text += fmt::format(" (by {})", iter.multiplier->name);
+  if (iter.buffers > 1) text += fmt::format(" ({} buffers)", iter.buffers);
+  return text;
+}
 
 void outline_stages(const ScheduleState& state, IterId at, int depth, std::string& text) {
   for (const TensorId id : state.order) {
@@ -19,7 +27,7 @@ void outline_stages(const ScheduleState& state, IterId at, int depth, std::strin
     for (const IterId loop : stage.loops) {
       const Iter& iter = state.iters[loop];
       text += fmt::format("{:{}}{} {}.{}{}:\n", "", 2 * level++, loop_words(iter.kind),
-                          stage.tensor.name(), iter.name, iter.reduces ? " (reduction)" : "");
+                          stage.tensor.name(), iter.name, remarks(iter));
       outline_stages(state, loop, level, text);
     }
     text += fmt::format("{:{}}{}[...] = ...\n", "", 2 * level, stage.tensor.name());
@@ -91,6 +99,7 @@ std::string structural_key(const ScheduleState& state) {
                        step.factor.defined() ? printer.print(step.factor) : "",
                        static_cast<int>(step.tail));
     if (step.kind == StepKind::Bind) key += loop_kind_name(bound_kind(step.axis));
+    if (step.multiplier != nullptr) key += step.multiplier->name;
     for (const int axis : step.axes) key += fmt::format(" {}", axis);
     if (step.variant) key += " {" + structural_key(*step.variant) + "}";
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "schedule/steps.h"
+#include "schedule/tensorize.h"
 
 namespace tw {
 namespace {
@@ -88,6 +89,7 @@ void check_loops(const ScheduleState& state, const Stage& stage) {
                                       vector ? "vectorized" : "parallel", why));
     };
     if (is_bound(iter.kind)) check_binding(state, stage, loop);
+    if (iter.multiplier != nullptr) check_tensorized(state, loop);
     if (parallel && iter.reduces) refuse("it is a reduction");
     if ((vector || parallel) && in_vector) refuse("it is inside a vectorized loop");
     if (vector && stage.definition->body) refuse("its stage has statements");

@@ -10,6 +10,7 @@
 #include "schedule/trace.h"
 #include "support/check.h"
 #include "support/suggest.h"
+#include "target/multipliers.h"
 
 namespace tw {
 namespace {
@@ -246,6 +247,20 @@ void Schedule::parallel(Loop loop) {
 
 void Schedule::bind(Loop loop, GpuAxis axis) {
   state_ = after(state_, {.kind = StepKind::Bind, .loops = {id_of(state_, loop)}, .axis = axis});
+}
+
+void Schedule::tensorize(Loop loop, std::string_view multiplier) {
+  Step step{.kind = StepKind::Tensorize, .loops = {id_of(state_, loop)}};
+  try {
+    step.multiplier = &multiplier_named(multiplier);
+  } catch (const InvalidInput& error) {
+    refuse(*state_, error.what());
+  }
+  state_ = after(state_, step);
+}
+
+void Schedule::pipeline(Loop loop, int buffers) {
+  state_ = after(state_, {StepKind::Pipeline, {}, {id_of(state_, loop)}, buffers});
 }
 
 void Schedule::prefetch(const Tensor& tensor, Loop ahead, Loop within) {

@@ -11,6 +11,8 @@
 
 namespace tw {
 
+struct Multiplier;
+
 using IterId = int;
 using TensorId = int;  ///< Inputs come first, then stages.
 constexpr int none = -1;
@@ -21,6 +23,8 @@ struct Iter {
   std::string name;
   bool reduces = false;
   LoopKind kind = LoopKind::Serial;
+  const Multiplier* multiplier = nullptr;  ///< Computes the loops from this one inward.
+  int buffers = 1;                         ///< Of each copy that is computed at this loop.
 };
 
 /// `whole` runs through the same points as `outer` and `inner` together.
@@ -73,6 +77,8 @@ enum class StepKind : std::uint8_t {
   CacheRead,
   Rfactor,
   Specialize,  ///< The factor is the condition.
+  Tensorize,
+  Pipeline,  ///< The factor counts the buffers.
 };
 
 constexpr LoopKind bound_kind(GpuAxis axis) {
@@ -89,6 +95,7 @@ struct Step {
   GpuAxis axis = GpuAxis::BlockX;
   std::vector<int> axes;  ///< The order of a `CacheRead`, or the new axis of an `Rfactor`.
   std::shared_ptr<const ScheduleState> variant;
+  const Multiplier* multiplier = nullptr;
 };
 
 struct ScheduleState {

@@ -9,6 +9,7 @@ namespace tw {
 namespace {
 
 constexpr std::int64_t max_factor = std::int64_t{1} << 47;
+constexpr int max_buffers = 8;
 
 IterId add_iter(ScheduleState& state, IterId like, std::string name) {
   Iter iter = state.iters[like];
@@ -20,6 +21,8 @@ IterId add_iter(ScheduleState& state, IterId like, std::string name) {
 void demand_plain(const ScheduleState& state, IterId loop) {
   demand(state.iters[loop].kind == LoopKind::Serial,
          "the loop {} is already vectorized, unrolled, parallel or bound", loop_name(state, loop));
+  demand(state.iters[loop].multiplier == nullptr && state.iters[loop].buffers == 1,
+         "the loop {} is already tensorized or pipelined", loop_name(state, loop));
 }
 
 /// What was placed in `from` is now in `to`, which runs through the same iterations.
@@ -145,6 +148,19 @@ void annotate(ScheduleState& state, IterId loop, LoopKind kind) {
   state.iters[loop].kind = kind;
 }
 
+void tensorize(ScheduleState& state, const Step& step) {
+  demand_plain(state, step.loops[0]);
+  state.iters[step.loops[0]].multiplier = step.multiplier;
+}
+
+void pipeline(ScheduleState& state, const Step& step) {
+  demand_plain(state, step.loops[0]);
+  const std::int64_t buffers = as_integer(step.factor).value_or(0);
+  demand(buffers >= 2 && buffers <= max_buffers, "a pipeline has 2 to {} buffers, not {}",
+         max_buffers, to_string(step.factor));
+  state.iters[step.loops[0]].buffers = static_cast<int>(buffers);
+}
+
 void check_operands(const ScheduleState& state, const Step& step) {
   for (const IterId loop : step.loops) {
     demand(loop >= 0 && loop < std::ssize(state.iters), "there is no loop {}", loop);
@@ -183,6 +199,8 @@ void perform(ScheduleState& state, const Step& step) {
     case StepKind::Parallel: return annotate(state, step.loops[0], LoopKind::Parallel);
     case StepKind::Bind: return annotate(state, step.loops[0], bound_kind(step.axis));
     case StepKind::Specialize: return check_variant(state, step);
+    case StepKind::Tensorize: return tensorize(state, step);
+    case StepKind::Pipeline: return pipeline(state, step);
     case StepKind::Prefetch:
       return state.prefetches.push_back({step.tensors[0], step.loops[0], step.loops[1]});
   }

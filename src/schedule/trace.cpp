@@ -9,6 +9,7 @@
 #include "schedule/steps.h"
 #include "support/json_numbers.h"
 #include "support/text.h"
+#include "target/multipliers.h"
 
 namespace tw {
 namespace {
@@ -46,6 +47,8 @@ constexpr auto forms = std::to_array<Form>({
     {StepKind::Bind, "bind", 0, 1},
     {StepKind::Prefetch, "prefetch", 1, 2},
     {StepKind::Specialize, "specialize", 0, 0},
+    {StepKind::Tensorize, "tensorize", 0, 1},
+    {StepKind::Pipeline, "pipeline", 0, 1},
 });
 
 bool is_split(StepKind kind) { return kind == StepKind::Split || kind == StepKind::SplitInto; }
@@ -70,6 +73,7 @@ Json write_step(const Step& step, const std::vector<Expr>& sizes) {
   if (step.factor.defined()) result["factor"] = write_formula(step.factor, sizes);
   if (step.tail == Tail::Balance) result["tail"] = "balance";
   if (step.kind == StepKind::Bind) result["to"] = loop_kind_name(bound_kind(step.axis));
+  if (step.multiplier != nullptr) result["multiplier"] = step.multiplier->name;
   if (step.variant) result["steps"] = write_steps(*step.variant, sizes);
   return result;
 }
@@ -100,6 +104,12 @@ GpuAxis read_gpu_axis(const std::string& name) {
   throw ScheduleError("the trace binds a loop to the unknown axis " + quote(name));
 }
 
+const Multiplier* read_multiplier(const std::string& name) {
+  const auto found = std::ranges::find(multipliers(), name, &Multiplier::name);
+  demand(found != multipliers().end(), "the trace has the unknown multiplier {}", quote(name));
+  return &*found;
+}
+
 Step read_step(const Json& json, const std::vector<Expr>& sizes) {
   const auto name = json.at("step").get<std::string>();
   const auto* form = std::ranges::find(forms, name, &Form::name);
@@ -109,7 +119,7 @@ Step read_step(const Json& json, const std::vector<Expr>& sizes) {
             read_ids(json, "loops", form->loops)};
   demand(!caches || !step.tensors.empty(), "a cache_read in the trace has no stage");
   step.axes = read_ids(json, "axes", caches ? any_number : step.kind == StepKind::Rfactor ? 1 : 0);
-  if (is_split(step.kind) || step.kind == StepKind::Specialize ||
+  if (is_split(step.kind) || step.kind == StepKind::Specialize || step.kind == StepKind::Pipeline ||
       (caches && json.contains("factor"))) {
     step.factor = read_formula(json.at("factor"), sizes);
   }
@@ -117,6 +127,8 @@ Step read_step(const Json& json, const std::vector<Expr>& sizes) {
   demand(tail == "peel" || tail == "balance", "the trace has the unknown tail {}", quote(tail));
   step.tail = tail == "peel" ? Tail::Peel : Tail::Balance;
   if (step.kind == StepKind::Bind) step.axis = read_gpu_axis(json.at("to").get<std::string>());
+  if (step.kind == StepKind::Tensorize)
+    step.multiplier = read_multiplier(json.at("multiplier").get<std::string>());
   return step;
 }
 

@@ -71,8 +71,12 @@ struct GpuRow {
   Gpu gpu;
 };
 
-/// The first row that matches applies.
+/// The first row that matches applies. A library also runs on later GPUs, so it takes no more
+/// shared memory than any of them has.
 constexpr auto gpu_rows = std::to_array<GpuRow>({
+    {DeviceKind::Cuda, 90, {.multiprocessors = 132, .shared_bytes = 99 * 1024L}},
+    {DeviceKind::Cuda, 86, {.shared_bytes = 99 * 1024L}},
+    {DeviceKind::Cuda, 80, {.multiprocessors = 108, .shared_bytes = 99 * 1024L}},
     {DeviceKind::Cuda, 0, {.shared_bytes = 48 * 1024L}},
 });
 

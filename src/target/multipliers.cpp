@@ -69,13 +69,41 @@ std::vector<Multiplier> multiplier_rows() {
       {.name = "bfmmla", .data = BFloat16, .weights = BFloat16, .sum = Float32, .m = 2, .k = 4,
        .rate = 4, .weights_first = true, .precision = Precision::BFloat16,
        .forms = {{2, {"bf16"}, "llvm.aarch64.neon.bfmmla"}}},
+
+      // CUDA
+      {.name = "mma.m16n8k16.f16", .data = Float16, .weights = Float16, .sum = Float32,
+       .m = 16, .k = 16, .rate = 16, .precision = Precision::Float16, .by_warp = true,
+       .forms = {{8, {"sm_80"}, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"}}},
+      {.name = "mma.m16n8k16.bf16", .data = BFloat16, .weights = BFloat16, .sum = Float32,
+       .m = 16, .k = 16, .rate = 16, .precision = Precision::BFloat16, .by_warp = true,
+       .forms = {{8, {"sm_80"}, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"}}},
+      {.name = "mma.m16n8k8.tf32", .data = Float32, .weights = Float32, .sum = Float32,
+       .m = 16, .k = 8, .rate = 8, .precision = Precision::Tf32, .by_warp = true,
+       .forms = {{8, {"sm_80"}, "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"}}},
+      {.name = "mma.m16n8k32.s8", .data = Int8, .weights = Int8, .sum = Int32,
+       .m = 16, .k = 32, .rate = 32, .by_warp = true,
+       .forms = {{8, {"sm_80"}, "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"}}},
+      {.name = "mma.m16n8k32.u8", .data = UInt8, .weights = Int8, .sum = Int32,
+       .m = 16, .k = 32, .rate = 32, .by_warp = true,
+       .forms = {{8, {"sm_80"}, "mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"}}},
+      {.name = "mma.m16n8k8.f16", .data = Float16, .weights = Float16, .sum = Float32,
+       .m = 16, .k = 8, .rate = 8, .precision = Precision::Float16, .by_warp = true,
+       .forms = {{8, {"sm_75"}, "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"}}},
+      {.name = "mma.m8n8k16.s8", .data = Int8, .weights = Int8, .sum = Int32,
+       .m = 8, .k = 16, .rate = 16, .by_warp = true,
+       .forms = {{8, {"sm_75"}, "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32"}}},
+      {.name = "mma.m8n8k16.u8", .data = UInt8, .weights = Int8, .sum = Int32,
+       .m = 8, .k = 16, .rate = 16, .by_warp = true,
+       .forms = {{8, {"sm_75"}, "mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32"}}},
   };
 }
 // clang-format on
 
 bool suits(const Multiplier& row, const Multiplication& job, Precision allowed) {
-  if (row.m > job.max_rows || row.k > job.max_steps || (row.saturates() && !job.saturates))
+  if (row.by_warp || row.m > job.max_rows || row.k > job.max_steps ||
+      (row.saturates() && !job.saturates)) {
     return false;
+  }
   if (is_float(job.weights)) {
     return is_float(row.sum) &&
            (row.precision == Precision::Full || (job.rounds && row.precision == allowed));
@@ -83,10 +111,26 @@ bool suits(const Multiplier& row, const Multiplication& job, Precision allowed) 
   return !is_float(row.sum) && (row.weights == job.weights || row.weights == Int16);
 }
 
+const Multiplier* fastest(const Target& target, const auto& is_fit) {
+  const Multiplier* best = nullptr;
+  double best_rate = 0;
+  for (const Multiplier& row : multipliers()) {
+    const double rate = is_fit(row) ? row.rate_on(target) : 0;
+    if (rate <= best_rate) continue;
+    best = &row;
+    best_rate = rate;
+  }
+  return best;
+}
+
 }  // namespace
 
 const Multiplier::Form* Multiplier::form_on(const Target& target, int columns) const {
-  const auto has = [&](std::string_view feature) { return target.has(std::string(feature)); };
+  const auto has = [&](std::string_view feature) {
+    if (!by_warp) return target.has(std::string(feature));
+    return target.device == DeviceKind::Cuda &&
+           target.cuda_arch >= std::stoi(std::string(feature.substr(feature.find('_') + 1)));
+  };
   const Form* found = nullptr;
   for (const Form& form : forms) {
     if (!std::ranges::all_of(form.features, has)) continue;
@@ -118,16 +162,19 @@ const Multiplier& multiplier_named(std::string_view name) {
 }
 
 const Multiplier& fastest_multiplier(const Target& target, const Multiplication& job) {
-  const Multiplier* best = nullptr;
-  double best_rate = 0;
-  for (const Multiplier& row : multipliers()) {
-    const double rate = suits(row, job, target.precision) ? row.rate_on(target) : 0;
-    if (rate <= best_rate) continue;
-    best = &row;
-    best_rate = rate;
-  }
+  const Multiplier* best =
+      fastest(target, [&](const Multiplier& row) { return suits(row, job, target.precision); });
   ensure(best != nullptr, "the target has no multiplier for a product");
   return *best;
+}
+
+const Multiplier* warp_multiplier(const Target& target, DType data) {
+  return fastest(target, [&](const Multiplier& row) { return row.by_warp && row.data == data; });
+}
+
+DType operand_type(Precision precision) {
+  if (precision == Precision::Float16) return Float16;
+  return precision == Precision::BFloat16 ? BFloat16 : Float32;
 }
 
 }  // namespace tw

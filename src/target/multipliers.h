@@ -39,6 +39,11 @@ struct Multiplier {
   /// What the user must allow before `Float32` operands are rounded for it.
   Precision precision = Precision::Full;
 
+  /// Whether the 32 lanes of a warp execute it together, as on a GPU's tensor cores. It then has
+  /// one form, whose feature is the oldest architecture and whose intrinsic is the instruction of
+  /// PTX. lower/gpu/tensor_cores.cpp says how its operands lie in the lanes.
+  bool by_warp = false;
+
   std::vector<Form> forms;  ///< From the narrowest.
 
   bool saturates() const { return !finished_by.empty(); }
@@ -69,5 +74,11 @@ struct Multiplication {
 
 /// The target's fastest multiplier for the job. Of equals, it is the first in the table.
 const Multiplier& fastest_multiplier(const Target& target, const Multiplication& job = {});
+
+/// The fastest that the target's warps have for data of this type, or null. It rounds `Float32`.
+const Multiplier* warp_multiplier(const Target& target, DType data);
+
+/// The type that a precision other than `Full` keeps operands in. tf32 lies in a `Float32`.
+DType operand_type(Precision precision);
 
 }  // namespace tw

@@ -23,6 +23,13 @@ def _driver():
     return folder
 
 
+@cache
+def _watcher():
+    path = Path(_driver().name, "watch.o")
+    call("cc", "-c", "-fPIC", "-O1", SOURCES / "watch.c", "-o", path)
+    return path
+
+
 def environment(**device):
     """The keywords describe the device, as in `arch=90`."""
     paths = [BUILD / "python", SOURCES, Path(__file__).parent]
@@ -35,17 +42,21 @@ def environment(**device):
     }
 
 
-def build_kernels(source, folder=Path()):
+def build_kernels(source, folder=Path(), watches=False):
     """Compiles a model's CUDA C for the CPU, as the driver expects it in the current folder."""
     source = source.replace("extern __shared__", "extern")
     for name, parameters in re.findall(r"^(tw_\w+)\(([^)]*)\)", source, re.MULTILINE):
         source += f'extern "C" const int {name}_arguments = {parameters.count(",") + 1};\n'
         source += f"int {name}_shared_limit = 48 << 10;\n"
     (folder / "kernels.cpp").write_text(source)
-    checks = ["-fsanitize=alignment,bounds,signed-integer-overflow,shift"]
+    checks = "-fsanitize=alignment,bounds,signed-integer-overflow,shift" + ",thread" * watches
     call(
-        *("c++", "-shared", "-fPIC", "-include", SOURCES / "kernels.h", "kernels.cpp", *checks),
-        *("-fsanitize-undefined-trap-on-error", "-o", "kernels.so"),
+        *("c++", "-c", "-fPIC", "-include", SOURCES / "kernels.h", "kernels.cpp", checks),
+        "-fsanitize-undefined-trap-on-error",
+        cwd=folder,
+    )
+    call(
+        *("c++", "-shared", "kernels.o", *[_watcher()] * watches, "-o", "kernels.so"),
         *(f"-L{_driver().name}", "-l:libcuda.so.1"),
         cwd=folder,
     )

@@ -76,6 +76,7 @@ std::int32_t expected_sum(const Multiplier& row, const Feeds& feeds, int lane) {
 TEST(Multipliers, ComputeTheSumsOfProducts) {
   Dice dice(1);
   for (const Multiplier& row : multipliers()) {
+    if (row.by_warp) continue;  // The tests of GPUs have those.
     for (const int columns : {1, 3, 16}) {
       const Model model = build(one_step(row, columns));
       for (int trial = 0; trial < 20; ++trial) {
@@ -109,6 +110,7 @@ TEST(Multipliers, HaveTheirMeaningInTheInterpreter) {
 
 TEST(Multipliers, AreSelectedWithJustTheFeaturesThatTheyName) {
   for (const Multiplier& row : multipliers()) {
+    if (row.by_warp) continue;
     for (const Multiplier::Form& form : row.forms) {
       const bool is_arm = form.intrinsic.starts_with("llvm.aarch64") || form.features[0] == "neon";
       const std::string target =

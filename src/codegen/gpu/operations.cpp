@@ -134,6 +134,9 @@ Code extreme(const Expr& expr, const Code& x, const Code& y) {
 
 Code conversion(DType from, DType to, const Code& x) {
   if (to == DType::Bool) return infix(x, "!=", {"0"});
+  // Lowering leaves these only where there are instructions for them.
+  if (is_half(from)) return {fmt::format("widen_{}({})", dtype_name(from), x.text), Prefix};
+  if (is_half(to)) return {fmt::format("round_to_{}({})", dtype_name(to), x.text), Prefix};
   // A negative float wraps into a small unsigned type, as it does on a CPU.
   if (is_float(from) && !is_float(to) && size_of(to) < 8 && to != DType::Int32) {
     return converted(c_type(to), converted(to == DType::UInt32 ? "long" : "int", x));

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <map>
 
+#include "codegen/gpu/instructions.h"
 #include "codegen/gpu/nvrtc.h"
 #include "codegen/gpu/operations.h"
 #include "ir/index_check.h"
@@ -215,7 +216,9 @@ class Writer {
           return line("{}", is_global(stmt) ? words_.global_barrier : words_.barrier);
         }
         ensure(stmt->kind == StmtKind::Evaluate, "a statement for a CPU reached a GPU");
-        root(stmt->value);
+        begin_statement({stmt->value});
+        if (stmt->value->kind == Kind::Call) return line("{};", instruction(stmt->value).text);
+        value(stmt->value);
     }
   }
 
@@ -234,6 +237,7 @@ class Writer {
   bool reads_shared_vectors(const Stmt& loop) const {
     bool found = false;
     visit(loop, [&](const Stmt& stmt) {
+      found = found || (stmt->kind == StmtKind::Evaluate && stmt->value->name.starts_with("load"));
       if (stmt->kind != StmtKind::For || stmt->loop != LoopKind::Vectorized) return;
       const Expr& moved = stmt->body[0]->value;
       found = found || (moved->kind == Kind::Load && is_among(moved->tensor, launch_.shared));
@@ -272,13 +276,22 @@ class Writer {
     const Expr first =
         substitute(loads ? copy->value->args[0] : copy->indices[0], {{stmt->variable, 0}});
     begin_statement({first});
-    const std::string type = c_element_type(memory.dtype(), lanes);
+    // A vector has four parts at most, so more elements go in words.
+    const int bits = 8 * size_of(memory.dtype());
+    const std::int64_t packed = lanes > std::ssize(lane_names) ? 32 / bits : 1;
+    const std::string type =
+        c_element_type(packed > 1 ? DType::UInt32 : memory.dtype(), lanes / packed);
     const std::string place = fmt::format("*({}{}{}*)&{}", *arrays_.at(memory->id).space,
                                           loads ? "const " : "", type, element(memory, first));
     std::string moves;
     for (std::int64_t lane = 0; lane < lanes; ++lane) {
-      moves += fmt::format(fmt::runtime(loads ? " {0}[{1}] = v.{2};" : " v.{2} = {0}[{1}];"), own,
-                           lane, lane_names[lane]);
+      std::string_view move = loads ? " {0}[{1}] = v.{2};" : " v.{2} = {0}[{1}];";
+      if (packed > 1) {
+        move = loads ? " {0}[{1}] = v.{2} >> {3};" : " v.{2} {5} (uint)({4}){0}[{1}] << {3};";
+      }
+      moves += fmt::format(fmt::runtime(move), own, lane, lane_names[lane / packed],
+                           lane % packed * bits, bits == 8 ? "uchar" : "ushort",
+                           lane % packed == 0 ? "=" : "|=");
     }
     if (loads) return line("{{ const {} v = {};{} }}", type, place, moves);
     line("{{ {} v;{} {} = v; }}", type, moves, place);
@@ -333,7 +346,17 @@ class Writer {
     return known_.back()[expr] = code;
   }
 
+  Code instruction(const Expr& call) {
+    std::vector<std::string> operands;
+    for (const Expr& arg : call->args) {
+      operands.push_back(arg->kind == Kind::Address ? "&" + element(arg->tensor, arg->args[0])
+                                                    : value(arg).text);
+    }
+    return {fmt::format("{}({})", call->name, fmt::join(operands, ", ")), Code::Binding::Prefix};
+  }
+
   Code compute(const Expr& expr) {
+    if (expr->kind == Kind::Call) return instruction(expr);
     if (expr->kind == Kind::Load) {
       const std::string text = element(expr->tensor, expr->args[0]);
       if (expr.dtype() == DType::Bool) return {text + " != 0", Code::Binding::Loose};
@@ -431,10 +454,12 @@ DeviceImages build_images(const std::vector<DeviceFunction>& functions, const Ta
   DeviceImages result{{.kind = device_name(target.device)}, std::string(words.prelude)};
   result.code.uses_doubles = std::ranges::any_of(functions, &DeviceFunction::uses_doubles);
   if (result.code.uses_doubles) result.source += words.doubles;
+  std::string kernels;
   for (const DeviceFunction& function : functions) {
-    result.source += "\n" + function.text;
+    kernels += "\n" + function.text;
     result.code.launches.push_back(function.info);
   }
+  result.source += define_instructions(kernels) + kernels;
   result.images = target.device == DeviceKind::Cuda ? compile_cuda(result.source, target)
                                                     : std::vector{result.source};
   for (const std::string& image : result.images)

@@ -7,8 +7,9 @@
 #include <bit>
 
 #include "ir/interval.h"
+#include "ir/scalar.h"
 #include "ir/simplify.h"
-#include "lower/gpu/launch.h"
+#include "lower/gpu/instructions.h"
 #include "tilewright/error.h"
 
 namespace tw::gpu {
@@ -75,6 +76,7 @@ class ThreadAssigner {
   explicit ThreadAssigner(Launch& launch) : launch_(launch), varying_{launch.thread} {}
 
   Stmt assign(const Stmt& stmt, Place at) {
+    if (steers_pipeline(stmt)) return stmt;
     if (!has_loop(stmt, is_thread)) return section(stmt, at);
     switch (stmt->kind) {
       case StmtKind::Block: return sequence(stmt, at);
@@ -129,7 +131,7 @@ class ThreadAssigner {
     std::vector<Stmt> parts;
     std::vector<Stmt> plain;
     for (const Stmt& child : stmt->body) {
-      if (!has_loop(child, is_thread)) {
+      if (!has_loop(child, is_thread) && !steers_pipeline(child)) {
         plain.push_back(child);
         continue;
       }
@@ -143,6 +145,9 @@ class ThreadAssigner {
   Stmt threads(const Stmt& stmt, Place at) {
     if (std::ranges::count(at.bound, true) == 0) {
       find_sizes(stmt, at.facts, at.sizes);
+      std::int64_t team = 1;
+      visit(stmt, [&](const Stmt& inner) { team = std::max(team, team_size(inner)); });
+      at.sizes[0] = ceil_div(at.sizes[0], team) * team;
       if (at.threads() > max_threads) {
         throw Unsupported(fmt::format("a block would have {} threads, and can have at most {}",
                                       at.threads(), max_threads));

@@ -59,7 +59,8 @@ Facts facts_inside(const Stmt& stmt, std::size_t child, Facts facts) {
 Stmt redirect(const Stmt& stmt, const Tensor& from, const Tensor& to,
               const std::function<Indices(Indices)>& place) {
   const ExprFunction on_node = [&](const Expr& expr) {
-    if (expr->kind != Kind::Load || !same(expr->tensor, from)) return expr;
+    if (!expr->tensor.defined() || !same(expr->tensor, from)) return expr;
+    if (expr->kind == Kind::Address) return address_of(to, place(expr->args));
     ExprNode node = *to(place(expr->args)).operator->();
     node.in_bounds = expr->in_bounds;
     return make_expr(std::move(node));

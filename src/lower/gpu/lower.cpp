@@ -5,8 +5,9 @@
 #include <map>
 
 #include "ir/simplify.h"
-#include "lower/gpu/launch.h"
+#include "lower/gpu/instructions.h"
 #include "runtime/abi.h"
+#include "target/multipliers.h"
 
 namespace tw::gpu {
 namespace {
@@ -20,15 +21,37 @@ Stmt without_cpu_hints(const Stmt& stmt) {
                   stmt->loop == LoopKind::Vectorized ? LoopKind::Unrolled : LoopKind::Serial);
 }
 
+using Swizzles = std::map<std::uint64_t, Swizzle>;
+
+Stmt swizzle_rows(const Stmt& stmt, const Swizzles& swizzles) {
+  const Stmt result =
+      map_children(stmt, {}, [&](const Stmt& child) { return swizzle_rows(child, swizzles); });
+  if (stmt->kind != StmtKind::Allocate || !swizzles.contains(stmt->tensor->id)) return result;
+  const Tensor& tensor = stmt->tensor;
+  const Swizzle& swizzle = swizzles.at(tensor->id);
+  if (swizzle.count == 1) return result;
+  const std::int64_t lanes = chunk_bytes / size_of(tensor.dtype());
+  return redirect(result, tensor, tensor, [&](Indices at) {
+    const Expr row = flatten_index(std::span(at).first(at.size() - 1), tensor.shape());
+    const Expr chunk =
+        (at.back() / lanes) ^ (row / swizzle.period % swizzle.count * swizzle.stride);
+    at.back() = chunk * lanes + at.back() % lanes;
+    return at;
+  });
+}
+
 /// Lengthens the rows of a block's arrays by one vector where that makes them an odd number of
 /// vectors long. A column then lies in different banks of shared memory.
-Stmt pad_rows(const Stmt& stmt, bool in_block, std::map<std::uint64_t, Tensor>& replacements) {
+Stmt pad_rows(const Stmt& stmt, bool in_block, const Swizzles& swizzles,
+              std::map<std::uint64_t, Tensor>& replacements) {
   if (stmt->kind == StmtKind::For && is_thread(stmt->loop)) return stmt;
   in_block = in_block || (stmt->kind == StmtKind::For && is_block(stmt->loop));
-  const Stmt result = map_children(
-      stmt, {}, [&](const Stmt& child) { return pad_rows(child, in_block, replacements); });
+  const Stmt result = map_children(stmt, {}, [&](const Stmt& child) {
+    return pad_rows(child, in_block, swizzles, replacements);
+  });
   if (stmt->kind != StmtKind::Allocate || !in_block || stmt->tensor.rank() < 2) return result;
   const Tensor& tensor = stmt->tensor;
+  if (swizzles.contains(tensor->id)) return result;
   const std::int64_t lanes = abi::device_alignment / size_of(tensor.dtype());
   const auto row = as_integer(tensor.shape().back());
   if (!row || *row % (2 * lanes) != 0 || is_constant(product(tensor.shape()), *row)) return result;
@@ -99,11 +122,24 @@ class KernelLowerer {
       put_in_scratch(launch.function.tensors.emplace_back(tensor));
     }
     used_ = outside;
+    const std::set<std::uint64_t> rings = asynchronous_rings(launch);
     place_barriers(launch);
+    copy_asynchronously(launch, rings, aligned_);
     for (const Tensor& tensor : launch.shared) aligned_.insert(tensor->id);
     launch.function.body = vectorize_accesses(launch.function.body, aligned_);
     starts_.push_back(start(launch));
     launches_.push_back(std::move(launch));
+  }
+
+  std::set<std::uint64_t> asynchronous_rings(const Launch& launch) const {
+    std::set<std::uint64_t> rings;
+    if (!has_asynchronous_copies(target_)) return rings;
+    visit(launch.function.body, [&](const Stmt& stmt) {
+      for (const Tensor& ring : rings_of(stmt)) {
+        if (is_among(ring, launch.shared)) rings.insert(ring->id);
+      }
+    });
+    return rings;
   }
 
   Stmt start(const Launch& launch) const {
@@ -137,13 +173,17 @@ class KernelLowerer {
 
 LoweredKernel lower(const ScheduleState& state, const std::string& name, const Target& target,
                     const std::vector<bool>& aligned) {
-  Function function = build_loops(state);
+  DeviceInstructions instructions(target);
+  Function function = build_loops(state, instructions);
   function.name = name;
   std::map<std::uint64_t, Tensor> padded;
-  function.body =
-      pad_rows(without_cpu_hints(substitute(function.body, {{threads(), 1}})), false, padded);
+  function.body = without_cpu_hints(substitute(function.body, {{threads(), 1}}));
+  function.body = swizzle_rows(function.body, instructions.swizzles());
+  function.body = pad_rows(function.body, false, instructions.swizzles(), padded);
   function = flatten(std::move(function));
-  function.body = expand_math(expand_halves(unroll(function.body)));
+  function.body = expand_halves(unroll(function.body), target.device == DeviceKind::Cuda,
+                                warp_multiplier(target, DType::BFloat16) != nullptr);
+  function.body = expand_math(function.body);
   verify(function);
   return KernelLowerer(std::move(function), target, aligned).run();
 }

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "ir/simplifier.h"
-#include "lower/gpu/launch.h"
+#include "lower/gpu/instructions.h"
 
 namespace tw::gpu {
 namespace {
@@ -30,6 +30,15 @@ Accesses joined(Accesses first, const Accesses& second) {
 
 bool is_section(const Stmt& stmt) { return stmt->kind == StmtKind::For && is_thread(stmt->loop); }
 
+/// The arrays that take turns in the loop with this body.
+std::vector<Tensor> find_rings(const Stmt& body) {
+  std::vector<Tensor> rings = rings_of(body);
+  for (std::size_t i = 0; body->kind != StmtKind::For && rings.empty() && i < body->body.size();
+       ++i)
+    rings = find_rings(body->body[i]);
+  return rings;
+}
+
 class BarrierPlacer {
  public:
   explicit BarrierPlacer(const Launch& launch) : launch_(launch) {
@@ -47,6 +56,11 @@ class BarrierPlacer {
   Stmt place(const Stmt& stmt, Accesses& pending) {
     if (stmt->kind == StmtKind::Block) {
       return map_children(stmt, {}, [&](const Stmt& child) { return place(child, pending); });
+    }
+    if (steers_pipeline(stmt)) {
+      const std::vector<Tensor> rings = rings_of(stmt);
+      for (const Tensor& ring : rings) pending.insert({ring->id, any_thread, true});
+      return rings.empty() ? stmt : settle(pending);
     }
     if (is_section(stmt)) {
       const Stmt before = separate(pending, all_accesses(stmt));
@@ -72,7 +86,10 @@ class BarrierPlacer {
     const Stmt before = separate(pending, all_accesses(stmt));
     Accesses inside = all_accesses(stmt);
     StmtNode node = *stmt;
+    const std::vector<Tensor> rings = find_rings(stmt->body[0]);
+    for (const Tensor& ring : rings) taking_turns_.insert(ring->id);
     node.body[0] = place(stmt->body[0], inside);
+    for (const Tensor& ring : rings) taking_turns_.erase(ring->id);
     if (stmt->kind == StmtKind::While)
       node.body[0] = block({node.body[0], separate(inside, header)});
     return block({before, make_stmt(std::move(node))});
@@ -90,21 +107,29 @@ class BarrierPlacer {
       pending = joined(std::move(pending), next);
       return block();
     }
-    const bool global = std::ranges::any_of(
-        pending, [&](const Access& access) { return is_global_.at(access.tensor); });
+    const Stmt between = settle(pending);
     pending = next;
-    return barrier(global);
+    return between;
+  }
+
+  /// The barrier after which nothing is pending.
+  Stmt settle(Accesses& pending) const {
+    return barrier(std::ranges::any_of(std::exchange(pending, {}), [&](const Access& access) {
+      const auto found = is_global_.find(access.tensor);
+      return found != is_global_.end() && found->second;
+    }));
   }
 
   /// Those of the expressions directly in `stmt`, which is in a section of `threads`, or 0.
   Accesses own_accesses(const Stmt& stmt, std::int64_t threads) const {
     Accesses found;
     const auto note = [&](const Tensor& tensor, const Expr& index, bool writes) {
-      if (is_global_.contains(tensor->id))
-        found.insert({tensor->id, owner(index, threads), writes});
+      if (is_global_.contains(tensor->id) && !taking_turns_.contains(tensor->id))
+        found.insert({tensor->id, index.defined() ? owner(index, threads) : any_thread, writes});
     };
     const auto on_node = [&](const Expr& node) {
       if (node->kind == Kind::Load) note(node->tensor, node->args[0], false);
+      if (node->kind == Kind::Address) note(node->tensor, {}, false);
     };
     if (stmt->value.defined()) visit(stmt->value, on_node);
     for (const Expr& index : stmt->indices) visit(index, on_node);
@@ -126,6 +151,7 @@ class BarrierPlacer {
 
   const Launch& launch_;
   std::map<std::uint64_t, bool> is_global_;  ///< By id, for all that threads share and may write.
+  std::set<std::uint64_t> taking_turns_;     ///< The one barrier of a turn orders these.
   mutable Simplifier simplifier_;
 };
 

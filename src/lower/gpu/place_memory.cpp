@@ -1,9 +1,12 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 
 #include "ir/interval.h"
 #include "ir/simplify.h"
-#include "lower/gpu/launch.h"
+#include "lower/gpu/instructions.h"
+#include "tilewright/error.h"
 
 namespace tw::gpu {
 namespace {
@@ -51,6 +54,7 @@ class Ownership {
     const auto on_node = [&](const Expr& node) {
       if (node->kind == Kind::Load && same(node->tensor, tensor_))
         note(node->args[0], facts, threads);
+      if (node->kind == Kind::Address && same(node->tensor, tensor_)) is_regular_ = false;
     };
     if (stmt->value.defined()) visit(stmt->value, on_node);
     for (const Expr& index : stmt->indices) visit(index, on_node);
@@ -89,8 +93,17 @@ class MemoryPlanner {
 
   std::vector<Tensor> run(std::int64_t shared_limit) {
     launch_.function.body = lift(launch_.function.body, launch_.facts(), false);
-    // The smallest are used most for their size.
-    std::ranges::stable_sort(lifted_, {}, &Lifted::bytes);
+    std::set<std::uint64_t> read_by_warps;
+    visit(launch_.function.body, [&](const Stmt& stmt) {
+      if (stmt->kind != StmtKind::Evaluate || steers_pipeline(stmt)) return;
+      for (const Expr& operand : stmt->value->args) {
+        if (operand->kind == Kind::Address) read_by_warps.insert(operand->tensor->id);
+      }
+    });
+    // Of the rest, the smallest are used most for their size.
+    std::ranges::stable_sort(lifted_, {}, [&](const Lifted& array) {
+      return std::pair(!read_by_warps.contains(array.tensor->id), array.bytes);
+    });
     std::vector<Tensor> global;
     for (const Lifted& array : lifted_) {
       if (!array.per_thread && array.bytes <= shared_limit - launch_.shared_bytes()) {
@@ -99,6 +112,10 @@ class MemoryPlanner {
              launch_.shared.emplace_back(
                  make_tensor(array.tensor.name(), array.tensor.dtype(), {size})),
              1, 0);
+      } else if (read_by_warps.contains(array.tensor->id)) {
+        throw Unsupported(fmt::format(
+            "tensor cores read {:?} from shared memory, but it takes {} bytes and {} are left",
+            array.tensor.name(), array.bytes, shared_limit - launch_.shared_bytes()));
       } else {
         global.push_back(move_to_global(array));
       }

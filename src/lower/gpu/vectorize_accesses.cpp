@@ -32,9 +32,7 @@ struct Position {
 };
 
 std::int64_t widest(const Tensor& tensor) {
-  return tensor.dtype() == DType::Bool
-             ? 1
-             : std::min(4, abi::device_alignment / size_of(tensor.dtype()));
+  return tensor.dtype() == DType::Bool ? 1 : abi::device_alignment / size_of(tensor.dtype());
 }
 
 Stmt copy_lanes(const Tensor& to, const Expr& to_start, const Tensor& from, const Expr& from_start,
@@ -181,7 +179,7 @@ class RunVectorizer {
       const auto gap = (Polynomial(next->indices[0]) - at.base - at.offset).as_constant();
       if (reads_it || !same(next->tensor, tensor) || gap != count) break;
     }
-    for (const std::int64_t lanes : {4, 2}) {
+    for (const std::int64_t lanes : {16, 8, 4, 2}) {
       if (count >= lanes && at.steps_by(lanes) && at.offset % lanes == 0) return lanes;
     }
     return 1;

@@ -3,6 +3,7 @@
 #include "ops/family.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
+#include "strategy/gpu/tensor_cores.h"
 #include "te/definition.h"
 
 namespace tw::gpu {
@@ -67,6 +68,7 @@ Expr read_data(Draft& draft, const Indices& at, const Expr& position) {
 std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, const Operand& left,
                                              std::string implementation) {
   if (!fills_tiles(p)) return {};
+  if (auto kernel = tensor_product(draft, p, !left.by_columns, implementation)) return kernel;
   const Tile tile = best_tile(draft.target().gpu, p, sum_type(draft));
   const TiledProduct product(p, tile, sum_type(draft), left, weights_of(draft, p, tile));
   const Indices i = te::axes_of(product.sums().shape());

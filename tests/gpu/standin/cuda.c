@@ -10,19 +10,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <ucontext.h>
+
+#include "threads.h"
 
 enum { invalid_value = 1, out_of_memory = 2, no_device = 100, no_context = 201, no_binary = 209 };
 enum { too_new = 222 };
-enum { arena_bytes = 1 << 28, stack_bytes = 1 << 16, max_threads = 1024, max_arguments = 16 };
+enum { arena_bytes = 1 << 28, max_arguments = 16 };
 
 typedef uint64_t word;
 typedef void Kernel(word, word, word, word, word, word, word, word, word, word, word, word, word,
                     word, word, word);
-
-struct {
-  unsigned x, y, z;
-} thread_index, block_index;
 
 static char* arena;
 static size_t used;
@@ -186,34 +183,12 @@ int cuPointerGetAttribute(int* value, int attribute, word address) {
   return holds(address, 1) ? *value = attribute == 2 ? 2 : 0, 0 : invalid_value;
 }
 
-/* The threads of a block take turns, each running to its next barrier. */
-static ucontext_t scheduler, threads[max_threads];
 static Kernel* kernel;
 static word a[max_arguments];
-static unsigned finished;
 
-void wait_for_block(void) { swapcontext(&threads[thread_index.x], &scheduler); }
-
-static void run_thread(void) {
+static void call_kernel(void) {
   kernel(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13],
          a[14], a[15]);
-  ++finished;
-}
-
-static void run_block(unsigned count) {
-  static char stacks[max_threads][stack_bytes];
-  for (unsigned i = 0; i < count; ++i) {
-    getcontext(&threads[i]);
-    threads[i].uc_stack = (stack_t){.ss_sp = stacks[i], .ss_size = stack_bytes};
-    threads[i].uc_link = &scheduler;
-    makecontext(&threads[i], run_thread, 0);
-  }
-  for (finished = 0; finished == 0;) {
-    for (thread_index.x = 0; thread_index.x < count; ++thread_index.x) {
-      swapcontext(&scheduler, &threads[thread_index.x]);
-    }
-  }
-  if (finished != count) abort(); /* Some threads skipped a barrier. */
 }
 
 static void run_kernel(void* function, const unsigned* grid, unsigned count, unsigned shared,

@@ -13,7 +13,7 @@ extern "C" void wait_for_block();
 #define __syncthreads wait_for_block
 #define __global__
 #define __launch_bounds__(threads, blocks)
-#define __shared__ static
+#define __shared__ static __attribute__((section("shared_memory")))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, x)
@@ -40,3 +40,13 @@ using uchar4 = Four<unsigned char>;
 using int2 = Two<int>;
 using int4 = Four<int>;
 using long2 = Two<long>;
+using short2 = Two<short>;
+using short4 = Four<short>;
+using ushort2 = Two<unsigned short>;
+using ushort4 = Four<unsigned short>;
+using uint2 = Two<unsigned>;
+using uint4 = Four<unsigned>;
+using ulong2 = Two<unsigned long>;
+using double2 = Two<double>;
+
+#include "instructions.h"

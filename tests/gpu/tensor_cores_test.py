@@ -1,0 +1,231 @@
+"""Models on tensor cores: compiled by NVRTC, disassembled, and run on the stand-in driver."""
+
+import importlib.util
+import os
+import re
+import shutil
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+from onnxruntime import quantization
+
+import small_networks
+import tilewright as tw
+from gpus import assert_no_spills, require
+from onnx_models import assert_agree, floats, make_model, parse, with_constants
+from programs import call
+from quantized_models import convolve, random_product
+from watched import count, run_watched
+
+# Of the largest output, as docs/tensor-cores.md states them.
+TOLERANCES = {"tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2, "int8": 2e-2}
+HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _nvrtc(workdir):
+    require("nvrtc")
+
+
+def for_cuda(model, arch=80, **options):
+    return tw.compile(model, target=f"cuda -arch=sm_{arch}", **options)
+
+
+def implementations(model):
+    return [kernel.implementation for kernel in model.kernels]
+
+
+def rounded(x, precision):
+    if precision in HALVES:
+        return x.astype(HALVES[precision]).astype(np.float64)
+    return ((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32).astype(np.float64)
+
+
+@pytest.mark.parametrize(
+    ("precision", "arch", "sizes", "is_known"),
+    [
+        ("tf32", 80, (70, 72, 40), True),
+        ("float16", 90, (33, 50, 19), False),
+        ("bfloat16", 80, (16, 1024, 16), True),
+        pytest.param("float16", 75, (70, 72, 40), True, marks=slow),
+        pytest.param("tf32", 90, (64, 64, 64), False, marks=slow),
+    ],
+)
+def test_a_product_rounds_its_operands_and_nothing_else(precision, arch, sizes, is_known):
+    rows, depth, columns = sizes
+    feeds = {"x": floats(rows, depth), "w": floats(depth, columns), "r": floats(rows, columns)}
+    expected = np.maximum(
+        rounded(feeds["x"], precision) @ rounded(feeds["w"], precision) + feeds["r"], 0
+    )
+    nodes = [
+        make_node("MatMul", "xw", "p"),
+        make_node("Add", "pr", "s"),
+        make_node("Relu", "s", "y"),
+    ]
+    constants = {"w": feeds.pop("w")} if is_known else {}
+    model = for_cuda(make_model(nodes, feeds, "y", constants), arch, precision=precision)
+    assert implementations(model) == [f"matmul, {precision}"]
+    assert_agree(run_watched(model, feeds), [expected.astype(np.float32)], 2e-6)
+    assert count("conflicts") == 0
+
+
+def test_few_tiles_divide_a_long_depth_among_blocks():
+    feeds, w = {"x": floats(8, 4000)}, floats(4000, 12)
+    model = make_model([make_node("MatMul", "xw", "y")], feeds, "y", {"w": w})
+    model = for_cuda(model, precision="tf32")
+    assert model.source("device").count("__global__") == 2
+    expected = rounded(feeds["x"], "tf32") @ rounded(w, "tf32")
+    assert_agree(run_watched(model, feeds), [expected.astype(np.float32)], 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("data", "weights", "stride", "group"),
+    [
+        ((2, 16, 7, 9), (24, 16, 3, 3), 1, 1),
+        pytest.param((1, 3, 17, 15), (8, 3, 5, 5), 2, 1, marks=slow),
+        pytest.param((1, 20, 30), (18, 10, 3), 1, 2, marks=slow),
+    ],
+)
+def test_a_convolution_of_an_open_batch(data, weights, stride, group):
+    rank = len(data) - 2
+    attributes = {"strides": [stride] * rank, "dilations": [1] * rank, "pads": [1] * 2 * rank}
+    feeds, w = {"x": floats(*data)}, floats(*weights)
+    node = make_node("Conv", "xw", "y", group=group, **attributes)
+    model = make_model([node], feeds, "y", {"w": w})
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    model = for_cuda(model, precision="float16")
+    assert "implicit matmul, float16" in implementations(model)
+    expected = convolve(
+        rounded(feeds["x"], "float16"), rounded(w, "float16"), group=group, **attributes
+    )
+    assert_agree(run_watched(model, feeds), [expected.astype(np.float32)], 2e-6)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(i, marks=[slow] * (i > 4)) for i in range(60) if i % 4 != 2]
+)
+def test_integer_products_are_exact(seed):
+    model, feeds, expected = random_product(seed)
+    np.testing.assert_array_equal(
+        run_watched(for_cuda(model, [80, 80, 75][seed % 3]), feeds), [expected]
+    )
+
+
+def test_only_what_the_model_multiplies_in_half_precision_is_rounded_by_default():
+    """The second product has weights that are stored as halves, and the third has such data."""
+    model = parse("""m (float16[32, 64] x, float[32, 64] z, float16[64, 32] u, float16[64, 32] v,
+                        float[64, 32] w) => (float16 a, float b, float c) {
+        a = MatMul(x, u)
+        wide_v = Cast<to = 1>(v)
+        b = MatMul(z, wide_v)
+        wide_x = Cast<to = 1>(x)
+        c = MatMul(wide_x, w) }""")
+    halves = {name: floats(64, 32).astype(np.float16) for name in "uv"}
+    model = with_constants(model, {"w": floats(64, 32), **halves})
+    assert implementations(for_cuda(model)) == ["matmul, float16", "matmul", "matmul"]
+    assert (
+        implementations(for_cuda(model, precision="tf32"))
+        == ["matmul, float16"] + ["matmul, tf32"] * 2
+    )
+    assert implementations(for_cuda(model, 75, precision="tf32"))[1:] == ["matmul"] * 2
+    assert implementations(tw.compile(model, target="opencl")) == ["matmul"] * 3
+
+
+@pytest.mark.parametrize("weights", ["float16", pytest.param("int8", marks=slow), "int4"])
+def test_narrow_weights_stay_narrow(weights):
+    feeds = {"x": floats(40, 64)}
+    model = make_model([make_node("MatMul", "xw", "y")], feeds, "y", {"w": floats(64, 48)})
+    compiled = for_cuda(model, precision="float16", weights=weights)
+    assert implementations(compiled) == ["matmul, float16"]
+    expected = tw.compile(model, weights=weights, optimize="none").run(feeds)
+    assert_agree(run_watched(compiled, feeds), expected, 1e-3)
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.left = [feeds]
+
+    def get_next(self):
+        return self.left.pop() if self.left else None
+
+
+def quantized(model, feeds):
+    """Products and convolutions get bytes, as ONNX Runtime's quantizer chooses them."""
+    onnx.save(model, "float.onnx")
+    quantization.quantize_static(
+        "float.onnx",
+        "int8.onnx",
+        Samples(feeds),
+        op_types_to_quantize=["Conv", "MatMul"],
+        per_channel=True,
+    )
+    return onnx.load("int8.onnx")
+
+
+QUICK = [("resnet", "float16 model"), ("vit", "tf32"), ("minilm", "bfloat16 model")]
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        pytest.param(name, precision, marks=[slow] * ((name, precision) not in QUICK))
+        for name in ("resnet", "vit", "minilm")
+        for precision in (*TOLERANCES, "float16 model", "bfloat16 model")
+    ],
+)
+def test_a_shrunken_network_agrees_with_the_cpu(name, precision):
+    kind, *is_own = precision.split()
+    dtype = HALVES[kind] if is_own else np.float32
+    model, feeds = getattr(small_networks, name)(dtype, is_open=name == "minilm")
+    if kind == "int8":
+        model = quantized(model, feeds)
+    compiled = for_cuda(model, precision=None if is_own or kind == "int8" else kind)
+    # With one image, the classifier has one row.
+    products = [one for one in implementations(compiled) if re.search("matmul", one)]
+    assert {one.split(", ")[-1] for one in products} - (
+        {"attention"} if kind == "int8" else set()
+    ) == {kind}
+    assert_agree(run_watched(compiled, feeds), tw.compile(model).run(feeds), TOLERANCES[kind])
+    assert_no_spills(compiled)
+
+
+def disassemble(model):
+    """The instructions of each kernel, with the tools of the toolkit or else of NVIDIA's wheels."""
+    wheels = importlib.util.find_spec("nvidia")
+    folders = (
+        [f"{folder}/cu13/bin" for folder in wheels.submodule_search_locations] if wheels else []
+    )
+    nvdisasm = shutil.which("nvdisasm", path=os.pathsep.join([os.environ["PATH"], *folders]))
+    if not nvdisasm:
+        pytest.skip("nvdisasm is missing")
+    assert_no_spills(model)
+    text = call(nvdisasm, "--print-code", "model.cubin")
+    return [
+        set(re.findall(r"\*/\s+(?:@!?U?P\d )?(\w+)", part))
+        for part in text.split(".section\t.text")[1:]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arch", "element"),
+    [
+        pytest.param(
+            arch, element, marks=[slow] * ((arch, element) not in [(80, "int8"), (90, "float16")])
+        )
+        for arch in (80, 90)
+        for element in ("float16", "bfloat16", "float", "int8")
+    ],
+)
+def test_a_large_product_is_made_of_tensor_core_instructions(arch, element):
+    op, result = ("MatMulInteger", "int32") if element == "int8" else ("MatMul", element)
+    shape = f"{element}[4096, 4096]"
+    model = parse(f"""m ({shape} a, {shape} b) => ({result} c) {{
+        t = Transpose(b)
+        c = {op}(a, t) }}""")
+    (used,) = disassemble(for_cuda(model, arch, precision="tf32"))
+    assert {"IMMA" if element == "int8" else "HMMA", "LDSM", "LDGSTS"} <= used
+    assert not {"LDL", "STL", "LDS", "STS", "LDG"} & used
