@@ -12,8 +12,10 @@ namespace {
 
 Attr to_list_attr(const Exprs& items) {
   if (auto integers = as_integers(items)) return *integers;
-  if (std::ranges::any_of(items, [](const Expr& e) { return e->kind != Kind::Const; }))
-    return items;
+  const auto is_formula = [](const Expr& e) {
+    return e->kind != Kind::Const || (is_float(e.dtype()) && !e->literal);
+  };
+  if (std::ranges::any_of(items, is_formula)) return items;
   Reals reals;
   for (const Expr& item : items) reals.push_back(*as_number(item));
   return reals;

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch._export.utils import _is_preservable_cia_op
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
@@ -159,13 +160,16 @@ def traced_as(rules: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
         return (original if needs_values else rule)(*args)
 
     saved = {op: dict(op.py_kernels) for op in rules}
+    definitions = {op: decomposition_table[op] for op in rules}
     try:
         for op, rule in rules.items():
+            decomposition_table[op] = functools.partial(kernel, rule, definitions[op])
             for key, original in saved[op].items():
                 op.py_kernels[key] = functools.partial(kernel, rule, original)
             op._dispatch_cache.clear()
         yield
     finally:
+        decomposition_table.update(definitions)
         for op, kernels in saved.items():
             op.py_kernels.update(kernels)
             op._dispatch_cache.clear()

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -32,20 +33,26 @@ def trace(
         torch.autocast("cpu", enabled=False),  # Export would note its types, and lose its casts.
         private.traced_as(dict.fromkeys(layers, _recurrent_shapes)),
     ):
-        program, names = (
-            (source, {})
+        program, named_sizes = (
+            (source, [])
             if is_program
             else _export(private.original_module(source), example_inputs, dynamic_shapes)
         )
         with _refusing("torch.export cannot make the model functional"):
-            return program.run_decompositions(decompositions()), (
-                private.dimension_names(program) | names
+            functional = program.run_decompositions(decompositions())
+    for size, name in named_sizes:
+        if private.is_static(size):
+            raise Unsupported(
+                f'the size "{name}" cannot stay open: the model needs it to be {size}'
             )
+    names = {private.expression(size): name for size, name in named_sizes}
+    return functional, private.dimension_names(program) | names
 
 
 def _export(
     module: torch.nn.Module, example_inputs: Any, dynamic_shapes: Any
-) -> tuple[ExportedProgram, dict[Any, str]]:
+) -> tuple[ExportedProgram, list[tuple[Any, str]]]:
+    """Also gives each size that the user has named, with its name."""
     is_listed = type(example_inputs) in (tuple, list)
     kwargs = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
     args = tuple(example_inputs) if is_listed else () if kwargs else (example_inputs,)
@@ -72,17 +79,23 @@ def _export(
         axes = {id(example): by_axis for example, by_axis in dims}
         entries = [axes.get(id(leaf), {}) for leaf in private.leaves((args, kwargs))]
         args, kwargs = private.map_leaves(lambda x: _grown(x, axes.get(id(x), {})), (args, kwargs))
-    with _refusing("torch.export cannot trace the module"), _without_caches(module):
+    with (
+        _refusing("torch.export cannot trace the module"),
+        _without_caches(module),
+        warnings.catch_warnings(),
+    ):
+        # Recurrent layers keep a list of their weights, which export takes for lost state.
+        warnings.filterwarnings("ignore", r"The tensor attributes (\S+_flat_weights\S+ )+were")
         program = torch.export.export(
             module, args, kwargs, dynamic_shapes=dynamic_shapes or None, strict=False
         )
     given = program.graph.find_nodes(op="placeholder")[-len(entries) :] if entries else []
-    return program, {
-        private.expression(node.meta["val"].shape[axis]): dim
+    return program, [
+        (node.meta["val"].shape[axis], dim if isinstance(dim, str) else dim.__name__)
         for node, by_axis in zip(given, entries, strict=True)
         for axis, dim in by_axis.items()
-        if isinstance(dim, str)
-    }
+        if isinstance(dim, str) or type(dim) is Dim
+    ]
 
 
 def _own_copy(example: Any) -> Any:
@@ -112,15 +125,26 @@ def _refusing(problem: str, kind: type[Exception] = Unsupported) -> Iterator[Non
 
 @contextlib.contextmanager
 def _without_caches(module: torch.nn.Module) -> Iterator[None]:
-    """transformers returns a cache by default, which export refuses unless it is registered."""
+    """transformers fills a cache by default, which export refuses unless it is registered."""
     cache = getattr(sys.modules.get("transformers.cache_utils"), "Cache", None)
-    with contextlib.ExitStack() as stack:
+    signature = inspect.signature(module.forward)
+
+    def decline(_module: Any, args: Any, kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        is_asked = "use_cache" in given or given.get("past_key_values") is not None
+        return None if is_asked else (args, {**kwargs, "use_cache": False})
+
+    def drop(_module: Any, _args: Any, result: Any) -> Any:
+        return private.map_leaves(lambda x: None if isinstance(x, cache or ()) else x, result)
+
+    with contextlib.ExitStack() as hooks:
         if cache is not None:
-
-            def drop(_module: Any, _args: Any, result: Any) -> Any:
-                return private.map_leaves(lambda x: None if isinstance(x, cache) else x, result)
-
-            stack.enter_context(module.register_forward_hook(drop))
+            hooks.enter_context(module.register_forward_hook(drop))
+        if (
+            type(module).__module__.startswith("transformers.")
+            and "use_cache" in signature.parameters
+        ):
+            hooks.enter_context(module.register_forward_pre_hook(decline, with_kwargs=True))
         yield
 
 

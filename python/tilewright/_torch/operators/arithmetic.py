@@ -84,6 +84,15 @@ def hypotenuse(a: Term, b: Term) -> Term:
     return where(is_infinite, math.inf, longer * (ratio * ratio + 1).map("sqrt"))
 
 
+def _complementary_error(x: Term) -> Term:
+    """Far out, where 1 - erf has no digits left, this is Laplace's continued fraction."""
+    x = x.cast(torch.float64)
+    fraction = x
+    for term in range(20, 0, -1):
+        fraction = x + term / 2 / fraction
+    return where(x > 3, (-x * x).map("exp") / fraction / math.sqrt(math.pi), 1 - x.map("erf"))
+
+
 def _logarithm(base: float) -> Callable[[Term], Term]:
     """In double precision, so that a power of the base gives a whole number."""
     return lambda x: x.cast(torch.float64).map("log") / math.log(base)
@@ -117,6 +126,8 @@ _enter("sign", lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype))
 _enter("log2", _logarithm(2))
 _enter("log10", _logarithm(10))
 _enter("exp2", lambda x: x.like(2).map("power", x))
+_enter("ldexp.Tensor", lambda x, power: x * x.like(2).map("power", power))
+_enter("erfc", _complementary_error)
 _enter("atan2", angle)
 _enter("hypot", hypotenuse)
 _enter("copysign.Tensor copysign.Scalar", with_sign)

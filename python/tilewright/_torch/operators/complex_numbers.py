@@ -8,6 +8,7 @@ from typing import Any
 from tilewright._core import Unsupported
 from tilewright._torch.call import Call, Converter, Table
 from tilewright._torch.operators.arithmetic import angle, hypotenuse, scaled
+from tilewright._torch.operators.movement import pad
 from tilewright._torch.terms import Complex, Size, Term, product, stack, where
 
 table = Table()
@@ -82,6 +83,11 @@ def convert(call: Call, x: Any, *_: Any) -> Complex:
     if not call.example.is_complex():
         raise Unsupported("it drops the imaginary part; use `.real`")
     return _parts(call, x)
+
+
+@_overrides("constant_pad_nd")
+def pad_parts(call: Call, z: Complex, amounts: Sequence[Size], value: Any) -> Complex:
+    return Complex(*(pad(call, x, amounts, y) for x, y in zip(z, _parts(call, value), strict=True)))
 
 
 def _add(sign: int, call: Call, a: Any, b: Any, alpha: Any) -> Complex:

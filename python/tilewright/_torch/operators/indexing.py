@@ -103,6 +103,13 @@ def nonzero(_: Call, x: Term) -> Term:
     return x.onnx("NonZero").permute([1, 0])
 
 
+@table("nonzero_static")
+def first_nonzeros(call: Call, x: Term, count: Size, filler: int) -> Term:
+    found = nonzero(call, x)
+    padded = found.onnx("Pad", [0, 0, count - found.shape[0], 0], found.like(filler))
+    return padded.reshape([count, x.rank])
+
+
 def _is_mask(index: Term) -> bool:
     return index.dtype in (torch.bool, torch.uint8)
 
@@ -170,6 +177,20 @@ def index_put(
     updates = values.expand([shape[i] for i in result_order]).unpermute(result_order)
     reduction = "add" if accumulate else "none"
     return source.onnx("ScatterND", coordinates, updates, reduction=reduction).unpermute(order)
+
+
+@table("put")
+def put(call: Call, x: Term, positions: Term, values: Term, accumulate: bool) -> Term:
+    changed = index_put(call, x.flatten(), [positions.flatten()], values.flatten(), accumulate)
+    return changed.reshape(x.shape)
+
+
+@table("bincount")
+def count_values(call: Call, x: Term, weights: Term | None, least: Size) -> Term:
+    x = x.cast(torch.int64)
+    length = (x.reduce("max", [0]).maximum(-1) + 1).maximum(least)
+    totals = call.composer.full(call.composer.core.read_count(length.handle), 0, call.dtype)
+    return scatter(call, totals, 0, x, 1 if weights is None else weights, "sum")
 
 
 @table("masked_select")

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import te
+from tilewright._core import Unsupported
 from tilewright._torch.call import Call, Table
 from tilewright._torch.terms import (
     MAX_SIZE,
     Composer,
-    Number,
+    Operand,
     Size,
     Term,
     concat,
     fixed,
     is_constant,
+    product,
     replaced,
     simplified,
 )
@@ -36,6 +38,14 @@ def view(call: Call, x: Term, shape: Sequence[Size]) -> Term:
         if isinstance(size, te.Expr):
             call.composer.require(size >= 0, "the size {} is negative", size)
     return x.onnx("Reshape", shape, allowzero=1)
+
+
+@table("resize")
+def resize(call: Call, x: Term, shape: Sequence[Size], _format: Any) -> Term:
+    """The elements that it adds are undefined."""
+    if not call.node.args[0].meta["val"].is_contiguous() or not call.example.is_contiguous():
+        raise Unsupported("it needs contiguous tensors")
+    return x.flatten().onnx("Pad", [0, product(shape) - product(x.shape)]).reshape(shape)
 
 
 @table("expand")
@@ -175,7 +185,7 @@ def _by_axis(x: Term, amounts: Sequence[Size]) -> list[Size]:
 
 
 @table("constant_pad_nd")
-def pad(call: Call, x: Term, amounts: Sequence[Size], value: Number) -> Term:
+def pad(call: Call, x: Term, amounts: Sequence[Size], value: Operand) -> Term:
     return x.onnx("Pad", _by_axis(x, amounts), call.composer.rounded(value, x.dtype))
 
 

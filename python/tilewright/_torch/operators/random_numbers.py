@@ -39,12 +39,38 @@ def normal(call: Call, x: Term, mean: Number, deviation: Number, _generator: Any
     return _draw("Normal", call, x.shape, x.dtype) * deviation + mean
 
 
+@table("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
+def normal_around(call: Call, mean: Operand, deviation: Operand, _generator: Any) -> Term:
+    center, spread = call.promoted(mean, deviation)
+    shape = call.composer.broadcast(center.shape, spread.shape)
+    return _draw("Normal", call, shape, call.dtype) * spread + center
+
+
+@table("exponential")
+def exponential(call: Call, x: Term, rate: Number, _generator: Any = None) -> Term:
+    return -(-_fractions(call, x.shape)).map("log1p") / rate
+
+
+@table("multinomial")
+def multinomial(call: Call, weights: Term, count: Size, replaces: bool, _generator: Any) -> Term:
+    """Each class waits for a random time, at the rate of its weight, and the first ones win."""
+    rates = weights.cast(torch.float64)
+    if replaces:
+        rates = rates.unsqueeze(-2).expand([*weights.shape[:-1], count, weights.shape[-1]])
+    times = exponential(call, rates, 1) / rates
+    if replaces:
+        return times.apply("arg_reduce", kind="min", axis=times.rank - 1).squeeze(-1)
+    return call.composer.onnx("TopK", [times, count], 2, largest=0)[1]
+
+
 @table("randint.low")
 def integers(call: Call, low: Size, high: Size, shape: Sequence[Size], *_: Any) -> Term:
     return (_fractions(call, shape) * (high - low)).cast(torch.int64) + low
 
 
 table("randint")(lambda call, *arguments: integers(call, 0, *arguments))
+table("randint_like")(lambda call, x, high, *_: integers(call, 0, high, x.shape))
+table("randint_like.low_dtype")(lambda call, x, low, high, *_: integers(call, low, high, x.shape))
 
 
 @table("bernoulli.p bernoulli.Tensor")

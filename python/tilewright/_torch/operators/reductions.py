@@ -144,5 +144,19 @@ def _running_total(op: str, call: Call, x: Term, axis: int, _dtype: Any) -> Term
     return x.round_to(call.dtype).with_axis().onnx(op, axis)
 
 
+@table("logcumsumexp")
+def running_log_sum(call: Call, x: Term, axis: int) -> Term:
+    rows = x.with_axis().move(axis, 0)
+
+    def step(index: Size, carried: list[Term]) -> Iteration:
+        row = rows.take(0, index)
+        high, low = carried[0].maximum(row), carried[0].minimum(row)
+        total = where(abs(high).equal(math.inf), high, high + (low - high).map("exp").map("log1p"))
+        return Iteration([total], [total])
+
+    first = call.composer.full(rows.shape[1:], -math.inf, x.dtype)
+    return call.composer.loop(rows.shape[0], [first], step)[1].move(0, axis)
+
+
 table("cumsum")(functools.partial(_running_total, "CumSum"))
 table("cumprod")(functools.partial(_running_total, "CumProd"))

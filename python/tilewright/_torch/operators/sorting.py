@@ -1,5 +1,6 @@
 """Operators that rank elements. Equal ones keep their order."""
 
+import functools
 from typing import Any
 
 import torch
@@ -32,17 +33,23 @@ def kth_smallest(call: Call, x: Term, k: Size, axis: int, keep: bool) -> list[Te
     return found if keep else [y.squeeze(axis) for y in found]
 
 
-@table("median.dim")
-def median(call: Call, x: Term, axis: int, keep: bool) -> list[Term]:
-    """The lower of the two in the middle, or the first NaN."""
+def _median(skips_nan: bool, call: Call, x: Term, axis: int, keep: bool) -> list[Term]:
+    """The lower of the two in the middle, or else the first NaN."""
     x = x.with_axis()
     numbers = x.equal(x).cast(torch.int64).reduce("sum", [axis])
-    place = where(numbers < x.shape[axis], numbers, (x.shape[axis] - 1) // 2)
+    middle = (numbers - 1).maximum(0) / 2
+    place = middle if skips_nan else where(numbers < x.shape[axis], numbers, middle)
     found = [y.onnx("GatherElements", place, axis=axis) for y in sort(call, x, axis, False)]
     return found if keep else [y.squeeze(axis) for y in found]
 
 
-table("median")(lambda call, x: median(call, x.flatten(), 0, False)[0])
+def _median_of_all(skips_nan: bool, call: Call, x: Term) -> Term:
+    return _median(skips_nan, call, x.flatten(), 0, False)[0]
+
+
+for _name in ("median", "nanmedian"):
+    table(f"{_name}.dim")(functools.partial(_median, _name == "nanmedian"))
+    table(_name)(functools.partial(_median_of_all, _name == "nanmedian"))
 
 
 def count_below(rows: Term, values: Term, or_equal: bool) -> Term:
