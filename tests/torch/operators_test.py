@@ -103,7 +103,8 @@ def test_images_of_open_size_are_pooled_resized_and_cut():
             *functional.adaptive_max_pool2d(x, (2, 3), return_indices=True),
             functional.interpolate(x, scale_factor=2),
             functional.interpolate(x, size=(x.shape[3] + 3, 7)),
-            functional.interpolate(x, scale_factor=1.7, mode="bilinear"),
+            functional.interpolate(x, scale_factor=(1.1, 2.1)),
+            functional.interpolate(x, scale_factor=(1.7, 1.1), mode="bilinear"),
             functional.pad(x, (2, -1, 1, 1), "reflect").roll(2, 3)[..., 1:-1:2, -3:],
             torch.arange(x.shape[2] * 0.5) / math.sqrt(3) * x.shape[3] ** 0.5,
         )

@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch._export.utils import _is_preservable_cia_op
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
-from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
+from torch.export.dynamic_shapes import _tree_map_with_path
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils import _pytree
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
@@ -129,15 +129,17 @@ def leaf_paths(spec: Any) -> list[tuple[str | int, ...]]:
 
 def map_dynamic_shapes(
     function: Callable[[Any, Any], Any],
-    module: torch.nn.Module,
+    signature: Any,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     dynamic_shapes: Any,
 ) -> Any:
     """Replaces the entry of each argument by `function(argument, entry)`."""
-    combined = _combine_args(module, args, kwargs)
+    combined: Any = signature.bind(*args, **kwargs).arguments
     if isinstance(dynamic_shapes, list | tuple):
         combined = type(dynamic_shapes)(combined.values())
+    elif dynamic_shapes.keys() - combined.keys():  # It names what `**kwargs` takes.
+        combined = {**signature.bind_partial(*args).arguments, **kwargs}
     return _tree_map_with_path(
         lambda _, x, entry: function(x, entry), combined, dynamic_shapes, tree_name="inputs"
     )

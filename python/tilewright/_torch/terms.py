@@ -89,7 +89,8 @@ class Composer:
             return operand.cast(dtype)
         if isinstance(operand, complex):
             raise Unsupported("complex numbers are not supported here")
-        element = operand != 0 if dtype == torch.bool else operand
+        is_bool = isinstance(operand, te.Expr) and operand.dtype == bool
+        element = operand != 0 if dtype == torch.bool and not is_bool else operand
         return Term(self, self.core.tensor(dtype_name(dtype), [], [element]))
 
     def rounded(self, operand: Operand, dtype: torch.dtype) -> Term:

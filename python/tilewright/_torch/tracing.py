@@ -54,8 +54,10 @@ def _export(
 ) -> tuple[ExportedProgram, list[tuple[Any, str]]]:
     """Also gives each size that the user has named, with its name."""
     is_listed = type(example_inputs) in (tuple, list)
-    kwargs = dict(example_inputs) if isinstance(example_inputs, Mapping) else {}
-    args = tuple(example_inputs) if is_listed else () if kwargs else (example_inputs,)
+    is_named = isinstance(example_inputs, Mapping)
+    kwargs = dict(example_inputs) if is_named else {}
+    args = tuple(example_inputs) if is_listed else () if is_named else (example_inputs,)
+    signature = inspect.signature(module.forward)
     dims: list[tuple[Any, dict[int, Any]]] = []
 
     def note(example: Any, entry: Any) -> Any:
@@ -73,9 +75,11 @@ def _export(
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         # One tensor that is given twice would become one input.
         args, kwargs = private.map_leaves(_own_copy, (args, kwargs))
-        inspect.signature(module.forward).bind(*args, **kwargs)
-        if dynamic_shapes:
-            dynamic_shapes = private.map_dynamic_shapes(note, module, args, kwargs, dynamic_shapes)
+        signature.bind(*args, **kwargs)
+        if dynamic_shapes and isinstance(dynamic_shapes, dict | list | tuple):
+            dynamic_shapes = private.map_dynamic_shapes(
+                note, signature, args, kwargs, dynamic_shapes
+            )
         axes = {id(example): by_axis for example, by_axis in dims}
         entries = [axes.get(id(leaf), {}) for leaf in private.leaves((args, kwargs))]
         args, kwargs = private.map_leaves(lambda x: _grown(x, axes.get(id(x), {})), (args, kwargs))

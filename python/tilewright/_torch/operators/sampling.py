@@ -11,7 +11,7 @@ from tilewright import te
 from tilewright._core import Unsupported
 from tilewright._torch.call import Call, Table
 from tilewright._torch.formulas import real, whole
-from tilewright._torch.terms import Size, Term, fixed, simplified
+from tilewright._torch.terms import Size, Term, fixed, simplified, where
 
 table = Table()
 
@@ -62,9 +62,14 @@ def _nearest(
             coordinates="half_pixel" if offset else "asymmetric",
             rounding="round_prefer_ceil" if offset else "floor",
         )
+    # PyTorch's kernel for small images ignores a factor where the size stays or doubles.
+    is_small = len(sizes) == 2 and offset == 0 and sizes[0] + sizes[1] <= 128
     for axis, (size, length, factor) in enumerate(axes, 2):
         places = call.composer.iota(length).cast(torch.float32) + offset
-        step = places.like(1 / factor) if factor else places.like(size) / length
+        step = places.like(size) / length
+        if factor:
+            is_ignored = is_small & ((length == size) | (length == 2 * size))
+            step = where(call.composer.term(is_ignored, torch.bool), step, 1 / factor)
         x = x.gather((places * step).cast(torch.int64).minimum(size - 1), axis)
     return x
 
@@ -84,10 +89,13 @@ def _interpolate(
         raise Unsupported("`antialias` is not supported together with `align_corners`")
     ratios: list[tuple[Any, Any]] = []
     for size, length, factor in zip(x.shape[2:], sizes, factors, strict=True):
-        if factor is None or align_corners or _is_same(size, length):
+        # Only plain cubic interpolation heeds a factor that leaves the size as it is.
+        is_copy = size == length if antialias or mode == "linear" else False
+        if factor is None or align_corners:
             ratios.append(_ratio(size, length))
         else:
-            ratios.append((te.cast(factor, "float32"), 1))
+            may_be_copy = is_copy if 1 < factor < 2 else False
+            ratios.append((te.select(may_be_copy, te.cast(1, "float32"), factor), 1))
     return _resize(
         x,
         sizes,
