@@ -34,20 +34,8 @@ bool overlaps_any(const Array& array, std::span<const Array> others) {
   });
 }
 
-/// The input as kernels expect it: aligned, and with only 0 and 1 as booleans.
-Array canonical(const Array& input) {
-  const auto bytes = [](const Array& array) {
-    return std::span(array.data<std::uint8_t>(), array.bytes());
-  };
-  std::uint8_t bits = 0;
-  if (input.dtype() == DType::Bool) {
-    for (const std::uint8_t byte : bytes(input)) bits |= byte;
-  }
-  if (bits <= 1) return is_aligned(input) ? input : clone(input);
-  Array copy = clone(input);
-  for (std::uint8_t& byte : bytes(copy)) byte = byte != 0 ? 1 : 0;
-  return copy;
-}
+/// The input as kernels expect it. They take any byte but 0 as true, so booleans need no look.
+Array canonical(const Array& input) { return is_aligned(input) ? input : clone(input); }
 
 void check_destinations(const Metadata& metadata, std::span<const Array> out) {
   if (!out.empty() && out.size() != metadata.outputs.size()) {
