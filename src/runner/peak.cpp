@@ -26,6 +26,10 @@ constexpr std::int64_t steps_per_item = 1024;
 constexpr std::int64_t streamed_bytes = std::int64_t{256} << 20;
 constexpr std::int64_t page_bytes = 4096;
 
+// A core reads several distant runs of memory faster than one. An item is a page of each.
+constexpr std::int64_t streams = 4;
+constexpr std::int64_t stream_bytes = streamed_bytes / streams;
+
 /// Keeps the compiler from dropping the work that made `value`.
 template <class T>
 [[gnu::always_inline]] inline void consume(const T& value) {
@@ -52,8 +56,9 @@ struct Vectors {
       return multiply_add(end - begin, std::make_integer_sequence<int, chains>());
     const auto* data = static_cast<const Integers*>(memory);
     Integers sum{};
-    for (std::int64_t i = begin * page_bytes / bytes; i < end * page_bytes / bytes; i += 4) {
-      sum ^= (data[i] ^ data[i + 1]) ^ (data[i + 2] ^ data[i + 3]);
+    for (std::int64_t i = begin * page_bytes / bytes; i < end * page_bytes / bytes; ++i) {
+      for (std::int64_t stream = 0; stream < streams; ++stream)
+        sum ^= data[i + stream * stream_bytes / bytes];
     }
     const Integers result = sum;
     consume(result);
@@ -114,7 +119,8 @@ Peak measure_peak(int threads) {
   std::memset(memory.data(), 1, memory.bytes());
   return {
       best_rate(*pool, probe.task, nullptr, std::int64_t{1024} * pool->threads()) * flops_per_item,
-      best_rate(*pool, probe.task, memory.data(), streamed_bytes / page_bytes) * page_bytes};
+      best_rate(*pool, probe.task, memory.data(), stream_bytes / page_bytes) * streams *
+          page_bytes};
 }
 
 }  // namespace tw::runner
