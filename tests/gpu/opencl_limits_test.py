@@ -87,10 +87,13 @@ def test_float64_by_integers_rounds_as_the_hardware_does():
 
 def test_the_functions_of_float64_by_integers_are_accurate():
     x, y = operands()
-    functions = [te.exp, te.log, te.sin, te.cos, te.erf]
-    results = on_bits([*(lambda x, y, f=f: f(x) for f in functions), te.pow], x, y)
+    names = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
+    names += ["exp", "expm1", "log", "log1p", *(f"a{name}" for name in names)]
+    functions = [lambda x, y, name=name: getattr(te, name)(x) for name in [*names, "erf"]]
+    results = on_bits([*functions, te.fmod, te.pow], x, y)
     with np.errstate(all="ignore"):
-        expected = [np.exp(x), np.log(x), np.sin(x), np.cos(x), list(map(math.erf, x)), x**y]
+        expected = [getattr(np, re.sub("^a", "arc", name))(x) for name in names]
+        expected += [list(map(math.erf, x)), np.fmod(x, y), x**y]
     np.testing.assert_allclose(results, expected, rtol=1e-12, atol=1e-307)
     is_whole = (expected[-1] == np.rint(expected[-1])) & (np.abs(expected[-1]) < 1e9)
     np.testing.assert_array_equal(results[-1][is_whole], expected[-1][is_whole])

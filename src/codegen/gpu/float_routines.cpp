@@ -9,6 +9,7 @@ constexpr std::string_view constants = R"(#define F64_SIGN 0x8000000000000000ul
 #define F64_INFINITY 0x7ff0000000000000ul
 #define F64_NAN 0x7ff8000000000000ul
 #define F64_ONE 0x3ff0000000000000ul
+#define F64_HALF 0x3fe0000000000000ul
 #define F64_LN2_HIGH 0x3fe62e42fee00000ul
 #define F64_LN2_LOW 0x3dea39ef35793c76ul
 )";
@@ -217,6 +218,75 @@ constexpr auto routines = std::to_array<std::string_view>({
 })",
     R"(ulong f64_sin(ulong x) { return f64_shifted_sine(f64_fabs(x), x >> 63 ? 2 : 0); })",
     R"(ulong f64_cos(ulong x) { return f64_shifted_sine(f64_fabs(x), 1); })",
+    R"(ulong f64_tan(ulong x) { return f64_divide(f64_sin(x), f64_cos(x)); })",
+    // Each of these two corrects for how its sum with 1 was rounded.
+    R"(ulong f64_log1p(ulong x) {
+  const ulong u = f64_add(x, F64_ONE);
+  if (u == F64_ONE || x == F64_INFINITY) return x;
+  return f64_multiply(f64_log(u), f64_divide(x, f64_subtract(u, F64_ONE)));
+})",
+    R"(ulong f64_expm1(ulong x) {
+  const ulong u = f64_exp(x), less = f64_subtract(u, F64_ONE);
+  if (u == F64_ONE) return x;
+  return f64_fabs(x) >= F64_ONE ? less : f64_multiply(less, f64_divide(x, f64_log(u)));
+})",
+    R"(ulong f64_cosh(ulong x) {
+  const ulong root = f64_exp(f64_multiply(f64_fabs(x), F64_HALF));
+  return f64_add(f64_multiply(f64_multiply(root, F64_HALF), root),
+                 f64_divide(F64_HALF, f64_multiply(root, root)));
+})",
+    R"(ulong f64_tanh(ulong x) {
+  const ulong less = f64_expm1(f64_add(x, x) | F64_SIGN);
+  return f64_fabs(f64_divide(less, f64_add(less, 0x4000000000000000ul))) | (x & F64_SIGN);
+})",
+    R"(ulong f64_sinh(ulong x) { return f64_multiply(f64_tanh(x), f64_cosh(x)); })",
+    R"(ulong f64_secant_plus_one(ulong tangent) {
+  return f64_add(f64_sqrt(f64_add(f64_multiply(tangent, tangent), F64_ONE)), F64_ONE);
+})",
+    // The angle is halved three times before its series.
+    R"(ulong f64_atan(ulong x) {
+  if (f64_exponent(x) < -82 || f64_is_nan(x)) return x;
+  const bool is_steep = f64_fabs(x) > F64_ONE;
+  ulong slope = is_steep ? f64_divide(F64_ONE, f64_fabs(x)) : f64_fabs(x), sum = 0;
+  for (int i = 0; i < 3; ++i) slope = f64_divide(slope, f64_secant_plus_one(slope));
+  const ulong z = f64_multiply(slope, slope);
+  const int common = 765765;
+  for (int k = 17; k > 0; k -= 2)
+    sum = f64_subtract(f64_from_unsigned(8 * common / k), f64_multiply(sum, z));
+  sum = f64_multiply(slope, f64_divide(sum, f64_from_unsigned(common)));
+  return (is_steep ? f64_subtract(0x3ff921fb54442d18ul, sum) : sum) | (x & F64_SIGN);
+})",
+    R"(ulong f64_asin(ulong x) {
+  const ulong square = f64_multiply(f64_subtract(F64_ONE, x), f64_add(F64_ONE, x));
+  return f64_atan(f64_divide(x, f64_sqrt(square)));
+})",
+    R"(ulong f64_acos(ulong x) {
+  const ulong part = f64_atan(f64_sqrt(f64_divide(f64_subtract(F64_ONE, x), f64_add(F64_ONE, x))));
+  return f64_add(part, part);
+})",
+    R"(ulong f64_asinh(ulong x) {
+  const ulong a = f64_fabs(x), sign = x & F64_SIGN;
+  if (f64_exponent(a) > -22) return f64_add(f64_log(a), 0x3fe62e42fefa39eful) | sign;
+  return f64_log1p(f64_add(a, f64_divide(f64_multiply(a, a), f64_secant_plus_one(a)))) | sign;
+})",
+    R"(ulong f64_acosh(ulong x) {
+  if (f64_less(x, F64_ONE)) return F64_NAN;
+  const ulong square = f64_multiply(f64_subtract(x, F64_ONE), f64_add(x, F64_ONE));
+  return f64_asinh(f64_exponent(x) > -22 ? x : f64_sqrt(square));
+})",
+    R"(ulong f64_atanh(ulong x) {
+  const ulong a = f64_fabs(x), ratio = f64_divide(f64_add(a, a), f64_subtract(F64_ONE, a));
+  return f64_multiply(f64_log1p(ratio), F64_HALF) | (x & F64_SIGN);
+})",
+    R"(ulong f64_fmod(ulong x, ulong y) {
+  if (f64_fabs(x) >= F64_INFINITY || f64_is_nan(y) || f64_fabs(y) == 0) return F64_NAN;
+  if (f64_fabs(x) < f64_fabs(y)) return x;
+  const ulong divisor = f64_mantissa(y);
+  ulong rest = f64_mantissa(x) % divisor;
+  for (int left = f64_exponent(x) - f64_exponent(y); left > 0; left -= 11)
+    rest = (rest << min(left, 11)) % divisor;
+  return f64_pack(x, rest, f64_exponent(y));
+})",
 });
 
 }  // namespace

@@ -54,17 +54,6 @@ ExprMap<bool> find_decisive(std::span<const Launch> launches) {
   return decisive;
 }
 
-bool has_routines(const Launch& launch) {
-  bool has_all = true;
-  visit_distinct(launch.function.body, [&](const Expr& expr) {
-    using enum Math;
-    if (expr->kind != Kind::Math || expr.dtype() != f64) return;
-    has_all = has_all &&
-              is_math(expr, {Abs, Floor, Ceil, Trunc, Round, Sqrt, Exp, Log, Erf, Sin, Cos, Pow});
-  });
-  return has_all;
-}
-
 Expr convert(DType from, DType to, const Expr& x) {
   if (from == f32) return call(bits, "f64_from_f32", {x});
   if (from == DType::UInt64) return call(bits, "f64_from_unsigned", {x});
@@ -158,8 +147,8 @@ class Emulator {
 
 std::vector<Launch> emulate_floats(std::vector<Launch> launches, bool keeps_doubles) {
   const ExprMap<bool> decisive = find_decisive(launches);
+  Emulator emulator(decisive, keeps_doubles);
   for (Launch& launch : launches) {
-    Emulator emulator(decisive, keeps_doubles || !has_routines(launch));
     launch.function.body = emulator.rewrite(launch.function.body);
     for (std::vector<Tensor>* tensors : {&launch.function.tensors, &launch.shared}) {
       for (Tensor& tensor : *tensors) tensor = emulator.rewrite(tensor);
