@@ -1,0 +1,96 @@
+"""The kit for a machine with a GPU, reduced until the stand-in driver can run it."""
+
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from gpus import require
+from programs import BUILD, ROOT, call
+from standin import build_kernels, environment
+
+# It notes its tool and runs the program, and as racecheck it finds something.
+SANITIZER = """#!/bin/sh
+tool=$2
+while [ "${1#--}" != "$1" ]; do shift 2; done
+"$@" || exit
+[ "$tool" != racecheck ] || { echo "a planted hazard"; exit 1; }
+"""
+
+
+def make_kit(only):
+    require("nvrtc")
+    paths = {"PYTHONPATH": f"{BUILD / 'python'}:{ROOT / 'tests/common'}"}
+    options = ("kit", "--arch", "sm_80", "--small", "--only", only)
+    call(sys.executable, ROOT / "tests/gpu/kit/build.py", *options, env=environment() | paths)
+    for path in Path("kit/cases").iterdir():
+        with zipfile.ZipFile(path, "a") as archive:
+            build_kernels(archive.read("model.cu").decode())
+            archive.write("kernels.so")
+
+
+def run_kit(*options, **variables):
+    """Gives the exit status, the report, and the cells of its rows by section and first cell."""
+    env = environment() | {"PYTHONPATH": ""} | variables
+    status = subprocess.run([sys.executable, "kit/run.py", *options], env=env).returncode
+    report = Path("gpu-report.md").read_text()
+    rows = {}
+    for section in report.split("\n## "):
+        for line in re.findall(r"^\| (.*) \|$", section, re.MULTILINE)[1:]:
+            name, *cells = line.split(" | ")
+            rows[section.split()[0], name] = cells
+    return status, report, rows
+
+
+def test_a_kit_checks_sanitizes_and_times_and_tells_what_fails(workdir):
+    make_kit("^(launch|convolution|product_float32)$")
+    status, report, rows = run_kit("--torch-device", "none")
+    assert status == 0, report
+    assert "All is ok" in report
+    assert "Stand-in 0, sm_80" in report
+    assert [*rows][:3] == [
+        ("Instructions", "launch"),
+        ("Kernels", "convolution"),
+        ("Kernels", "product_float32"),
+    ]
+    assert 0 < float(rows["Kernels", "convolution"][1]) < 1e-5
+    assert float(rows["Times", "product_float32"][1]) > 0
+
+    # Another kernel of the same name stands for a GPU that computes something else.
+    path = Path("kit/cases/launch.zip")
+    with zipfile.ZipFile(path) as archive:
+        archive.extractall("launch")
+        build_kernels(archive.read("model.cu").decode().replace(") - ", ") + "), Path("launch"))
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in Path("launch").iterdir():
+            archive.write(file, file.name)
+    Path("bin").mkdir()
+    Path("bin/compute-sanitizer").write_text(SANITIZER)
+    Path("bin/compute-sanitizer").chmod(0o755)
+    status, report, rows = run_kit("--only", "launch", PATH=str(workdir / "bin"))
+    assert status == 1
+    assert {name: cells[0] for (_, name), cells in rows.items()} == {
+        "launch": "FAILED",
+        "memcheck on instructions": "ok",
+        "racecheck on instructions": "FAILED",
+        "synccheck on instructions": "ok",
+        "initcheck on instructions": "ok",
+    }
+    assert "2 rows are not ok" in report
+    assert "a planted hazard" in report
+
+    status, _, rows = run_kit("--seconds", "0")
+    assert (status, rows["Kernels", "convolution"][0]) == (1, "OUT OF TIME")
+
+
+@pytest.mark.slow
+def test_every_case_of_a_small_kit_is_right_and_is_timed_beside_pytorch(workdir):
+    make_kit("")
+    status, report, rows = run_kit("--torch-device", "cpu", "--seconds", "3000")
+    assert status == 0, report
+    times = [cells for (section, _), cells in rows.items() if section == "Times"]
+    assert len(times) == 14
+    assert all(float(cells[3]) > 0 for cells in times)
