@@ -139,6 +139,22 @@ def test_nvrtc_is_found_whole_through_cuda_home(workdir):
     assert b".target sm_80" in Path("m.so").read_bytes()
 
 
+def test_a_kernel_gets_more_shared_memory_than_it_could_declare(standin):
+    x = tw.te.placeholder((2, 14_000), name="x")
+    y = tw.te.compute(x.shape, lambda i, j: x[i, j] + x[i, 13_999 - j])
+    s = tw.Schedule([x], [y])
+    rows, columns = s.get_loops(y)
+    s.bind(rows, "blockIdx.x")
+    s.bind(s.split(columns, [None, 50])[1], "threadIdx.x")
+    copy = s.cache_read(x)
+    s.compute_at(copy, rows)
+    device = standin(tw.build(s, target=TARGET))
+    feeds = {"x": floats(*x.shape)}
+    np.testing.assert_array_equal(device.run(feeds), [feeds["x"] + feeds["x"][:, ::-1]])
+    assert device.calls("shared") == [56_000]
+    assert "56000 bytes of shared memory" in device.run(feeds, status=1, shared=50_000)
+
+
 def test_a_device_that_is_missing_or_too_small_is_a_clear_error(standin):
     device = standin(tw.compile(dense(), target=TARGET))
     many = {"x": floats(1000, 3)}

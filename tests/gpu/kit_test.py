@@ -1,5 +1,6 @@
 """The kit for a machine with a GPU, reduced until the stand-in driver can run it."""
 
+import json
 import re
 import subprocess
 import sys
@@ -21,12 +22,12 @@ while [ "${1#--}" != "$1" ]; do shift 2; done
 """
 
 
-def make_kit(only):
+def make_kit(only, runs=True):
     require("nvrtc")
     paths = {"PYTHONPATH": f"{BUILD / 'python'}:{ROOT / 'tests/common'}"}
     options = ("kit", "--arch", "sm_80", "--small", "--only", only)
     call(sys.executable, ROOT / "tests/gpu/kit/build.py", *options, env=environment() | paths)
-    for path in Path("kit/cases").iterdir():
+    for path in Path("kit/cases").iterdir() if runs else []:
         with zipfile.ZipFile(path, "a") as archive:
             build_kernels(archive.read("model.cu").decode())
             archive.write("kernels.so")
@@ -84,6 +85,14 @@ def test_a_kit_checks_sanitizes_and_times_and_tells_what_fails(workdir):
 
     status, _, rows = run_kit("--seconds", "0")
     assert (status, rows["Kernels", "convolution"][0]) == (1, "OUT OF TIME")
+
+
+def test_a_kit_has_a_case_of_each_multiplier_alone(workdir):
+    table = (ROOT / "src/target/multipliers.cpp").read_text()
+    make_kit(r"^mma\.", runs=False)
+    cases = json.loads(Path("kit/kit.json").read_text())["cases"]
+    used = [name for case in cases for name in case["instructions"] if not name.startswith("cvt")]
+    assert used == re.findall(r'"(mma\.sync[^"]*)"', table) != []
 
 
 @pytest.mark.slow

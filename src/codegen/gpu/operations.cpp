@@ -241,11 +241,6 @@ Code c_operation(const Expr& expr, std::span<const Code> operands, const Facts& 
     case Kind::Cast: return conversion(expr->args[0].dtype(), type, x);
     case Kind::Bitcast: return reinterpretation(expr->args[0].dtype(), type, x);
     case Kind::Math: return function_call(expr, operands, dialect);
-    case Kind::Call: {
-      std::string list;
-      for (const Code& operand : operands) list += (list.empty() ? "" : ", ") + operand.text;
-      return {fmt::format("{}({})", expr->name, list), Prefix};
-    }
     case Kind::Min:
     case Kind::Max: return extreme(expr, x, y);
     case Kind::Eq: return infix(x, "==", y);

@@ -1,6 +1,7 @@
 """What the kit holds. Each case is made only when it is asked for."""
 
 import io
+import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,11 +16,24 @@ from onnx import TensorProto, numpy_helper
 import gpus
 import tilewright as tw
 from onnx_models import parse, reference_session
+from tilewright import te
 
 Step = tuple[dict[str, Any], list[Any]]
 
 # Of the largest element, by the type that products round to.
-TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
+TOLERANCES = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2}
+
+# The type of each one's data, and the oldest architecture that has it.
+MULTIPLIERS = {
+    "mma.m16n8k16.f16": ("float16", 80),
+    "mma.m16n8k16.bf16": ("bfloat16", 80),
+    "mma.m16n8k8.tf32": ("float32", 80),
+    "mma.m16n8k32.s8": ("int8", 80),
+    "mma.m16n8k32.u8": ("uint8", 80),
+    "mma.m16n8k8.f16": ("float16", 75),
+    "mma.m8n8k16.s8": ("int8", 75),
+    "mma.m8n8k16.u8": ("uint8", 75),
+}
 
 
 @dataclass
@@ -41,6 +55,39 @@ def whole_numbers(dtype: str, *shape: int) -> Any:
 
 def exact(text: str, feeds: dict[str, Any], right: Any, **options: Any) -> Case:
     return Case(tw.compile(parse(text), **options), [(feeds, [right])], 0)
+
+
+def one_instruction(target: str, multiplier: str) -> Case:
+    """One warp gathers its operands, so nothing else that is special runs."""
+    rows, columns, depth = map(int, re.findall(r"\d+", multiplier.split(".")[1]))
+    data = MULTIPLIERS[multiplier][0]
+    weights, total = (data, "float32") if "float" in data else ("int8", "int32")
+    feeds = {"a": whole_numbers(data.replace("bfloat16", "float32"), rows, depth)}
+    feeds["b"] = whole_numbers(weights.replace("bfloat16", "float32"), depth, columns)
+    a, b = (te.placeholder(x.shape, x.dtype, name=name) for name, x in feeds.items())
+    k = te.reduce_axis(depth)
+
+    def element(i: Any, j: Any) -> Any:
+        term = a[i, k].astype(data).astype(total) * b[k, j].astype(weights).astype(total)
+        return te.sum(term, axis=k)
+
+    c = te.compute((rows, columns), element)
+    s = tw.Schedule([a, b], [c])
+    s.tensorize(s.get_loops(c)[0], multiplier)
+    right = feeds["a"].astype(total) @ feeds["b"].astype(total)
+    return Case(tw.build(s, target=target), [(feeds, [right])], 0)
+
+
+def much_shared_memory(target: str) -> Case:
+    x = te.placeholder((2, 14_000), name="x")
+    y = te.compute(x.shape, lambda i, j: x[i, j] + x[i, 13_999 - j])
+    s = tw.Schedule([x], [y])
+    rows, columns = s.get_loops(y)
+    s.bind(rows, "blockIdx.x")
+    s.bind(s.split(columns, [None, 50])[1], "threadIdx.x")
+    s.compute_at(s.cache_read(x), rows)
+    given = whole_numbers("float32", *x.shape)
+    return Case(tw.build(s, target=target), [({"x": given}, [given + given[:, ::-1]])], 0)
 
 
 def small_product(
@@ -67,10 +114,14 @@ def instructions(target: str) -> Cases:
     yield "launch", partial(unary, "y = Neg(x)", -x)
     yield "reduce", partial(unary, "y = ReduceMax<keepdims = 0>(x)", np.asarray(x.max()))
     yield "narrow", partial(unary, "y = Cast<to = 10>(x)", x.astype(np.float16))
+    yield "shared_memory", partial(much_shared_memory, target)
+    for multiplier, (_, oldest) in MULTIPLIERS.items():
+        if oldest <= int(re.findall(r"\d+", target)[0]):
+            yield multiplier, partial(one_instruction, target, multiplier)
     for suffix, each in {"": target, "_sm_75": "cuda -arch=sm_75"}.items():
         for dtype in ("float16", "int8", "uint8"):
-            yield f"multiply_{dtype}{suffix}", partial(small_product, each, dtype, known=True)
-    yield "multiply_float16_inputs", partial(small_product, target, "float16")
+            yield f"tile_{dtype}{suffix}", partial(small_product, each, dtype, known=True)
+    yield "tile_float16_inputs", partial(small_product, target, "float16")
     for precision in ("float16", "bfloat16", "tf32"):
         yield f"round_to_{precision}", partial(small_product, target, "float32", precision, True)
 
@@ -95,6 +146,8 @@ def large_product(target: str, size: int, dtype: str, precision: str | None = No
 def kernels(target: str, is_small: bool) -> Cases:
     for name, case in gpus.CASES.items():
         yield name, partial(kernel, target, case)
+        if case.implementation.endswith(("matmul", "attention")) and name != "quantized":
+            yield f"{name}_float16", partial(kernel, target, case, "float16")
     size = 32 if is_small else 4096
     yield "product_float16", partial(large_product, target, size, "float16")
     yield "product_tf32", partial(large_product, target, size, "float32", "tf32")

@@ -122,14 +122,16 @@ def measure(name: str, torch_device: str) -> None:
     with opened(name) as case:
         repeats = PRODUCTS_PER_WAIT if case.about["product_size"] else 1
         tensors = case.tensors(cuda)
-        runs = [case.session.bind(*pair, cuda.stream) for pair in tensors]
+        stream = cuda.stream if repeats > 1 else None
+        runs = [case.session.bind(*pair, stream) for pair in tensors]
 
         def ours() -> None:
             case.session.reset()
             for run in runs:
                 for _ in range(repeats):
                     run()
-                cuda.wait()
+                if stream:
+                    cuda.wait()
 
         actions = [ours]
         if torch_device != "none":
