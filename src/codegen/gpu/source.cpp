@@ -228,9 +228,18 @@ class Writer {
     --depth_;
   }
 
+  /// An optimizer may mix the way into a branch, or out of it or a loop, with a test of the thread.
+  /// If the body holds a barrier, PoCL then gives wrong results. Barriers keep the two apart.
   void child(const Stmt& stmt, std::size_t index) {
+    bool has_barrier = false;
+    visit(stmt->body[index], [&](const Stmt& s) { has_barrier = has_barrier || is_barrier(s); });
+    const bool is_fenced = kind_ == DeviceKind::OpenCl && has_barrier;
     const Facts outside = std::exchange(facts_, facts_inside(stmt, index, facts_));
-    indented([&] { statement(stmt->body[index]); });
+    indented([&] {
+      if (is_fenced && stmt->kind == StmtKind::If) line("{}", words_.barrier);
+      statement(stmt->body[index]);
+      if (is_fenced) line("{}", words_.barrier);
+    });
     facts_ = outside;
   }
 
@@ -256,13 +265,8 @@ class Writer {
     loop_body(stmt);
   }
 
-  /// An optimizer may move a loop's exit under a test of the thread that ends its body. If the loop
-  /// holds a barrier, PoCL then gives wrong results. A last barrier keeps the two apart.
   void loop_body(const Stmt& loop) {
     child(loop, 0);
-    bool has_barrier = false;
-    visit(loop, [&](const Stmt& stmt) { has_barrier = has_barrier || is_barrier(stmt); });
-    if (kind_ == DeviceKind::OpenCl && has_barrier) indented([&] { line("{}", words_.barrier); });
     line("}}");
   }
 

@@ -9,6 +9,7 @@ namespace tw::gpu {
 
 Facts Launch::facts() const {
   Facts known;
+  known.assume(given);
   for (int axis = 0; axis < 3; ++axis) known.enter_loop(block[axis], grid[axis]);
   known.enter_loop(thread, threads);
   return known;

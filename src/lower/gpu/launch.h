@@ -23,6 +23,7 @@ struct Launch {
   std::int64_t threads = 1;
   std::array<Expr, 3> block;  ///< The variables that tell a block which it is.
   Expr thread;
+  Expr given = true;  ///< What holds of the scalars whenever the host starts it.
 
   /// What is known throughout the body.
   Facts facts() const;

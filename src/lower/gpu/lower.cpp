@@ -91,6 +91,7 @@ class KernelLowerer {
       used_ = outside;
       return;
     }
+    if (stmt->kind == StmtKind::If && !stmt->value->reads_memory) return choose(stmt);
     if (stmt->kind != StmtKind::Block) return add_launch(stmt);
     std::vector<Stmt> serial;
     for (const Stmt& child : stmt->body) {
@@ -102,6 +103,25 @@ class KernelLowerer {
       divide(child);
     }
     add_launch(block(serial));
+  }
+
+  /// The host chooses among variants, each of which has its own launches and scratch memory.
+  void choose(const Stmt& branch) {
+    std::vector<Stmt> starts = std::exchange(starts_, {});
+    const Expr before = scratch_bytes_;
+    const Expr given = given_;
+    std::vector<std::pair<Stmt, Expr>> sides;
+    for (const Stmt& side : branch->body) {
+      given_ = given & (sides.empty() ? branch->value : !branch->value);
+      divide(side);
+      sides.emplace_back(block(std::exchange(starts_, {})), std::exchange(scratch_bytes_, before));
+    }
+    given_ = given;
+    starts.push_back(if_then(branch->value, sides[0].first, sides[1].first));
+    starts_ = std::move(starts);
+    scratch_bytes_ = same(sides[0].second, sides[1].second)
+                         ? sides[0].second
+                         : max(select(branch->value, sides[0].second, sides[1].second), 1);
   }
 
   void put_in_scratch(const Tensor& tensor) {
@@ -116,6 +136,7 @@ class KernelLowerer {
     if (is_empty(body)) return;
     Launch launch = assign_blocks({fmt::format("{}_{}", function_.name, launches_.size()),
                                    free_names(body).tensors, function_.scalars, body});
+    launch.given = given_;
     assign_threads(launch);
     const Expr outside = used_;
     for (const Tensor& tensor : place_memory(launch, target_.gpu.shared_bytes)) {
@@ -163,6 +184,7 @@ class KernelLowerer {
   std::map<std::uint64_t, Expr> addresses_;  ///< Of all that is in global memory, by id.
   std::set<std::uint64_t> aligned_;
   Tensor scratch_ = make_tensor("scratch", DType::UInt8, {0});
+  Expr given_ = true;
   Expr used_ = integer(DType::Int64, 0);
   Expr scratch_bytes_ = integer(DType::Int64, 0);
   std::vector<Launch> launches_;

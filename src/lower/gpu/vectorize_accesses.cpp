@@ -59,8 +59,9 @@ class LoadMapper {
 
  private:
   Expr map(const Expr& expr, const Expr& guard, bool certain) {
-    if (expr->kind == Kind::Load && is_index(expr->args[0])) {
-      return expr->in_bounds ? function_(expr, true, true) : function_(expr, guard, certain);
+    if (expr->kind == Kind::Load) {
+      Expr load = expr->in_bounds ? function_(expr, true, true) : function_(expr, guard, certain);
+      if (!same(load, expr)) return load;
     }
     if (expr->kind != Kind::Select && expr->kind != Kind::Require) {
       return map_children(expr, [&](const Expr& arg) { return (*this)(arg, guard, certain); });
@@ -92,8 +93,7 @@ class RunVectorizer {
   Stmt vectorize() {
     LoadMapper note([&](const Expr& load, const Expr& guard, bool certain) {
       const Position at(load->args[0]);
-      if (certain && is_candidate(load->tensor))
-        families_[key(load, at, guard)].offsets.insert(at.offset);
+      if (certain && is_candidate(load)) families_[key(load, at, guard)].offsets.insert(at.offset);
       return load;
     });
     for (const Stmt& stmt : run_) note(stmt->value);
@@ -124,8 +124,13 @@ class RunVectorizer {
     std::map<std::int64_t, Tensor> vectors;  ///< By their first offset.
   };
 
-  bool is_candidate(const Tensor& tensor) const {
-    return aligned_.contains(tensor->id) && !written_.contains(tensor->id);
+  /// Data may decide the index, if the run leaves that data alone.
+  bool is_candidate(const Expr& load) const {
+    bool changes = false;
+    visit(load, [&](const Expr& node) {
+      changes = changes || (node->kind == Kind::Load && written_.contains(node->tensor->id));
+    });
+    return aligned_.contains(load->tensor->id) && !changes;
   }
 
   static Expr key(const Expr& load, const Position& at, const Expr& guard) {
