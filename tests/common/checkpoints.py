@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from gguf_files import write_gguf
+from gguf_files import random_blocks, write_gguf
 
 VOCABULARY = 96
 SIZES = {
@@ -182,3 +182,17 @@ def gguf_of(network, path, convert=lambda name, weights: weights, **options):
     for name, weights in tensors_of(network, architecture).items():
         tensors[name] = convert(name, weights) if weights.ndim > 1 else weights
     return write_gguf(path, architecture, keys_of(network.config) | keys, tensors, **options)
+
+
+def with_random_blocks(network, path, types):
+    """Gives the network's matrices random blocks of these types in turn, and writes its file."""
+    types = iter(types)
+
+    def convert(name, weights):
+        if "gate_inp" in name:
+            return weights
+        stored, floats = random_blocks(next(types), weights.shape, deviation=0.06)
+        weights[...] = floats
+        return stored
+
+    return gguf_of(network, path, convert)

@@ -6,6 +6,9 @@ import gguf
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
+TYPES = ["F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
+TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "IQ4_NL", "IQ4_XS", "MXFP4", "Q6_K"]
+
 
 def write_gguf(path, architecture, keys, tensors, **options):
     """A tensor is an array of floats, or a pair of its bytes and their type."""

@@ -116,7 +116,7 @@ CASES = {
     "pooling": _case(
         "loops", "y = MaxPool(x)", {"x": (1, 3, 9, 9)}, kernel_shape=[3, 3], pads=[1] * 4
     ),
-    "matrix_vector": _case("loops", "y = MatMul(x, w)", {"x": (1, 100)}, {"w": (100, 40)}),
+    "matrix_vector": _case("matrix-vector", "y = MatMul(x, w)", {"x": (1, 100)}, {"w": (100, 40)}),
     "matmul": _case(
         "matmul",
         "p = MatMul(x, w); s = Add(p, b); y = Relu(s)",
@@ -186,23 +186,3 @@ CASES = {
         {"limit": [12], "overlap": np.float32([0.3]), "least": np.float32([0])},
     ),
 }
-
-
-def attention_feeds(heads, queries, keys=None):
-    random, keys = np.random.default_rng(0), keys or queries
-    shapes = [(heads, queries, 8), (heads, 8, keys), (heads, keys, 12), (keys,)]
-    return {
-        name: random.standard_normal(s, np.float32) for name, s in zip(_HEADS, shapes, strict=True)
-    }
-
-
-def attention_with_idle_threads():
-    """Its scores need fewer threads than its values do."""
-    shapes = {"q": (4, 70, 32), "k": (4, 32, 200), "v": (4, 200, 32), "mask": (200,)}
-    return _case("attention", _ATTENTION, shapes)
-
-
-def attention_in_turns():
-    """It has more groups of queries than blocks, and its scores are in global memory."""
-    feeds = attention_feeds(515, 17, 5)
-    return _case("attention", _ATTENTION, feeds, symbolic=[(0, 1, "m"), *_LENGTHS[1:]])

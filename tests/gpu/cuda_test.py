@@ -9,7 +9,7 @@ import pytest
 
 import streams
 import tilewright as tw
-from gpus import CASES, assert_no_spills, attention_feeds, require
+from gpus import CASES, assert_no_spills, require
 from onnx_models import floats, parse
 from programs import BUILD, call, tilewright
 from samples import X, dense, dense_of, save
@@ -162,13 +162,6 @@ def test_a_device_that_is_missing_or_too_small_is_a_clear_error(standin):
     assert re.search("weights: .* too little memory", device.run(many, status=1, memory=1))
     assert "too little memory to allocate 12000 bytes" in device.run(many, status=1, memory=4096)
     assert re.search("threads in a block, .* allows 8", device.run(many, status=1, threads=8))
-
-
-def test_the_memory_of_attention_is_linear_in_the_length(standin):
-    device = standin(CASES["attention_open"].compile(TARGET))
-    length = 100_000  # All the scores would take 80 GB.
-    message = device.run(attention_feeds(2, length), status=1, memory=2**27)
-    assert int(re.search(r"cannot allocate uint8\[(\d+)\]", message)[1]) <= 2**16 * length
 
 
 def test_a_grid_beyond_the_device_is_refused(standin):

@@ -5,7 +5,7 @@ import pytest
 
 import detectors
 import tilewright as tw
-from gpus import CASES, attention_in_turns, grind
+from gpus import CASES, grind
 from onnx_models import assert_agree
 from tilewright import te
 
@@ -16,11 +16,6 @@ def test_each_schedule_is_clean(name, workdir):
     outputs, complaints = grind(case.compile("opencl"), case.feeds)
     assert complaints == ""
     case.check(outputs)
-
-
-def test_a_block_that_takes_turns_at_attention_is_clean(workdir):
-    case = attention_in_turns()
-    assert grind(case.compile("opencl"), case.feeds, "--quick")[1] == ""  # Only two blocks run.
 
 
 def test_an_ssd_network_is_clean(workdir):

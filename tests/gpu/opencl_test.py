@@ -8,7 +8,7 @@ import pytest
 
 import streams
 import tilewright as tw
-from gpus import CASES, attention_in_turns, attention_with_idle_threads
+from gpus import CASES
 from onnx_models import assert_agree, floats, parse, reference_session
 from programs import tilewright, tilewright_run
 from samples import X, dense, dense_of, save
@@ -18,16 +18,6 @@ from samples import X, dense, dense_of, save
 @pytest.mark.parametrize("name", CASES)
 def test_each_schedule_gives_the_right_result(name):
     case = CASES[name]
-    case.check(case.compile("opencl").run(case.feeds))
-
-
-def test_blocks_that_take_turns_at_attention_cover_all_queries():
-    case = attention_in_turns()
-    case.check(case.compile("opencl").run(case.feeds))
-
-
-def test_threads_may_sit_out_the_end_of_a_loop_with_barriers():
-    case = attention_with_idle_threads()
     case.check(case.compile("opencl").run(case.feeds))
 
 

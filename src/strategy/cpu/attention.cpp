@@ -6,45 +6,6 @@
 #include "strategy/cpu/loops.h"
 
 namespace tw::cpu {
-namespace {
-
-/// Up to so many queries, reading the keys once for each costs less than packing them.
-constexpr std::int64_t few_queries = 8;
-
-/// Whether to attend in place. Where each key has a query, there is little to pack.
-Expr has_few_queries(const Attention& a) {
-  return can_prove(a.keys <= a.queries) ? Expr(false) : simplify(a.queries <= few_queries);
-}
-
-}  // namespace
-
-Attention::Attention(Draft& draft)
-    : AttentionFormulas(draft.anchor().attrs, draft.operands()),
-      target(draft.target()),
-      all_key_heads(simplify(product(items) * key_heads)),
-      rows(simplify(queries * group)) {}
-
-Indices Attention::item_of(const Expr& key_head) const {
-  return unflatten_index(key_head / key_heads, items);
-}
-
-Attention::Row Attention::row_of(const Expr& key_head, const Expr& row) const {
-  return {item_of(key_head), key_head % key_heads * group + row % group, row / group};
-}
-
-Expr Attention::key_at(const Expr& key_head, const Expr& position, const Expr& k) const {
-  return key(item_of(key_head), key_head % key_heads, position, k);
-}
-
-Expr Attention::value_at(const Expr& key_head, const Expr& position, const Expr& feature) const {
-  return value(item_of(key_head), key_head % key_heads, position, feature);
-}
-
-Expr Attention::sees(const Expr& key_head, const Expr& from, const Expr& to, const Expr& position,
-                     const Expr& count) const {
-  const Indices item = item_of(key_head);
-  return simplify((position < end(item, to)) & (position + count > first(item, from)));
-}
 
 Tensor compute_where(const Shape& shape, const Formula& is_needed, const Formula& element,
                      std::string name) {
@@ -87,33 +48,6 @@ void Softmax::schedule(Schedule& s, Loop at) const {
   place(peak, at);
 }
 
-ScheduledKernel attention(Draft& draft) {
-  const Attention a(draft);
-  const Expr is_few = has_few_queries(a);
-  Shape domain{a.all_key_heads, a.rows, a.features};
-  std::vector<AttentionVariant> variants;
-  if (!is_constant(is_few, 1)) variants.push_back(attend_by_tiles(a, domain));
-  if (!is_constant(is_few, 0)) variants.push_back(attend_in_place(a));
-
-  const Indices i = te::axes_of(domain);
-  Expr value = variants[0].element(i);
-  if (variants.size() > 1) value = select(is_few, variants[1].element(i), value);
-  const Attention::Row row = a.row_of(i[0], i[1]);
-  const ValueId from = draft.anchor().outputs[0];
-  const ValueId to = draft.last().outputs[0];
-  const Element element{simplify(joined(row.item, {row.head, row.query, i[2]})),
-                        cast(draft.graph()[from].dtype, value)};
-  const Tensor output =
-      draft.output(to, i, draft.forward(from, element, to), (i[1] < a.rows) & (i[2] < a.features));
-
-  Schedule s = draft.begin({output});
-  Schedule other = s;
-  variants[0].schedule(s, output);
-  if (variants.size() > 1) {
-    variants[1].schedule(other, output);
-    s.specialize(is_few, other);
-  }
-  return draft.finish(std::move(s), "attention", a.flops());
-}
+ScheduledKernel attention(Draft& draft) { return attend(draft, attend_by_tiles, attend_in_place); }
 
 }  // namespace tw::cpu

@@ -1,29 +1,12 @@
-// What the two variants of the attention kernel share. A row is one query of one head, and the rows
-// of a key head are in the order of their queries. Key heads are counted across the batch.
+// What the two variants of a CPU's attention share.
 #pragma once
 
 #include <functional>
 
-#include "ops/attention.h"
+#include "strategy/attention.h"
 #include "strategy/cpu/tile.h"
 
 namespace tw::cpu {
-
-struct Attention : AttentionFormulas {
-  explicit Attention(Draft& draft);
-
-  const Target& target;
-  Expr all_key_heads, rows;
-
-  Indices item_of(const Expr& key_head) const;
-  Row row_of(const Expr& key_head, const Expr& row) const;
-  Expr key_at(const Expr& key_head, const Expr& position, const Expr& k) const;
-  Expr value_at(const Expr& key_head, const Expr& position, const Expr& feature) const;
-
-  /// Whether any query from `from` to `to` may see one of the `count` keys from `position` on.
-  Expr sees(const Expr& key_head, const Expr& from, const Expr& to, const Expr& position,
-            const Expr& count) const;
-};
 
 using Formula = std::function<Expr(const Indices&)>;
 
@@ -45,12 +28,6 @@ struct Softmax {
 
  private:
   std::int64_t width_;
-};
-
-/// Stages that give the result, whose shape is [key heads, rows, features] or a padding of that.
-struct AttentionVariant {
-  Formula element;
-  std::function<void(Schedule& s, const Tensor& output)> schedule;
 };
 
 /// For many queries: two products over packed keys and values. The output must have whole tiles.

@@ -6,8 +6,8 @@
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/planes.h"
-#include "strategy/cpu/stored_weights.h"
 #include "strategy/estimate.h"
+#include "strategy/stored_weights.h"
 #include "te/definition.h"
 
 namespace tw::cpu {

@@ -8,8 +8,8 @@
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/packing.h"
 #include "strategy/cpu/small_bytes.h"
-#include "strategy/cpu/stored_weights.h"
 #include "strategy/estimate.h"
+#include "strategy/stored_weights.h"
 
 namespace tw::cpu {
 namespace {

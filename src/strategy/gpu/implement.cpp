@@ -3,6 +3,7 @@
 #include "ops/attention.h"
 #include "ops/fourier.h"
 #include "ops/roi_align.h"
+#include "strategy/gpu/few_rows.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/ranking.h"
 #include "strategy/implement.h"
@@ -30,8 +31,9 @@ std::optional<ScheduledKernel> implement(Draft& draft) {
     return {};
   }
   if (draft.optimize() == Optimize::None) return {};
-  if (node.is(attention_op) && draft.graph()[node.outputs[0]].dtype == DType::Float32)
+  if (node.is(attention_op) && draft.graph()[node.outputs[0]].dtype != DType::Float64)
     return attention(draft);
+  if (std::optional<ScheduledKernel> kernel = matrix_vector(draft)) return kernel;
   if (!is_contraction(node)) return {};
   return node.op->name.ends_with("matmul") ? matmul(draft) : convolution(draft);
 }

@@ -15,7 +15,7 @@ std::optional<ScheduledKernel> implement(Draft& draft);
 std::optional<ScheduledKernel> matmul(Draft& draft);
 std::optional<ScheduledKernel> convolution(Draft& draft);
 
-/// Two matrix products with a softmax between them, a block of queries at a time.
+/// One pass over the keys with a running softmax.
 ScheduledKernel attention(Draft& draft);
 
 /// Operators that are defined anew for a GPU. Each has the name of the one that it replaces,

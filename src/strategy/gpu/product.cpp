@@ -1,6 +1,7 @@
 #include "strategy/gpu/product.h"
 
 #include "ops/family.h"
+#include "strategy/gpu/few_rows.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/tensor_cores.h"
@@ -70,12 +71,20 @@ std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, con
   if (!fills_tiles(p)) return {};
   if (auto kernel = tensor_product(draft, p, !left.by_columns, implementation)) return kernel;
   const Tile tile = best_tile(draft.target().gpu, p, sum_type(draft));
-  const TiledProduct product(p, tile, sum_type(draft), left, weights_of(draft, p, tile));
+  std::optional<KnownWeights> known;
+  if (KnownWeights::suit(draft))
+    known.emplace(draft, p, rounded_up(p.columns, tile.width()), tile.depth);
+  const TiledProduct product(
+      p, tile, sum_type(draft), left,
+      known ? Operand{*known, false, vector_lanes, true} : weights_of(draft, p, tile));
   const Indices i = te::axes_of(product.sums().shape());
-  const Tensor output = with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), product.sums()(i)},
-                                      (i[1] < p.rows) & is_below(i[2], p.columns));
+  const FewRows few = known ? FewRows(draft, p, *known, product.sums().shape()) : FewRows();
+  const Tensor output =
+      with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), few.sum(i, product.sums()(i))},
+                    few.is_needed(i) & (i[1] < p.rows) & is_below(i[2], p.columns));
 
   Schedule s = draft.begin({output});
+  few.specialize(s, output);
   const auto [block, row, column] = spread_tiles(s, output, tile.height(), tile.width());
   product.schedule(s, block, row, column);
   return draft.finish(std::move(s), std::move(implementation), p.flops());

@@ -9,17 +9,15 @@ from checkpoints import (
     VOCABULARY,
     error_of,
     feed,
-    gguf_of,
     logits_at_once,
     our_logits,
     their_logits,
     tiny,
+    with_random_blocks,
 )
 from encoded_weights import weight_bytes
-from gguf_files import plain_llama, random_blocks, write_gguf
+from gguf_files import TYPES, plain_llama, random_blocks, write_gguf
 
-TYPES = ["F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
-TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "IQ4_NL", "IQ4_XS", "MXFP4", "Q6_K"]
 TOKENS = [5, VOCABULARY - 1, 0, 17, 60, 33, 8, 71, 9, 2]
 SINGLE = {"n": 1, "k": 1}
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "tie_word_embeddings": True}
@@ -39,20 +37,6 @@ def test_every_weight_of_a_type(name, tmp_path):
     rows = floats[::34]
     expected = rows / np.sqrt(np.mean(rows**2, axis=1, keepdims=True) + 1e-5)
     assert error_of(logits, expected) < 1e-5
-
-
-def with_random_blocks(network, path, types):
-    """Gives the network's matrices random blocks of these types in turn, and writes its file."""
-    types = iter(types)
-
-    def convert(name, weights):
-        if "gate_inp" in name:
-            return weights
-        stored, floats = random_blocks(next(types), weights.shape, deviation=0.06)
-        weights[...] = floats
-        return stored
-
-    return gguf_of(network, path, convert)
 
 
 def test_products_of_every_type_and_a_tied_embedding(workdir):

@@ -1,12 +1,12 @@
 // Where a product's weights are stored. Usually that is its operand. But where the kernel gathers a
-// matrix for each batch from a known stack, as in a mixture of experts, the whole stack lies in
-// panels, and each batch reads those of its own matrix. Such a product has one row.
+// matrix for each batch from a known stack, as in a mixture of experts, the whole stack is packed,
+// and each batch reads its own matrix from that. Such a product has one row.
 #pragma once
 
 #include "strategy/draft.h"
 #include "strategy/product.h"
 
-namespace tw::cpu {
+namespace tw {
 
 ValueId stored_weights(const Draft& draft);
 
@@ -16,4 +16,4 @@ Product as_stored(const Draft& draft, Product p);
 /// Which of those a batch of `p` reads.
 Expr stored_batch(Draft& draft, const Product& p, const Expr& batch);
 
-}  // namespace tw::cpu
+}  // namespace tw

@@ -1,8 +1,8 @@
-#include "strategy/cpu/stored_weights.h"
+#include "strategy/stored_weights.h"
 
 #include "te/definition.h"
 
-namespace tw::cpu {
+namespace tw {
 namespace {
 
 const Node* gather_of(const Draft& draft) {
@@ -38,4 +38,4 @@ Expr stored_batch(Draft& draft, const Product& p, const Expr& batch) {
   return te::inline_reads(chosen(p.weight_at(batch, {0}, 0)), [](const Tensor&) { return true; });
 }
 
-}  // namespace tw::cpu
+}  // namespace tw

@@ -1,0 +1,36 @@
+// The weights of a matrix product that are known while compiling. Each plane of their encoding lies
+// as [matrix, depth, column] and keeps its bits. Levels that are neighbours along the depth share a
+// word of 32 bits, so a load of 16 bytes always serves four columns.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "strategy/draft.h"
+#include "strategy/product.h"
+
+namespace tw::gpu {
+
+class KnownWeights {
+ public:
+  /// Whether the draft's anchor multiplies floats by such weights, or by a choice among them.
+  static bool suit(const Draft& draft);
+
+  /// They can be read up to `columns`, and to the end of the last `slab` or chunk of the depth.
+  KnownWeights(Draft& draft, const Product& p, const Expr& columns, std::int64_t slab = 1);
+
+  /// A weight in its parts. The level is a `Float32`, from which the zero has been taken.
+  Affine parts(const Expr& matrix, const Expr& k, const Expr& column) const;
+  Expr operator()(const Expr& matrix, const Expr& k, const Expr& column) const;
+
+  std::int64_t chunk;  ///< The depth whose levels a thread should load at once; a power of two.
+  std::int64_t run;    ///< The depth within which the step and the offset stay. It divides that.
+
+ private:
+  using Entry = std::function<Expr(const Expr& matrix, const Expr& k, const Expr& column)>;
+
+  std::optional<Encoded> encoded_;
+  std::vector<Entry> planes_;
+};
+
+}  // namespace tw::gpu
