@@ -33,6 +33,34 @@ std::pair<Expr, bool> as_equation(const Expr& condition) {
   return {simplify(condition->args[0] == condition->args[1]), condition->kind == Kind::Eq};
 }
 
+/// The one element that an expansion has made all those of a value, if that is known.
+Expr repeated_element(const Graph& graph, ValueId value) {
+  if (const auto elements = known_elements(graph, value); elements && elements->size() == 1)
+    return elements->front();
+  const Node* node = graph.producer(value);
+  if (node == nullptr || !(node->is("expand") || node->is("reshape") || node->is("cast")))
+    return {};
+  const Expr element = repeated_element(graph, node->inputs[0]);
+  return element.defined() ? cast(graph[value].dtype, element) : element;
+}
+
+/// Each element of an integer sum of such a value. So the length of a mask of ones is a size, which
+/// the host need not read from memory.
+Expr repeated_sum(const Graph& graph, ValueId result) {
+  const Node* node = graph.producer(result);
+  const Value& sum = graph[result];
+  if (node == nullptr || !node->is("reduce") || node->attrs.text("kind") != "sum" ||
+      !is_integer(sum.dtype)) {
+    return {};
+  }
+  Expr total = repeated_element(graph, node->inputs[0]);
+  for (int axis = 0; axis < sum.rank() && total.defined(); ++axis) {
+    if (is_constant(sum.shape[axis], 1))
+      total = total * cast(sum.dtype, graph[node->inputs[0]].shape[axis]);
+  }
+  return total;
+}
+
 }  // namespace
 
 Composer& Term::composer() const { return *inner_->composer; }
@@ -111,6 +139,11 @@ Terms Composer::apply(const OpRef& op, const Terms& inputs, Attrs attrs) {
   for (const Term& input : inputs) operands.push_back(local(input, current()));
   Terms results = terms(current().graph.add(op, std::move(operands), std::move(attrs), sources_));
   learn_checks();
+  if (const Expr total = results.empty() ? Expr() : repeated_sum(current().graph, results[0].id_);
+      total.defined()) {
+    const Attrs shape{{"shape", results[0].shape()}};
+    return {apply("expand", {scalar(results[0].dtype(), simplify(total))}, shape)};
+  }
   for (Term& result : results)
     result = decide({&current(), name_long_sizes(current(), result.id_, sources_)});
   return results;

@@ -186,3 +186,16 @@ def test_corners_of_a_fractional_size_are_aligned_only_where_the_meaning_is_know
         tw.compile(model).run(feeds)
     model.producer_name = "pytorch"
     check_feeds(model, [feeds])
+
+
+def test_a_sum_of_one_repeated_integer_is_a_size():
+    model = parse("""g (float[a, b] x) => (int32[?] rows, float[?] y) <int64[1] one = {1}> {
+        shape = Shape(x)
+        threes = ConstantOfShape<value = int64[1] {3}>(shape)
+        narrow = Cast<to = 6>(threes)
+        rows = ReduceSum<keepdims = 0>(narrow, one)
+        all = ReduceSum(threes)
+        count = Reshape(all, one)
+        y = ConstantOfShape(count) }""")
+    check_feeds(model, [{"x": floats(*shape)} for shape in [(2, 5), (1, 1), (3, 0)]])
+    assert "read_sizes" not in tw.compile(model).source("graph")
