@@ -127,6 +127,7 @@ struct Run : abi::Context {
   }
 
   std::int64_t copy_to_host(void* to, DeviceAddress from, std::int64_t bytes) {
+    if (device->has_failed_check()) return 0;  // No size or condition may follow from a fault.
     if (bytes > 0) device->queue().download(to, from, bytes);
     return 1;
   }
@@ -270,6 +271,7 @@ std::vector<Array> Session::run_from(State& state, std::span<const Array> inputs
   if (++runs_ % runs_per_review == 0) review_memory();
   if (!device_) return execute(state, inputs, symbols, out, events);
   device_->enter(stream, inputs, out);
+  if (events != nullptr) device_->check_each_launch();
   try {
     return execute(state, inputs, symbols, out, events);
   } catch (...) {
@@ -304,6 +306,11 @@ std::vector<Array> Session::execute(State& state, std::span<const Array> inputs,
   run.state = &state;
   if (device_) run.device_weights = device_->weights();
   const std::int32_t status = call_entry(*library_, run, addresses.data(), symbols.data());
+  // Only a second run, which waits for each check, can tell which node it was.
+  if (device_ && device_->has_failed_check()) {
+    device_->check_each_launch();
+    return execute(state, inputs, symbols, out, events);
+  }
   if (run.error) std::rethrow_exception(run.error);
   ensure(status == 0, "the model failed without a reason");
   if (device_) device_->deliver(run.outputs);

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-from standin import Standin
 
 import genai_folders
 import tilewright as tw
@@ -15,6 +14,7 @@ from families import FAMILIES
 from gguf_files import TYPES, plain_llama, random_blocks, write_gguf
 from gpus import assert_no_spills, grind, require
 from programs import tilewright
+from standin import Standin
 from text_models import plain_bytes, write_folder
 
 CUDA = "cuda -arch=sm_80"

@@ -63,6 +63,7 @@ void DeviceSession::free_dropped() {
 void DeviceSession::enter(std::optional<void*> stream, std::span<const Array> inputs,
                           std::span<const Array> out) {
   free_dropped();
+  checks_ = Checks::Passed;
   const auto is_there = [&](const Array& array) { return holds(array); };
   queue_->enter(stream, !stream && (std::ranges::any_of(inputs, is_there) ||
                                     std::ranges::any_of(out, is_there)));
@@ -144,6 +145,16 @@ DeviceAddress DeviceSession::reserve(std::size_t slot, std::int64_t bytes, std::
   return grow(slots_, slot, bytes, keep);
 }
 
+bool DeviceSession::has_failed_check() {
+  if (checks_ == Checks::Unread) {
+    std::array<std::int64_t, 3> fault{};
+    queue_->download(&fault, fault_[0].address, sizeof fault);
+    is_fault_clear_ = fault[0] == 0;
+    checks_ = is_fault_clear_ ? Checks::Passed : Checks::Failed;
+  }
+  return checks_ == Checks::Failed;
+}
+
 DeviceFault DeviceSession::launch(const char* name, const std::int64_t* values) {
   const std::size_t index = program_.launches.at(name);
   const LaunchInfo& info = program_.code.launches[index];
@@ -156,11 +167,15 @@ DeviceFault DeviceSession::launch(const char* name, const std::int64_t* values) 
   std::array<std::int64_t, 3> fault{};
   if (!info.faults.empty()) {
     tensors_.push_back(grow(fault_, 0, sizeof fault));
-    if (!std::exchange(is_fault_clear_, false))
+    if (!std::exchange(is_fault_clear_, false) && checks_ != Checks::Unread)
       queue_->upload(tensors_.back(), &fault, sizeof fault);
   }
   queue_->launch(index, grid, tensors_, std::span(values + 3 + info.tensors, info.scalars));
   if (info.faults.empty()) return {};
+  if (checks_ != Checks::Each) {
+    checks_ = Checks::Unread;
+    return {};
+  }
   queue_->download(&fault, tensors_.back(), sizeof fault);
   is_fault_clear_ = fault[0] == 0;
   if (is_fault_clear_) return {};

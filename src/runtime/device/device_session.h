@@ -74,10 +74,18 @@ class DeviceSession {
   DeviceAddress reserve(std::size_t slot, std::int64_t bytes, std::int64_t keep);
   DeviceFault launch(const char* name, const std::int64_t* values);
 
+  /// A run begins with its checks deferred: `launch` neither waits for them nor reports a fault.
+  void check_each_launch() { checks_ = Checks::Each; }
+
+  /// Whether a deferred check has failed. It waits if any has been launched since the last call.
+  bool has_failed_check();
+
   /// As `Slots::review`.
   void review_memory();
 
  private:
+  enum class Checks : std::uint8_t { Passed, Unread, Failed, Each };
+
   Device& device() const { return *program_.device; }
   DeviceAddress grow(std::vector<DeviceBuffer>& buffers, std::size_t index, std::int64_t bytes,
                      std::int64_t keep = 0);
@@ -88,6 +96,7 @@ class DeviceSession {
   std::vector<DeviceAddress> dropped_;
   std::vector<DeviceBuffer> inputs_, outputs_, slots_, fault_;
   bool is_fault_clear_ = false;
+  Checks checks_ = Checks::Passed;
   std::vector<DeviceAddress> results_;  ///< Where each output of this run is being written.
   std::vector<DeviceAddress> tensors_;  ///< Of the current launch.
 };

@@ -20,6 +20,9 @@ extern "C" void wait_for_block();
 #define atomicCAS(place, old, value) __sync_val_compare_and_swap(place, old, value)
 #define fabsf __builtin_fabsf
 #define sqrtf __builtin_sqrtf
+#define rintf __builtin_rintf
+#define cosf __builtin_cosf
+#define sinf __builtin_sinf
 
 // The tests have the compiler trap at a vector that is not aligned, as a GPU would.
 template <class Element>
