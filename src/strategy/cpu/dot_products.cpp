@@ -5,8 +5,8 @@
 #include "ir/simplify.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/packing.h"
-#include "strategy/cpu/stored_weights.h"
 #include "strategy/estimate.h"
+#include "strategy/stored_weights.h"
 
 namespace tw::cpu {
 namespace {
