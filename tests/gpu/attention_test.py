@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
-from standin import Standin
 
 import tilewright as tw
 from attention_cases import CASES, Case
 from gpus import assert_no_spills, grind, require
+from standin import Standin
 from tilewright import ops
 
 CUDA = "cuda -arch=sm_80"

@@ -6,8 +6,9 @@ from onnx.helper import make_node
 
 import tilewright as tw
 from encoded_weights import KINDS, model_of, stored, weight_bytes
-from gpus import grind
+from gpus import grind, require
 from onnx_models import assert_agree, floats
+from standin import Standin
 
 PRODUCT = [make_node("MatMul", ["x", "w"], ["y"])]
 
@@ -51,6 +52,30 @@ def test_ragged_sizes_read_nothing_beyond_their_ends(kind, rows, depth, columns,
     outputs, complaints = grind(model, feeds)
     assert complaints == ""
     assert_agree(outputs, [np.tanh(feeds["x"]) @ w.floats + b])
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision"),
+    [
+        ("uint4", "float16"),
+        slow("float16", "float16"),
+        slow("float32", "tf32"),
+        slow("int8", "tf32"),
+    ],
+)
+def test_few_rows_read_the_weights_that_are_packed_for_tensor_cores(kind, precision, workdir):
+    require("nvrtc")
+    w = stored(kind, "w", (200, 72))
+    model = model_of([w], PRODUCT, {"x": floats(1, 200)}, open_rows=True)
+    compiled = tw.compile(model, target="cuda -arch=sm_80", precision=precision)
+    assert [kernel.implementation for kernel in compiled.kernels] == [f"matmul, {precision}"]
+    device = Standin(compiled)
+    for rows in (1, 6, 17):
+        x = floats(rows, 200)
+        error = abs(device.run({"x": x})[0] - x @ w.floats).max() / abs(x @ w.floats).max()
+        # Only tensor cores round the rows, and here the weights too.
+        assert error < 2e-3
+        assert (error < 1e-5) == (rows < 17) or kind == "int8"
 
 
 def test_each_row_may_choose_its_matrix():

@@ -145,7 +145,8 @@ class RowGroups {
     };
     const Indices i = te::axes_of({p.batches, p.rows, padded});
     Data read = is_constant(p.depth[0], static_cast<double>(padded)) ? plain : with_zeros;
-    if (count_operations(plain(i[0], i[1], i[2])) > 1) {
+    const Expr sample = plain(i[0], i[1], i[2]);
+    if (count_operations(sample->kind == Kind::Cast ? sample->args[0] : sample) > 1) {
       data_ = te::compute_over(i, read(i[0], i[1], i[2]), "data");
       read = data_;
     }
@@ -169,7 +170,8 @@ std::optional<ScheduledKernel> matrix_vector(Draft& draft) {
   const std::int64_t at_once = ceil_div(rows, ceil_div(rows, rows_at_once));
   const std::int64_t width = panel_width(draft, p);
   const Shape domain{p.batches, rounded_up(rows, at_once), rounded_up(p.columns, width)};
-  const RowGroups groups(draft, p, KnownWeights(draft, p, domain[2]), domain, at_once, width);
+  const RowGroups groups(draft, p, KnownWeights(draft, p, p.steps(), domain[2]), domain, at_once,
+                         width);
   const Indices i = te::axes_of(domain);
   const Tensor output = with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), groups.sums(i)},
                                       (i[1] < rows) & (i[2] < p.columns));

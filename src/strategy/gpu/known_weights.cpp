@@ -79,7 +79,8 @@ bool KnownWeights::suit(const Draft& draft) {
          as_integer(product(draft.graph()[weights].shape)) > 0;
 }
 
-KnownWeights::KnownWeights(Draft& draft, const Product& p, const Expr& columns, std::int64_t slab)
+KnownWeights::KnownWeights(Draft& draft, const Product& p, const Expr& padded_depth,
+                           const Expr& columns)
     : encoded_(draft.encoded(stored_weights(draft))) {
   const Graph& graph = draft.graph();
   const ValueId weights = stored_weights(draft);
@@ -90,7 +91,7 @@ KnownWeights::KnownWeights(Draft& draft, const Product& p, const Expr& columns, 
   run = chunk =
       std::min<std::int64_t>({loads_in_flight * per_word, max_chunk,
                               static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(depth))});
-  const Shape shape{stored.batches, rounded_up(depth, std::lcm(chunk, slab)), columns};
+  const Shape shape{stored.batches, rounded_up(padded_depth, chunk), columns};
 
   const std::vector<Plane> planes =
       encoded_ ? encoded_->planes : std::vector<Plane>{{weights, Ints(graph[weights].rank(), 1)}};

@@ -13,11 +13,17 @@ namespace tw::gpu {
 
 class KnownWeights {
  public:
+  using Entry = std::function<Expr(const Expr& matrix, const Expr& k, const Expr& column)>;
+
   /// Whether the draft's anchor multiplies floats by such weights, or by a choice among them.
   static bool suit(const Draft& draft);
 
-  /// They can be read up to `columns`, and to the end of the last `slab` or chunk of the depth.
-  KnownWeights(Draft& draft, const Product& p, const Expr& columns, std::int64_t slab = 1);
+  /// They can be read up to these padded sizes, and to the end of their last chunk.
+  KnownWeights(Draft& draft, const Product& p, const Expr& padded_depth, const Expr& columns);
+
+  /// Floats that have been packed in some other way.
+  KnownWeights(Entry weight, std::int64_t chunk)
+      : chunk(chunk), run(chunk), planes_{std::move(weight)} {}
 
   /// A weight in its parts. The level is a `Float32`, from which the zero has been taken.
   Affine parts(const Expr& matrix, const Expr& k, const Expr& column) const;
@@ -27,8 +33,6 @@ class KnownWeights {
   std::int64_t run;    ///< The depth within which the step and the offset stay. It divides that.
 
  private:
-  using Entry = std::function<Expr(const Expr& matrix, const Expr& k, const Expr& column)>;
-
   std::optional<Encoded> encoded_;
   std::vector<Entry> planes_;
 };

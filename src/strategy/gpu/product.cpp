@@ -73,7 +73,7 @@ std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, con
   const Tile tile = best_tile(draft.target().gpu, p, sum_type(draft));
   std::optional<KnownWeights> known;
   if (KnownWeights::suit(draft))
-    known.emplace(draft, p, rounded_up(p.columns, tile.width()), tile.depth);
+    known.emplace(draft, p, rounded_up(p.steps(), tile.depth), rounded_up(p.columns, tile.width()));
   const TiledProduct product(
       p, tile, sum_type(draft), left,
       known ? Operand{*known, false, vector_lanes, true} : weights_of(draft, p, tile));

@@ -7,6 +7,7 @@
 #include "ops/lists.h"
 #include "schedule/decisions.h"
 #include "strategy/estimate.h"
+#include "strategy/gpu/few_rows.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/product.h"
 #include "strategy/gpu/tensor_cores.h"
@@ -180,6 +181,13 @@ class Operands {
   /// encoded, they are rounded then.
   Factor weights(const Expr& columns, const Expr& depth) const {
     const DType type = multiplier_.weights;
+    if (lies_in_words()) {
+      const auto element = [type, known = KnownWeights(draft_, p_, depth, columns)](
+                               const Expr& batch, const Expr& column, const Expr& k) {
+        return cast(type, known(batch, k, column));
+      };
+      return {element, p_.batches, columns, depth, false, true};
+    }
     if (!draft_.is_foldable(weights_) || (encoded_ && encoded_->encoding->fields[0].bits < 8)) {
       const auto element = [this, type](const Expr& batch, const Expr& column, const Expr& k) {
         return as_operand(type, draft_.read(weights_, locate(batch, column, k)));
@@ -197,6 +205,16 @@ class Operands {
       return as_operand(type, encoded_->weight(entries));
     };
     return {element, p_.batches, p_.columns, p_.steps(), true};
+  }
+
+  /// The same weights, for the variants that a few rows take.
+  KnownWeights for_few_rows(const Expr& columns, const Expr& depth) const {
+    if (lies_in_words()) return {draft_, p_, depth, columns};
+    const auto weight = [element = weights(columns, depth).element](
+                            const Expr& batch, const Expr& k, const Expr& column) {
+      return cast(DType::Float32, element(batch, column, k));
+    };
+    return {weight, slab_bytes / 2 / size_of(multiplier_.weights)};
   }
 
   /// The element `i` of the anchor's result, from its sum.
@@ -222,6 +240,12 @@ class Operands {
 
  private:
   bool is_matmul() const { return draft_.anchor().op->name.ends_with("matmul"); }
+
+  /// Whether they are packed as `KnownWeights`. Only halves are read well across their depth.
+  bool lies_in_words() const {
+    return encoded_ && !scales_sums_ && KnownWeights::suit(draft_) &&
+           (is_half(multiplier_.weights) || encoded_->encoding->fields[0].bits < 8);
+  }
 
   Indices locate(const Expr& batch, const Expr& column, const Expr& k) const {
     return p_.weight_at(batch, unflatten_index(k, p_.depth), column);
@@ -358,11 +382,17 @@ std::optional<ScheduledKernel> tensor_product(Draft& draft, const Product& p, bo
       te::axes_of(is_whole ? part(parts.shape(), 1) : Shape{p.batches, p.rows, p.columns});
   Expr sum = parts(0, i[0], i[1], i[2]);
   for (std::int64_t next = 1; next < tile.parts; ++next) sum = sum + parts(next, i[0], i[1], i[2]);
+  FewRows few;
+  if (!as_integer(p.rows) && KnownWeights::suit(draft)) {
+    const Shape domain = part(parts.shape(), 1);
+    few = {draft, p, operands.for_few_rows(domain[2], rounded_up(p.steps(), tile.depth)), domain};
+  }
   const Tensor output =
-      with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), operands.result(i, sum)},
-                    (i[1] < p.rows) & is_below(i[2], p.columns, 2));
+      with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), operands.result(i, few.sum(i, sum))},
+                    few.is_needed(i) & (i[1] < p.rows) & is_below(i[2], p.columns, 2));
 
   Schedule s = draft.begin({output});
+  few.specialize(s, output);
   sums.schedule(s, is_whole ? output : parts);
   operands.schedule(s);
   if (!is_whole) {
