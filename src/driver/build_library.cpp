@@ -113,6 +113,22 @@ Callee call_of(const Distinct& distinct, const Action& action, std::int64_t inde
           distinct.may_fault};
 }
 
+/// `functions` are the kernels and then the entry, which is started first since it is the longest.
+std::vector<std::string> generate_objects(const std::vector<Function>& functions,
+                                          const std::vector<Distinct>& kernels,
+                                          const Target& target) {
+  std::vector<std::string> objects(functions.size());
+  run_jobs(functions.size(), [&](std::size_t job) {
+    const std::size_t i = job == 0 ? kernels.size() : job - 1;
+    const auto generate = [&] {
+      objects[i] = generate_code(functions[i], target, CodeForm::Object);
+    };
+    if (job == 0) return generate();
+    with_context([&] { return describe_nodes(kernels[i].first->node.sources); }, generate);
+  });
+  return objects;
+}
+
 std::string print(const std::vector<Function>& functions, const Target& target,
                   std::string_view kind) {
   if (kind == "graph" || kind == "dot")
@@ -171,7 +187,6 @@ Compiled build_library(const Program& program, const Names& names, const Target&
     calls.emplace_back(&action, known->second);
   });
 
-  std::vector<std::string> objects(distinct.size());
   run_jobs(distinct.size(), [&](std::size_t i) {
     Distinct& job = distinct[i];
     with_context([&] { return describe_nodes(job.first->node.sources); },
@@ -179,14 +194,12 @@ Compiled build_library(const Program& program, const Names& names, const Target&
                    job.kernel = target.is_gpu()
                                     ? job.device.lower(*job.first, job.name, target, program)
                                     : lower(state_of(job.first->kernel->schedule), job.name);
-                   objects[i] = generate_code(job.kernel.function, target, CodeForm::Object);
                  });
     job.may_fault = job.device.may_fault();
     visit_exprs(job.kernel.function.body,
                 [&](const Expr& e) { job.may_fault = job.may_fault || e->kind == Kind::Require; });
   });
 
-  objects.insert(objects.end(), foreign_objects.begin(), foreign_objects.end());
   for (const auto& [action, which] : calls)
     callees[action] = call_of(distinct[which], *action, callees[action].index);
   MemoryPlan memory = plan_memory(program);
@@ -199,7 +212,8 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   std::vector<Function> functions;
   for (const Distinct& job : distinct) functions.push_back(job.kernel.function);
   functions.push_back(make_entry(program, memory, callees, sizes, names.outputs));
-  objects.push_back(generate_code(functions.back(), target, CodeForm::Object));
+  std::vector<std::string> objects = generate_objects(functions, distinct, target);
+  objects.insert(objects.end(), foreign_objects.begin(), foreign_objects.end());
 
   std::vector<Array> pieces =
       link_library(objects, serialize(metadata), language != nullptr ? serialize(*language) : "",
