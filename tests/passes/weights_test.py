@@ -98,13 +98,13 @@ def test_siblings_in_different_encodings_stay_apart():
 
 @pytest.mark.parametrize("kind", ["float16", "uint8", "int4"])
 def test_a_batch_norm_goes_into_the_scales_of_a_convolution(kind):
-    w = stored(kind, "w", (48, 64, 3, 3), channels=0, depth=1)
-    norm = {name: np.abs(floats(48)) + 0.5 for name in ("gain", "bias", "mean", "variance")}
+    w = stored(kind, "w", (96, 32, 3, 3), channels=0, depth=1)
+    norm = {name: np.abs(floats(96)) + 0.5 for name in ("gain", "bias", "mean", "variance")}
     nodes = [
         make_node("Conv", ["x", "w"], ["c"], pads=[1] * 4),
         make_node("BatchNormalization", ["c", *norm], ["y"]),
     ]
-    feeds = {"x": floats(1, 64, 6, 5)}
+    feeds = {"x": floats(1, 32, 6, 5)}
     original = make_model(nodes, feeds, ["y"], norm | {"w": w.floats})
     model = tw.compile(model_of([w], nodes, feeds, norm), optimize="size")
     assert_agree(model.run(feeds), reference_session(original).run(None, feeds))

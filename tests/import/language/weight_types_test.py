@@ -46,6 +46,8 @@ def test_products_of_every_type_and_a_tied_embedding(workdir):
         model = tw.compile(path, dims={"n": count, "k": count})
         # Products may round their rows to 8 bits.
         assert error_of(our_logits(model, TOKENS, count), their_logits(network, TOKENS)) < 5e-2
+        # The padding of panels depends on the CPU, and could hide a second embedding.
+        model = tw.compile(path, dims={"n": count, "k": count}, target="llvm -mcpu=haswell")
         assert weight_bytes(model) < 1.04 * path.stat().st_size
 
 
