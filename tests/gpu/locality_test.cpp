@@ -112,7 +112,7 @@ Traffic trace(std::string_view op, const Shape& data, const std::vector<std::int
   const Target target = resolve_target("opencl");
   const Program program = plan_program(graph_of(network), target, Optimize::Speed);
   DeviceKernel kernel;
-  kernel.lower(program.body.actions.at(0), "kernel", target);
+  kernel.lower(program.body.actions.at(0), "kernel", target, program);
   EXPECT_EQ(program.body.actions.size() * kernel.launches.size(), 1);
   const gpu::Launch& launch = kernel.launches.at(0);
   return WarpTracer(launch, *as_integer(launch.grid[0]) * 3 / 7).traffic;
