@@ -271,7 +271,8 @@ std::vector<Array> Session::run_from(State& state, std::span<const Array> inputs
   if (++runs_ % runs_per_review == 0) review_memory();
   if (!device_) return execute(state, inputs, symbols, out, events);
   device_->enter(stream, inputs, out);
-  if (events != nullptr) device_->check_each_launch();
+  // Deferred checks are read at the end, where a run on the caller's stream must not wait.
+  if (events != nullptr || stream) device_->check_each_launch();
   try {
     return execute(state, inputs, symbols, out, events);
   } catch (...) {

@@ -22,7 +22,7 @@ def on_standin(text, **options):
 
 
 def sums(source, result):
-    """Five kernels, which `summed` stands for."""
+    """Five running sums, each a kernel."""
     names = [source, *(f"{result}{i}" for i in range(4)), result]
     steps = [f"{names[i + 1]} = CumSum({names[i]}, zero)" for i in range(5)]
     return " ".join(steps)
@@ -98,6 +98,24 @@ def test_a_run_on_the_callers_stream_does_not_wait():
         assert model.run({"x": np.float32([1, 0, 0])})[0][2] == 15
 
     on_standin(SUMS).execute(script)
+
+
+def test_a_run_on_the_callers_stream_waits_for_a_check_of_indices_and_no_longer():
+    def script(model):
+        import pytest
+        from device_tensors import DeviceTensor, backlog, new_stream
+
+        stream = new_stream()
+        x, y = (DeviceTensor(np.float32([0, 0, 1]), stream=stream) for _ in range(2))
+        with pytest.raises(tw.InvalidInput, match="out of range"):
+            model.run({"x": x, "i": np.array([3, 0, 0])}, out=[y], stream=stream)
+        model.run({"x": x, "i": np.array([2, 0, 0])}, out=[y], stream=stream)
+        assert backlog() >= 4
+        assert y.read().tolist() == [1, 5, 15]
+
+    text = f"""m (float[3] x, int64[3] i) => (float y) <int64 zero = {{0}}> {{
+        picked = Gather(x, i) {sums("picked", "y")} }}"""
+    on_standin(text).execute(script)
 
 
 def test_only_a_model_for_cuda_takes_a_stream():
