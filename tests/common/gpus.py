@@ -45,7 +45,9 @@ def assert_no_spills(model):
         pytest.skip("ptxas is missing")
     model.save("model.so")
     library = Path("model.so").read_bytes()
-    Path("model.ptx").write_bytes(library[library.rindex(b"\n.version ") :].rstrip(b"\0"))
+    ptx = library[library.rindex(b"\n.version ") :].rstrip(b"\0")
+    # Once PyTorch has loaded its own NVRTC, that compiles, and may be newer than the assembler.
+    Path("model.ptx").write_bytes(re.sub(rb"(\.version \d+)\.\d+", rb"\1.0", ptx, count=1))
     arch = re.findall(r"sm_\w+", model.target)[0]
     command = ["ptxas", "--verbose", f"--gpu-name={arch}", "model.ptx", "-o", "model.cubin"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
