@@ -477,11 +477,12 @@ class LoopBuilder {
 };
 
 /// Settles each choice that `given` decides, and drops the stages that are then not read. So the
-/// variants of a kernel may each have stages of their own.
-ScheduleState narrowed(ScheduleState state, Simplifier given) {
+/// variants of a kernel may each have stages of their own. `tested` has the conditions themselves,
+/// of which a simplifier learns nothing where they bound a product of sizes.
+ScheduleState narrowed(ScheduleState state, Simplifier given, const ExprMap<Expr>& tested) {
   const auto settle = [&](const Expr& node) {
     if (node->kind != Kind::Select || node->args[0]->reads_memory) return node;
-    const auto holds = as_integer(given(node->args[0]));
+    const auto holds = as_integer(given(substitute(simplify(node->args[0]), tested)));
     return holds ? node->args[*holds != 0 ? 1 : 2] : node;
   };
   for (const TensorId id : std::vector(state.order.rbegin(), state.order.rend())) {
@@ -500,17 +501,20 @@ ScheduleState narrowed(ScheduleState state, Simplifier given) {
 }
 
 Stmt with_variants(const ScheduleState& state, Instructions& instructions,
-                   std::optional<Simplifier> given = {}) {
+                   std::optional<Simplifier> given = {}, ExprMap<Expr> tested = {}) {
   std::vector<std::pair<Expr, Stmt>> variants;
   for (const Step& step : state.trace) {
     if (!step.variant) continue;
     const Simplifier so_far = given.value_or(Simplifier());
     const Expr condition = simplify(step.factor);
-    variants.emplace_back(step.factor,
-                          with_variants(*step.variant, instructions, so_far.assuming(condition)));
+    ExprMap<Expr> inside = tested;
+    inside.emplace(condition, true);
+    variants.emplace_back(step.factor, with_variants(*step.variant, instructions,
+                                                     so_far.assuming(condition), inside));
+    tested.emplace(condition, false);
     given = so_far.assuming(condition, false);
   }
-  const ScheduleState own = given ? narrowed(state, *given) : state;
+  const ScheduleState own = given ? narrowed(state, *given, tested) : state;
   Stmt body = LoopBuilder(own, instructions).build();
   for (const auto& [condition, variant] : variants | std::views::reverse)
     body = if_then(condition, variant, body);

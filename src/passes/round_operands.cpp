@@ -27,6 +27,23 @@ std::size_t count_factors(const Node& node) {
   return node.is("matmul") || node.op->name.starts_with("conv") ? 2 : 0;
 }
 
+bool is_only_multiplied(const Graph& graph, ValueId value) {
+  if (!has_one_use(graph, value)) return false;
+  const Node& user = graph.nodes()[graph[value].users[0]];
+  return user.is("matmul") || ((user.is("cast") || user.is("reshape") || user.is("expand")) &&
+                               is_only_multiplied(graph, user.outputs[0]));
+}
+
+/// Whether a cast only gives the weights of an attention the type of its values. It would keep the
+/// two products apart, and tensor cores round those weights anyway.
+bool rounds_softmax(const Graph& graph, const Node& node) {
+  if (!node.is("cast") || !is_half(graph[node.outputs[0]].dtype)) return false;
+  const Node* widening = made_by(graph, node.inputs[0], "cast");
+  const ValueId weights = widening != nullptr ? widening->inputs[0] : node.inputs[0];
+  return graph[node.inputs[0]].dtype == single && made_by(graph, weights, "softmax") != nullptr &&
+         is_only_multiplied(graph, node.outputs[0]);
+}
+
 /// An importer computes an operator on halves in `Float32`, and ends it with an implied cast. So a
 /// value has a half type if all its uses lead to such casts. `outside` is that of the outputs.
 Graph with_notes(const Graph& graph, DType outside) {
@@ -49,6 +66,10 @@ Graph with_notes(const Graph& graph, DType outside) {
     const std::set<DType> all = types_of(node);
     const DType type = all.size() == 1 ? *all.begin() : single;
     if (count_factors(node) > 0) node.sources.push_back(note_mark + std::string(dtype_name(type)));
+    if (rounds_softmax(graph, node)) {
+      node.op = implied_cast();
+      node.attrs["implied"] = 1;
+    }
     if (node.is("if") || node.is("loop")) {
       for (Graph& inner : node.inner_graphs) inner = with_notes(inner, type);
     }
@@ -92,8 +113,10 @@ class Rounder {
 
  private:
   std::optional<Rounding> rounding_of(const Node& node) const {
+    const auto suits =
+        node.is(attention_op) ? gpu::attention_suits_tensor_cores : gpu::product_suits_tensor_cores;
     if (count_factors(node) == 0 || graph_[node.outputs[0]].dtype != single ||
-        foldable_[node.outputs[0]] || !gpu::suits_tensor_cores(graph_, node) ||
+        foldable_[node.outputs[0]] || !suits(graph_, node) ||
         chooser_.has_users_implementation(graph_, node)) {
       return std::nullopt;
     }

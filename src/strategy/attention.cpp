@@ -45,7 +45,8 @@ Expr Attention::sees(const Expr& key_head, const Expr& from, const Expr& to, con
   return simplify((position < end(item, to)) & (position + count > first(item, from)));
 }
 
-ScheduledKernel attend(Draft& draft, AttentionVariant (*many)(const Attention&, Shape& domain),
+ScheduledKernel attend(Draft& draft,
+                       const std::function<AttentionVariant(const Attention&, Shape& domain)>& many,
                        AttentionVariant (*few)(const Attention&)) {
   const Attention a(draft);
   const Expr is_few = has_few_queries(a);

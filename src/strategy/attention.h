@@ -33,7 +33,8 @@ struct AttentionVariant {
 
 /// A kernel with a variant for many queries and one for a few, or the one that fixed sizes need.
 /// The first may pad the `domain` of the output.
-ScheduledKernel attend(Draft& draft, AttentionVariant (*many)(const Attention&, Shape& domain),
+ScheduledKernel attend(Draft& draft,
+                       const std::function<AttentionVariant(const Attention&, Shape& domain)>& many,
                        AttentionVariant (*few)(const Attention&));
 
 }  // namespace tw

@@ -66,7 +66,9 @@ class Layers:
 
         scores = self.op("MatMul", by_head([0, 2, 1, 3]), by_head([0, 2, 3, 1]))
         scores = self.op("Mul", scores, (width / heads) ** -0.5)
-        weights = self.op("Softmax", self.op("Add", scores, bias) if bias else scores)
+        scores = self.op("Add", scores, bias) if bias else scores
+        # As transformers has it, the softmax is in float32.
+        weights = self.narrow(self.op("Softmax", self.op("Cast", scores, to=TensorProto.FLOAT)))
         y = self.op(
             "Transpose", self.op("MatMul", weights, by_head([0, 2, 1, 3])), perm=[0, 2, 1, 3]
         )

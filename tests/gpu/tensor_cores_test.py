@@ -15,9 +15,10 @@ from onnxruntime import quantization
 import small_networks
 import tilewright as tw
 from gpus import assert_no_spills, require
-from onnx_models import assert_agree, floats, make_model, parse, with_constants
+from onnx_models import assert_agree, floats, make_model, parse, reference_session, with_constants
 from programs import call
 from quantized_models import convolve, random_product
+from standin import Standin
 from watched import count, run_watched
 
 # Of the largest output, as docs/tensor-cores.md states them.
@@ -71,6 +72,19 @@ def test_a_product_rounds_its_operands_and_nothing_else(precision, arch, sizes, 
     assert implementations(model) == [f"matmul, {precision}"]
     assert_agree(run_watched(model, feeds), [expected.astype(np.float32)], 2e-6)
     assert count("conflicts") == 0
+
+
+def test_an_open_batch_and_length_choose_among_tiles_when_they_run():
+    w = floats(16, 250)
+    model = parse("m (float[b, n, 16] x, float[16, 250] w) => (float y) { y = MatMul(x, w) }")
+    model = for_cuda(with_constants(model, {"w": w}), 75, precision="float16")
+    device = Standin(model)
+    for shape in [(1, 1), (3, 11), (2, 2100)]:
+        x = floats(*shape, 16).astype(np.float16).astype(np.float32)
+        assert_agree(device.run({"x": x}), [(x @ rounded(w, "float16")).astype(np.float32)], 2e-6)
+    source = model.source("device")
+    assert source.count("__global__") == 4
+    assert len(set(re.findall(r"float totals_\d+\[(\d+)\]", source))) == 2
 
 
 def test_few_tiles_divide_a_long_depth_among_blocks():
@@ -139,10 +153,45 @@ def test_only_what_the_model_multiplies_in_half_precision_is_rounded_by_default(
 def test_narrow_weights_stay_narrow(weights):
     feeds = {"x": floats(40, 64)}
     model = make_model([make_node("MatMul", "xw", "y")], feeds, "y", {"w": floats(64, 48)})
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
     compiled = for_cuda(model, precision="float16", weights=weights)
     assert implementations(compiled) == ["matmul, float16"]
-    expected = tw.compile(model, weights=weights, optimize="none").run(feeds)
-    assert_agree(run_watched(compiled, feeds), expected, 1e-3)
+    plain = tw.compile(model, weights=weights, optimize="none")
+    for some in (feeds, {"x": floats(1, 64)}):
+        assert_agree(run_watched(compiled, some), plain.run(some), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("precision", "arch", "queries", "keys", "depth", "causal"),
+    [
+        ("float16", 80, 70, 70, 32, 1),
+        pytest.param("tf32", 80, 19, 40, 24, 0, marks=slow),
+        pytest.param("bfloat16", 90, 40, 150, 64, 0, marks=slow),
+        pytest.param("float16", 75, 150, 150, 20, 1, marks=slow),
+        pytest.param("float16", 80, 3, 50, 128, 0, marks=slow),
+    ],
+)
+def test_attention_with_shared_heads_a_mask_and_open_lengths(
+    precision, arch, queries, keys, depth, causal
+):
+    feeds = {
+        "q": floats(1, 2, queries, depth),
+        "k": floats(1, 1, keys, depth),
+        "v": floats(1, 1, keys, depth),
+        "m": np.random.random((queries, keys)) < 0.9,
+    }
+    feeds["m"][:, 0] = True
+    model = make_model(
+        [make_node("Attention", "qkvm", "y", is_causal=causal)], feeds, "y", opset=23
+    )
+    expected = reference_session(model).run(None, feeds)
+    for index, axis, name in [(0, 2, "m"), (1, 2, "n"), (2, 2, "n"), (3, 0, "m"), (3, 1, "n")]:
+        model.graph.input[index].type.tensor_type.shape.dim[axis].dim_param = name
+    compiled = for_cuda(model, arch, precision=precision)
+    assert implementations(compiled) == [f"attention, {precision}"]
+    assert_agree(run_watched(compiled, feeds), expected, TOLERANCES[precision])
+    assert re.search(r"\n +float second_products_0\[", compiled.source("device"))  # In registers.
+    assert_no_spills(compiled)
 
 
 class Samples(quantization.CalibrationDataReader):
@@ -166,7 +215,13 @@ def quantized(model, feeds):
     return onnx.load("int8.onnx")
 
 
-QUICK = [("resnet", "float16 model"), ("vit", "tf32"), ("minilm", "bfloat16 model")]
+QUICK = [("resnet", "float16 model"), ("minilm", "bfloat16 model")]
+OPEN = [
+    ("resnet", "bfloat16"),
+    ("vit", "float16 model"),
+    ("minilm", "float16 model"),
+    ("minilm", "int8"),
+]
 
 
 @pytest.mark.parametrize(
@@ -180,16 +235,16 @@ QUICK = [("resnet", "float16 model"), ("vit", "tf32"), ("minilm", "bfloat16 mode
 def test_a_shrunken_network_agrees_with_the_cpu(name, precision):
     kind, *is_own = precision.split()
     dtype = HALVES[kind] if is_own else np.float32
-    model, feeds = getattr(small_networks, name)(dtype, is_open=name == "minilm")
+    model, feeds = getattr(small_networks, name)(dtype, is_open=(name, precision) in OPEN)
     if kind == "int8":
         model = quantized(model, feeds)
     compiled = for_cuda(model, precision=None if is_own or kind == "int8" else kind)
-    # With one image, the classifier has one row.
-    products = [one for one in implementations(compiled) if re.search("matmul", one)]
-    assert {one.split(", ")[-1] for one in products} - (
-        {"attention"} if kind == "int8" else set()
-    ) == {kind}
+    products = [one for one in implementations(compiled) if re.search("matmul|attention", one)]
+    # The quantizer gives both operands of attention's two products a zero point.
+    others = 2 if kind == "int8" and name != "resnet" else 0
+    assert sum(one.endswith(f", {kind}") for one in products) == len(products) - others >= 4
     assert_agree(run_watched(compiled, feeds), tw.compile(model).run(feeds), TOLERANCES[kind])
+    assert count("conflicts") == 0 or others
     assert_no_spills(compiled)
 
 

@@ -231,7 +231,7 @@ def test_steps_that_would_change_the_result_are_refused():
 
 
 def test_a_tile_that_fits_no_warp_or_no_shared_memory_is_refused(on_cuda):
-    product = Product(TYPES["f16"], 512, 512, 4096)
+    product = Product(TYPES["f16"], 256, 256, 512)
     with pytest.raises(tw.Unsupported, match="a warp holds at most 8192 elements"):
         on_cuda(product.tiled(F16, warp=(128, 128)))
     with pytest.raises(tw.Unsupported, match=r"from shared memory, but it takes \d+ bytes"):

@@ -7,10 +7,10 @@
 //   the rest, which reads buffer (t - n + 1) % n
 //   compute and store the other copies
 #include <algorithm>
+#include <bit>
 
 #include <fmt/format.h>
 
-#include "ir/simplify.h"
 #include "lower/gpu/instructions.h"
 
 namespace tw::gpu {
@@ -22,15 +22,17 @@ Stmt instruction(std::string name, std::vector<Expr> operands = {}) {
   return evaluate(call(DType::Int32, std::move(name), std::move(operands)));
 }
 
-/// Maps each statement that holds no other, and drops what is then empty.
+/// Maps each statement that holds no other, and drops what is then empty or unused.
 Stmt map_leaves(const Stmt& stmt, const std::vector<Tensor>& unallocated, const StmtFunction& map) {
   if (stmt->kind != StmtKind::Block && stmt->body.empty()) return map(stmt);
   const Stmt result = map_children(
       stmt, {}, [&](const Stmt& child) { return map_leaves(child, unallocated, map); });
   if (stmt->kind == StmtKind::Block) return result;
   if (std::ranges::all_of(result->body, is_empty)) return block();
-  const bool is_moved = stmt->kind == StmtKind::Allocate && is_among(stmt->tensor, unallocated);
-  return is_moved ? result->body[0] : result;
+  if (stmt->kind != StmtKind::Allocate) return result;
+  const bool stays = !is_among(stmt->tensor, unallocated) &&
+                     is_among(stmt->tensor, free_names(result->body[0]).tensors);
+  return stays ? result : result->body[0];
 }
 
 /// The one load that a value is computed from, with its guard. Using it later hides the wait for
@@ -91,8 +93,13 @@ class Pipeliner {
     const std::optional<PlainCopy> part = only_load(fill->value);
     const Expr value = part ? under_guards({part->guard}, part->load) : fill->value;
     Tensor& held = held_[fill->tensor->id];
-    if (!held.defined())
-      held = make_tensor(fill->tensor.name() + "_held", value.dtype(), fill->tensor.shape());
+    if (!held.defined()) {
+      // Threads beyond the end of a row must not seem to own the start of the next.
+      Shape shape = fill->tensor.shape();
+      if (const auto row = shape.empty() ? std::nullopt : as_integer(shape.back()); row > 0)
+        shape.back() = std::bit_ceil<std::uint64_t>(*row);
+      held = make_tensor(fill->tensor.name() + "_held", value.dtype(), shape);
+    }
     return store(held, fill->indices, value);
   }
 

@@ -146,10 +146,13 @@ class Factor {
       swizzles[element_->tensor->id] = {cell / count, count};
       return;
     }
-    const std::int64_t stride = ceil_div(cell, per_chunk_);
-    if (chunks % (row_lanes * stride) != 0) return;
-    swizzles.try_emplace(element_->tensor->id,
-                         Swizzle{interleaves ? 2 : per_chunk_ / row_lanes, row_lanes, stride});
+    // The lanes of a row read four rows of the array, of which some may differ in their banks
+    // anyway.
+    const std::int64_t apart = interleaves ? 2 : per_chunk_ / row_lanes;
+    const std::int64_t differing = cell / std::gcd(apart * chunks, cell);
+    const Swizzle swizzle{apart * differing, row_lanes / differing, ceil_div(cell, per_chunk_)};
+    if (swizzle.count > 0 && chunks % (swizzle.count * swizzle.stride) == 0)
+      swizzles.try_emplace(element_->tensor->id, swizzle);
   }
 
  private:

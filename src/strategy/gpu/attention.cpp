@@ -14,6 +14,7 @@
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/running_softmax.h"
+#include "strategy/gpu/tensor_cores.h"
 #include "te/definition.h"
 
 namespace tw::gpu {
@@ -392,6 +393,9 @@ AttentionVariant attend_in_pieces(const Attention& a) {
 
 }  // namespace
 
-ScheduledKernel attention(Draft& draft) { return attend(draft, attend_in_tiles, attend_in_pieces); }
+ScheduledKernel attention(Draft& draft) {
+  std::optional<ScheduledKernel> kernel = tensor_attention(draft, attend_in_pieces);
+  return kernel ? *std::move(kernel) : attend(draft, attend_in_tiles, attend_in_pieces);
+}
 
 }  // namespace tw::gpu

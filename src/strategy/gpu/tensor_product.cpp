@@ -1,16 +1,14 @@
 // A matrix product or a convolution on tensor cores.
 #include <algorithm>
-#include <cmath>
 
-#include "ir/scalar.h"
 #include "ir/simplify.h"
 #include "ops/lists.h"
-#include "schedule/decisions.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/few_rows.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/product.h"
 #include "strategy/gpu/tensor_cores.h"
+#include "strategy/gpu/warp_tile.h"
 #include "strategy/implement.h"
 #include "te/definition.h"
 
@@ -20,138 +18,11 @@ namespace {
 /// With less, most of each instruction would work on padding.
 constexpr std::int64_t min_columns = 8, min_depth = 8;
 
-/// Shorter rows of a slab would split the sectors of global memory.
-constexpr std::int64_t slab_bytes = 64;
-
-/// Each load of a thread keeps an address in its registers, and perhaps what it has loaded.
-constexpr std::int64_t max_copies = 16;
-constexpr std::int64_t max_parts = 16;
-
 /// Blocks that run together cover a band of so many tiles, and share their operands in the cache.
 constexpr std::int64_t band_tiles = 8;
 
-// Of one multiprocessor, and in its cycles.
-constexpr double multiply_adds_per_cycle = 64, shared_bytes_per_cycle = 128,
-                 global_bytes_per_cycle = 32;
-constexpr double slab_cycles = 40, block_cycles = 1000, launch_cycles = 4000;
-
-struct WarpTile {
-  std::int64_t warps_down, warps_across;
-  std::int64_t rows, columns;  ///< Of one warp's sums.
-  std::int64_t parts;  ///< Of the depth. If there are several, a second launch adds them up.
-  std::int64_t depth = 0, buffers = 0;  ///< Of the slabs.
-
-  std::int64_t warps() const { return warps_down * warps_across; }
-  std::int64_t threads() const { return warps() * warp_threads; }
-  std::int64_t height() const { return warps_down * rows; }
-  std::int64_t width() const { return warps_across * columns; }
-};
-
-class TileChooser {
- public:
-  TileChooser(const Gpu& gpu, const Multiplier& multiplier, const Product& p, const Factor& data,
-              const Factor& weights)
-      : gpu_(gpu), multiplier_(multiplier), p_(p), data_(data), weights_(weights) {}
-
-  WarpTile choose() const {
-    std::vector<WarpTile> tiles = all_tiles();
-    const auto fastest = [&] {
-      return std::ranges::min(tiles, {}, [&](const WarpTile& tile) { return estimate_time(tile); });
-    };
-    for (const auto& [name, field] : {std::pair{"warp rows", &WarpTile::rows},
-                                      {"warp columns", &WarpTile::columns},
-                                      {"warps down", &WarpTile::warps_down},
-                                      {"warps across", &WarpTile::warps_across},
-                                      {"parts of the depth", &WarpTile::parts}}) {
-      std::vector<std::int64_t> options(tiles.size());
-      std::ranges::transform(tiles, options.begin(), field);
-      const std::int64_t chosen = decide(name, fastest().*field, options);
-      std::erase_if(tiles,
-                    [&, field = field](const WarpTile& tile) { return tile.*field != chosen; });
-    }
-    return with_slabs(tiles[0]);
-  }
-
- private:
-  std::vector<WarpTile> all_tiles() const {
-    // Memory for the parts must not grow with an open size.
-    const bool is_fixed =
-        as_integers(Shape{p_.batches, p_.rows, p_.columns, p_.steps()}).has_value();
-    const std::int64_t most_parts = is_fixed ? std::min(max_parts, steps_ / (4 * depth_)) : 1;
-    std::vector<WarpTile> tiles;
-    for (const auto& [down, across] : {std::pair{2, 2}, {4, 1}, {1, 4}, {2, 4}, {4, 2}}) {
-      for (const std::int64_t rows : {16, 32, 64}) {
-        for (const std::int64_t columns : {8, 16, 32, 64}) {
-          for (std::int64_t parts = 1; parts <= std::max<std::int64_t>(most_parts, 1); parts *= 2)
-            tiles.push_back({down, across, rows, columns, parts, depth_});
-        }
-      }
-    }
-    std::erase_if(tiles, [&](const WarpTile& tile) { return !fits(tile); });
-    return tiles;
-  }
-
-  /// The sums take a quarter of a thread's registers, or half where it keeps little else.
-  bool fits(const WarpTile& tile) const {
-    const bool is_plain =
-        data_.is_copied && weights_.is_copied && p_.depth.size() == 1 && multiplier_.k * size_ > 16;
-    const auto copies = [&](const Factor& factor, std::int64_t lines) {
-      return lines * tile.depth / (factor.lanes * tile.threads());
-    };
-    return tile.rows * tile.columns / gpu_.warp * 4 <= gpu_.register_bytes / (is_plain ? 2 : 4) &&
-           std::max(copies(data_, tile.height()), copies(weights_, tile.width())) <= max_copies &&
-           tile.width() >= 2 * min_columns && 2 * slab(tile) <= room(tile);
-  }
-
-  std::int64_t slab(const WarpTile& tile) const {
-    return (tile.height() + tile.width()) * tile.depth * size_;
-  }
-
-  /// A multiprocessor should have eight warps, of one block or of two.
-  std::int64_t room(const WarpTile& tile) const { return gpu_.shared_bytes * tile.warps() / 8; }
-
-  /// Deeper slabs have fewer barriers, and more buffers hide a longer wait.
-  WarpTile with_slabs(WarpTile tile) const {
-    WarpTile deeper = tile;
-    deeper.depth *= 2;
-    if (fits(deeper) && 3 * slab(deeper) <= room(tile) &&
-        decide("deep slabs", steps_ % (deeper.depth * tile.parts) == 0 &&
-                                 steps_ >= 4 * deeper.depth * tile.parts)) {
-      tile = deeper;
-    }
-    const std::int64_t slabs = ceil_div(steps_, tile.depth * tile.parts);
-    const std::int64_t most = std::min<std::int64_t>(room(tile) / slab(tile), 4);
-    tile.buffers = decide_between("buffers", std::min(most, slabs + 1), 2, most);
-    return tile;
-  }
-
-  /// The units of a multiprocessor work at once, but not perfectly.
-  double estimate_time(const WarpTile& tile) const {
-    const auto real = [](std::int64_t number) { return static_cast<double>(number); };
-    const double copied = real((tile.height() + tile.width()) * size_);
-    const double read = real(tile.warps() * (tile.rows + tile.columns) * size_);
-    const double area = real(tile.height() * tile.width());
-    const double products = area / (multiply_adds_per_cycle * multiplier_.rate);
-    const double shared = (copied + read) / shared_bytes_per_cycle;
-    const double global = copied / global_bytes_per_cycle;
-    const double step = std::max({products, shared, global}) + (products + shared + global) / 4;
-    const double slabs = real(ceil_div(steps_, tile.depth * tile.parts));
-    const double stores = 4 * area / global_bytes_per_cycle * (tile.parts > 1 ? 2 : 1);
-    const double blocks = real(typical(p_.batches)) * real(tile.parts) *
-                          real(ceil_div(rows_, tile.height())) *
-                          real(ceil_div(typical(p_.columns), tile.width()));
-    return std::ceil(blocks / real(gpu_.multiprocessors)) *
-               (slabs * (step * real(tile.depth) + slab_cycles) + stores) +
-           block_cycles + (tile.parts > 1 ? launch_cycles : 0);
-  }
-
-  const Gpu& gpu_;
-  const Multiplier& multiplier_;
-  const Product& p_;
-  const Factor &data_, &weights_;
-  std::int64_t size_ = size_of(multiplier_.data), depth_ = slab_bytes / size_;
-  std::int64_t steps_ = typical(p_.steps()), rows_ = typical(p_.rows);
-};
+/// Open rows get a tile for a short text or one image, and another for this many.
+constexpr std::int64_t few_rows = 128, many_rows = 16384;
 
 /// The anchor's operands as factors, and what turns their sums into its result.
 class Operands {
@@ -312,22 +183,20 @@ Loop spread_warp_tiles(Schedule& s, const Tensor& stage, const WarpTile& tile,
 /// The sums of each part of the depth, padded to whole tiles.
 class Sums {
  public:
-  Sums(const Product& p, const WarpTile& tile, const Multiplier& multiplier, const Factor& data,
-       const Operands& operands)
+  Sums(const Shape& domain, const Expr& steps, const WarpTile& tile, const Multiplier& multiplier,
+       const Factor& data, const Factor& weights)
       : tile_(tile),
         multiplier_(multiplier),
-        rows_(rounded_up(p.rows, tile.height())),
-        columns_(rounded_up(p.columns, tile.width())),
-        depth_(rounded_up(p.steps(), tile.depth * tile.parts)),
-        data_(data, rows_, depth_, "left"),
-        weights_(operands.weights(columns_, depth_), columns_, depth_, "right") {
+        depth_(rounded_up(steps, tile.depth * tile.parts)),
+        data_(data, domain[1], depth_, "left"),
+        weights_(weights, domain[2], depth_, "right") {
     const auto sum = [&](const Indices& i) {
       const Expr step = te::reduce_axis(simplify(depth_ / tile.parts));
       const Expr k = i[0] * step->extent + step;
       return te::sum(data_(i[1], i[2], k, multiplier.sum) * weights_(i[1], i[3], k, multiplier.sum),
                      {step});
     };
-    stage = te::compute({tile.parts, p.batches, rows_, columns_}, sum, "sums");
+    stage = te::compute(joined({tile.parts}, domain), sum, "sums");
   }
 
   /// `reader` takes each sum once, while it is in its register.
@@ -348,7 +217,7 @@ class Sums {
  private:
   WarpTile tile_;
   const Multiplier& multiplier_;
-  Expr rows_, columns_, depth_;
+  Expr depth_;
   TensorSlab data_, weights_;
 };
 
@@ -356,9 +225,36 @@ bool is_large_enough(const Product& p) {
   return fills_tiles(p) && typical(p.columns) >= min_columns && typical(p.steps()) >= min_depth;
 }
 
+/// One tile, or a small and a large one where the rows or the batches are open.
+std::vector<WarpTile> choose_tiles(const Gpu& gpu, const Multiplier& multiplier, const Product& p,
+                                   const Factor& data, const Factor& weights) {
+  const auto best = [&](const Expr& batches, const Expr& rows) {
+    // Memory for the parts of the depth must not grow with an open size.
+    const bool is_fixed = as_integers(Shape{p.batches, p.rows, p.columns, p.steps()}).has_value();
+    return best_warp_tile(gpu, multiplier, {batches, rows, p.columns, p.depth}, data, weights,
+                          is_fixed);
+  };
+  if (as_integers(Shape{p.batches, p.rows})) return {best(p.batches, p.rows)};
+  const bool is_open = !as_integer(p.rows);
+  const WarpTile small =
+      best(smallest(p.batches), is_open ? std::max(smallest(p.rows), few_rows) : p.rows);
+  const WarpTile large = best(p.batches, is_open ? std::max(typical(p.rows), many_rows) : p.rows);
+  const bool differs = large.height() * large.width() > 2 * small.height() * small.width();
+  return differs ? std::vector{small, large} : std::vector{small};
+}
+
+/// The second launch of a divided depth.
+void add_parts(Schedule& s, const Tensor& output) {
+  std::vector<Loop> loops = s.get_loops(output);
+  const auto [vector, lane] = s.split(loops.back(), lanes_in(output.shape().back()));
+  s.vectorize(lane);
+  loops.back() = vector;
+  spread_over_grid(s, loops, block_threads / 2);
+}
+
 }  // namespace
 
-bool suits_tensor_cores(const Graph& graph, const Node& node) {
+bool product_suits_tensor_cores(const Graph& graph, const Node& node) {
   if (!is_contraction(node)) return false;
   if (node.op->name.ends_with("matmul")) return is_large_enough(matmul_product(graph, node));
   const Convolution conv(graph, node);
@@ -371,37 +267,53 @@ std::optional<ScheduledKernel> tensor_product(Draft& draft, const Product& p, bo
   if (multiplier == nullptr || !is_large_enough(p)) return {};
   Operands operands(draft, p, *multiplier);
   const Factor data = operands.data(data_runs_deep);
-  // The weights are packed anew once the tile is known, and this first packing is never read.
-  const Factor weights = operands.weights(p.columns, rounded_up(p.steps(), slab_bytes));
-  const WarpTile tile = TileChooser(draft.target().gpu, *multiplier, p, data, weights).choose();
-  const Sums sums(p, tile, *multiplier, data, operands);
+  const Gpu& gpu = draft.target().gpu;
+  // The weights are packed anew once the tiles are known, and this first packing is never read.
+  const std::vector<WarpTile> tiles = choose_tiles(
+      gpu, *multiplier, p, data, operands.weights(p.columns, rounded_up(p.steps(), slab_bytes)));
+  const WarpTile &small = tiles.front(), &large = tiles.back();
+  const Shape domain{p.batches, rounded_up(p.rows, std::max(small.height(), large.height())),
+                     rounded_up(p.columns, std::max(small.width(), large.width()))};
+  const Expr depth = rounded_up(p.steps(), std::max(small.depth, large.depth) * small.parts);
+  const Factor weights = operands.weights(domain[2], depth);
+  const Sums sums(domain, p.steps(), small, *multiplier, data, weights);
 
-  const bool is_whole = tile.parts == 1;
+  const bool is_whole = small.parts == 1;
   const Tensor parts = is_whole ? sums.stage : te::compute(sums.stage.shape(), sums.stage, "parts");
-  const Indices i =
-      te::axes_of(is_whole ? part(parts.shape(), 1) : Shape{p.batches, p.rows, p.columns});
+  const Indices i = te::axes_of(is_whole ? domain : Shape{p.batches, p.rows, p.columns});
   Expr sum = parts(0, i[0], i[1], i[2]);
-  for (std::int64_t next = 1; next < tile.parts; ++next) sum = sum + parts(next, i[0], i[1], i[2]);
-  FewRows few;
-  if (!as_integer(p.rows) && KnownWeights::suit(draft)) {
-    const Shape domain = part(parts.shape(), 1);
-    few = {draft, p, operands.for_few_rows(domain[2], rounded_up(p.steps(), tile.depth)), domain};
+  for (std::int64_t next = 1; next < small.parts; ++next) sum = sum + parts(next, i[0], i[1], i[2]);
+  Expr is_needed = (i[1] < p.rows) & is_below(i[2], p.columns, 2);
+
+  // The large tile runs where it gives each multiprocessor a block. Blocks of padding end at once.
+  const Expr is_large =
+      simplify(p.batches * ceil_div(p.rows, large.height()) * ceil_div(p.columns, large.width()) >=
+               gpu.multiprocessors);
+  std::optional<Sums> large_sums;
+  if (tiles.size() > 1) {
+    large_sums.emplace(domain, p.steps(), large, *multiplier, data, weights);
+    sum = select(is_large, large_sums->stage(0, i[0], i[1], i[2]), sum);
+    is_needed = is_needed & select(is_large, true,
+                                   (i[1] / small.height() * small.height() < p.rows) &
+                                       (i[2] / small.width() * small.width() < p.columns));
   }
+  FewRows few;
+  if (!as_integer(p.rows) && KnownWeights::suit(draft))
+    few = {draft, p, operands.for_few_rows(domain[2], depth), domain};
   const Tensor output =
       with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), operands.result(i, few.sum(i, sum))},
-                    few.is_needed(i) & (i[1] < p.rows) & is_below(i[2], p.columns, 2));
+                    few.is_needed(i) & is_needed);
 
   Schedule s = draft.begin({output});
-  few.specialize(s, output);
-  sums.schedule(s, is_whole ? output : parts);
   operands.schedule(s);
-  if (!is_whole) {
-    std::vector<Loop> loops = s.get_loops(output);
-    const auto [vector, lane] = s.split(loops.back(), lanes_in(p.columns));
-    s.vectorize(lane);
-    loops.back() = vector;
-    spread_over_grid(s, loops, block_threads / 2);
+  Schedule other = s;
+  few.specialize(s, output);
+  if (large_sums) {
+    large_sums->schedule(other, output);
+    s.specialize(is_large, other);
   }
+  sums.schedule(s, is_whole ? output : parts);
+  if (!is_whole) add_parts(s, output);
   return draft.finish(std::move(s), named_for(implementation, *multiplier), p.flops());
 }
 

@@ -63,6 +63,8 @@ Factor::Factor(Element given, Expr batches, const Expr& size, const Expr& depth,
   Expr sample = element(i[0], i[1], i[2]);
   const std::int64_t widest = abi::device_alignment / size_of(sample.dtype());
   for (lanes = widest; lanes > 1 && !moves_by(sample, i[runs_deep ? 2 : 1], lanes);) lanes /= 2;
+  // Bytes that are copied one by one may as well be turned, so that warps read them together.
+  if (lanes == 1 && size_of(sample.dtype()) == 1) this->runs_deep = true;
   while (sample->kind == Kind::Select) sample = Expr(sample->args[1]);
   is_copied = lanes == widest && sample->kind == Kind::Load;
   if (is_padded) return;
