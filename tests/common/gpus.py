@@ -39,8 +39,9 @@ def grind(model, feeds, *options):
     return list(np.load("out.npz").values()), result.stderr
 
 
-def assert_no_spills(model):
-    """Has NVIDIA's assembler report on the PTX in the library. No kernel may use its stack."""
+def assert_no_spills(model, apart_from=()):
+    """Has NVIDIA's assembler report on the PTX in the library. No kernel may use its stack,
+    unless its name starts with one of `apart_from`."""
     if not shutil.which("ptxas"):
         pytest.skip("ptxas is missing")
     model.save("model.so")
@@ -53,6 +54,7 @@ def assert_no_spills(model):
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     uses = re.findall(r"for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores", report)
     assert len(uses) == model.source("device").count("__global__")
+    uses = [use for use in uses if not use[0].startswith(apart_from)]
     assert [use for use in uses if use[1:] != ("0", "0")] == []
 
 

@@ -129,7 +129,6 @@ def test_a_genai_folder_gives_the_logits_of_onnx_runtime(workdir):
     assert_waits_only_at_the_end(workdir)
 
 
-@pytest.mark.slow
 def test_text_is_that_of_the_cpu_and_sessions_branch_and_survive_bad_tokens(tmp_path):
     folder = write_folder(tmp_path / "model", plain_bytes())
     ours, cpu = (tw.LanguageModel(folder, target=target) for target in ("opencl", "host"))
@@ -168,4 +167,5 @@ def test_no_register_is_spilled(kind, arch, workdir):
         if weights.ndim > 1:
             tensors[name], _ = random_blocks(kind, weights.shape)
     path = write_gguf("m.gguf", "llama", keys, tensors)
-    assert_no_spills(tw.compile(path, target=f"cuda -arch=sm_{arch}"))
+    model = tw.compile(path, target=f"cuda -arch=sm_{arch}")
+    assert_no_spills(model, ("tw_sin", "tw_cos"))  # CUDA's own keep an array for huge angles.

@@ -29,6 +29,7 @@ class WarpTracer {
  public:
   WarpTracer(const gpu::Launch& launch, std::int64_t block) : launch_(launch) {
     values_.bind(launch.block[0], {block});
+    for (const int axis : {1, 2}) values_.bind(launch.block[axis], {0});
     traffic.shared_arrays = std::ssize(launch.shared);
     std::vector<std::int64_t> threads(warp);
     std::iota(threads.begin(), threads.end(), 0);
@@ -99,7 +100,18 @@ class WarpTracer {
   Interpreter values_;
 };
 
-/// For a block in the middle of the only kernel of `op`.
+/// For a block in the middle of a network's only launch.
+Traffic trace(const Network& network) {
+  const Target target = resolve_target("opencl");
+  const Program program = plan_program(graph_of(network), target, Optimize::Speed);
+  DeviceKernel kernel;
+  kernel.lower(program.body.actions.at(0), "kernel", target, program);
+  EXPECT_EQ(program.body.actions.size() * kernel.launches.size(), 1);
+  const gpu::Launch& launch = kernel.launches.at(0);
+  return WarpTracer(launch, *as_integer(launch.grid[0]) * 3 / 7).traffic;
+}
+
+/// The same for one node.
 Traffic trace(std::string_view op, const Shape& data, const std::vector<std::int64_t>& weights,
               bool constant, const Attrs& attrs = {}) {
   Network network;
@@ -109,13 +121,7 @@ Traffic trace(std::string_view op, const Shape& data, const std::vector<std::int
   const Network::Edge w =
       constant ? network.constant(values) : network.input("w", to_shape(weights), DType::Float32);
   network.output("y", network.apply(op, {x, w}, attrs)[0]);
-  const Target target = resolve_target("opencl");
-  const Program program = plan_program(graph_of(network), target, Optimize::Speed);
-  DeviceKernel kernel;
-  kernel.lower(program.body.actions.at(0), "kernel", target, program);
-  EXPECT_EQ(program.body.actions.size() * kernel.launches.size(), 1);
-  const gpu::Launch& launch = kernel.launches.at(0);
-  return WarpTracer(launch, *as_integer(launch.grid[0]) * 3 / 7).traffic;
+  return trace(network);
 }
 
 Attrs window(std::int64_t groups = 1) {
@@ -154,6 +160,34 @@ TEST(Locality, AMatmulWithOddSizesStillReadsNeighbouringMemory) {
   const Traffic traffic = trace("matmul", {301, 255}, {255, 511}, false);
   EXPECT_LE(traffic.global_moved, 1.5 * traffic.global);
   EXPECT_GE(traffic.products, 10 * traffic.global);
+}
+
+TEST(Locality, OneRowReadsEachWeightOnceAndInWholeSectors) {
+  const Traffic traffic = trace("matmul", {1, 2048}, {2048, 1024}, true);
+  // A thread multiplies each weight once, and each element of the row by four of them. Its
+  // neighbours read the same elements, and only the results are stored one by one.
+  const std::int64_t weights = warp * 2048 * 16 / 256;
+  EXPECT_EQ(traffic.global - traffic.scalar_global, weights + weights / 4);
+  EXPECT_EQ(traffic.scalar_global, 16);
+  EXPECT_LE(traffic.global_moved, weights + weights / 8 + 16);
+  EXPECT_EQ(traffic.conflicts, 0);
+}
+
+TEST(Locality, AttentionKeepsItsScoresOutOfGlobalMemoryAndSkipsThoseThatAreMasked) {
+  const auto attend = [](int causal) {
+    Network network;
+    std::vector<Network::Edge> operands;
+    for (const char* name : {"q", "k", "v"})
+      operands.push_back(network.input(name, {2, 256, 64}, DType::Float32));
+    network.output("y", network.apply("dot_product_attention", operands, {{"causal", causal}})[0]);
+    return trace(network);
+  };
+  const Traffic whole = attend(0);
+  expect_coalesced_vectors(whole);
+  EXPECT_GE(whole.products, 20 * whole.global);
+  EXPECT_EQ(whole.conflicts, 0);
+  // The block has the queries 96 to 127, which see half of the keys.
+  EXPECT_LT(attend(1).products, 0.51 * whole.products);
 }
 
 TEST(Locality, ADepthwiseConvolutionSharesItsWindowsInRegisters) {

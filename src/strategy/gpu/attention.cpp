@@ -368,7 +368,8 @@ class OnePass {
     by_key(weights_);
     by_member(own_totals_, step, Step + 1);
     by_key(powers_);
-    for (const Tensor& stage : {peaks_, own_peaks_}) by_member(stage, step, Step + 1);
+    for (const Tensor& stage : {peaks_, own_peaks_, s.cache_write(own_peaks_)})
+      by_member(stage, step, Step + 1);
     for (const Tensor& stage : {scores_, products_}) by_key(stage);
   }
 
