@@ -38,8 +38,8 @@ bool is_only_multiplied(const Graph& graph, ValueId value) {
 /// two products apart, and tensor cores round those weights anyway.
 bool rounds_softmax(const Graph& graph, const Node& node) {
   if (!node.is("cast") || !is_half(graph[node.outputs[0]].dtype)) return false;
-  const Node* widening = made_by(graph, node.inputs[0], "cast");
-  const ValueId weights = widening != nullptr ? widening->inputs[0] : node.inputs[0];
+  ValueId weights = node.inputs[0];
+  while (const Node* earlier = made_by(graph, weights, "cast")) weights = earlier->inputs[0];
   return graph[node.inputs[0]].dtype == single && made_by(graph, weights, "softmax") != nullptr &&
          is_only_multiplied(graph, node.outputs[0]);
 }
