@@ -93,7 +93,7 @@ class DirectCall {
   };
 
   void describe(nb::handle tensor, const Order& order, StridedView& view) const {
-    DLTensor described{};
+    DLTensor described{.device = {kDLCPU, 0}};
     if (exchange_.describe(tensor.ptr(), &described) != 0) {
       const nb::python_error error;
       throw InvalidInput(std::string("a tensor has no plain memory: ") +

@@ -46,6 +46,31 @@ TEST(ThreadPool, EachIterationRunsOnce) {
   }
 }
 
+TEST(ThreadPool, ABorrowedTeamRunsTheLoopsAndPassesOnErrors) {
+  static thread_local bool is_member = false;
+  const ThreadPool::Team team = [](void (*body)(void*), void* data, unsigned threads, unsigned) {
+    const auto take_part = [=] {
+      is_member = true;
+      body(data);
+    };
+    std::vector<std::jthread> others;
+    while (others.size() + 1 < threads) others.emplace_back(take_part);
+    take_part();
+  };
+  ThreadPool pool(3);
+  ThreadPool::borrow(team, 3, [&] {
+    EXPECT_TRUE(covers_exactly(pool, 1000));
+    // Each iteration waits for the others, so all three threads must come.
+    std::atomic<int> arrived = 0;
+    parallel_for(pool, 3, [&](std::int64_t, std::int64_t, std::int64_t) {
+      EXPECT_TRUE(is_member);
+      for (++arrived; arrived < 3;) std::this_thread::yield();
+    });
+  });
+  EXPECT_THROW(ThreadPool::borrow(team, 3, [] { throw InvalidInput("no"); }), InvalidInput);
+  EXPECT_TRUE(covers_exactly(pool, 1000));
+}
+
 TEST(ThreadPool, ManyCallersShareOnePool) {
   ThreadPool pool(3);
   std::vector<std::jthread> callers(12);

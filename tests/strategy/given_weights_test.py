@@ -105,6 +105,26 @@ def test_winograd_is_chosen_where_it_repays_transforming_the_weights(channels, s
     assert any("winograd" in kernel.implementation for kernel in model.kernels) == repays
 
 
+def test_winograd_guards_each_output_as_it_does_with_constant_weights():
+    net = Net()
+    (x, image), (w, weights) = net.tensor(1, 48, 40, 40), net.tensor(80, 48, 3, 3)
+    net.graph.output("y", conv2d(x, w))
+    model = tw.compile(net.graph)
+    assert any("winograd" in kernel.implementation for kernel in model.kernels)
+    spiked, masked, huge, sparse = image.copy(), image.copy(), weights.copy(), weights.copy()
+    spiked[0, 3, 7, 9], spiked[0, 5, 21, 30] = np.nan, 1e12
+    masked[0, 0] = image[0, 0] > 1
+    huge[70, 5, 1, 1] = np.inf
+    sparse[77], sparse[77, 0, 1, 2] = 0, 1
+    for data, filters in ((spiked, weights), (image, huge), (masked, sparse)):
+        (found,) = model.run({"t0": data.astype(np.float32), "t1": filters.astype(np.float32)})
+        with np.errstate(invalid="ignore"):
+            expected, sizes = convolve(data, filters), convolve(np.abs(data), np.abs(filters))
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(found[~finite], expected[~finite])
+        assert np.all(np.abs(found[finite] - expected[finite]) <= 1e-5 * sizes[finite])
+
+
 def test_sibling_products_and_tables_are_read_where_they_lie():
     net = Net()
     table, rows = net.tensor(500, 64)

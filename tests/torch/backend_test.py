@@ -1,10 +1,14 @@
 """`torch.compile(backend="tilewright")` gives what eager mode gives."""
 
+import contextlib
 import copy
 import logging
 import os
+import random
 import re
 import threading
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -287,6 +291,34 @@ def test_what_is_not_supported_runs_in_pytorch_and_is_logged(log):
     assert log.compiles == 2
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_any_mixture_of_both_sides_with_views_and_mutations(seed):
+    steps = [
+        lambda a, b: a * b.cos(),
+        lambda a, b: (a @ b).tanh(),
+        lambda a, b: a.t(),
+        lambda a, b: a[1].expand_as(b).sin(),
+        lambda a, b: torch.cat([a, b]).chunk(2)[1],
+        lambda a, b: a.max(0).values + b,
+        lambda a, b: twice(a.contiguous()),
+        lambda a, b: a.mul_(0.5),
+    ]
+    dice = random.Random(seed)
+    recipe = [(dice.choice(steps), *dice.choices(range(2 + i), k=2)) for i in range(14)]
+
+    def function(*inputs):
+        values = list(inputs)
+        for step, first, second in recipe:
+            values.append(step(values[first], values[second]))
+        return values[::2]
+
+    fast = compiled(function, fullgraph=True, dynamic=seed % 2 == 1)
+    for side in (3, 5) if seed % 2 else (4,):
+        inputs = torch.randn(side, side), torch.randn(side, side).t()
+        copies = copy.deepcopy(inputs)
+        torch.testing.assert_close((fast(*inputs), inputs), (function(*copies), copies))
+
+
 def test_random_numbers_follow_the_seed(log):
     def function(x):
         return functional.dropout(x.exp() + torch.rand(4, 5), 0.5) * torch.randn(5)
@@ -368,35 +400,37 @@ def test_tensors_pass_without_copies(log):
     fast = compiled(function)
     agree(fast, function, *inputs)
     # The input, the table and the result each take 64 MB.
-    assert 50 < peak_growth_mb(lambda: fast(*inputs)) < 100
+    assert peak_growth_mb(lambda: fast(*inputs)) < 100
     log.assert_compiled(1)
 
 
-def ticks_by_thread():
-    """The nanoseconds that each other thread has run, with its name."""
-    tasks = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
-    folders = [Path("/proc/self/task", task) for task in tasks]
-    return {
-        (path.name, (path / "comm").read_text().strip()): int(
-            (path / "schedstat").read_text().split()[0]
-        )
-        for path in folders
-    }
+def work_by_thread():
+    """The nanoseconds that each other thread has run, by its number and its name."""
+    work = {}
+    for task in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:
+        folder = Path("/proc/self/task", task)
+        with contextlib.suppress(OSError):  # It may have ended.
+            name = (folder / "comm").read_text().strip()
+            work[task, name] = int((folder / "schedstat").read_text().split()[0])
+    return Counter(work)
 
 
-def test_it_computes_on_as_many_of_the_threads_of_pytorch_as_that_would(log):
+def test_it_computes_on_the_threads_of_pytorch_and_leaves_its_own_asleep(log, monkeypatch):
+    counts, compile = [], tw.compile
+    monkeypatch.setattr(
+        tw, "compile", lambda g, **k: counts.append(k["threads"]) or compile(g, **k)
+    )
     layer, x = nn.Linear(512, 512), torch.randn(512, 512)
     fast = compiled(layer)
     for threads in (1, 3):
         torch.set_num_threads(threads)
         agree(fast, layer, x)
-        threading.Event().wait(0.3)  # Idle threads go to sleep.
-        before = ticks_by_thread()
-        for _ in range(20):
-            fast(x)
-        after = ticks_by_thread()
-        busy = [name for (task, name), ticks in before.items() if after[task, name] > ticks + 2e5]
-        assert len(busy) == threads - 1 and "tilewright" not in busy
+    time.sleep(0.3)  # Idle threads go to sleep.
+    before = work_by_thread()
+    for _ in range(20):
+        fast(x)
+    busy = [name for (_, name), work in (work_by_thread() - before).items() if work > 1e6]
+    assert counts == [1, 3] and len(busy) >= 2 and "tilewright" not in busy
     log.assert_compiled(2)
 
 

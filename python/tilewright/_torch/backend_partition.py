@@ -86,7 +86,7 @@ class Sides:
         elif node.target is operator.getitem:
             self._follow(node, node.all_input_nodes[0])
         elif reason := self._why_refused(node):
-            if tensors_in(value):
+            if tensors_in([x.meta.get("val") for x in (node, *node.all_input_nodes)]):
                 self.refusals.append((node, reason))
             self._give_to_pytorch(node)
         elif isinstance(value, NUMBERS) or private.is_view(node.target):

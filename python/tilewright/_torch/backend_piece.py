@@ -72,7 +72,7 @@ class Piece:
             else:
                 return results
             # The part changes nothing, so it can be repeated. A bad index raises PyTorch's error.
-            results = self._module.forward(*arguments)
+            results = list(self._module.forward(*arguments))
             if not self._has_warned:
                 self._has_warned = True
                 log.warning("Tilewright ran %s in PyTorch: %s", self._describe(), refusal)

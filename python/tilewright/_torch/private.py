@@ -213,7 +213,7 @@ def lower_for_inference(
     compiler: Callable[[torch.fx.GraphModule], Callable[..., Any]],
     decompositions: Mapping[Any, Callable[..., Any]],
     kept_whole: Iterable[Any],
-) -> Any:
+) -> Callable[..., Any]:
     """Hands the functional ATen form of a graph of Dynamo's to `compiler`.
 
     The result replays mutations and rebuilds views of inputs around what that gives.
@@ -234,7 +234,7 @@ def lower_for_inference(
     with _override_composite_implicit_decomp(
         dict.fromkeys(kept_whole, _special_op_to_preserve_cia)
     ):
-        return lower(module, example_inputs)
+        return lower(module, example_inputs)  # type: ignore[no-any-return]
 
 
 def frozen_inputs(module: torch.fx.GraphModule) -> dict[torch.fx.Node, torch.Tensor]:

@@ -66,7 +66,7 @@ ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Fa
   s.vectorize(lane);
   const Loop task = s.fuse({loops[0], vector});
   // Most of the time goes to waiting for the weights, as if there were a few more rows.
-  const auto weights = static_cast<double>(typical(p.batches * p.columns * depth) / lanes);
+  const auto weights = static_cast<double>(typical(p.batches * p.columns * depth / lanes));
   if (repays_threads(weights * static_cast<double>(typical(p.rows) + 3))) s.parallel(task);
 
   s.compute_at(sums, task);
