@@ -31,6 +31,23 @@ def sums(source, result):
 SUMS = f"m (float[n] x) => (float y) <int64 zero = {{0}}> {{ {sums('x', 'y')} }}"
 
 
+def test_the_standin_catches_a_missing_wait_and_an_early_free():
+    def script(model):
+        from device_tensors import DeviceTensor, ask, new_stream
+
+        class Silent(DeviceTensor):
+            def __dlpack__(self, stream=-1):
+                return super().__dlpack__()
+
+        x = np.float32([[1, 2, 3]])
+        late = Silent(x, stream=new_stream())
+        assert (model.run({"x": late})[0] != model.run({"x": x})[0]).any()
+        ask("cuMemFree_v2", late.address)
+
+    with pytest.raises(AssertionError, match="memory is freed while work needs it"):
+        Standin(tw.compile(dense(), target=TARGET)).execute(script)
+
+
 def test_tensors_go_in_and_out_by_dlpack_after_the_work_of_their_streams():
     def script(model):
         import pytest

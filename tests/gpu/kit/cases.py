@@ -5,7 +5,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -104,6 +104,22 @@ def small_product(
     return exact(text, feeds, right, target=target, precision=precision, constants=constants)
 
 
+def widening(target: str) -> Case:
+    x = whole_numbers("float16", 8, 256)
+    text = "m (float16[8, 256] x) => (y) { y = Cast<to = 1>(x) }"
+    return exact(text, {"x": x}, x.astype(np.float32), target=target)
+
+
+def even_attention(target: str) -> Case:
+    """Its scores are all 0, so that it gives the mean of the values."""
+    q, k = np.zeros((1, 64, 64), np.float32), whole_numbers("float32", 1, 64, 64)
+    text = """m (float[1, 64, 64] q, float[1, 64, 64] k, float[1, 64, 64] v) => (y) {
+        s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }"""
+    right = np.broadcast_to(k.mean(1), q.shape)
+    case = exact(text, {"q": q, "k": k, "v": k}, right, target=target, precision="float16")
+    return replace(case, tolerance=1e-6)  # Its powers are approximate.
+
+
 def instructions(target: str) -> Cases:
     """The least that uses each kind. A newer GPU runs those of sm_75 through their PTX."""
     x = whole_numbers("float32", 8, 256)
@@ -114,6 +130,7 @@ def instructions(target: str) -> Cases:
     yield "launch", partial(unary, "y = Neg(x)", -x)
     yield "reduce", partial(unary, "y = ReduceMax<keepdims = 0>(x)", np.asarray(x.max()))
     yield "narrow", partial(unary, "y = Cast<to = 10>(x)", x.astype(np.float16))
+    yield "widen", partial(widening, target)
     yield "shared_memory", partial(much_shared_memory, target)
     for multiplier, (_, oldest) in MULTIPLIERS.items():
         if oldest <= int(re.findall(r"\d+", target)[0]):
@@ -124,6 +141,7 @@ def instructions(target: str) -> Cases:
     yield "tile_float16_inputs", partial(small_product, target, "float16")
     for precision in ("float16", "bfloat16", "tf32"):
         yield f"round_to_{precision}", partial(small_product, target, "float32", precision, True)
+    yield "even_attention", partial(even_attention, target)
 
 
 def kernel(target: str, case: gpus.Case, precision: str | None = None) -> Case:

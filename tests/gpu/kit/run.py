@@ -99,7 +99,7 @@ class Kit:
         self.cases: list[Case] = [
             case for case in self.about["cases"] if options.only in case["name"]
         ]
-        self.right: list[Case] = []
+        self.finished: list[Case] = []  # Even a wrong result is worth timing.
         self.pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
 
     def deadline(self, share: float) -> float:
@@ -133,8 +133,8 @@ class Kit:
             error = findings(output).get("error", "")
             uses = ", ".join(case["instructions"]) if stage == STAGES[0] or status != "ok" else ""
             self.report.row(case["name"], status, output, error, case["tolerance"], uses)
-            if status == "ok":
-                self.right.append(case)
+            if error != "":
+                self.finished.append(case)
 
     def sanitize(self) -> None:
         homes = [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin", os.environ["PATH"]]
@@ -161,7 +161,7 @@ class Kit:
             self.report.row(" on ".join(job), status, output, len(names(job[1])))
 
     def time(self) -> None:
-        cases = [case for case in self.right if case["peer"]]
+        cases = [case for case in self.finished if case["peer"]]
         columns = ("case", "result", "ms", "PyTorch ms", "speedup", "TFLOP/s", "spread", "note")
         self.report.table("Times", *columns)
         for case in cases:
