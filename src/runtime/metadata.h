@@ -32,7 +32,7 @@ struct LaunchInfo {
 struct DeviceCode {
   std::string kind;  ///< "opencl" or "cuda"; empty for a CPU.
 
-  /// The weights section ends in images of these sizes: OpenCL C, or else a cubin and then PTX.
+  /// The weights section ends in these: OpenCL C and where each weight starts, or a cubin and PTX.
   std::vector<std::int64_t> image_bytes;
   bool uses_doubles = false;
   std::vector<LaunchInfo> launches;

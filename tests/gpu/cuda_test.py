@@ -102,7 +102,7 @@ def test_a_newer_device_gets_the_ptx_and_an_older_one_is_told_what_to_do(standin
 
 def test_a_driver_that_is_too_old_is_told_beside_the_compiler(standin):
     device = standin(tw.compile(dense(), target=TARGET))
-    version = re.search(r"^nvrtc +\D*([\d.]+)", tilewright("doctor"), re.MULTILINE)[1]
+    version = re.search(rb"release ([\d.]+)", Path("model.so").read_bytes())[1].decode()
     message = device.run({"x": X}, status=1, arch=86, version=11080)
     assert f"CUDA {version} compiled them for sm_80" in message
     assert "an sm_86 with a driver for CUDA 11.8; update the driver" in message
@@ -153,6 +153,15 @@ def test_a_kernel_gets_more_shared_memory_than_it_could_declare(standin):
     np.testing.assert_array_equal(device.run(feeds), [feeds["x"] + feeds["x"][:, ::-1]])
     assert device.calls("shared") == [56_000]
     assert "56000 bytes of shared memory" in device.run(feeds, status=1, shared=50_000)
+
+
+def test_a_kernel_takes_more_operands_than_a_launch_does():
+    inputs = [tw.te.placeholder((4,), name=f"x{i}") for i in range(520)]
+    total = tw.te.compute((4,), lambda i: sum(x[i] for x in inputs))
+    source = tw.build(tw.auto_schedule(inputs, [total], TARGET), target=TARGET).source("device")
+    (parameters,) = re.findall(r"^tw_\w+\(([^)]*)\)", source, re.MULTILINE)
+    assert "packed" in parameters
+    assert 8 * len(parameters.split(",")) <= 4096
 
 
 def test_a_device_that_is_missing_or_too_small_is_a_clear_error(standin):
