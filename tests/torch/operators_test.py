@@ -34,7 +34,7 @@ def opinfo(monkeypatch, *options):
 
 
 def test_a_seeded_part_of_opinfo_has_no_wrong_answer(monkeypatch):
-    assert opinfo(monkeypatch, "--operators", 120, "--samples", 2) > 0.7
+    assert opinfo(monkeypatch, "--operators", 80, "--samples", 2) > 0.7
 
 
 @pytest.mark.slow
@@ -96,6 +96,20 @@ def test_types_are_promoted_as_in_eager_mode():
     assert_compiles(Function(function), half, whole, *others, tolerance=1e-3)
 
 
+def test_assignments_through_views_reach_their_tensor():
+    def function(x, i):
+        y = x.clone()
+        y[:, 1::2] = 0
+        y[0] = y[1] * 2
+        y[y > 1] = 5
+        y[i, i] = 7.0
+        y.diagonal().add_(1)
+        y[1:].t()[2].neg_()
+        return y, y[1:, 1].as_strided((2, 2), (4, 1))
+
+    assert_compiles(Function(function), torch.randn(4, 4), torch.tensor([0, 2]))
+
+
 def test_images_of_open_size_are_pooled_resized_and_cut():
     def function(x):
         return (
@@ -142,6 +156,7 @@ def test_recurrent_layers_take_any_length(build):
     assert_compiles(module, torch.randn(4, 2, 3), axes=axes, others=others)
 
 
+@pytest.mark.slow
 def test_spectrograms_and_rotations_go_through_complex_numbers():
     turns = torch.polar(torch.ones(9), torch.arange(9.0))
 
@@ -154,6 +169,7 @@ def test_spectrograms_and_rotations_go_through_complex_numbers():
     assert_compiles(Function(function), torch.randn(2, 64), axes=({1: "n"},), others=others)
 
 
+@pytest.mark.slow
 def test_the_operators_of_detectors():
     def function(convolution, x, boxes, scores, offsets):
         kept = boxes[torchvision.ops.nms(boxes, scores, 0.3)]

@@ -175,8 +175,8 @@ def prepare(op, index, sample, symbolic):
         case = Case(op.full_name, index, function, tensors, results_of(function, copies(tensors)))
     except Exception as error:
         return "no answer", repr(error)
-    if "empty" in op.name:
-        return "no answer", "its elements are undefined"
+    if "empty" in op.name or not case.expected:
+        return "no answer", "it gives no defined elements"
     try:
         case.module = trace(case, "symbolic" if symbolic else "fake")
     except Exception as error:

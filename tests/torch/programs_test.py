@@ -7,7 +7,9 @@ import sys
 import numpy as np
 import pytest
 import torch
+from functorch.experimental import control_flow
 from torch import nn
+from torch._higher_order_ops import scan
 from torch.export import Dim
 
 import tilewright as tw
@@ -73,6 +75,12 @@ def test_a_model_keeps_the_weights_of_its_moment_and_runs_without_pytorch(workdi
     assert_same([np.load("y.npy")], expected)
 
 
+def test_a_module_compiles_for_another_machine():
+    target = "llvm -mtriple=aarch64-linux-gnu"
+    model = tw.compile(nn.Linear(8, 8), example_inputs=np.ones(8, np.float32), target=target)
+    assert "fmla" in model.source("asm")
+
+
 def test_tied_weights_are_stored_once(workdir):
     module = nn.Sequential(nn.Embedding(4096, 128), nn.Linear(128, 4096, bias=False))
     module[1].weight = module[0].weight
@@ -117,17 +125,29 @@ def test_open_sizes_can_be_pinned_by_name():
     assert ports(model.inputs) == {"x_0": (5, "x_0_dim1")}
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
-def test_a_run_is_refused_where_the_module_would_have_taken_another_path(is_stored, workdir):
-    module = Function(lambda x: x + 1 if x.shape[0] % 3 == 1 else x - 1)
-    program = torch.export.export(module, (torch.ones(4),), dynamic_shapes=(({0: AUTO},),))
-    if is_stored:
-        torch.export.save(program, "model.pt2")
-        program = torch.export.load("model.pt2")
-    model = tw.compile(program)
-    assert_agrees(model, module, torch.randn(7))
-    with pytest.raises(tw.InvalidInput, match="traced"):
-        run(model, torch.randn(6))
+def test_a_run_is_refused_where_the_module_would_have_taken_another_path(workdir):
+    module, x = Function(lambda x: x + 1 if x.shape[0] % 3 == 1 else x - 1), torch.ones(4)
+    program = torch.export.export(module, (x,), dynamic_shapes=(({0: AUTO},),))
+    torch.export.save(program, "model.pt2")
+    stored = torch.export.load("model.pt2")
+    for model in (compiled(module, x, axes=({0: "n"},)), tw.compile(program), tw.compile(stored)):
+        assert_agrees(model, module, torch.randn(7))
+        with pytest.raises(tw.InvalidInput, match="traced"):
+            run(model, torch.randn(6))
+
+
+def test_what_keywords_take_can_be_open_and_a_module_of_inference_mode_compiles():
+    class Shifted(nn.Linear):
+        def forward(self, x, **more):
+            return super().forward(x) + more["y"], x.shape[0]
+
+    with torch.inference_mode():
+        module = Shifted(2, 2)
+    x, y = torch.randn(2, 3, 2)
+    axes = {"x": {0: "n"}, "y": {0: "n"}}
+    model = tw.compile(module, example_inputs={"x": x[:1], "y": y[:1]}, dynamic_shapes=axes)
+    with torch.inference_mode():
+        assert_same(model.run({"x": x, "y": y}), (module(x, y=y)[0], torch.tensor(3)))
 
 
 def test_data_decides_sizes_and_numbers():
@@ -184,14 +204,16 @@ def test_a_mutated_input_becomes_a_last_output():
 
 def test_cond_becomes_a_branch_whose_sizes_may_differ():
     def function(layer, x):
-        return torch.cond(x.sum() > 0, lambda x: layer(x), lambda x: x[1:].cos(), (x,))
+        return torch.cond(
+            x.sum() > 0, lambda x: layer(x), lambda x: x[1:] * torch.tensor([1, 2, 3]), (x,)
+        )
 
     module, x = Function(function, nn.Linear(3, 3)), torch.rand(4, 3)
     graph = tw.import_model(module, example_inputs=(x,))
     assert "if" in [node.op for node in graph.nodes]
     model = tw.compile(graph)
     assert_same(run(model, x), module.parts[0](x))
-    assert_same(run(model, -x), x[1:].cos())
+    assert_same(run(model, -x), -x[1:] * torch.tensor([1, 2, 3]))
 
 
 def test_while_loop_becomes_a_loop_that_may_not_run_at_all():
@@ -204,6 +226,16 @@ def test_while_loop_becomes_a_loop_that_may_not_run_at_all():
     model = compiled(Function(function), x, torch.tensor(5.0))
     for limit, steps in [(100.0, 6), (1.0, 0)]:
         assert_same(run(model, x, torch.tensor(limit)), (torch.tensor(steps), x * 2**steps))
+
+
+def test_scan_and_map_become_loops():
+    def function(x):
+        totals = scan(lambda total, row: (total + row, total * row), torch.zeros(3), x)
+        return totals, control_flow.map(lambda row, y: row.sin() + y, x, x[0] * 2)
+
+    module, x = Function(function), torch.randn(4, 3)
+    before = x.cumsum(0) - x
+    assert_same(run(compiled(module, x), x), (x.sum(0), before * x, x.sin() + x[0] * 2))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

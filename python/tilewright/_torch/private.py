@@ -97,6 +97,18 @@ def guards(program: torch.export.ExportedProgram) -> list[Any]:
     return [environment.replace(guard.expr) for guard in environment.guards] if environment else []
 
 
+def drop_guard_code(program: torch.export.ExportedProgram) -> None:
+    """Just after export it only repeats `guards`, and it cannot be traced for `**kwargs`."""
+    program._guards_code = []
+
+
+def unregister_inner_constants(program: torch.export.ExportedProgram) -> None:
+    """Export makes a buffer of a `torch.tensor` in a branch, and then cannot decompose that."""
+    for inner in list(program.graph_module.modules())[1:]:
+        inner.__dict__.update(inner._buffers)
+        inner._buffers.clear()
+
+
 # Nested arguments and results
 
 

@@ -28,7 +28,7 @@ def trace(
     aten = torch.ops.aten
     layers = [aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input]
     with (
-        torch.inference_mode(False),
+        torch.inference_mode(any(weights.is_inference() for weights in source.parameters())),
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),  # Export would note its types, and lose its casts.
         private.traced_as(dict.fromkeys(layers, _recurrent_shapes)),
@@ -38,6 +38,7 @@ def trace(
             if is_program
             else _export(private.original_module(source), example_inputs, dynamic_shapes)
         )
+        private.unregister_inner_constants(program)
         with _refusing("torch.export cannot make the model functional"):
             functional = program.run_decompositions(decompositions())
     for size, name in named_sizes:
@@ -93,6 +94,7 @@ def _export(
         program = torch.export.export(
             module, args, kwargs, dynamic_shapes=dynamic_shapes or None, strict=False
         )
+    private.drop_guard_code(program)
     given = program.graph.find_nodes(op="placeholder")[-len(entries) :] if entries else []
     return program, [
         (node.meta["val"].shape[axis], dim if isinstance(dim, str) else dim.__name__)

@@ -233,7 +233,7 @@ def embedding_bag(
     padding: int,
 ) -> list[Term]:
     composer = call.composer
-    bags = offsets.shape[0] - has_end
+    bags = offsets.shape[0] - int(has_end)
     rows = embedding(call, weights, indices)
     rows = rows if factors is None else rows * factors.unsqueeze(1)
     starts = offsets.cast(torch.int64)
