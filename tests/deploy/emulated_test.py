@@ -9,6 +9,7 @@ import pytest
 
 import tilewright as tw
 from block_products import block_product, exact_rows
+from checkpoints import error_of, gguf_of, their_logits, tiny
 from examples.mobilenet_v2 import IMAGE, mobilenet_v2
 from kernels import blur, blurred, whole_numbers
 from photos import assert_finds_the_astronaut, astronaut, read_photo
@@ -168,3 +169,11 @@ def test_products_of_blocks_round_only_their_rows(machine, name):
     for count in (1, 9):
         x = exact_rows(count, len(weights))
         assert_agrees(machine.run(model, {"x": x})["y"], x @ weights)
+
+
+@pytest.mark.parametrize("name", ["cortex-a72", "cortex-a77"])
+def test_the_runtime_alone_turns_tokens_into_logits(arm_prefix, workdir, name):
+    machine, network, tokens = Machine(name, arm_prefix), tiny("llama"), [5, 0, 17, 60, 33, 8, 71]
+    model = tw.compile(gguf_of(network, workdir / "m.gguf"), target=machine.target)
+    feeds = {"tokens": np.int32(tokens), "wanted": np.arange(len(tokens), dtype=np.int32)}
+    assert error_of(machine.run(model, feeds)["logits"], their_logits(network, tokens)) < 1e-2
