@@ -185,3 +185,16 @@ def test_results_do_not_depend_on_the_threads(layer):
 @pytest.mark.parametrize("length", [1, 2, 7, 16, 223])
 def test_a_signal_may_be_shorter_than_a_tile(layer, length):
     check(layer, "signed", data(layer)[..., :length])
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+def test_a_small_image_with_large_weights(target):
+    """Its products get a loop of their own. The last panel is short."""
+    layer, rng = Layer("winograd", (1, 1200, 11, 13), 59, (1, 1, 1, 1)), np.random.default_rng(0)
+    x = rng.standard_normal(layer.shape, np.float32)
+    x[0, 5, 3, 4] = np.nan
+    w = rng.standard_normal((layer.filters, layer.shape[1], 3, 3), np.float32)
+    nodes = [make_node("Conv", ["x", "w"], ["y"], pads=layer.pads)]
+    model = tw.compile(make_model(nodes, {"x": x}, ["y"], {"w": w}), target=target)
+    assert model.kernels[0].implementation.startswith("winograd")
+    assert_direct(model.run({"x": x})[0], x, w, layer)

@@ -1,6 +1,7 @@
 #include "strategy/cpu/blocking.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
@@ -138,7 +139,11 @@ Blocking choose_blocks(const Target& target, const Product& p, const Traffic& tr
       !as_integer(p.flops()) || repays_threads(weights * each / static_cast<double>(b.tile.lanes));
   // Threads that divide the rows each read all the weights, so large ones need rows to repay that.
   const bool rereads = !panels_first && weights * size_of(type) > panel_budget(target) * 2.0;
-  const Expr most = rereads ? max(least, p.rows / (streaming_rows / 4)) : tiles;
+  Expr repaying = simplify(p.rows / (streaming_rows / 4));
+  // As a limit, a power of two leaves fewer threads waiting for the last task.
+  if (const auto count = as_integer(repaying))
+    repaying = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(*count));
+  const Expr most = rereads ? max(least, repaying) : tiles;
   const Expr others = b.whole_blocks ? p.batches : panels;
   const bool is_fixed = !b.parallel || (b.slab && divides_evenly(least * others));
   // Each block of rows would pack its panel again.

@@ -22,6 +22,12 @@ namespace {
 /// With fewer blocks of tiles than this, threads share the panels too.
 constexpr std::int64_t min_blocks = 8;
 
+/// So few panels cannot keep a large machine busy.
+constexpr std::int64_t few_panels = 8;
+
+/// A block has this many tiles where each reads the weights from beyond the cache.
+constexpr std::int64_t long_block_tiles = 50;
+
 /// Each block reads all the weights, so it gets this many tiles where that leaves enough blocks.
 constexpr std::int64_t min_block_tiles = 16;
 
@@ -205,6 +211,11 @@ void schedule_pass(Schedule& s, Loop line, Loop along, Loop channel, std::int64_
   s.vectorize(lane);
 }
 
+/// Weights that do not stay in the cache are read again for each block, so those are made long.
+bool streams_weights(const Tiling& t, const Target& target) {
+  return 4L * t.points() * typical(t.depth() * t.conv.filters) > target.private_cache();
+}
+
 struct Blocks {
   std::int64_t tiles;  ///< Their transformed data and products must stay in the cache together.
   bool whole;          ///< Whether a block is one task, so that no thread reads another's data.
@@ -214,15 +225,13 @@ Blocks choose_blocks(const Tiling& t, const Tile& tile, const Target& target) {
   const Convolution& conv = t.conv;
   const Expr all = t.count();
   const std::int64_t bytes = 4L * t.points() * (typical(t.depth()) + tile.width());
-  const std::int64_t weights = 4L * t.points() * typical(t.depth() * conv.filters);
-  // Weights that do not stay in the cache are read again for each block, so those are made long.
-  const bool streams = weights > target.private_cache();
+  const bool streams = streams_weights(t, target);
   const std::int64_t fit =
       std::max<std::int64_t>(target.private_cache() / 4 / bytes / tile.rows, 2) * tile.rows;
   if (t.down.is_identity()) return {std::max(fit, (streams ? 6 : 3) * tile.rows), true};
   const std::int64_t fewest = fewest_tiles(t, target);
   const std::int64_t least =
-      streams ? 50
+      streams ? long_block_tiles
               : std::min(ceil_div(min_block_tiles, tile.rows) * tile.rows, fewest / min_blocks);
   const std::int64_t most = std::max(fit, least);
   const std::int64_t count = ceil_div(typical(all), most);
@@ -303,6 +312,25 @@ OutputLoops make_tasks(Schedule& s, const Tensor& output, const Tiling& t, const
   return {task, panel, in_block, filter, is_whole};
 }
 
+/// Whether the products get a loop of their own, with a task for each point of each panel. On a
+/// small image that gives many tasks, and large weights are still read only once.
+bool goes_by_points(const Tiling& t, const Tile& tile, const Target& target) {
+  const std::optional<std::int64_t> tiles = as_integer(t.count());
+  if (!tiles || *tiles > long_block_tiles || t.down.is_identity()) return false;
+  return decide("by points",
+                streams_weights(t, target) && typical(t.conv.filters) <= few_panels * tile.width());
+}
+
+/// Each task finishes one tile of a panel, from products that were computed beforehand.
+OutputLoops tasks_of_tiles(Schedule& s, const Tensor& output, const Tile& tile) {
+  const std::vector<Loop> loops = own_loops(s, output);
+  const auto [panel, filter] = s.split(loops[3], tile.width());
+  s.reorder({loops[0], panel, loops[1], loops[2], filter});
+  const Loop task = s.fuse({loops[0], panel});
+  s.parallel(task);
+  return {task, task, task, filter, false};
+}
+
 void schedule_data(Schedule& s, const Stages& stages, const Tiling& t, bool is_parallel,
                    std::int64_t lanes) {
   std::vector<Loop> loops = own_loops(s, stages.data);
@@ -332,8 +360,10 @@ ScheduledKernel winograd(Draft& draft, Tiling t) {
   const Stages stages = define_stages(draft, t, tile, factors);
 
   Schedule s = draft.begin({stages.output});
+  const bool by_points = !stages.given && goes_by_points(t, tile, target);
   const auto [task, panel, in_block, filter, is_whole] =
-      make_tasks(s, stages.output, t, tile, target);
+      by_points ? tasks_of_tiles(s, stages.output, tile)
+                : make_tasks(s, stages.output, t, tile, target);
   std::vector<Loop> loops = own_loops(s, stages.output);
   schedule_pass(s, loops.end()[-3], loops.end()[-2], filter, tile.lanes);
 
@@ -346,11 +376,17 @@ ScheduledKernel winograd(Draft& draft, Tiling t) {
     schedule_pass(s, loops[2], loops[1], loops[3], tile.lanes);
   }
 
-  s.compute_at(stages.products, panel);
+  if (!by_points) s.compute_at(stages.products, panel);
   loops = own_loops(s, stages.products);
-  const ProductLoops product = schedule_product(
-      s, {stages.products, stages.sums, {loops[1], loops[2]}, {loops[0]}, loops[3]}, {tile},
-      t.multiple);
+  ProductNest nest{stages.products, stages.sums, {loops[1], loops[2]}, {loops[0]}, loops[3]};
+  if (by_points) {
+    // Panels go outermost, so that neighbouring tasks read neighbouring weights.
+    const auto [outer, column] = s.split(loops[3], tile.width());
+    nest.batches.insert(nest.batches.begin(), outer);
+    nest.columns = column;
+  }
+  const ProductLoops product =
+      schedule_product(s, nest, {.tile = tile, .parallel = by_points}, t.multiple);
   if (stages.given) {
     stages.given->schedule(s, target);
   } else if (is_worth_prefetching(stages.weights)) {
