@@ -10,9 +10,10 @@ import heapq
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,11 @@ class Context(c.Structure):
     )
 
 
+class Run(NamedTuple):
+    serial: float  # The seconds outside parallel loops.
+    loops: list[Tensor]  # Those of each piece of each loop.
+
+
 class Recorder:
     """Serves a library of fixed sizes and no state, and times the pieces of its loops."""
 
@@ -78,24 +84,16 @@ class Recorder:
             self.slots[slot] = grown
         return self.slots[slot].ctypes.data
 
-    def measure(self, threads: int) -> tuple[float, list[Tensor]]:
-        """The time outside parallel loops, and that of each piece of each loop."""
+    def record(self, threads: int) -> Run:
         output = Output(lambda _, index, shape: self.outputs[index].ctypes.data)
         context = Context(
             threads, None, ParallelFor(self.parallel_for), Reserve(self.reserve), output
         )
         inputs = (Pointer * len(self.inputs))(*(array.ctypes.data for array in self.inputs))
-        serials, runs = [], []
-        for _ in range(RUNS + 1):
-            self.loops, self.inside, start = [], 0.0, clock()
-            if self.entry(c.byref(context), inputs, None) != 0:
-                raise RuntimeError("the run failed")
-            serials.append(clock() - start - self.inside)
-            runs.append(self.loops)
-        shortest = (loop.min() for run in runs for loop in run if len(loop))
-        overhead = min(min(shortest, default=0), MAX_PIECE_OVERHEAD)
-        serial = max(min(serials[1:]) - LOOP_OVERHEAD * len(self.loops), 0)
-        return serial, [np.min(same, axis=0) - overhead for same in zip(*runs[1:], strict=True)]
+        self.loops, self.inside, start = [], 0.0, clock()
+        if self.entry(c.byref(context), inputs, None) != 0:
+            raise RuntimeError("the run failed")
+        return Run(clock() - start - self.inside, self.loops)
 
 
 def finish_time(pieces: Tensor, cores: int) -> float:
@@ -105,9 +103,21 @@ def finish_time(pieces: Tensor, cores: int) -> float:
     return max(free) + (HAND_OFF if cores > 1 else 0)
 
 
-def total_time(recorder: Recorder, cores: int) -> float:
-    serial, loops = recorder.measure(cores)
-    return serial + sum(finish_time(pieces, cores) for pieces in loops)
+def total_time(runs: Sequence[Run], cores: int) -> float:
+    serials, loops = zip(*runs, strict=True)
+    shortest = (loop.min() for run in loops for loop in run if len(loop))
+    overhead = min(min(shortest, default=0), MAX_PIECE_OVERHEAD)
+    serial: float = max(min(serials) - LOOP_OVERHEAD * len(loops[0]), 0)
+    pieces = (np.min(same, axis=0) - overhead for same in zip(*loops, strict=True))
+    return serial + sum(finish_time(each, cores) for each in pieces)
+
+
+def gains_of(recorder: Recorder) -> list[float]:
+    """The counts of cores take turns, so that a change in the machine's speed reaches them all."""
+    counts = (1, *CORES)
+    rounds = [[recorder.record(cores) for cores in counts] for _ in range(RUNS + 1)]
+    alone, *times = map(total_time, zip(*rounds[1:], strict=True), counts)
+    return [float(alone / time) for time in times]
 
 
 def run(settings: Settings) -> bool:
@@ -117,9 +127,7 @@ def run(settings: Settings) -> bool:
         with tempfile.TemporaryDirectory() as scratch:
             library = Path(scratch, "model.so")
             tw.compile(model).save(library)
-            recorder = Recorder(library, read_feeds(model))
-            alone = total_time(recorder, 1)
-            gains.append([float(alone / total_time(recorder, cores)) for cores in CORES])
+            gains.append(gains_of(Recorder(library, read_feeds(model))))
         table.row(model.stem, *gains[-1])
     for label, summary in (("geometric mean", statistics.geometric_mean), ("lowest", min)):
         table.row(label, *map(summary, zip(*gains, strict=True)))
