@@ -139,3 +139,14 @@ def test_a_loop_appends_items_that_are_read_from_either_end():
     x = floats(3)
     outputs = tw.compile(model, target="opencl").run({"n": np.array(9), "x": x})
     assert_agree(outputs, [x + index % 9 for index in indices])
+
+
+@pytest.mark.parametrize("target", ["host", "opencl"])
+def test_a_softmax_of_large_products_is_not_spoilt_by_a_fused_multiply_add(target):
+    """The first row is masked throughout, and in the others one element takes all."""
+    model = parse("m (float[5, 40] x) => (y) <float c = {0.3}> { s = Mul(x, c) y = Softmax(s) }")
+    x = 1e12 * floats(5, 40)
+    x[0] = np.finfo(np.float32).min
+    expected = np.float32(x == x.max(1, keepdims=True))
+    expected[0] /= 40
+    assert_agree(tw.compile(model, target=target).run({"x": x}), [expected])

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "ops/softmax.h"
 #include "schedule/decisions.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/loops.h"
@@ -193,7 +194,7 @@ class TensorAttention {
       const Indices k{step_axis(), te::reduce_axis(steps_.keys)};
       const Expr position = k[0] * steps_.keys + k[1];
       const Expr power =
-          cast(multiplier_.data, exp(score(second_, i, position) - peaks_(i[0], i[1])));
+          cast(multiplier_.data, power_below(score(second_, i, position), peaks_(i[0], i[1])));
       return te::sum(cast(a_.type, power) * values_(i[0], i[2], position, a_.type), k,
                      sees(i, k[0]));
     };
