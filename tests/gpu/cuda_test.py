@@ -139,6 +139,23 @@ def test_nvrtc_is_found_whole_through_cuda_home(workdir):
     assert b".target sm_80" in Path("m.so").read_bytes()
 
 
+def test_an_nvrtc_that_is_loaded_later_gets_no_programs_of_the_first(workdir):
+    """PyTorch brings its own, and makes its functions those of the whole process."""
+    names = [
+        f"nvrtcGet{what}{end}" for what in ("CUBIN", "PTX", "ProgramLog") for end in ("", "Size")
+    ]
+    Path("other.c").write_text("".join(f"int {name}() {{ __builtin_trap(); }}" for name in names))
+    call("cc", "-shared", "-fPIC", "other.c", "-o", "other.so")
+    script = f"""
+import ctypes, tilewright as tw
+for _ in range(2):
+    tw.compile("{save(dense())}", target="{TARGET}", cache=False).save("m.so")
+    ctypes.CDLL("./other.so", ctypes.RTLD_GLOBAL)
+"""
+    call(sys.executable, "-c", script, env=environment())
+    assert b".target sm_80" in Path("m.so").read_bytes()
+
+
 def test_a_kernel_gets_more_shared_memory_than_it_could_declare(standin):
     x = tw.te.placeholder((2, 14_000), name="x")
     y = tw.te.compute(x.shape, lambda i, j: x[i, j] + x[i, 13_999 - j])

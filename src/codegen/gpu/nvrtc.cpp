@@ -48,6 +48,22 @@ std::vector<std::string> nvrtc_names() {
   return names;
 }
 
+/// One of the results that come as a size and then as bytes.
+struct Result {
+  int (*size)(Handle, std::size_t*);
+  int (*get)(Handle, char*);
+
+  std::string operator()(Handle program) const {
+    std::size_t count = 0;
+    size(program, &count);
+    std::string bytes(count, '\0');
+    ensure(get(program, bytes.data()) == 0, "NVRTC withholds a result");
+    return bytes;
+  }
+};
+
+/// All functions are found at once, since the process may load another NVRTC later, as PyTorch
+/// does. Neither knows the programs of the other.
 struct Nvrtc {
   runtime::DriverLibrary library{nvrtc_names(),
                                  "compiling for cuda needs NVRTC 12 or 13, from the CUDA toolkit"};
@@ -58,6 +74,9 @@ struct Nvrtc {
                 const char* const*) = library["nvrtcCreateProgram"];
   int (*destroy)(Handle*) = library["nvrtcDestroyProgram"];
   int (*compile)(Handle, int, const char* const*) = library["nvrtcCompileProgram"];
+  Result cubin{library["nvrtcGetCUBINSize"], library["nvrtcGetCUBIN"]};
+  Result ptx{library["nvrtcGetPTXSize"], library["nvrtcGetPTX"]};
+  Result log{library["nvrtcGetProgramLogSize"], library["nvrtcGetProgramLog"]};
 
   /// NVRTC asks for its built-in functions by name alone, and so finds them only on the library
   /// path or if they are loaded already. Where they are not beside it, it says so itself.
@@ -73,17 +92,6 @@ struct Nvrtc {
     int minor = 0;
     version(&major, &minor);
     return fmt::format("{}.{}", major, minor);
-  }
-
-  /// One of the results that come as a size and then as bytes: "CUBIN", "PTX" or "ProgramLog".
-  std::string fetch(Handle program, std::string_view what) const {
-    int (*get_size)(Handle, std::size_t*) = library[fmt::format("nvrtcGet{}Size", what).c_str()];
-    int (*get)(Handle, char*) = library[fmt::format("nvrtcGet{}", what).c_str()];
-    std::size_t size = 0;
-    get_size(program, &size);
-    std::string bytes(size, '\0');
-    ensure(get(program, bytes.data()) == 0, "NVRTC withholds a result");
-    return bytes;
   }
 };
 
@@ -140,10 +148,10 @@ std::vector<std::string> compile_cuda(const std::string& source, const Target& t
   const int status = nvrtc().compile(program, options.size(), options.data());
   if (status == invalid_option) refuse_arch(target);
   if (status != 0) {
-    const std::string log = nvrtc().fetch(program, "ProgramLog");
+    const std::string log = nvrtc().log(program);
     throw Error("NVRTC failed:\n" + log.substr(0, log.find('\0')));
   }
-  return {nvrtc().fetch(program, "CUBIN"), nvrtc().fetch(program, "PTX")};
+  return {nvrtc().cubin(program), nvrtc().ptx(program)};
 }
 
 }  // namespace tw::gpu
