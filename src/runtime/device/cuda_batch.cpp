@@ -47,11 +47,11 @@ KernelParameters Batch::launch_of(const Command& command, const Context& context
   return launch;
 }
 
+/// One row needs no pitch, and a device limits that to less than its memory.
 CopyParameters Batch::copy_of(const Command& command) const {
-  const std::size_t bytes = words_[command.sizes];
-  return {.from = {.address = words_[command.begin + 1], .pitch = bytes},
-          .to = {.address = words_[command.begin], .pitch = bytes},
-          .bytes = bytes};
+  return {.from = {.address = words_[command.begin + 1]},
+          .to = {.address = words_[command.begin]},
+          .bytes = words_[command.sizes]};
 }
 
 void Batch::issue(const Context& context, Handle stream) const {

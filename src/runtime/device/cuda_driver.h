@@ -42,7 +42,7 @@ struct CopyParameters {
     void* host = nullptr;
     DeviceAddress address = 0;
     std::array<void*, 2> unused{};
-    std::size_t pitch = 0, height = 1;
+    std::size_t pitch = 0, height = 0;
   };
 
   End from, to;
