@@ -265,3 +265,30 @@ def test_state_grows_is_cut_and_branches_without_the_host():
     appending = appending.replace("Add(total, last)", "Identity(last)")
     only_appends = on_standin(appending, state={"cache": "longer"})
     only_appends.execute(script, True)
+
+
+def test_a_run_that_meets_a_bad_index_leaves_the_state_as_it_was():
+    text = f"""m (float[past] cache, float[1] total, float[4] table, int64[n] i)
+                 => (float longer, float next, float y) <int64 zero = {{0}}> {{
+        [pick] x = Gather(table, i)
+        {sums("x", "a")}
+        longer = Concat<axis = 0>(cache, a)
+        last = ReduceSum(longer)
+        next = Add(total, last)
+        y = Neg(next) }}"""
+
+    def script(model):
+        import pytest
+        from device_tensors import new_stream
+
+        table, cache, total = np.float32([1, 2, 4, 8]), 0, 0
+        for step, stream in enumerate([None, None, new_stream()] * 6):
+            for bad in ([4], [1] * step + [-5]):  # The second may outgrow the cache.
+                with pytest.raises(tw.InvalidInput, match=f'"pick".* it is {bad[-1]}'):
+                    model.run({"table": table, "i": np.array(bad)}, stream=stream)
+            cache += table[step % 4]
+            total += cache
+            (y,) = model.run({"table": table, "i": np.array([step % 4])}, stream=stream)
+            assert y.tolist() == [-total]
+
+    on_standin(text, state={"cache": "longer", "total": "next"}).execute(script)

@@ -164,6 +164,7 @@ FAULTS = {
     "a wait is missing": without(r"wait_copies<1>", "wait_copies<2>"),
     "a wait is missing: a copy": without(r"wait_copies<1>\(\);"),
     "an address is misaligned": without(r"(load_x4\(&\w+\[0\], )&", r"\g<1>4 + &"),
+    "an access leaves its allocation": without(r"(copy_16_bytes\(.*\], )&", r"\g<1>8 + &"),
     "some lanes skipped an instruction": without(r"mma_", "if (thread != 5) mma_"),
 }
 

@@ -72,6 +72,12 @@ static int holds(word address, size_t bytes) {
   return found && !found->is_freed && address + bytes <= found->address + found->bytes;
 }
 
+/* For watch.c. What lies outside the arena is a thread's own. */
+void check_global(const void* address, size_t bytes) {
+  if ((word)address - (word)arena < arena_bytes && !holds((word)address, bytes))
+    fail_kernel("an access leaves its allocation");
+}
+
 int cuInit(unsigned flags) {
   if (!arena) arena = mmap(NULL, arena_bytes, 0, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return setting("STANDIN_DEVICES", 1) == 0 ? no_device : (int)flags;
@@ -173,6 +179,9 @@ int cuMemAlloc_v2(word* address, size_t bytes) {
   if (depth != 1 || bytes == 0) return depth != 1 ? no_context : invalid_value;
   if (used + bytes > (size_t)setting("STANDIN_MEMORY", arena_bytes)) return out_of_memory;
   *address = (word)arena + used;
+  unlock(1);
+  memset(arena + used, 0xff, bytes); /* A GPU's new memory may hold anything, and this is NaN. */
+  unlock(0);
   used += (bytes + 256) / 256 * 256;
   allocations = realloc(allocations, (allocation_count + 1) * sizeof(Allocation));
   allocations[allocation_count++] = (Allocation){*address, bytes};

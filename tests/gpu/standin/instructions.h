@@ -8,6 +8,7 @@
 extern "C" const void* meet_lanes(unsigned team, const void* instruction, const void* posted,
                                   unsigned long bytes);
 extern "C" void fail_kernel(const char* why);
+extern "C" void check_global(const void* address, unsigned long bytes);
 
 /// watch.c has this. It tells that a copy to shared memory has started, or has ended.
 extern "C" __attribute__((weak)) void note_copy(void* to, int bytes, int is_pending);
@@ -86,6 +87,7 @@ UNWATCHED PendingCopies& own_copies() {
 UNWATCHED void start_copy(void* to, const void* from, int bytes) {
   PendingCopies& own = own_copies();
   if (own.end - own.first == 512) fail_kernel("copies pile up, and nothing waits for them");
+  if (from != nullptr) check_global(from, bytes);
   own.all[own.end++ % 512] = {to, from, bytes, own.groups};
   if (note_copy) note_copy(to, bytes, 1);
 }

@@ -1,6 +1,7 @@
 /* Checks each access to shared memory, for kernels that are compiled with -fsanitize=thread and
- * linked with this in place of that sanitizer's library. It ends the run at a race or at the use of
- * a pending copy, and adds the count of bank conflicts to the log. */
+ * linked with this in place of that sanitizer's library. It ends the run at a race, at the use of
+ * a pending copy or of global memory that is not allocated, and adds the count of bank conflicts to
+ * the log. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@ extern char dynamic_shared[];
 extern char __start_shared_memory[] __attribute__((weak));
 extern char __stop_shared_memory[] __attribute__((weak));
 void fail_kernel(const char* why);
+void check_global(const void* address, size_t bytes);
 
 /* The last write and read of each byte, and after how many barriers they came. */
 static struct Byte {
@@ -82,7 +84,7 @@ static void check_race(long offset, int size, int writes) {
 
 static void note_access(const void* address, int size, int writes, const void* place) {
   const long offset = offset_of(address);
-  if (offset < 0) return;
+  if (offset < 0) return check_global(address, size);
   check_race(offset, size, writes);
   if (turn != turn_count || access_count == max_accesses) count_conflicts();
   turn = turn_count;
@@ -115,7 +117,9 @@ __attribute__((destructor)) static void report(void) {
 
 HOOKS(1)
 HOOKS(2)
-HOOKS(4) HOOKS(8) HOOKS(16)
+HOOKS(4)
+HOOKS(8)
+HOOKS(16)
 
     void __tsan_read_range(void* at, long size) {
   note_access(at, size, 0, __builtin_return_address(0));
