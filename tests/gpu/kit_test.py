@@ -2,8 +2,10 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
@@ -85,6 +87,26 @@ def test_a_kit_checks_sanitizes_and_times_and_tells_what_fails(workdir):
 
     status, _, rows = run_kit("--seconds", "0")
     assert (status, rows["Kernels", "convolution"][0]) == (1, "OUT OF TIME")
+
+
+def test_a_kit_tries_a_graph_with_a_copy_alone(workdir):
+    make_kit("^graph$")
+    status, report, _ = run_kit(STANDIN_LOG=workdir / "log", CUDA_HOME="none", PATH="")
+    assert status == 0, report
+    calls = Path("log").read_text().splitlines()
+    assert calls.count("graph 5") >= 3
+    assert {"update 1", "update 4", "update 5"} <= set(calls)
+
+
+def test_what_a_tool_printed_first_is_kept_when_its_time_runs_out(workdir):
+    script = runpy.run_path(str(ROOT / "tests/gpu/kit/run.py"))
+    command = ["sh", "-c", "echo first hazard; seq 9999; sleep 600"]
+    status, output = script["call"](command, time.monotonic() + 2)
+    script["Report"](Path("report.md")).row("racecheck", status, output)
+    report = Path("report.md").read_text()
+    assert "| racecheck | OUT OF TIME |" in report
+    assert "first hazard" in report
+    assert len(report) < len(output)
 
 
 def test_a_kit_has_a_case_of_each_multiplier_alone(workdir):

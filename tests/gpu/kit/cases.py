@@ -90,6 +90,16 @@ def much_shared_memory(target: str) -> Case:
     return Case(tw.build(s, target=target), [({"x": given}, [given + given[:, ::-1]])], 0)
 
 
+def graph_with_a_copy(target: str) -> Case:
+    """Launches enough for a graph. What is copied is too large to share its pages."""
+    feeds = {"x": whole_numbers("float32", 8), "z": np.resize(np.arange(7, dtype=np.int8), 4 << 20)}
+    text = f"""m (float[8] x, int8[{feeds["z"].size}] z) => (y, same) <int64 axis = {{0}}> {{
+        a = CumSum(x, axis) b = CumSum(a, axis) c = CumSum(b, axis) y = CumSum(c, axis)
+        same = Identity(z) }}"""
+    right = [feeds["x"].cumsum().cumsum().cumsum().cumsum(), feeds["z"]]
+    return Case(tw.compile(parse(text), target=target), [(feeds, right)], 0)
+
+
 def small_product(
     target: str, dtype: str, precision: str | None = None, known: bool = False
 ) -> Case:
@@ -132,6 +142,7 @@ def instructions(target: str) -> Cases:
     yield "narrow", partial(unary, "y = Cast<to = 10>(x)", x.astype(np.float16))
     yield "widen", partial(widening, target)
     yield "shared_memory", partial(much_shared_memory, target)
+    yield "graph", partial(graph_with_a_copy, target)
     for multiplier, (_, oldest) in MULTIPLIERS.items():
         if oldest <= int(re.findall(r"\d+", target)[0]):
             yield multiplier, partial(one_instruction, target, multiplier)

@@ -61,7 +61,7 @@ class DLTensor(c.Structure):
 
 
 class Tensor:
-    """A copy of an array, on the host or else on the device. That memory is never freed."""
+    """A copy of an array, on the host or else on the device."""
 
     def __init__(self, array: Array, cuda: Cuda | None = None) -> None:
         self.array, self.cuda = np.array(array, order="C"), cuda
@@ -82,6 +82,10 @@ class Tensor:
     def read(self) -> Array:
         self.move("cuMemcpyDtoHAsync_v2", self.array.ctypes.data, self.address)
         return self.array
+
+    def free(self) -> None:
+        if self.cuda and self.array.size:
+            self.cuda.ask("cuMemFree_v2", self.address)
 
 
 class Session:

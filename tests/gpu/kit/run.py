@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -26,6 +27,8 @@ STAGES = ["instructions", "kernels", "networks"]
 
 # By each of these shares of the time, a step must have ended, so that the later ones get theirs.
 CHECKS_END, SANITIZERS_END = 0.3, 0.6
+
+LOG_LETTERS = 3000
 
 Case = dict[str, Any]
 
@@ -45,8 +48,8 @@ def call(command: Sequence[object], deadline: float, folder: Path = KIT) -> tupl
     ) as process:
         try:
             output, _ = process.communicate(timeout=deadline - time.monotonic())
-        except subprocess.TimeoutExpired:
-            return "OUT OF TIME", ""
+        except subprocess.TimeoutExpired as late:
+            return "OUT OF TIME", (late.output or b"").decode(errors="replace")
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -57,8 +60,15 @@ def call(command: Sequence[object], deadline: float, folder: Path = KIT) -> tupl
 
 def findings(output: str) -> dict[str, Any]:
     """What worker.py has printed, among the messages of drivers and tools."""
-    lines = [line for line in output.splitlines() if line.startswith('{"')]
+    lines = re.findall(r'^{".*}$', output, re.MULTILINE)
     return {key: value for line in lines for key, value in json.loads(line).items()}
+
+
+def shortened(output: str) -> str:
+    """A sanitizer's first error explains the others, and a traceback's last line does."""
+    if len(output) <= 2 * LOG_LETTERS:
+        return output.strip()
+    return f"{output[:LOG_LETTERS]}\n...\n{output[-LOG_LETTERS:]}".strip()
 
 
 class Report:
@@ -85,7 +95,7 @@ class Report:
         if status != "ok":
             self.problems += 1
         if status != "ok" and output:
-            self.logs += f"\n## What {name} printed\n\n```\n{output[-3000:].strip()}\n```\n"
+            self.logs += f"\n## What {name} printed\n\n```\n{shortened(output)}\n```\n"
         texts = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells]
         self.add(f"| {' | '.join([name, status, *texts])} |")
 
@@ -150,6 +160,7 @@ class Kit:
             # The runtime asks about pointers and images that the driver may refuse.
             quiet = ["--report-api-errors", "no"] if job[0] == "memcheck" else []
             command = [program, "--tool", job[0], "--error-exitcode", 1, *quiet]
+            command += ["--show-backtrace", "device"]  # That of Python would bury the errors.
             command += self.worker("exercise", *names(job[1]))
             return call(command, self.deadline(SANITIZERS_END), self.folder)
 

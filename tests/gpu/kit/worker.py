@@ -69,7 +69,7 @@ class Case:
             for inputs, outputs in self.steps
         ]
 
-    def error(self, cuda: Cuda | None) -> float:
+    def error(self, cuda: Cuda | None, frees: bool = False) -> float:
         """Runs on new tensors: the host's, or else the device's on a stream of ours."""
         self.session.reset()
         tensors = self.tensors(cuda)
@@ -80,6 +80,9 @@ class Case:
             for output, right in zip(outputs, expected, strict=True):
                 rows = slice(None, None, ROW_STEP) if self.about["product_size"] else ...
                 errors.append(error_of(output.read()[rows], right[rows]))
+        for inputs, outputs in tensors if frees else []:
+            for tensor in inputs + outputs:
+                tensor.free()
         return max(errors)
 
 
@@ -93,13 +96,17 @@ def opened(name: str) -> Iterator[Case]:
 
 
 def check(name: str) -> None:
-    """The first runs launch each kernel, and the later ones build a graph and then change it."""
+    """The first runs launch each kernel, and the later ones build a graph and then change it.
+
+    The last is likely to get new memory at the addresses of the one before, as a framework's may.
+    """
     cuda = Cuda()
     with opened(name) as case:
         errors = [case.error(place) for place in (None, None, cuda, cuda)]
+        errors += [case.error(cuda, frees=True) for _ in range(2)]
     tell(error=max(errors))
     if max(errors) > case.about["tolerance"]:
-        sys.exit(f"The errors of two runs from the host and two on a stream are {errors}.")
+        sys.exit(f"The errors of two runs from the host and four on a stream are {errors}.")
 
 
 def exercise(*names: str) -> None:
