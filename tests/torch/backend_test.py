@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 import tilewright as tw
@@ -192,6 +193,33 @@ def test_mutated_inputs_and_buffers_are_written_back(log):
     log.assert_compiled(1)
 
 
+def test_assignments_to_slices_do_not_cut_the_graph(log):
+    def function(x, y):
+        z = x * 2
+        z[:, 1:3] = y
+        z[1:, 1:][:, ::2] += 1
+        z[:, 0] = 3
+        z.diagonal().copy_(y[:, 0])
+        return z
+
+    agree(compiled(function), function, torch.randn(4, 4), torch.randn(4, 2))
+    log.assert_compiled(1)
+
+
+def test_composites_may_view_or_change_their_operands(log):
+    def function(norm, x):
+        norm(x)
+        y = x[0] + norm.running_mean
+        torch.einsum("ii->i", y).zero_()
+        return y
+
+    x, norm = torch.randn(2, 3, 3), nn.InstanceNorm1d(3, track_running_stats=True)
+    eager = copy.deepcopy(norm)
+    torch.testing.assert_close(compiled(function)(norm, x), function(eager, x))
+    torch.testing.assert_close(norm.state_dict(), eager.state_dict())
+    log.assert_compiled(1)
+
+
 def test_mutated_inputs_may_overlap():
     def function(a, b):
         return a.add_(1) * b
@@ -225,6 +253,14 @@ def test_a_graph_that_needs_gradients_runs_in_pytorch(log):
         )
     torch.testing.assert_close(found, expected)
     assert log.compiles == 0 and "needs gradients" in log.fallbacks[0]
+
+
+def test_tangents_pass_through_a_graph_that_is_compiled_already():
+    fast, x = compiled(lambda x: x.sin()), torch.randn(3)
+    fast(x)
+    with forward_ad.dual_level():
+        result = fast(forward_ad.make_dual(x, torch.ones(3)))
+        torch.testing.assert_close(forward_ad.unpack_dual(result).tangent, x.cos())
 
 
 def test_a_graph_that_needs_none_is_compiled_in_any_mode(log):
@@ -366,6 +402,48 @@ def test_autocast_gives_narrow_results(log):
     layer, x = nn.Linear(40, 24), torch.randn(3, 40)
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(compiled(layer)(x), layer(x), rtol=2e-2, atol=2e-2)
+    log.assert_compiled(1)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_autocast_reaches_the_products_of_einsum(log, inside):
+    def function(x):
+        with torch.autocast("cpu", torch.bfloat16) if inside else contextlib.nullcontext():
+            return torch.einsum("ij,kj->ik", x, x)
+
+    x = torch.randn(3, 8)
+    with torch.autocast("cpu", torch.bfloat16, enabled=not inside):
+        torch.testing.assert_close(compiled(function)(x), function(x), rtol=2e-2, atol=2e-2)
+    log.assert_compiled(1)
+
+
+def test_decisions_on_halves_see_their_rounded_values(log):
+    def function(x):
+        y = x * 300
+        return y.isinf(), y.isfinite(), y.nan_to_num(), y == 30, y[0].int()
+
+    agree(compiled(function), function, torch.tensor([0.1, 300, -400, torch.nan]).half())
+    log.assert_compiled(1)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_encoder_layer_of_pytorch_is_compiled(log, norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(16, 2, 24, 0, activation, 1e-3, True, norm_first).eval()
+    for weights in layer.parameters():
+        weights.normal_(0, 0.5)
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1) if norm_first else None
+    padding = torch.arange(5) >= torch.tensor([[3], [5]])
+    agree(compiled(layer), layer, torch.randn(2, 5, 16), causal, padding)
+    log.assert_compiled(1)
+
+
+def test_several_arguments_may_stand_for_one_size(log):
+    def function(x, count):
+        torch._check(count == x.shape[0])
+        return x.sum(1) + torch.arange(count) * x.shape[0]
+
+    agree(compiled(function, dynamic=True), function, torch.randn(4, 3), 4)
     log.assert_compiled(1)
 
 

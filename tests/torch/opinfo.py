@@ -12,7 +12,6 @@ import warnings
 from dataclasses import dataclass
 
 import torch
-from torch._export.utils import _special_op_to_preserve_cia
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_methods_invocations import op_db
@@ -20,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 import tilewright as tw
 from tilewright._torch import private
-from tilewright._torch.decompose import KEPT_WHOLE, decompositions
+from tilewright._torch.decompose import decompositions, kept_whole
 from tilewright._torch.importer import import_graph
 from tilewright._torch.operators import is_random
 
@@ -233,9 +232,7 @@ def main():
     counts, faults = collections.Counter(), []
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    with _override_composite_implicit_decomp(
-        dict.fromkeys(KEPT_WHOLE, _special_op_to_preserve_cia)
-    ):
+    with _override_composite_implicit_decomp(kept_whole([])):
         chosen = draw(ops, options.operators)
         for name, index, outcome, detail in each_outcome(
             dtype, chosen, lambda samples: draw(samples, options.samples), options.symbolic

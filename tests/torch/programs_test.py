@@ -195,6 +195,18 @@ def test_mutated_buffers_become_state_that_starts_at_their_values():
         model.reset()
 
 
+def test_composites_may_view_or_change_their_operands():
+    def function(norm, x):
+        y = norm(x)[0] + norm.running_mean
+        torch.einsum("ii->i", y).zero_()
+        return y
+
+    module = Function(function, nn.InstanceNorm1d(3, track_running_stats=True))
+    model = compiled(module, torch.zeros(2, 3, 3))
+    for x in torch.randn(2, 2, 3, 3):
+        assert_agrees(model, module, x)
+
+
 def test_a_mutated_input_becomes_a_last_output():
     module, x = Function(lambda x: x[1:].mul_(2).sum()), torch.randn(3)
     model = compiled(module, x)

@@ -11,7 +11,7 @@ import tilewright as tw
 from tilewright._torch import origins, private
 from tilewright._torch.backend_partition import partition
 from tilewright._torch.backend_piece import Piece
-from tilewright._torch.decompose import KEPT_WHOLE, decompositions
+from tilewright._torch.decompose import decompositions, kept_whole
 from tilewright._torch.operators import operator_name
 
 log = logging.getLogger("tilewright")
@@ -42,9 +42,11 @@ def compile_graph(
 
     try:
         if not needs_gradients(module):
-            return private.lower_for_inference(
-                module, example_inputs, compile_inference, decompositions(), KEPT_WHOLE
+            composites = kept_whole(private.autocast_devices(module))
+            fast = private.lower_for_inference(
+                module, example_inputs, compile_inference, decompositions(), composites
             )
+            return lambda *inputs: (module.forward if private.tracks_tangents() else fast)(*inputs)
         reason = "it needs gradients; call it under torch.no_grad() to compile it"
     except Exception as error:
         if private.is_restart(error):

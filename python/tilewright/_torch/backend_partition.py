@@ -19,6 +19,11 @@ from tilewright._torch.importer import why_unsupported
 from tilewright._torch.symbols import SYMBOLIC
 
 NUMBERS = (*SYMBOLIC, int, float)
+ASSIGNMENTS = (
+    torch.ops.aten.slice_scatter.default,
+    torch.ops.aten.select_scatter.default,
+    torch.ops.aten.diagonal_scatter.default,
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Sides:
 
     def _place(self, node: fx.Node) -> None:
         value = node.meta.get("val")
-        if node.op == "placeholder" and isinstance(value, torch.SymInt):
+        if is_given_size(node):
             self.symbols[private.expression(value)] = node
         if node.op in ("placeholder", "output"):
             self._give_to_pytorch(node)
@@ -136,8 +141,7 @@ class Sides:
         if reason := why_unsupported(node):
             return reason
         for source in sources:
-            is_size = source in self.symbols.values()
-            if not is_size and not isinstance(source.meta.get("val"), torch.Tensor):
+            if not is_given_size(source) and not isinstance(source.meta.get("val"), torch.Tensor):
                 return f"its operand {source.name} is no tensor, and comes from PyTorch"
         return self._why_strides_matter(node, sources)
 
@@ -148,11 +152,20 @@ class Sides:
             for source in sources
         ):
             return "it reads the storage around a tensor of PyTorch's"
-        if not private.is_view(node.target) and not all(
-            map(is_dense, tensors_in(node.meta["val"]))
-        ):
-            return "its result has gaps in memory"
-        return None
+        if private.is_view(node.target) or is_assigned(node):
+            return None
+        has_gaps = not all(map(is_dense, tensors_in(node.meta["val"])))
+        return "its result has gaps in memory" if has_gaps else None
+
+
+def is_given_size(node: fx.Node) -> bool:
+    """Several inputs may stand for one symbol, or for a number that tracing has pinned."""
+    return node.op == "placeholder" and isinstance(node.meta.get("val"), torch.SymInt)
+
+
+def is_assigned(node: fx.Node) -> bool:
+    """Whether it only fills parts of other tensors. It then has their strides, to no effect."""
+    return all(user.target in ASSIGNMENTS and user.args[0] is not node for user in node.users)
 
 
 def extract(

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch._export.utils import _is_preservable_cia_op
+from torch._export.utils import _get_decomp_for_cia, _is_preservable_cia_op
 from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import is_fake
 from torch.export.dynamic_shapes import _tree_map_with_path
@@ -35,6 +35,15 @@ def is_mutating(target: Any) -> bool:
 def can_stay_whole(op: Any) -> bool:
     """Whether it is a composite that neither changes nor views its operands."""
     return bool(_is_preservable_cia_op(op)) and not op.name().startswith("aten::sym_")
+
+
+def definition(composite: Any) -> Callable[..., Any]:
+    return _get_decomp_for_cia(composite)  # type: ignore[no-any-return]
+
+
+def has_autocast_rule(op: Any, device: str) -> bool:
+    key = "AutocastCUDA" if device == "cuda" else "AutocastCPU"
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
 def parameters(op: Any) -> list[str]:
@@ -219,19 +228,34 @@ def is_restart(error: Exception) -> bool:
     return isinstance(error, RestartAnalysis)
 
 
+def autocast_devices(module: torch.fx.GraphModule) -> set[str]:
+    """Those for which it is on around a graph of Dynamo's, or anywhere within it."""
+    return {device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)} | {
+        node.args[0]
+        for inner in module.modules()
+        if isinstance(inner, torch.fx.GraphModule)
+        for node in inner.graph.find_nodes(op="call_function", target=torch.amp._enter_autocast)
+        if node.args[2]
+    }
+
+
+def tracks_tangents() -> bool:
+    """Whether forward-mode differentiation is on, which Dynamo does not guard."""
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
 def lower_for_inference(
     module: torch.fx.GraphModule,
     example_inputs: Sequence[Any],
     compiler: Callable[[torch.fx.GraphModule], Callable[..., Any]],
     decompositions: Mapping[Any, Callable[..., Any]],
-    kept_whole: Iterable[Any],
+    kept_whole: Mapping[Any, Callable[..., Any]],
 ) -> Callable[..., Any]:
     """Hands the functional ATen form of a graph of Dynamo's to `compiler`.
 
     The result replays mutations and rebuilds views of inputs around what that gives.
     """
     from torch._dynamo.backends.common import aot_autograd
-    from torch._export.utils import _special_op_to_preserve_cia
     from torch._functorch.aot_autograd import make_boxed_func
     from torch.export.exported_program import _override_composite_implicit_decomp
 
@@ -243,9 +267,7 @@ def lower_for_inference(
         inference_compiler=lambda graph, _: make_boxed_func(compiler(graph)),
         decompositions=decompositions,
     )
-    with _override_composite_implicit_decomp(
-        dict.fromkeys(kept_whole, _special_op_to_preserve_cia)
-    ):
+    with _override_composite_implicit_decomp(kept_whole):
         return lower(module, example_inputs)  # type: ignore[no-any-return]
 
 

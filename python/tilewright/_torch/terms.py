@@ -235,9 +235,14 @@ class Term:
         """The cast that a model asks for."""
         if dtype == self.dtype:
             return self
+        x = self if dtype.is_floating_point else self.as_stored()
         if self.dtype.is_floating_point and dtype in (torch.uint8, torch.int8, torch.int16):
-            return self.cast(torch.int64).cast(dtype)  # It wraps.
-        return self.map("cast", dtype=_numpy_type(dtype))
+            return x.cast(torch.int64).cast(dtype)  # It wraps.
+        return x.map("cast", dtype=_numpy_type(dtype))
+
+    def as_stored(self) -> Term:
+        """A half without its extra precision and range, which would change a decision."""
+        return self.cast(torch.float32).round_to(self.dtype) if is_half(self.dtype) else self
 
     def bitcast(self, dtype: torch.dtype) -> Term:
         return self if dtype == self.dtype else self.map("bitcast", dtype=_numpy_type(dtype))

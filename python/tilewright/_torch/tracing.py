@@ -13,7 +13,7 @@ from torch.export import Dim, ExportedProgram
 
 from tilewright._core import InvalidInput, Unsupported
 from tilewright._torch import private
-from tilewright._torch.decompose import decompositions
+from tilewright._torch.decompose import decompositions, kept_whole
 
 
 def trace(
@@ -40,7 +40,7 @@ def trace(
         )
         private.unregister_inner_constants(program)
         with _refusing("torch.export cannot make the model functional"):
-            functional = program.run_decompositions(decompositions())
+            functional = program.run_decompositions(decompositions() | kept_whole([]))
     for size, name in named_sizes:
         if private.is_static(size):
             raise Unsupported(

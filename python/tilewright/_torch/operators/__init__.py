@@ -28,6 +28,7 @@ from tilewright._torch.operators import (
     scalars,
     sorting,
     strides,
+    transformer,
     vision,
     windows,
 )
@@ -35,7 +36,8 @@ from tilewright._torch.terms import Complex, Term, handles
 
 _FAMILIES = (
     *(activations, arithmetic, control, creation, indexing, matrices, movement, normalization),
-    *(random_numbers, recurrent, reductions, sampling, scalars, sorting, strides, vision, windows),
+    *(random_numbers, recurrent, reductions, sampling, scalars, sorting, strides, transformer),
+    *(vision, windows),
 )
 
 CONVERTERS: dict[str, Converter] = complex_numbers.table | {

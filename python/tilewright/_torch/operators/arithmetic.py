@@ -208,13 +208,23 @@ def choose(call: Call, condition: Term, if_true: Term, if_false: Term) -> Term:
 @table("isinf")
 def is_infinite(call: Call, x: Term) -> Term:
     if x.dtype.is_floating_point:
-        return x.onnx("IsInf")
+        return x.as_stored().onnx("IsInf")
     return call.composer.full(x.shape, False, torch.bool)
+
+
+@table("nan_to_num")
+def made_finite(_: Call, x: Term, nan: Any, highest: Any, lowest: Any) -> Term:
+    if not x.dtype.is_floating_point:
+        return x
+    x, limits = x.as_stored(), torch.finfo(x.dtype)
+    y = where(x.equal(math.inf), limits.max if highest is None else highest, x)
+    y = where(x.equal(-math.inf), limits.min if lowest is None else lowest, y)
+    return where(x.not_equal(x), 0 if nan is None else nan, y)
 
 
 def _compare(test: Callable[[Term, Term], Term], call: Call, *operands: Operand) -> Term:
     dtype = common_type(*operands)
-    a, b = (call.composer.rounded(operand, dtype) for operand in operands)
+    a, b = (call.composer.rounded(operand, dtype).as_stored() for operand in operands)
     return test(a, b) if test in (Term.equal, Term.not_equal) else test(a.numeric(), b.numeric())
 
 

@@ -23,7 +23,7 @@ _MOVES = {
         *("alias", "cat", "clone", "detach", "expand", "flip", "index.Tensor", "index_select"),
         *("lift_fresh_copy", "mean.dim", "neg", "permute", "repeat", "roll", "select.int"),
         *("slice.Tensor", "slice_scatter", "squeeze.dim", "squeeze.dims", "sum.dim_IntList"),
-        *("unsqueeze", "view", "_unsafe_view"),
+        *("unsqueeze", "view", "_unsafe_view", "nan_to_num"),
     )
 }
 
