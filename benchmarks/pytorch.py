@@ -49,15 +49,17 @@ def configure(frozen: bool, cache: Path) -> None:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
 
 
-def runner(module: Any, inputs: dict[str, Any], backend: str | None) -> Run:
+def runner(
+    module: Any, inputs: dict[str, Any], backend: str | None, mode: str | None = None
+) -> Run:
     import torch
 
-    function = torch.compile(module, backend=backend) if backend else module
+    function = torch.compile(module, backend=backend, mode=mode) if backend else module
     arguments = tuple(inputs.values())
     return lambda: function(*arguments)
 
 
-def peers_of(module: Any, inputs: dict[str, Any]) -> dict[str, Run]:
+def peers_of(module: Any, inputs: dict[str, Any], frozen: bool) -> dict[str, Run]:
     import torch
 
     forms = {"": (module, inputs)}
@@ -67,9 +69,11 @@ def peers_of(module: Any, inputs: dict[str, Any]) -> dict[str, Run]:
             copy.deepcopy(module).to(memory_format=last),
             {name: tensor.to(memory_format=last) for name, tensor in inputs.items()},
         )
+    peers = {"eager": (None, None), "Inductor": ("inductor", None)}
+    tuned = {"Inductor, max-autotune": ("inductor", "max-autotune")}  # It needs frozen weights.
     return {
-        peer + form: runner(*forms[form], backend)
-        for peer, backend in (("eager", None), ("Inductor", "inductor"))
+        peer + form: runner(*forms[form], *setting)
+        for peer, setting in [*peers.items(), *(tuned.items() if frozen else ())]
         for form in forms
     }
 
@@ -79,7 +83,7 @@ def duel(name: str, frozen: bool, threads: int, rounds: int, cache: Path) -> Res
     configure(frozen, cache)
     module, inputs = network(name, threads)
     ours = runner(module, inputs, "tilewright")
-    peers = peers_of(module, inputs)
+    peers = peers_of(module, inputs, frozen)
     found = ours().numpy()
     error = max(relative_error([found], [run().numpy()]) for run in peers.values())
     if rounds == 0 or error > TOLERANCE:
