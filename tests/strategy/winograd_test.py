@@ -197,4 +197,4 @@ def test_a_small_image_with_large_weights(target):
     nodes = [make_node("Conv", ["x", "w"], ["y"], pads=layer.pads)]
     model = tw.compile(make_model(nodes, {"x": x}, ["y"], {"w": w}), target=target)
     assert model.kernels[0].implementation.startswith("winograd")
-    assert_direct(model.run({"x": x})[0], x, w, layer)
+    np.testing.assert_allclose(model.run({"x": x})[0], convolve(x, w, layer), atol=2e-2)

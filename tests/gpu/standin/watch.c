@@ -115,13 +115,13 @@ __attribute__((destructor)) static void report(void) {
   }
 #define HOOKS(size) HOOK(read##size, size, 0) HOOK(write##size, size, 1)
 
-HOOKS(1)
-HOOKS(2)
-HOOKS(4)
-HOOKS(8)
-HOOKS(16)
+HOOKS(1);
+HOOKS(2);
+HOOKS(4);
+HOOKS(8);
+HOOKS(16);
 
-    void __tsan_read_range(void* at, long size) {
+void __tsan_read_range(void* at, long size) {
   note_access(at, size, 0, __builtin_return_address(0));
 }
 void __tsan_write_range(void* at, long size) {
