@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <future>
 #include <unordered_map>
 
 #include "codegen/codegen.h"
@@ -118,14 +119,17 @@ std::vector<std::string> generate_objects(const std::vector<Function>& functions
                                           const std::vector<Distinct>& kernels,
                                           const Target& target) {
   std::vector<std::string> objects(functions.size());
+  const auto generate = [&](std::size_t i) {
+    return generate_code(functions[i], target, CodeForm::Object);
+  };
+  // Its error waits for those of the kernels, which name a node.
+  std::packaged_task<std::string()> entry([&] { return generate(kernels.size()); });
   run_jobs(functions.size(), [&](std::size_t job) {
-    const std::size_t i = job == 0 ? kernels.size() : job - 1;
-    const auto generate = [&] {
-      objects[i] = generate_code(functions[i], target, CodeForm::Object);
-    };
-    if (job == 0) return generate();
-    with_context([&] { return describe_nodes(kernels[i].first->node.sources); }, generate);
+    if (job == 0) return entry();
+    with_context([&] { return describe_nodes(kernels[job - 1].first->node.sources); },
+                 [&] { objects[job - 1] = generate(job - 1); });
   });
+  objects.back() = entry.get_future().get();
   return objects;
 }
 
