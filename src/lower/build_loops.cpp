@@ -16,6 +16,7 @@
 #include "schedule/tensorize.h"
 #include "target/multipliers.h"
 #include "te/long_sums.h"
+#include "te/running_softmax.h"
 
 namespace tw {
 namespace {
@@ -316,11 +317,13 @@ class LoopBuilder {
     // The factors are taken from the stage as it was checked, since a product may simplify to none.
     const Definition& given = *nest.stage.definition;
     const int data = check_tensorized(state_, nest.stage.loops[nest.first_tensorized]).data;
+    const auto softmax = te::softmax_term(given);
+    const std::vector<Expr> factors = softmax.value_or(given.value->args);
     const auto factor = [&](int side, DType type) {
-      const Expr narrow = cast(type, unwidened(given.value->args[side]));
+      const Expr narrow = cast(type, unwidened(factors[side]));
       return with_storage(substitute(simplify(narrow), all_axes(given), nest.iteration.point()));
     };
-    MatrixTerm term{element(nest), factor(data, loops.multiplier.data),
+    MatrixTerm term{element(nest), factor(data, softmax ? DType::Float32 : loops.multiplier.data),
                     factor(1 - data, loops.multiplier.weights), guards};
     for (const auto& [id, storage] : storage_) term.copies.push_back(storage.tensor());
     return instructions_.multiply(loops, term);

@@ -22,8 +22,8 @@ struct MatrixNest {
 
 /// What the nest adds to the load `total`, where `guards` hold.
 struct MatrixTerm {
-  Expr total;
-  Expr data, weights;  ///< In the multiplier's types.
+  Expr total;          ///< A `UInt64` is a pair of te/running_softmax.h.
+  Expr data, weights;  ///< In the multiplier's types. For a pair, `data` is a `Float32` score.
   std::vector<Expr> guards;
   std::vector<Tensor> copies;  ///< The arrays of the stages that are computed within others.
 };

@@ -6,6 +6,7 @@
 
 #include "schedule/steps.h"
 #include "target/multipliers.h"
+#include "te/running_softmax.h"
 
 namespace tw {
 namespace {
@@ -61,7 +62,11 @@ class NestChecker {
       if (kind == LoopKind::Vectorized || (kind == LoopKind::ThreadX && multiplier_.by_warp))
         refuse(fmt::format("it is inside the {} loop {}", loop_kind_name(kind), name(outer)));
     }
-    if (definition.reduction) find_data(definition);
+    if (const auto term = te::softmax_term(definition); term && multiplier_.by_warp) {
+      check_softmax(term->front(), term->back());
+    } else if (definition.reduction) {
+      find_data(definition);
+    }
     return loops_;
   }
 
@@ -107,6 +112,14 @@ class NestChecker {
   bool varies(const Expr& expr, IterId loop) const {
     return loop != none && std::ranges::any_of(axes_under(stage_, loop),
                                                [&](const Expr& axis) { return uses(expr, axis); });
+  }
+
+  /// The powers of the scores are the data, and are rounded to its type.
+  void check_softmax(const Expr& score, const Expr& value) const {
+    expect(!varies(score, loops_.columns) && !varies(value, loops_.rows),
+           "a softmax's scores must be the same for all columns, and its values for all rows");
+    expect(holds(multiplier_.weights, unwidened(value).dtype()) && is_float(multiplier_.data),
+           "a softmax's values must have the type of its weights");
   }
 
   void find_data(const Definition& definition) {

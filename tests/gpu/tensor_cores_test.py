@@ -4,6 +4,7 @@ import importlib.util
 import os
 import re
 import shutil
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +15,7 @@ from onnxruntime import quantization
 
 import small_networks
 import tilewright as tw
+from attention_cases import Case
 from gpus import assert_no_spills, require
 from onnx_models import assert_agree, floats, make_model, parse, reference_session, with_constants
 from programs import call
@@ -190,8 +192,85 @@ def test_attention_with_shared_heads_a_mask_and_open_lengths(
     compiled = for_cuda(model, arch, precision=precision)
     assert implementations(compiled) == [f"attention, {precision}"]
     assert_agree(run_watched(compiled, feeds), expected, TOLERANCES[precision])
-    assert re.search(r"\n +float second_products_0\[", compiled.source("device"))  # In registers.
+    assert re.search(r"\n +float products_0\[", compiled.source("device"))  # In registers.
     assert_no_spills(compiled)
+
+
+def multiplications(model, feeds):
+    """The outputs, and how many `mma` instructions all warps ran together."""
+    counter = """
+        extern "C" int dprintf(int, const char*, ...);
+        extern "C" int open(const char*, int, ...);
+        UNWATCHED void count_mma() {
+          static int file = open("mma", 1);
+          if (own_lane() == 0) dprintf(file, ".");
+        }
+        #define multiply_matrices(...) (count_mma(), multiply_matrices(__VA_ARGS__))
+    """
+    Path("mma").write_text("")
+    return run_watched(model, feeds, lambda source: counter + source), len(Path("mma").read_text())
+
+
+def test_attention_computes_each_score_once_and_none_in_hidden_steps():
+    case = Case((1, 1), (32, 16), causal=1)
+    model = case.compile(192, 192, target="cuda -arch=sm_80", precision="float16")
+    feeds = case.feeds(192, 192)
+    (result,), instructions = multiplications(model, feeds)
+    np.testing.assert_allclose(result, case.expected(feeds), atol=5e-3)
+    # Two items have six tiles of 64x64 scores that are not above the diagonal. A score is a sum of
+    # 32 products, and weighs 16 features and the 8 ones that give the total.
+    assert instructions * (16 * 8 * 16) == 2 * 6 * 64 * 64 * (32 + 16 + 8)
+    assert count("conflicts") == 0
+
+
+@pytest.mark.parametrize(
+    ("precision", "arch", "layout", "zeros"),
+    [
+        ("float16", 80, "heads", "masked"),
+        pytest.param("tf32", 80, "heads", "undefined", marks=slow),
+        pytest.param("tf32", 80, "features", "masked", marks=slow),
+        pytest.param("float16", 75, "features", "never", marks=slow),
+    ],
+)
+def test_attention_follows_peaks_that_rise_fall_or_are_missing(precision, arch, layout, zeros):
+    fill = float(np.finfo(np.float32).min) if zeros == "never" else -np.inf
+    case = Case((1, 1), (16, 32), layout, extras=("mask", "bias"), zeros=zeros, fill=fill)
+    model = case.compile(12, 200, target=f"cuda -arch=sm_{arch}", precision=precision)
+    assert implementations(model) == [f"attention, {precision}"]
+    plain = case.compile(12, 200, optimize="none")
+    for slope in (3, 300, -300):
+        feeds = case.feeds(12, 200)
+        feeds["bias"] += np.linspace(-slope, slope, 200, dtype=np.float32)
+        feeds["mask"][:, :, 0] = False
+        feeds["mask"][:, :, 1, :170] = feeds["mask"][:, :, 2, 30:] = False
+        feeds["q"][0, 0, 3, 0], feeds["q"][1, 0, 4, 0] = np.nan, np.inf
+        np.testing.assert_allclose(run_watched(model, feeds)[0], plain.run(feeds)[0], atol=5e-3)
+    assert count("conflicts") == 0
+    assert re.search(r"\n +float products_0\[", model.source("device"))  # In registers.
+
+
+@slow
+def test_attention_gives_a_warp_twice_the_rows_where_blocks_are_many():
+    case = Case((8, 1), (16, 16), extras=("mask",))
+    model = case.compile(2200, 70, target="cuda -arch=sm_80", precision="float16")
+    assert re.search(r"float peaks_\d+\[4\]", model.source("device"))  # Of one lane's rows.
+    feeds = case.feeds(2200, 70)
+    np.testing.assert_allclose(run_watched(model, feeds)[0], case.expected(feeds), atol=5e-3)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("precision", "arch", "depth"),
+    [("float16", 80, 64), ("bfloat16", 90, 128), ("float16", 90, 256), ("tf32", 80, 128)],
+)
+def test_attention_keeps_its_scores_and_sums_in_registers(precision, arch, depth):
+    case = Case((32, 8), (depth, depth), "positions", causal=1)
+    model = case.compile(2048, 2048, target=f"cuda -arch=sm_{arch}", precision=precision)
+    for array in ("products", "running"):
+        assert re.search(rf"\n +\w+ {array}_0\[", model.source("device"))
+    (used,) = disassemble(model)
+    assert {"HMMA", "LDSM", "SHFL", "MUFU"} <= used
+    assert not {"LDL", "STL"} & used
 
 
 class Samples(quantization.CalibrationDataReader):
@@ -240,8 +319,9 @@ def test_a_shrunken_network_agrees_with_the_cpu(name, precision):
         model = quantized(model, feeds)
     compiled = for_cuda(model, precision=None if is_own or kind == "int8" else kind)
     products = [one for one in implementations(compiled) if re.search("matmul|attention", one)]
-    # The quantizer gives both operands of attention's two products a zero point.
-    others = 2 if kind == "int8" and name != "resnet" else 0
+    # The quantizer gives both operands of attention's two products a zero point. Over an open
+    # length, the second has a further kernel in floats, for sums that could overflow.
+    others = {"resnet": 0, "vit": 2, "minilm": 3}[name] if kind == "int8" else 0
     assert sum(one.endswith(f", {kind}") for one in products) == len(products) - others >= 4
     assert_agree(run_watched(compiled, feeds), tw.compile(model).run(feeds), TOLERANCES[kind])
     assert count("conflicts") == 0 or others

@@ -8,12 +8,15 @@
 #include <algorithm>
 #include <numbers>
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 #include "ir/scalar.h"
 #include "ir/simplifier.h"
 #include "ir/words.h"
 #include "lower/gpu/instructions.h"
 #include "target/multipliers.h"
+#include "te/running_softmax.h"
 #include "tilewright/error.h"
 
 namespace tw::gpu {
@@ -124,6 +127,9 @@ class Factor {
   const Tensor& registers() const { return registers_; }
   bool is_by_matrices() const { return is_by_matrices_; }
 
+  /// Has a lane read two neighbours at once where `ldmatrix` would give it two that lie apart.
+  void read_by_pairs() { is_by_pairs_ = std::exchange(is_by_matrices_, false); }
+
   /// The registers for the instruction number `tile` along its rows.
   Expr address(const Expr& tile) const { return address_of(registers_, {tile * stacked_ * deep_}); }
 
@@ -139,11 +145,12 @@ class Factor {
 
   /// Puts the rows that are read at once into different banks.
   void choose_swizzle(bool interleaves, std::map<std::uint64_t, Swizzle>& swizzles) const {
-    if (!is_by_matrices_ && !is_across_) return;
+    if (!is_by_matrices_ && !is_by_pairs_ && !is_across_) return;
     const std::int64_t chunks = *as_integer(element_->tensor.shape().back()) / per_chunk_;
-    if (is_by_matrices_) {
-      const std::int64_t count = std::gcd(chunks, cell);
-      swizzles[element_->tensor->id] = {cell / count, count};
+    if (is_by_matrices_ || is_by_pairs_) {
+      const std::int64_t stride = is_by_pairs_ ? std::gcd(chunks, 2) : 1;
+      const std::int64_t span = std::gcd(chunks, cell);
+      swizzles[element_->tensor->id] = {cell / span, span / stride, stride};
       return;
     }
     // The lanes of a row read four rows of the array, of which some may differ in their banks
@@ -231,17 +238,106 @@ class Factor {
   std::vector<Expr> guards_;
   Tensor registers_;
   bool is_across_ = false;  ///< Whether it is an array whose last axis is not the depth.
-  bool is_by_matrices_ = false;
+  bool is_by_matrices_ = false, is_by_pairs_ = false;
 };
 
+/// A running softmax's part of a nest. It raises each row's peak to the nest's highest score, so
+/// the sums so far need one rescaling, and the powers of the scores are the data of a product.
+///
+/// All columns of a row have the same peak. A lane reads only that of its first, and so the others
+/// take no registers.
+class Softmax {
+ public:
+  Softmax(const Cells& cells, const MatrixTerm& term)
+      : cells_(cells),
+        nest_(cells.nest),
+        term_(term),
+        slots_(cells.count(nest_.depth, nest_.multiplier.k) * cell / row_lanes),
+        scores_(make_tensor("scores", DType::Float32, {cells.rows, slots_})),
+        peaks_(make_tensor("peaks", DType::Float32, {cells.rows})),
+        scales_(make_tensor("scales", DType::Float32, {cells.rows})) {}
+
+  // These three are of the element at the nest's variables.
+
+  /// The select rounds a score that is a product. Fused with the subtraction, a large one would
+  /// miss its own peak by enough to overflow.
+  Expr power() const {
+    const Expr& k = nest_.depth.variable;
+    const Expr score = scores_(own_row(), k / cell * 2 + k % 2);
+    const Expr peak = peaks_(own_row());
+    return cast(nest_.multiplier.data, exp(select(peak < score, peak, score) - peak));
+  }
+  Expr rescaled_sum() const { return te::sum_of(term_.total) * scales_(own_row()); }
+  Expr pair(const Expr& sum) const { return te::with_peak(peaks_(own_row()), sum); }
+
+  Stmt before(const Stmt& product) const {
+    const Stmt rows = unrolled("row", cells_.rows, [&](const Expr& row) {
+      return substitute(raise_peak(row),
+                        {{nest_.rows.variable, row * cell + cells_.lane / row_lanes},
+                         {nest_.columns.variable, cells_.lane % row_lanes * 2}});
+    });
+    return allocate(scores_, allocate(peaks_, allocate(scales_, block({rows, product}))));
+  }
+
+ private:
+  Expr own_row() const { return nest_.rows.variable / cell; }
+
+  Expr score() const {
+    std::vector<Expr> guards{nest_.rows.variable < nest_.rows.extent,
+                             nest_.depth.variable < nest_.depth.extent};
+    for (const auto* more : {&nest_.guards, &term_.guards})
+      guards.insert(guards.end(), more->begin(), more->end());
+    return where_all(guards, term_.data);
+  }
+
+  static Expr where_all(const std::vector<Expr>& guards, Expr value) {
+    for (const Expr& guard : guards | std::views::reverse)
+      value = select(guard, value, lowest(DType::Float32));
+    return value;
+  }
+
+  Stmt raise_peak(const Expr& row) const {
+    // A NaN need not be passed on, since it spoils its own power.
+    const auto raise = [&](const Expr& to) {
+      return store(peaks_, {row}, select(peaks_(row) < to, to, peaks_(row)));
+    };
+    const Expr old = where_all(cells_.guards(), te::peak_of(term_.total));
+    std::vector<Stmt> statements{store(peaks_, {row}, old)};
+    statements.push_back(unrolled("slot", slots_, [&](const Expr& slot) {
+      const Expr k = slot / 2 * cell + cells_.lane % row_lanes * 2 + slot % 2;
+      return block({store(scores_, {row, slot}, substitute(score(), {{nest_.depth.variable, k}})),
+                    raise(scores_(row, slot))});
+    }));
+    for (std::int64_t distance = 1; distance < row_lanes; distance *= 2) {
+      const Expr other = variable("other", DType::Float32);
+      const Expr shuffled =
+          call(DType::Float32, "shuffle_xor", {peaks_(row), distance, warp_lanes});
+      statements.push_back(let(other, shuffled, raise(other)));
+    }
+    statements.push_back(store(scales_, {row}, with_fast_power(exp(old - peaks_(row)))));
+    return block(statements);
+  }
+
+  const Cells& cells_;
+  const MatrixNest& nest_;
+  const MatrixTerm& term_;
+  std::int64_t slots_;  ///< A lane's scores of one row, which lie as sums do.
+  Tensor scores_, peaks_, scales_;
+};
+
+bool is_softmax(const MatrixTerm& term) { return term.total.dtype() == DType::UInt64; }
+
 /// Whether each guard is one of the rows, of the columns or of the depth, so that zeros in the
-/// factors can stand for it.
+/// factors can stand for it. A softmax needs the first columns, for their peaks.
 bool has_separate_guards(const MatrixNest& nest, const MatrixTerm& term) {
   const auto count_axes = [&](const Expr& guard) {
     return std::ranges::count_if(std::array{nest.rows, nest.columns},
                                  [&](const Axis& axis) { return uses(guard, axis.variable); });
   };
-  return std::ranges::all_of(nest.guards, [&](const Expr& e) { return count_axes(e) < 2; }) &&
+  const auto is_separate = [&](const Expr& guard) {
+    return is_softmax(term) ? !uses(guard, nest.columns.variable) : count_axes(guard) < 2;
+  };
+  return std::ranges::all_of(nest.guards, is_separate) &&
          std::ranges::all_of(term.guards, [&](const Expr& e) { return count_axes(e) == 0; });
 }
 
@@ -266,19 +362,27 @@ Stmt DeviceInstructions::multiply(const MatrixNest& nest, const MatrixTerm& term
     return store(term.total->tensor, term.total->args, sum);
   };
   if (multiplier.form_on(target_) == nullptr || !has_separate_guards(nest, term)) {
-    const Expr product = cast(multiplier.sum, term.data) * cast(multiplier.sum, term.weights);
+    const Expr data = cast(multiplier.sum, term.data);
+    const Expr weights = cast(multiplier.sum, term.weights);
+    const Expr sum = is_softmax(term) ? te::join_pairs(term.total, te::with_peak(data, weights))
+                                      : term.total + data * weights;
     return for_each(nest, for_loop(nest.depth.variable, nest.depth.extent,
-                                   under_guards(term.guards, set_total(term.total + product))));
+                                   under_guards(term.guards, set_total(sum))));
   }
 
   const Cells cells(nest);
   const std::int64_t stacked = multiplier.m / cell;
-  const Factor data(cells, term, term.data, nest.rows, nest.columns, cells.rows, stacked);
-  const Factor weights(cells, term, term.weights, nest.columns, nest.rows, cells.columns, 1);
+  std::optional<Softmax> softmax;
+  if (is_softmax(term)) softmax.emplace(cells, term);
+  const Factor data(cells, term, softmax ? softmax->power() : term.data, nest.rows, nest.columns,
+                    cells.rows, stacked);
+  Factor weights(cells, term, term.weights, nest.columns, nest.rows, cells.columns, 1);
+  if (softmax && multiplier.data == DType::Float32) weights.read_by_pairs();
   // The order of the depth is free. In this one, a lane's sums are its data for the next product.
   const bool interleaves =
       multiplier.data == DType::Float32 && !data.is_by_matrices() && !weights.is_by_matrices();
-  for (const Factor* factor : {&data, &weights}) factor->choose_swizzle(interleaves, swizzles_);
+  data.choose_swizzle(interleaves, swizzles_);
+  weights.choose_swizzle(interleaves, swizzles_);
 
   const Tensor sums = make_tensor("totals", multiplier.sum, {2 * cells.rows * cells.columns});
   const Stmt products = unrolled("row", cells.rows / stacked, [&](const Expr& row) {
@@ -295,16 +399,19 @@ Stmt DeviceInstructions::multiply(const MatrixNest& nest, const MatrixTerm& term
   const Expr steps = ceil_div(nest.depth.extent, multiplier.k);
   const bool is_short =
       nest.facts.upper_bound(steps).value_or(Range::unbounded) <= max_unrolled_steps;
+  const Expr start = softmax ? softmax->rescaled_sum() : term.total;
   const Stmt all = block({
       cells.each([&](const Expr& place) {
-        return store(sums, {place}, under_guards(cells.guards(), term.total));
+        return store(sums, {place}, under_guards(cells.guards(), start));
       }),
       for_loop(step, steps, allocate(data.registers(), allocate(weights.registers(), body)),
                is_short ? LoopKind::Unrolled : LoopKind::Serial),
-      cells.each(
-          [&](const Expr& place) { return under_guards(cells.guards(), set_total(sums(place))); }),
+      cells.each([&](const Expr& place) {
+        const Expr sum = sums(place);
+        return under_guards(cells.guards(), set_total(softmax ? softmax->pair(sum) : sum));
+      }),
   });
-  return cells.in_warp(allocate(sums, all));
+  return cells.in_warp(allocate(sums, softmax ? softmax->before(all) : all));
 }
 
 }  // namespace tw::gpu

@@ -13,12 +13,14 @@
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
 #include "strategy/gpu/loops.h"
-#include "strategy/gpu/running_softmax.h"
 #include "strategy/gpu/tensor_cores.h"
 #include "te/definition.h"
+#include "te/running_softmax.h"
 
 namespace tw::gpu {
 namespace {
+
+using te::join_softmaxes, te::peak_of, te::sum_of, te::with_peak;
 
 /// A thread's sums, of which each takes three registers.
 constexpr std::int64_t max_own_sums = 32;
@@ -125,7 +127,7 @@ class OnePass {
       const auto element = [&](const Indices& i) {
         Indices at = place(i, piece);
         if (totals) at.back() = teams_.own_features;
-        return join_softmaxes(pieces(at), piece);
+        return join_softmaxes(pieces(at), {piece});
       };
       return te::compute({a_.all_key_heads, a_.rows, a_.features}, element, std::move(name));
     };
@@ -267,7 +269,7 @@ class OnePass {
       const Expr is_seen =
           a_.sees(i[KeyHead], row_of(i, 0).query, row_of(i, teams_.height() - 1).query,
                   position(step, 0), teams_.keys());
-      return join_softmaxes(with_peak(peaks_(joined(step, {row, member})), sum), step[Step],
+      return join_softmaxes(with_peak(peaks_(joined(step, {row, member})), sum), {step[Step]},
                             is_seen);
     };
     const Shape members = joined(tasks_, {teams_.height(), teams_.members});

@@ -1,16 +1,15 @@
-// Attention on tensor cores. A warp has rows of its own, and goes through the keys twice: for each
-// row's peak, and then for the powers, which go from one product to the next in registers. A
-// running softmax would spare the first product, but rescale every sum at each step on the slower
-// units.
+// Attention on tensor cores. A warp takes rows of its own through the keys once. A step's scores
+// are one product, and a running softmax of them and the values is the other. They go from one to
+// the next in registers.
 #include <algorithm>
 
 #include "ir/simplify.h"
-#include "ops/softmax.h"
 #include "schedule/decisions.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/loops.h"
 #include "strategy/gpu/tensor_cores.h"
 #include "te/definition.h"
+#include "te/running_softmax.h"
 
 namespace tw::gpu {
 namespace {
@@ -18,11 +17,14 @@ namespace {
 constexpr std::int64_t warps = 4, threads = warps * warp_threads;
 constexpr std::int64_t buffers = 2;
 
-/// The sums of eight rows and columns lie in a warp, with two neighbours in each lane.
-constexpr std::int64_t cell = 8, row_lanes = 4;
+/// A multiplier's columns.
+constexpr std::int64_t cell = 8;
 
 /// Wider sums would not fit in a thread's registers.
 constexpr std::int64_t max_features = 256;
+
+/// Of a step's keys and values. Those that must be rounded wait in registers on their way.
+constexpr std::int64_t max_step_elements = 96 * threads;
 
 struct Steps {
   std::int64_t depth, features;  ///< Padded.
@@ -39,9 +41,11 @@ struct Steps {
     return rows * (keys + width()) / warp_threads * size_of(DType::Float32);
   }
 
+  std::int64_t elements() const { return keys * (depth + width()); }
+
+  /// The rows of the values may be padded by a cell.
   std::int64_t shared_bytes(DType type) const {
-    return (height() * depth + buffers * keys * (2 * depth + width() + cell)) * size_of(type) +
-           height() * (row_lanes + 1) * size_of(DType::Float32);
+    return (height() * depth + buffers * (elements() + keys * cell)) * size_of(type);
   }
 };
 
@@ -50,7 +54,7 @@ std::optional<Steps> choose_steps(const Attention& a, const Multiplier& multipli
   const Gpu& gpu = a.target.gpu;
   const auto fits = [&](const Steps& some) {
     return some.shared_bytes(multiplier.data) <= gpu.shared_bytes &&
-           some.sum_bytes() <= gpu.register_bytes * 5 / 8;
+           some.sum_bytes() <= gpu.register_bytes * 5 / 8 && some.elements() <= max_step_elements;
   };
   while (steps.keys > 2 * cell && (!fits(steps) || typical(a.keys) <= steps.keys / 2))
     steps.keys /= 2;
@@ -86,19 +90,18 @@ class TensorAttention {
         multiplier_(multiplier),
         steps_(steps),
         rows_{a.all_key_heads, rounded_up(a.rows, steps.height())},
-        keys_(rounded_up(a.keys, steps.keys)),
+        positions_(rounded_up(a.keys, steps.keys)),
         queries_(queries(), rows_[1], steps.depth, "queries"),
-        first_(define_products("first")),
-        second_(define_products("second")),
-        values_(values(), steps.width(), keys_, "values") {
-    define_peaks();
-    define_sums();
-  }
+        keys_(keys(), positions_, steps.depth, "keys"),
+        values_(values(), steps.width(), positions_, "values"),
+        products_(define_products()),
+        running_(define_running()) {}
 
   Shape domain() const { return {rows_[0], rows_[1], steps_.features}; }
 
   Expr element(const Indices& i) const {
-    return a_.result(sums_(i), sums_(i[0], i[1], steps_.features + i[2] % cell));
+    return a_.result(te::sum_of(running_(i)),
+                     te::sum_of(running_(i[0], i[1], steps_.features + i[2] % cell)));
   }
 
   void schedule(Schedule& s, const Tensor& output) const {
@@ -107,23 +110,21 @@ class TensorAttention {
     const Loop block = s.fuse({loops[0], tile});
     s.bind(block, GpuAxis::BlockX);
     give_to_warps(s, row, loops[2], steps_.rows, steps_.features, multiplier_);
-    schedule_sums(s, block);
-    schedule_peaks(s, block);
+    schedule_steps(s, block);
     queries_.schedule(s, block, threads, steps_.height(), steps_.depth);
   }
 
  private:
-  /// Those of the queries and a copy of the keys.
-  struct Products {
-    TensorSlab keys;
-    Tensor stage;
-  };
-
   Factor queries() const {
     const auto element = [this](const Expr& head, const Expr& row, const Expr& k) {
       return without_scale(a_.query(a_.row_of(head, row), k)).first;
     };
     return factor_of(element, multiplier_.data, rows_[0], a_.rows, a_.depth);
+  }
+
+  Factor keys() const {
+    return factor_of(std::bind_front(&Attention::key_at, &a_), multiplier_.weights, rows_[0],
+                     a_.keys, a_.depth);
   }
 
   /// What lies beyond the length may be anything.
@@ -141,15 +142,12 @@ class TensorAttention {
     return factor;
   }
 
-  Products define_products(const std::string& name) const {
-    const Factor factor = factor_of(std::bind_front(&Attention::key_at, &a_), multiplier_.weights,
-                                    rows_[0], a_.keys, a_.depth);
-    const TensorSlab keys(factor, keys_, steps_.depth, name + "_keys");
+  Tensor define_products() const {
     const auto sum = [&](const Indices& i) {
       const Expr k = te::reduce_axis(steps_.depth);
-      return te::sum(queries_(i[0], i[1], k, a_.type) * keys(i[0], i[2], k, a_.type), {k});
+      return te::sum(queries_(i[0], i[1], k, a_.type) * keys_(i[0], i[2], k, a_.type), {k});
     };
-    return {keys, te::compute({rows_[0], rows_[1], keys_}, sum, name + "_products")};
+    return te::compute({rows_[0], rows_[1], positions_}, sum, "products");
   }
 
   /// The rows that fill the last tile repeat the last row.
@@ -157,10 +155,10 @@ class TensorAttention {
     return a_.row_of(head, min(row, a_.rows - 1));
   }
 
-  Expr score(const Products& products, const Indices& i, const Expr& position) const {
+  Expr score(const Indices& i, const Expr& position) const {
     const Attention::Row row = row_of(i[0], i[1]);
     const Expr scale = without_scale(a_.query(row, te::reduce_axis(a_.depth))).second;
-    return a_.score(row, position, products.stage(i[0], i[1], position) * scale);
+    return a_.score(row, position, products_(i[0], i[1], position) * scale);
   }
 
   /// Whether any row of the tile sees any key of the step.
@@ -171,90 +169,39 @@ class TensorAttention {
                    step * steps_.keys, steps_.keys);
   }
 
-  Expr step_axis() const { return te::reduce_axis(simplify(keys_ / steps_.keys), "step"); }
-
-  /// Each lane finds the peaks of its own keys, and passes them on at the end.
-  void define_peaks() {
-    const auto own = [&](const Indices& i) {
-      const Indices k{step_axis(), te::reduce_axis(steps_.keys / cell), te::reduce_axis(2)};
-      const Expr position = k[0] * steps_.keys + k[1] * cell + i[2] * 2 + k[2];
-      return a_.peak(score(first_, i, position), k, sees(i, k[0]));
-    };
-    own_peaks_ = te::compute({rows_[0], rows_[1], row_lanes}, own, "own_peaks");
-    shown_peaks_ = te::compute(own_peaks_.shape(), own_peaks_, "shown_peaks");
-    const auto highest = [&](const Indices& i) {
-      const Expr lane = te::reduce_axis(row_lanes);
-      return a_.peak(shown_peaks_(i[0], i[1], lane), {lane});
-    };
-    peaks_ = te::compute(rows_, highest, "peaks");
-  }
-
-  void define_sums() {
-    const auto sum = [&](const Indices& i) {
-      const Indices k{step_axis(), te::reduce_axis(steps_.keys)};
+  Tensor define_running() const {
+    const auto join = [&](const Indices& i) {
+      const Indices k{te::reduce_axis(simplify(positions_ / steps_.keys), "step"),
+                      te::reduce_axis(steps_.keys)};
       const Expr position = k[0] * steps_.keys + k[1];
-      const Expr power =
-          cast(multiplier_.data, power_below(score(second_, i, position), peaks_(i[0], i[1])));
-      return te::sum(cast(a_.type, power) * values_(i[0], i[2], position, a_.type), k,
-                     sees(i, k[0]));
+      const Expr term = te::with_peak(score(i, position), values_(i[0], i[2], position, a_.type));
+      return te::join_softmaxes(term, k, sees(i, k[0]));
     };
-    sums_ = te::compute({rows_[0], rows_[1], steps_.width()}, sum, "sums");
+    return te::compute({rows_[0], rows_[1], steps_.width()}, join, "running");
   }
 
-  void schedule_products(Schedule& s, const Products& products, Loop step) const {
-    const std::vector<Loop> loops = s.get_loops(products.stage);
-    s.compute_at(products.stage, step);
-    give_to_warps(s, loops[1], loops[2], steps_.rows, steps_.keys, multiplier_);
-    products.keys.schedule(s, step, threads, steps_.keys, steps_.depth);
-    s.pipeline(step, buffers);
-  }
-
-  void schedule_sums(Schedule& s, Loop block) const {
-    const std::vector<Loop> loops = s.get_loops(sums_);
-    s.compute_at(sums_, block);
-    s.reorder({loops[3], loops[1], loops[2]});
+  void schedule_steps(Schedule& s, Loop block) const {
+    std::vector<Loop> loops = s.get_loops(running_);
+    const Loop step = loops[3];
+    s.compute_at(running_, block);
+    s.reorder({step, loops[1], loops[2]});
     give_to_warps(s, loops[1], loops[2], steps_.rows, steps_.width(), multiplier_);
-    values_.schedule(s, loops[3], threads, steps_.width(), steps_.keys);
-    schedule_products(s, second_, loops[3]);
-  }
+    values_.schedule(s, step, threads, steps_.width(), steps_.keys);
 
-  /// Gives the rows and the lanes of a row to the threads that hold their scores.
-  void follow_sums(Schedule& s, Loop rows, Loop lane) const {
-    const std::vector<Loop> parts = s.split(rows, {std::nullopt, steps_.rows / cell, cell});
-    s.reorder({parts[0], parts[2], lane, parts[1]});
-    s.bind(parts[0], GpuAxis::ThreadZ);
-    s.bind(s.fuse({parts[2], lane}), GpuAxis::ThreadX);
-    s.unroll(parts[1]);
-  }
-
-  void schedule_peaks(Schedule& s, Loop block) const {
-    std::vector<Loop> loops = s.get_loops(peaks_);
-    s.compute_at(peaks_, block);
-    s.bind(loops[1], GpuAxis::ThreadX);
-    s.unroll(loops[2]);
-
-    loops = s.get_loops(shown_peaks_);
-    s.compute_at(shown_peaks_, block);
-    follow_sums(s, loops[1], loops[2]);
-
-    loops = s.get_loops(own_peaks_);
-    s.compute_at(own_peaks_, block);
-    s.reorder({loops[3], loops[1], loops[2]});
-    follow_sums(s, loops[1], loops[2]);
-    s.unroll(loops[4]);
-    s.unroll(loops[5]);
-    schedule_products(s, first_, loops[3]);
+    loops = s.get_loops(products_);
+    s.compute_at(products_, step);
+    give_to_warps(s, loops[1], loops[2], steps_.rows, steps_.keys, multiplier_);
+    keys_.schedule(s, step, threads, steps_.keys, steps_.depth);
+    s.pipeline(step, buffers);
   }
 
   const Attention& a_;
   const Multiplier& multiplier_;
   Steps steps_;
-  Shape rows_;  ///< The key heads, and the padded rows of each.
-  Expr keys_;
-  TensorSlab queries_;
-  Products first_, second_;
-  TensorSlab values_;
-  Tensor own_peaks_, shown_peaks_, peaks_, sums_;
+  Shape rows_;      ///< The key heads, and the padded rows of each.
+  Expr positions_;  ///< The keys, padded.
+  TensorSlab queries_, keys_, values_;
+  Tensor products_, running_;
 };
 
 }  // namespace
