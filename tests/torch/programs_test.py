@@ -315,7 +315,7 @@ def test_missing_operators_are_listed_at_once_with_the_users_lines():
 
 def test_a_custom_operator_is_served_by_one_that_the_user_registers(monkeypatch):
     monkeypatch.setattr(tw._operators, "_for_tflite", {})
-    monkeypatch.setitem(tw._operators.registered, "tilewright_tests.stretch", None)
+    monkeypatch.setattr(tw._operators, "registered", {})
     tw.register_op(
         "tilewright_tests.stretch", lambda x, by: te.compute(x.shape, lambda i: x[i] * by)
     )
