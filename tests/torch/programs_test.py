@@ -314,8 +314,8 @@ def test_missing_operators_are_listed_at_once_with_the_users_lines():
 
 
 def test_a_custom_operator_is_served_by_one_that_the_user_registers(monkeypatch):
-    monkeypatch.setattr(tw._operators, "_for_tflite", {})
-    monkeypatch.setattr(tw._operators, "registered", {})
+    for table in (tw._operators.registered, tw._operators._for_tflite):
+        monkeypatch.setitem(table, "tilewright_tests.stretch", None)
     tw.register_op(
         "tilewright_tests.stretch", lambda x, by: te.compute(x.shape, lambda i: x[i] * by)
     )
