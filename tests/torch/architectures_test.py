@@ -185,7 +185,8 @@ def test_an_architecture_agrees_with_eager_mode_at_other_sizes(name):
 @pytest.mark.slow
 def test_pretrained_minilm_embeds_sentences_as_pytorch_does():
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    module, tokenize = hf.AutoModel.from_pretrained(name), hf.AutoTokenizer.from_pretrained(name)
+    module = hf.AutoModel.from_pretrained(name, use_kernels=False)
+    tokenize = hf.AutoTokenizer.from_pretrained(name)
     example = dict(tokenize(["An example."], return_tensors="pt"))
     axes = {key: {0: "batch", 1: "length"} for key in example}
     model = tw.compile(module, example_inputs=example, dynamic_shapes=axes)
@@ -200,8 +201,9 @@ def test_pretrained_minilm_embeds_sentences_as_pytorch_does():
 
 @pytest.mark.slow
 def test_pretrained_whisper_decodes_as_pytorch_does():
-    module = hf.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-    extract = hf.WhisperFeatureExtractor.from_pretrained("openai/whisper-tiny")
+    name = "openai/whisper-tiny"
+    module = hf.WhisperForConditionalGeneration.from_pretrained(name, use_kernels=False)
+    extract = hf.WhisperFeatureExtractor.from_pretrained(name)
     time = torch.arange(48_000) / 16_000
     chirp = torch.sin(2000 * time**2).numpy()
     features = extract(chirp, sampling_rate=16_000, return_tensors="pt").input_features
