@@ -34,9 +34,6 @@ bool overlaps_any(const Array& array, std::span<const Array> others) {
   });
 }
 
-/// The input as kernels expect it. They take any byte but 0 as true, so booleans need no look.
-Array canonical(const Array& input) { return is_aligned(input) ? input : clone(input); }
-
 void check_destinations(const Metadata& metadata, std::span<const Array> out) {
   if (!out.empty() && out.size() != metadata.outputs.size()) {
     throw InvalidInput("the number of output arrays is " + std::to_string(out.size()) +
@@ -288,7 +285,7 @@ std::vector<Array> Session::execute(State& state, std::span<const Array> inputs,
   std::vector<const void*> addresses(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const bool on_device = device_ && device_->holds(inputs[i]);
-    prepared[i] = on_device ? inputs[i] : canonical(inputs[i]);
+    prepared[i] = on_device || is_aligned(inputs[i]) ? inputs[i] : clone(inputs[i]);
     addresses[i] = device_ ? as_pointer(device_->input(i, prepared[i])) : prepared[i].data();
   }
   state.lend(symbols, addresses);
