@@ -1,8 +1,11 @@
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from programs import BUILD
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +23,15 @@ def own_cache(tmp_path_factory):
             (folder / tool).symlink_to(usual / tool)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_python():
+    """Commands that start Python get this one and this build, whatever is on the path."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_PYTHON", sys.executable)
+        patch.setenv("PYTHONPATH", str(BUILD / "python"), prepend=os.pathsep)
         yield
 
 

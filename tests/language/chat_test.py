@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 
 import huggingface_hub
 import numpy as np
@@ -39,12 +38,6 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(folder):
     return tw.LanguageModel(folder)
-
-
-@pytest.fixture(autouse=True)
-def python(monkeypatch):
-    monkeypatch.setenv("TILEWRIGHT_PYTHON", sys.executable)
-    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"), prepend=os.pathsep)
 
 
 def test_a_second_turn_costs_only_its_new_tokens(model):

@@ -159,8 +159,7 @@ def cluster(monkeypatch):
             yield address
 
 
-def test_a_cluster_shares_the_trials_and_outlives_a_worker(cluster, feeds, monkeypatch):
+def test_a_cluster_shares_the_trials_and_outlives_a_worker(cluster, feeds):
     assert_a_kill_costs_one_trial(2, cluster=cluster, runner=noting_its_process())
-    monkeypatch.setenv("TILEWRIGHT_PYTHON", sys.executable)
     table = tilewright("tune", "model.onnx", "--records=more", "--trials=2", "--cluster", cluster)
     assert "2 trials" in table and outcomes("more").count("measured") == 2
