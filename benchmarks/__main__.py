@@ -27,6 +27,7 @@ from benchmarks import (
     symbolic,
     tflite,
     tuning,
+    user_kernels,
     weights,
 )
 from benchmarks.peers import PEERS
@@ -49,6 +50,7 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "forest": forest.run,
     "libraries": libraries.run,
     "kernels": kernels.run,
+    "user-kernels": user_kernels.run,
     "tuning": tuning.run_networks,
     "tuning-kernels": tuning.run_kernels,
     "tuning-search": tuning.run_search,
