@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
+    chart,
     cores,
     deployed,
     endurance,
@@ -60,6 +61,7 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "gpu": gpu.run_networks,
     "pool": pool.run,
     "endurance": endurance.run,
+    "chart": chart.run,  # Last, since it draws what the others have recorded.
 }
 
 

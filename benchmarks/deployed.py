@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import tilewright as tw
+from benchmarks import chart
 from benchmarks.measure import Round, compare, isolated
 from benchmarks.peers import load_onnxruntime
 from benchmarks.report import TOLERANCE, Table, relative_error
@@ -95,6 +96,10 @@ def run(settings: Settings) -> bool:
     table = Table("Deployed models, over their inputs", "model", "s to compile", *counts)
     for name, row in rows.items():
         table.row(name, *row)
+    _, *by_threads = zip(*rows.values(), strict=True)
     for label, summary in (("geometric mean", statistics.geometric_mean), ("lowest", min)):
-        table.row(label, "", *map(summary, list(zip(*rows.values(), strict=True))[1:]))
+        table.row(label, "", *map(summary, by_threads))
+    if all(results):
+        labels = [f"ONNX Runtime, {n} thread{'s' * (n > 1)}" for n in settings.threads]
+        chart.record("deployed", dict(zip(labels, by_threads, strict=True)), settings)
     return all(results)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tilewright as tw
+from benchmarks import chart
 from benchmarks.language_error import divergence, exact_logits
 from benchmarks.language_files import LARGE, MEDIUM, SMALL, genai_folder, gguf_file
 from benchmarks.measure import isolated
@@ -106,7 +107,8 @@ def race(
     return {name: tokens_a_second(sides, prose(model), work) for name, work in works.items()}
 
 
-def report_speed(models: Path) -> None:
+def report_speed(models: Path) -> dict[str, list[float]]:
+    """The headline rows' speedups, for each kind of work."""
     columns = ("threads", "work, a second", "ours", "llama.cpp", "speedup", "GenAI int4")
     table = Table("Language models, in tokens", "model", *columns, "of bandwidth", "llama.cpp's")
     headline: dict[str, list[float]] = {name: [] for name in WORK}
@@ -124,6 +126,7 @@ def report_speed(models: Path) -> None:
                 headline[work].append(own / peer)
     for work, speedups in headline.items():
         table.row("the first four", "", work, "", "", statistics.geometric_mean(speedups))
+    return headline
 
 
 def errors(path: Path) -> tuple[float, float, float]:
@@ -171,5 +174,9 @@ def run(settings: Settings) -> bool:
     models = settings.models.absolute()
     with tempfile.TemporaryDirectory() as scratch:
         report_start(models, Path(scratch))
-    report_speed(models)
-    return report_error(models)
+    speedups = report_speed(models)
+    agreed = report_error(models)
+    if agreed:
+        bars = {f"llama.cpp, {work}": ratios for work, ratios in speedups.items()}
+        chart.record("language", bars, settings)
+    return agreed

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tilewright as tw
+from benchmarks import chart
 from benchmarks.measure import Round, compare, elapsed_ms, isolated
 from benchmarks.peers import PEERS
 from benchmarks.report import TOLERANCE, Table, relative_error
@@ -22,6 +23,7 @@ MAIN = (
     "distilgpt2",
 )
 OTHERS = ("regnet_y_800mf", "densenet121", "shufflenet_v2_x1_0", "swin_t", "llama")
+CHARTED = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 # A peer this many times slower gets one round: noise cannot hide that, and 21 would take an hour.
 HOPELESS = 10
@@ -118,19 +120,24 @@ class Comparison:
             print(note)
 
 
-def run(title: str, names: Sequence[str], settings: Settings) -> bool:
+def compare_all(title: str, names: Sequence[str], settings: Settings) -> Comparison:
     models = settings.model_files(*(settings.networks or names))
     comparison = Comparison(title, settings)
     for model in models:
         with tempfile.TemporaryDirectory() as scratch:
             comparison.add_network(model, Path(scratch))
     comparison.finish()
-    return comparison.agreed
+    return comparison
 
 
 def run_main(settings: Settings) -> bool:
-    return run("Networks", MAIN, settings)
+    comparison = compare_all("Networks", MAIN, settings)
+    bars = {label: comparison.speedups.get(peer, []) for peer, label in CHARTED.items()}
+    is_whole = all(len(ratios) == len(MAIN) * len(settings.threads) for ratios in bars.values())
+    if comparison.agreed and is_whole:
+        chart.record("networks", bars, settings)
+    return comparison.agreed
 
 
 def run_others(settings: Settings) -> bool:
-    return run("Networks of other families", OTHERS, settings)
+    return compare_all("Networks of other families", OTHERS, settings).agreed

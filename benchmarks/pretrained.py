@@ -70,5 +70,6 @@ def run_decoders(settings: Settings) -> bool:
 
 def run(settings: Settings) -> bool:
     settings = dataclasses.replace(settings, peers=["onnxruntime"])
-    agreed = networks.run("Pretrained models, and the newer exporter", NETWORKS, settings)
+    title = "Pretrained models, and the newer exporter"
+    agreed = networks.compare_all(title, NETWORKS, settings).agreed
     return run_decoders(settings) and agreed

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tilewright as tw
+from benchmarks import chart
 from benchmarks.measure import Round, burst_ms, compare, elapsed_ms, isolated
 from benchmarks.networks import MAIN
 from benchmarks.report import TOLERANCE, Table, relative_error
@@ -130,7 +131,7 @@ def summarize(table: Table, speedups: list[float], column: int) -> None:
             table.row(label, *[""] * (column - 1), summary(speedups))
 
 
-def run_backend(settings: Settings, frozen: bool) -> bool:
+def run_backend(settings: Settings, frozen: bool) -> list[Result]:
     title = "torch.compile, " + ("frozen" if frozen else "default")
     columns = ("error", "ms", "eager ms", "Inductor ms", "speedup", "over the faster peer")
     table = Table(title, "network", *columns)
@@ -143,15 +144,22 @@ def run_backend(settings: Settings, frozen: bool) -> bool:
         table.row(name, f"{result.error:.0e}", *cells)
         results.append(result)
     summarize(table, [result.times.speedup for result in results if result.times], 5)
-    return all(result.error <= TOLERANCE for result in results)
+    return results
 
 
-def run_frozen(settings: Settings) -> bool:
-    return run_backend(settings, frozen=True)
-
-
-def run_default(settings: Settings) -> bool:
-    return run_backend(settings, frozen=False)
+def run_backends(settings: Settings) -> bool:
+    results = {
+        "Inductor, default": run_backend(settings, frozen=False),
+        "Inductor, frozen weights": run_backend(settings, frozen=True),
+    }
+    agreed = all(result.error <= TOLERANCE for rows in results.values() for result in rows)
+    if agreed:
+        bars = {
+            label: [result.times.speedup for result in rows if result.times]
+            for label, rows in results.items()
+        }
+        chart.record("pytorch", bars, settings)
+    return agreed
 
 
 def run_modules(settings: Settings) -> bool:
@@ -181,6 +189,6 @@ def run_first_results(settings: Settings) -> bool:
 
 
 def run(settings: Settings) -> bool:
-    parts = (run_frozen, run_default, run_modules, run_first_results)
-    results = [part(settings) for part in parts[: 4 if settings.rounds else 3]]
+    parts = (run_backends, run_modules, run_first_results)
+    results = [part(settings) for part in parts[: 3 if settings.rounds else 2]]
     return all(results)
