@@ -64,7 +64,7 @@ def compile(
     `libs` lets libraries compute products and convolutions, and `offload` hands them whole regions.
     Each library is "dnnl", "cblas", or a plug-in. None gets the nodes named in `offload_exclude`.
     `records` is a file that `tune` has written.
-    `weights` rounds the float weights of products to a narrower type; see docs/weights.md.
+    `weights` rounds the float weights of products to a narrower type; see docs/quantization.md.
     `cache` keeps the library for the next time. By default only language models are kept.
     """
     options = options_among(locals())

@@ -23,7 +23,7 @@ from quantized_models import convolve, random_product
 from standin import Standin
 from watched import count, run_watched
 
-# Of the largest output, as docs/tensor-cores.md states them.
+# Of the largest output, as docs/gpu.md states them.
 TOLERANCES = {"tf32": 5e-3, "float16": 5e-3, "bfloat16": 4e-2, "int8": 2e-2}
 HALVES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 slow = pytest.mark.slow

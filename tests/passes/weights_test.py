@@ -215,7 +215,7 @@ def test_folding_does_not_compound(op):
 
 
 def rounded(w, kind):
-    """A matrix [depth, columns] as docs/weights.md says that it is rounded."""
+    """A matrix [depth, columns] as docs/quantization.md says that it is rounded."""
     if kind == "float16":
         return w.astype(np.float16).astype(np.float32)
     if kind == "int8":
