@@ -19,6 +19,20 @@ set(llvm_sources ${compiler_sources})
 list(FILTER llvm_sources INCLUDE REGEX ${llvm_pattern})
 list(FILTER compiler_sources EXCLUDE REGEX ${llvm_pattern})
 
+# TFLite's tables. They are generated while configuring, since clang-tidy needs them without a build.
+find_program(FLATC flatc)
+if(NOT FLATC)
+  message(FATAL_ERROR "flatc is missing. Run `./dev setup`, or install flatbuffers-compiler.")
+endif()
+set(schema ${PROJECT_SOURCE_DIR}/src/import/tflite/schema.fbs)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema})
+execute_process(COMMAND ${FLATC} --cpp --scoped-enums --reflect-types -o ${generated}/new ${schema}
+  COMMAND_ERROR_IS_FATAL ANY)
+configure_file(${generated}/new/schema_generated.h ${generated}/tflite/schema_generated.h COPYONLY)
+glob_sources(tflite_sources src/import/tflite)
+set_source_files_properties(${tflite_sources} PROPERTIES COMPILE_OPTIONS -isystem${generated})
+
 add_library(tilewright SHARED ${compiler_sources} $<TARGET_OBJECTS:tilewright_runtime_objects>)
 target_compile_features(tilewright PUBLIC cxx_std_20)
 target_precompile_headers(tilewright PRIVATE ${standard_headers} <fmt/format.h>)

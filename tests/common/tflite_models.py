@@ -7,8 +7,6 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-import tilewright as tw
-
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 
@@ -162,6 +160,8 @@ def stream_litert(model, frames, reference=True):
 
 def assert_follows_litert(model, count=12, steps=0, tolerance=1e-5, **options):
     """Over a stream of random frames. Gives the compiled model."""
+    import tilewright as tw  # The fuzzers' seeds are written without the module.
+
     frames = [random_feeds(model, seed) for seed in range(count)]
     compiled = tw.compile(model, **options)
     for feeds, expected in zip(frames, stream_litert(model, frames), strict=True):

@@ -45,6 +45,21 @@ def model(folder):
                 shutil.copyfile(file, folder / file.parent.name)
 
 
+def tflite(folder):
+    sys.path.append(str(TESTS / "common"))
+    from tflite_models import Tensor, constant, options, single
+
+    image = Tensor("int8", (1, 4, 4, 2), 0.1)
+    weights = constant(np.ones((3, 1, 1, 2), np.int8), [0.1, 0.2, 0.3])
+    for name, inputs, settings in (
+        ("CONV_2D", [image, weights], options("Conv2D", strideH=1, strideW=1)),
+        ("RESHAPE", [image], options("Reshape", newShape=[-1, 8])),
+        ("VAR_HANDLE", [], options("VarHandle", container="a", sharedName="b")),
+        ("Convolution2DTransposeBias", [image, weights], np.int32([1, 2, 2]).tobytes()),
+    ):
+        (folder / name).write_bytes(single(name, inputs, Tensor("int8", None, 0.5), settings))
+
+
 def tokenizer(folder):
     from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
@@ -65,7 +80,7 @@ def tokenizer(folder):
 
 
 if __name__ == "__main__":
-    for write in (arrays, checkpoint, library, model, tokenizer):
+    for write in (arrays, checkpoint, library, model, tflite, tokenizer):
         folder = Path(sys.argv[1], write.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         write(folder)

@@ -23,8 +23,7 @@ bool has_rows_of(const Term& x, const Expr& width) {
 
 }  // namespace
 
-Activation activation_at(const Table& options, int field) {
-  const int code = options.byte(field);
+Activation to_activation(int code) {
   if (code > static_cast<int>(Activation::Tanh)) {
     throw Unsupported(fmt::format("the fused activation {} is not supported", code));
   }
@@ -118,16 +117,6 @@ Ints Call::integers(int position, std::string_view what) const {
 
 std::int64_t Call::integer(int position, std::string_view what) const {
   return composer.fixed(what, sizes(position, 1)[0]);
-}
-
-Table Call::options(Options kind, int count) const {
-  if (op.options_type == 0) return {};
-  if (op.options_type != static_cast<int>(kind)) {
-    throw InvalidModel("it has the options of another operator");
-  }
-  if (op.options.has_fields_from(count))
-    throw Unsupported("it has an option that is not supported");
-  return op.options;
 }
 
 }  // namespace tw::tflite

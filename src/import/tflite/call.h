@@ -9,24 +9,10 @@
 
 namespace tw::tflite {
 
-/// The kinds of options, by their tags in the schema.
-// clang-format off
-enum class Options : std::uint8_t {
-  Conv2D = 1, DepthwiseConv2D = 2, Pool2D = 5, Svdf = 6, Rnn = 7, FullyConnected = 8, Softmax = 9,
-  Concatenation = 10, Add = 11, L2Norm = 12, LocalResponseNormalization = 13, Lstm = 14,
-  ResizeBilinear = 15, Reshape = 17, SpaceToDepth = 19, Mul = 21, Gather = 23, Reducer = 27,
-  Sub = 28, Div = 29, Squeeze = 30, SequenceRnn = 31, StridedSlice = 32, Split = 35,
-  TransposeConv = 49, FakeQuant = 58, Pack = 59, OneHot = 61, Unpack = 64, BidirectionalLstm = 69,
-  BidirectionalRnn = 70, SequenceLstm = 71, ResizeNearest = 74, LeakyRelu = 75, MirrorPad = 77,
-  ReverseSequence = 87, If = 92, While = 93, DepthToSpace = 94, BatchMatMul = 101, Cumsum = 102,
-  CallOnce = 103, Conv3D = 106, VarHandle = 111, Gelu = 116,
-};
-// clang-format on
-
 /// What an operator applies to its result.
 enum class Activation : std::uint8_t { None, Relu, ReluMinus1To1, Relu6, Tanh };
 
-Activation activation_at(const Table& options, int field);
+Activation to_activation(int code);
 Term activate(const Term& x, Activation activation);
 
 class Call {
@@ -71,9 +57,6 @@ class Call {
   /// An input of integers that must be known when compiling.
   Ints integers(int position, std::string_view what) const;
   std::int64_t integer(int position, std::string_view what) const;
-
-  /// The options, which have `count` fields in the newest schema that the converter knows.
-  Table options(Options kind, int count) const;
 
  private:
   const Subgraph& graph_;

@@ -12,7 +12,9 @@
 #include "import/inputs.h"
 #include "import/missing_operators.h"
 #include "import/pair_state.h"
+#include "import/tflite/custom_options.h"
 #include "import/tflite/operators.h"
+#include "import/tflite/schema.h"
 #include "ops/quantized.h"
 #include "support/check.h"
 #include "support/strided.h"
@@ -103,8 +105,7 @@ class Importer {
 
   void initialize(const OperatorDef& call_once) {
     variables_.begin(composer_, {});
-    const Call call(composer_, variables_, graphs_[0], call_once, {});
-    enter(call.options(Options::CallOnce, 1).integer(0), {}, 1);
+    enter(options_of<schema::CallOnce>(call_once).subgraph(), {}, 1);
     variables_.finish_initializer();
   }
 

@@ -7,33 +7,13 @@
 #include <cmath>
 
 #include "graph/graph.h"
+#include "import/tflite/schema.h"
 #include "support/check.h"
 #include "support/text.h"
 
 namespace tw::tflite {
 namespace {
 
-// The numbers of the fields, as TFLite's schema has them.
-// clang-format off
-namespace model_field { enum : std::uint8_t { Version, OperatorCodes, Subgraphs, Description, Buffers, Signatures = 7 }; }
-namespace signature_field { enum : std::uint8_t { Inputs, Outputs, Key, Subgraph = 4 }; }
-namespace port_field { enum : std::uint8_t { Name, Tensor }; }
-namespace block_field { enum : std::uint8_t { Scales, ZeroPoints, Size, Shape }; }
-namespace code_field { enum : std::uint8_t { DeprecatedCode, CustomCode, Version, BuiltinCode }; }
-namespace graph_field { enum : std::uint8_t { Tensors, Inputs, Outputs, Operators }; }
-namespace buffer_field { enum : std::uint8_t { Data, Offset, Size }; }
-namespace scale_field { enum : std::uint8_t { Scale = 2, ZeroPoint, DetailsType, Details, Axis }; }
-namespace operator_field {
-enum : std::uint8_t { Code, Inputs, Outputs, OptionsType, Options, CustomOptions, Intermediates = 8,
-                      LargeOptionsOffset, LargeOptionsSize, StablehloOptions = 12 };
-}
-namespace tensor_field {
-enum : std::uint8_t { Shape, Type, Buffer, Name, Quantization, IsVariable, Sparsity, Signature, ExternalBuffer = 10 };
-}
-// clang-format on
-
-constexpr int blockwise_code = 2;
-constexpr int custom_code = 32;
 constexpr int complex_code = 8;
 constexpr int resource_code = 13;
 constexpr int int4_code = 17;
@@ -70,6 +50,11 @@ bool is_supported(int type_code) {
   return type_code < std::ssize(element_types) && element_types[type_code].dtype;
 }
 
+std::string name_of(schema::Builtin builtin) {
+  const std::string name = schema::EnumNameBuiltin(builtin);
+  return name.empty() ? fmt::format("builtin {}", static_cast<int>(builtin)) : name;
+}
+
 template <class T>
 const T& entry(const std::vector<T>& list, std::int64_t index, std::string_view kind) {
   if (index < 0 || index >= std::ssize(list)) {
@@ -82,22 +67,22 @@ class Parser {
  public:
   explicit Parser(const ModelSource& source)
       : source_(source),
-        root_(Table::root(source.bytes)),
-        codes_(root_.tables(model_field::OperatorCodes)),
-        buffers_(root_.tables(model_field::Buffers)),
+        root_(verified_model(source.bytes)),
+        codes_(tables_of(root_.codes())),
+        buffers_(tables_of(root_.buffers())),
         bytes_left_(max_growth * static_cast<double>(source.bytes.size()) + spare_bytes) {}
 
   std::vector<Subgraph> run(const std::string& signature) {
-    if (const std::int64_t version = root_.integer(model_field::Version); version != 3) {
+    if (const std::int64_t version = root_.version(); version != 3) {
       throw Unsupported(fmt::format("the schema has version {}; only 3 is supported", version));
     }
     std::vector<Subgraph> graphs;
-    for (const Table& graph : root_.tables(model_field::Subgraphs)) graphs.push_back(read(graph));
+    for (const auto* graph : tables_of(root_.subgraphs())) graphs.push_back(read(*graph));
     if (graphs.empty()) throw InvalidModel("the model has no graph");
     if (!signature.empty()) graphs[0] = graph_of(signature, graphs);
     // What only another signature runs need not be supported.
-    for (const Table& each : root_.tables(model_field::Signatures)) {
-      const std::int64_t index = each.integer(signature_field::Subgraph);
+    for (const auto* each : tables_of(root_.signatures())) {
+      const std::int64_t index = each->subgraph();
       if (index > 0 && index < std::ssize(graphs)) graphs[index].operators.clear();
     }
     return graphs;
@@ -121,19 +106,20 @@ class Parser {
     return list;
   }
 
-  Ints tensor_indices(const Table& table, int field, const Subgraph& graph, bool optional = false) {
-    Ints indices = counted(table.list<std::int32_t>(field));
+  Ints tensor_indices(const flatbuffers::Vector<std::int32_t>* list, const Subgraph& graph,
+                      bool optional = false) {
+    Ints indices = counted(list_of(list));
     for (const std::int64_t index : indices) {
       if (!optional || index != omitted) entry(graph.tensors, index, "tensor");
     }
     return indices;
   }
 
-  Table find_signature(const std::string& name) {
+  const schema::Signature& find_signature(const std::string& name) {
     std::vector<std::string> known;
-    for (const Table& signature : root_.tables(model_field::Signatures)) {
-      if (signature.bytes(signature_field::Key) == name) return signature;
-      known.push_back(counted(quote(signature.bytes(signature_field::Key))));
+    for (const auto* signature : tables_of(root_.signatures())) {
+      if (bytes_of(signature->name()) == name) return *signature;
+      known.push_back(counted(quote(bytes_of(signature->name()))));
     }
     throw InvalidInput(fmt::format("the model has no signature {}; it has {}", quote(name),
                                    known.empty() ? "none" : join(known)));
@@ -141,33 +127,33 @@ class Parser {
 
   /// The signature's graph, with the signature's inputs, outputs and names.
   Subgraph graph_of(const std::string& name, const std::vector<Subgraph>& graphs) {
-    const Table signature = find_signature(name);
-    Subgraph graph = entry(graphs, signature.integer(signature_field::Subgraph), "subgraph");
-    const auto read_ports = [&](int field, Ints& indices) {
+    const schema::Signature& signature = find_signature(name);
+    Subgraph graph = entry(graphs, signature.subgraph(), "subgraph");
+    const auto read_ports = [&](const auto* ports, Ints& indices) {
       std::vector<std::string> names;
       indices.clear();
-      for (const Table& port : signature.tables(field)) {
-        entry(graph.tensors, indices.emplace_back(port.integer(port_field::Tensor)), "tensor");
-        names.push_back(counted(std::string(port.bytes(port_field::Name))));
+      for (const schema::Port* port : tables_of(ports)) {
+        entry(graph.tensors, indices.emplace_back(port->tensor()), "tensor");
+        names.push_back(counted(std::string(bytes_of(port->name()))));
       }
       return names;
     };
-    graph.output_names = read_ports(signature_field::Outputs, graph.outputs);
-    const std::vector<std::string> inputs = read_ports(signature_field::Inputs, graph.inputs);
+    graph.output_names = read_ports(signature.outputs(), graph.outputs);
+    const std::vector<std::string> inputs = read_ports(signature.inputs(), graph.inputs);
     for (std::size_t i = 0; i < inputs.size(); ++i) graph.tensors[graph.inputs[i]].name = inputs[i];
     return graph;
   }
 
-  Subgraph read(const Table& table) {
+  Subgraph read(const schema::Subgraph& table) {
     Subgraph graph;
-    for (const Table& tensor : table.tables(graph_field::Tensors)) {
-      std::string name = counted(std::string(tensor.bytes(tensor_field::Name)));
+    for (const auto* tensor : tables_of(table.tensors())) {
+      std::string name = counted(std::string(bytes_of(tensor->name())));
       if (name.empty()) name = fmt::format("tensor_{}", graph.tensors.size());
       graph.tensors.push_back(with_context([&] { return "tensor " + quote(name); },
-                                           [&] { return read_tensor(tensor, name); }));
+                                           [&] { return read_tensor(*tensor, name); }));
     }
-    graph.inputs = tensor_indices(table, graph_field::Inputs, graph);
-    graph.outputs = tensor_indices(table, graph_field::Outputs, graph);
+    graph.inputs = tensor_indices(table.inputs(), graph);
+    graph.outputs = tensor_indices(table.outputs(), graph);
     for (const std::int64_t index : graph.outputs)
       graph.output_names.push_back(counted(graph.tensors[index].name));
     for (const TensorDef& tensor : graph.tensors) {
@@ -175,62 +161,57 @@ class Parser {
         with_context([&] { return "tensor " + quote(tensor.name); },
                      [&] { check_blocks(tensor, graph); });
     }
-    for (const Table& op : table.tables(graph_field::Operators)) {
+    for (const auto* op : tables_of(table.operators())) {
       graph.operators.push_back(
           with_context([&] { return fmt::format("operator {}", graph.operators.size()); },
-                       [&] { return read_operator(op, graph); }));
+                       [&] { return read_operator(*op, graph); }));
     }
     return graph;
   }
 
-  OperatorDef read_operator(const Table& table, const Subgraph& graph) {
+  OperatorDef read_operator(const schema::Operator& table, const Subgraph& graph) {
     spend(sizeof(OperatorDef));
-    const Table& code = entry(codes_, table.integer(operator_field::Code), "operator code");
-    const std::int64_t builtin = std::max<std::int64_t>(code.byte(code_field::DeprecatedCode),
-                                                        code.integer(code_field::BuiltinCode));
-    const bool is_custom = builtin == custom_code;
-    return {counted(is_custom ? std::string(code.bytes(code_field::CustomCode))
-                              : builtin_name(builtin)),
+    const schema::OperatorCode& code = *entry(codes_, table.code_index(), "operator code");
+    const schema::Builtin builtin{std::max<int>(code.small_code(), code.code())};
+    const bool is_custom = builtin == schema::Builtin::CUSTOM;
+    return {counted(is_custom ? std::string(bytes_of(code.custom_name())) : name_of(builtin)),
             is_custom,
-            tensor_indices(table, operator_field::Inputs, graph, true),
-            tensor_indices(table, operator_field::Outputs, graph),
-            table.byte(operator_field::OptionsType),
-            table.table(operator_field::Options),
-            table.table(operator_field::StablehloOptions),
-            bytes_of(table, operator_field::CustomOptions, operator_field::LargeOptionsOffset),
-            tensor_indices(table, operator_field::Intermediates, graph)};
+            tensor_indices(table.inputs(), graph, true),
+            tensor_indices(table.outputs(), graph),
+            &table,
+            locate(bytes_of(table.custom_options()), table.custom_offset(), table.custom_size()),
+            tensor_indices(table.intermediates(), graph)};
   }
 
-  TensorDef read_tensor(const Table& table, const std::string& name) {
+  TensorDef read_tensor(const schema::Tensor& table, const std::string& name) {
     spend(sizeof(TensorDef));
     TensorDef tensor{.name = name,
-                     .type_code = table.byte(tensor_field::Type),
-                     .shape = counted(table.list<std::int32_t>(tensor_field::Shape)),
-                     .signature = counted(table.list<std::int32_t>(tensor_field::Signature)),
-                     .is_variable = table.flag(tensor_field::IsVariable)};
+                     .type_code = table.type(),
+                     .shape = counted(list_of(table.shape())),
+                     .signature = counted(list_of(table.signature())),
+                     .is_variable = table.is_variable()};
     if (tensor.signature.size() != tensor.shape.size()) tensor.signature = tensor.shape;
     // The operators that use other types are refused, which makes the better message.
     if (!is_supported(tensor.type_code)) return tensor;
-    if (table.integer(tensor_field::ExternalBuffer) != 0) {
+    if (table.external_buffer() != 0) {
       throw Unsupported("weights in another file are not supported");
     }
     if (is_integer(tensor.dtype())) {
-      const Table scales = table.table(tensor_field::Quantization);
-      if (scales.byte(scale_field::DetailsType) == blockwise_code) {
-        tensor.blocks = read_blocks(scales.table(scale_field::Details), tensor);
+      const schema::Quantization& scales = or_empty(table.quantization());
+      if (scales.details_type() == schema::Details::Blockwise) {
+        tensor.blocks = read_blocks(or_empty(scales.details_as_Blockwise()), tensor);
       } else {
         tensor.quantization = read_quantization(scales, tensor);
       }
     }
-    const std::string_view bytes = contents(table.integer(tensor_field::Buffer));
-    if (!bytes.empty()) tensor.data = read_data(tensor, bytes, table.table(tensor_field::Sparsity));
+    const std::string_view bytes = contents(table.buffer());
+    if (!bytes.empty()) tensor.data = read_data(tensor, bytes, table.sparsity());
     return tensor;
   }
 
-  Blocks read_blocks(const Table& table, const TensorDef& tensor) {
-    Blocks blocks{table.integer(block_field::Scales), table.integer(block_field::ZeroPoints),
-                  std::ssize(tensor.shape) - 1, table.integer(block_field::Size)};
-    if (const Ints shape = counted(table.list<std::int32_t>(block_field::Shape)); !shape.empty()) {
+  Blocks read_blocks(const schema::Blockwise& table, const TensorDef& tensor) {
+    Blocks blocks{table.scales(), table.zero_points(), std::ssize(tensor.shape) - 1, table.size()};
+    if (const Ints shape = counted(list_of(table.shape())); !shape.empty()) {
       const auto largest = std::ranges::max_element(shape);
       if (shape.size() != tensor.shape.size() ||
           std::ranges::count(shape, 1) + 1 < std::ssize(shape))
@@ -252,14 +233,13 @@ class Parser {
     if (!is_float(scales.dtype())) throw InvalidModel("its scales are not floats");
   }
 
-  Quantization read_quantization(const Table& table, const TensorDef& tensor) {
-    if (table.byte(scale_field::DetailsType) != 0) {
+  Quantization read_quantization(const schema::Quantization& table, const TensorDef& tensor) {
+    if (table.details_type() != schema::Details::NONE) {
       throw Unsupported("only quantization by tensor, by channel or by block is supported");
     }
-    Quantization q{counted(table.list<float, double>(scale_field::Scale)),
-                   counted(table.list<std::int64_t>(scale_field::ZeroPoint)),
+    Quantization q{counted(list_of<double>(table.scales())), counted(list_of(table.zero_points())),
                    // Old converters give a bias the axis of its weights.
-                   tensor.shape.size() == 1 ? 0 : table.integer(scale_field::Axis)};
+                   tensor.shape.size() == 1 ? 0 : table.axis()};
     if (q.scales.empty() || q.scales == Reals{0}) return {};
     if (q.zero_points.size() == 1) q.zero_points.resize(q.scales.size(), Ints(q.zero_points)[0]);
     if (q.zero_points.size() != q.scales.size()) {
@@ -288,42 +268,42 @@ class Parser {
 
   std::string_view contents(std::int64_t index) const {
     if (index == 0 && buffers_.empty()) return {};
-    return bytes_of(entry(buffers_, index, "buffer"), buffer_field::Data, buffer_field::Offset);
+    const schema::Buffer& buffer = *entry(buffers_, index, "buffer");
+    return locate(bytes_of(buffer.data()), buffer.offset(), buffer.size());
   }
 
-  /// A large file keeps bytes after the FlatBuffer, and has fields for their offset and then size.
-  std::string_view bytes_of(const Table& table, int inner_field, int offset_field) const {
-    const auto offset = table.scalar<std::uint64_t>(offset_field);
-    const auto size = table.scalar<std::uint64_t>(offset_field + 1);
-    if (offset <= 1) return table.bytes(inner_field);
+  /// Bytes lie either inside the FlatBuffer or, in a large file, after it.
+  std::string_view locate(std::string_view inside, std::uint64_t offset, std::uint64_t size) const {
+    if (offset <= 1) return inside;
     if (offset > source_.bytes.size() || size > source_.bytes.size() - offset) {
       throw InvalidModel("its data lies past the end of the file, which may be truncated");
     }
     return source_.bytes.substr(offset, size);
   }
 
-  Array read_data(const TensorDef& tensor, std::string_view bytes, const Table& sparsity) {
+  Array read_data(const TensorDef& tensor, std::string_view bytes,
+                  const schema::Sparsity* sparsity) {
     const DType type = tensor.dtype();
     const bool is_packed = tensor.type_code == int4_code;
     double needed = size_of(type);
     for (const std::int64_t size : tensor.shape) needed *= static_cast<double>(size);
     const double stored = is_packed ? std::ceil(needed / 2) : needed;
     if (std::ranges::any_of(tensor.shape, [](std::int64_t size) { return size <= 0; }) ||
-        (!sparsity.is_present() && stored > static_cast<double>(bytes.size()))) {
+        (!sparsity && stored > static_cast<double>(bytes.size()))) {
       throw InvalidModel(fmt::format("{} bytes do not fill the shape {} of {}", bytes.size(),
                                      shape_text(tensor.shape), dtype_name(type)));
     }
     const bool is_aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(type) == 0;
-    if (is_aligned && !is_packed && !sparsity.is_present() && type != DType::Bool) {
+    if (is_aligned && !is_packed && !sparsity && type != DType::Bool) {
       return {type, tensor.shape, const_cast<char*>(bytes.data()), source_.owner};
     }
     spend(needed);
     Array array(type, tensor.shape);
     const std::span result(array.data<std::int8_t>(), array.bytes());
-    if (sparsity.is_present()) {
+    if (sparsity) {
       if (is_packed || type == DType::Bool) throw Unsupported("this type cannot be sparse");
       std::ranges::fill(result, 0);
-      densify(sparsity, bytes, array);
+      densify(*sparsity, bytes, array);
       return array;
     }
     for (std::size_t i = 0; i < result.size(); ++i) {
@@ -336,8 +316,9 @@ class Parser {
   }
 
   const ModelSource& source_;
-  Table root_;
-  std::vector<Table> codes_, buffers_;
+  const schema::Model& root_;
+  std::vector<const schema::OperatorCode*> codes_;
+  std::vector<const schema::Buffer*> buffers_;
   double bytes_left_;
 };
 

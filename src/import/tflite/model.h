@@ -3,14 +3,19 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/attrs.h"
 #include "import/source.h"
-#include "import/tflite/table.h"
 #include "tilewright/array.h"
 
 namespace tw::tflite {
+
+namespace schema {
+struct Operator;
+struct Sparsity;
+}  // namespace schema
 
 /// The integer `q` stands for `scale * (q - zero_point)`.
 struct Quantization {
@@ -59,9 +64,7 @@ struct OperatorDef {
   bool is_custom = false;
   Ints inputs;  ///< Only these may be `omitted`.
   Ints outputs;
-  int options_type = 0;
-  Table options;
-  Table stablehlo_options;
+  const schema::Operator* table = nullptr;  ///< For `options_of`.
   std::string_view custom_options;
   Ints intermediates;  ///< Tensors that hold only the scales of an integer LSTM's inner values.
 };
@@ -77,10 +80,7 @@ struct Subgraph {
 /// point into the source, which must have an owner.
 std::vector<Subgraph> parse_model(const ModelSource& source, const std::string& signature);
 
-/// The name of a builtin operator.
-std::string builtin_name(std::int64_t code);
-
 /// A sparse tensor with its zeros filled in. `dense` holds zeros, and has the shape.
-void densify(const Table& sparsity, std::string_view values, Array& dense);
+void densify(const schema::Sparsity& sparsity, std::string_view values, Array& dense);
 
 }  // namespace tw::tflite

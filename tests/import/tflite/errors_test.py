@@ -73,6 +73,33 @@ def test_all_unsupported_operators_are_listed_at_once():
     assert 'FlexErf: node "t2"; convert the model without SELECT_TF_OPS' in str(error.value)
 
 
+def test_a_missing_operator_has_the_name_that_litert_gives_it():
+    writer = Writer()
+    x = writer.operand(Tensor("float32", (2,)))
+    names = ("SKIP_GRAM", "UNIQUE", "HASHTABLE_SIZE", "UNSORTED_SEGMENT_MIN", "STABLEHLO_ADD")
+    for name in names:
+        writer.add(name, [x])
+    with pytest.raises(tw.Unsupported) as error:
+        tw.compile(writer.finish())
+    listed = re.findall(r'(\w+|builtin \d+): node "t', str(error.value))
+    assert sorted(listed) == sorted([*names[:-1], "builtin 163"])
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "message"),
+    [
+        (options("Softmax", beta=1.0), tw.InvalidModel, "the options of another operator"),
+        (options("FullyConnected", quantSpec=[1]), tw.Unsupported, "an option that is not"),
+    ],
+)
+def test_options_that_would_be_misread_are_refused(given, error, message):
+    writer = Writer()
+    inputs = [Tensor("float32", (1, 2)), constant(np.ones((3, 2), np.float32))]
+    writer.add("FULLY_CONNECTED", inputs, Tensor("float32"), given)
+    with pytest.raises(error, match=message):
+        tw.compile(writer.finish())
+
+
 def test_strings_are_refused_by_name():
     with pytest.raises(tw.Unsupported, match='"t0" has the type string'):
         tw.compile(change("tensors.0.type", 5))

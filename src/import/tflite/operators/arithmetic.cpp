@@ -6,6 +6,7 @@
 #include "import/composites.h"
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
+#include "import/tflite/schema.h"
 #include "tilewright/error.h"
 
 namespace tw::tflite {
@@ -44,9 +45,11 @@ Term steps_of(const Call& call, int position) {
 double narrowed(double value) { return static_cast<float>(std::min<double>(value, 1e30)); }
 
 /// Both operands are brought to one scale, with 20 bits to spare.
-Term add(const Call& call, Options kind) {
-  const Activation activation = activation_at(call.options(kind, 2), 0);
-  const auto combine = [&](X a, X b) { return kind == Options::Add ? a + b : a - b; };
+Term add(const Call& call, bool subtracts) {
+  const Activation activation =
+      to_activation(subtracts ? options_of<schema::Sub>(call.op).activation()
+                              : options_of<schema::Add>(call.op).activation());
+  const auto combine = [&](X a, X b) { return subtracts ? a - b : a + b; };
   if (!is_in_bytes(call, 2)) {
     return call.from_real(activate(combine(call.real(0), call.real(1)), activation));
   }
@@ -63,7 +66,7 @@ Term add(const Call& call, Options kind) {
 }
 
 Term multiply(const Call& call) {
-  const Activation activation = activation_at(call.options(Options::Mul, 1), 0);
+  const Activation activation = to_activation(options_of<schema::Mul>(call.op).activation());
   if (!is_in_bytes(call, 2))
     return call.from_real(activate(call.real(0) * call.real(1), activation));
   const double factor =
@@ -73,7 +76,7 @@ Term multiply(const Call& call) {
 }
 
 Term divide(const Call& call) {
-  const Activation activation = activation_at(call.options(Options::Div, 1), 0);
+  const Activation activation = to_activation(options_of<schema::Div>(call.op).activation());
   return call.from_real(activate(call.real(0) / call.real(1), activation));
 }
 
@@ -93,7 +96,7 @@ Operator rectifier(std::string_view name, Activation activation) {
 }
 
 Term leaky_relu(const Call& call) {
-  const double alpha = call.options(Options::LeakyRelu, 1).real(0);
+  const double alpha = options_of<schema::LeakyRelu>(call.op).alpha();
   if (!is_in_bytes(call) || !(alpha >= 0)) {
     const Term x = call.real(0);
     return call.from_real(where(x > 0, x, x * alpha));
@@ -159,16 +162,16 @@ Term hard_swish(const Call& call) {
 
 /// Rounds to the levels of a range, which is moved so that zero is one of them.
 Term fake_quantize(const Call& call) {
-  const Table options = call.options(Options::FakeQuant, 4);
-  if (options.flag(3)) throw Unsupported("a narrow range is not supported");
-  const std::int64_t bits = options.integer(2);
-  const double range = narrowed(options.real(1) - options.real(0));
+  const auto& options = options_of<schema::FakeQuant>(call.op);
+  if (options.is_narrow()) throw Unsupported("a narrow range is not supported");
+  const std::int64_t bits = options.bits();
+  const double range = narrowed(double{options.high()} - options.low());
   if (bits < 1 || bits > 16 || !(range > 0 && range < 1e30)) {
     throw InvalidModel("it needs a range that is not empty, and 1 to 16 bits");
   }
   const double last = (1 << bits) - 1;
   const double step = narrowed(range / last);
-  const double zero = std::clamp(std::round(narrowed(-options.real(0) / step)), 0.0, last);
+  const double zero = std::clamp(std::round(narrowed(-options.low() / step)), 0.0, last);
   const double low = narrowed(-zero * step);
   const Term level = (clip(call.input(0), low, (last - zero) * step) - low) * narrowed(1 / step);
   return cast(DType::Float32, round_to_int32(level)) * step + low;
@@ -176,7 +179,7 @@ Term fake_quantize(const Call& call) {
 
 Term gelu(const Call& call) {
   const Term x = call.real(0);
-  return call.from_real(tw::gelu(x, call.options(Options::Gelu, 1).flag(0)));
+  return call.from_real(tw::gelu(x, options_of<schema::Gelu>(call.op).is_approximate()));
 }
 
 Term change_quantization(const Call& call) {
@@ -218,7 +221,7 @@ Term atan2(X y, X x) {
 Operators arithmetic_operators() {
   using C = const Call&;
   return {
-      {"ADD", [](C call) { return add(call, Options::Add); }},
+      {"ADD", [](C call) { return add(call, false); }},
       {"ADD_N", add_all},
       {"CAST", convert},
       {"DEQUANTIZE", [](C call) { return cast(DType::Float32, call.real(0)); }},
@@ -234,7 +237,7 @@ Operators arithmetic_operators() {
       {"QUANTIZE", change_quantization},
       {"SELECT", [](C call) { return choose(call, true); }},
       {"SELECT_V2", [](C call) { return choose(call, false); }},
-      {"SUB", [](C call) { return add(call, Options::Sub); }},
+      {"SUB", [](C call) { return add(call, true); }},
       rectifier("RELU", Activation::Relu),
       rectifier("RELU6", Activation::Relu6),
       rectifier("RELU_N1_TO_1", Activation::ReluMinus1To1),

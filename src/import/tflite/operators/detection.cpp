@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "import/tflite/custom_options.h"
 #include "import/tflite/operators.h"
 #include "tilewright/error.h"
 

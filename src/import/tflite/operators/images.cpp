@@ -3,6 +3,7 @@
 
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
+#include "import/tflite/schema.h"
 #include "ir/simplify.h"
 #include "tilewright/error.h"
 
@@ -10,14 +11,14 @@ namespace tw::tflite {
 namespace {
 
 Term pool_windows(const Call& call, const std::string& kind, const Term& x) {
-  const Table options = call.options(Options::Pool2D, 6);
-  const Ints window{1, options.integer(4), options.integer(3), 1};
-  const Ints strides{1, options.integer(2), options.integer(1), 1};
+  const auto& options = options_of<schema::Pool2D>(call.op);
+  const Ints window{1, options.window_h(), options.window_w(), 1};
+  const Ints strides{1, options.stride_h(), options.stride_w(), 1};
   Exprs before(4, 0);
   Exprs after(4, 0);
   for (const int axis : {1, 2}) {
     std::tie(before[axis], after[axis]) =
-        window_padding(options.byte(0), x.size(axis), window[axis], strides[axis]);
+        window_padding(options.padding(), x.size(axis), window[axis], strides[axis]);
   }
   return call.composer.apply("pool", {ranked(x, 4, "the input")},
                              {{"kind", kind},
@@ -37,7 +38,7 @@ Term average_levels(const Call& call) {
 }
 
 Term pool(const Call& call, const std::string& kind) {
-  const Activation activation = activation_at(call.options(Options::Pool2D, 6), 5);
+  const Activation activation = to_activation(options_of<schema::Pool2D>(call.op).activation());
   const Term& x = call.input(0);
   if (kind == "l2") return activate(sqrt(pool_windows(call, "average", x * x)), activation);
   if (is_float(x.dtype())) return activate(pool_windows(call, kind, x), activation);
@@ -57,12 +58,12 @@ Shape resized_shape(const Call& call) {
 }
 
 Term resize_bilinear(const Call& call) {
-  const Table options = call.options(Options::ResizeBilinear, 4);
+  const auto& options = options_of<schema::ResizeBilinear>(call.op);
   const Term& x = call.input(0);
   const Shape shape = resized_shape(call);
   Exprs scales(4, real(1));
   for (const int axis : {1, 2}) {
-    const Expr corner = options.flag(2) ? min(shape[axis] - 1, 1) : Expr(0);
+    const Expr corner = options.aligns_corners() ? min(shape[axis] - 1, 1) : Expr(0);
     const Expr from = x.size(axis) - corner;
     const Expr to = shape[axis] - corner;
     // Signed integers are sampled at steps that have been rounded to ten bits.
@@ -70,12 +71,12 @@ Term resize_bilinear(const Call& call) {
         is_signed(x.dtype()) ? 1024 / real((1024 * from + to / 2) / to) : real(to) / real(from);
   }
   const bool is_real = is_float(x.dtype());
-  const Term y =
-      call.composer.apply("resize", {is_real ? x : cast(DType::Float32, x)},
-                          {{"shape", shape},
-                           {"scales", scales},
-                           {"mode", "linear"},
-                           {"coordinates", options.flag(3) ? "half_pixel" : "asymmetric"}});
+  const Term y = call.composer.apply(
+      "resize", {is_real ? x : cast(DType::Float32, x)},
+      {{"shape", shape},
+       {"scales", scales},
+       {"mode", "linear"},
+       {"coordinates", options.has_half_pixels() ? "half_pixel" : "asymmetric"}});
   return is_real ? y : cast(x.dtype(), round_to_int32(y));
 }
 
@@ -94,15 +95,15 @@ bool has_safe_reciprocal(std::int64_t factor) {
 
 /// LiteRT multiplies by a rounded ratio, and that rounding decides its ties.
 Term resize_nearest(const Call& call) {
-  const Table options = call.options(Options::ResizeNearest, 2);
-  const bool corners = options.flag(0);
+  const auto& options = options_of<schema::ResizeNearest>(call.op);
+  const bool corners = options.aligns_corners();
   const Shape shape = resized_shape(call);
   Term y = call.input(0);
   for (const int axis : {1, 2}) {
     const Expr size = y.size(axis);
     const Expr factor = simplify(shape[axis] / size);
     if (!corners && as_integer(factor) && can_prove(size * factor == shape[axis]) &&
-        (options.flag(1) || has_safe_reciprocal(*as_integer(factor)))) {
+        (options.has_half_pixels() || has_safe_reciprocal(*as_integer(factor)))) {
       y = call.composer.apply("resize", {y},
                               {{"shape", replaced(y.shape(), axis, shape[axis])},
                                {"scales", replaced(Exprs(4, real(1)), axis, real(factor))},
@@ -111,9 +112,9 @@ Term resize_nearest(const Call& call) {
       continue;
     }
     const Expr corner = corners ? min(shape[axis] - 1, 1) : Expr(0);
-    const Term at =
-        (iota(call.composer, shape[axis], DType::Float32) + (options.flag(1) ? 0.5 : 0.0)) *
-        rounded_ratio(size - corner, shape[axis] - corner);
+    const Term at = (iota(call.composer, shape[axis], DType::Float32) +
+                     (options.has_half_pixels() ? 0.5 : 0.0)) *
+                    rounded_ratio(size - corner, shape[axis] - corner);
     // Adding a half to the float could be fused with the product, which would then not be rounded.
     const Term index = corners ? (cast(DType::Int32, at * 2) + 1) / 2 : cast(DType::Int32, at);
     y = gather(y, minimum(index, size - 1), axis);
@@ -128,14 +129,14 @@ std::int64_t block_size(std::int64_t size) {
 }
 
 Term space_to_depth(const Call& call) {
-  const std::int64_t b = block_size(call.options(Options::SpaceToDepth, 1).integer(0));
+  const std::int64_t b = block_size(options_of<schema::SpaceToDepth>(call.op).block_size());
   const Shape s = ranked(call.input(0), 4, "the input").shape();
   const Term blocks = reshape(call.input(0), {s[0], s[1] / b, b, s[2] / b, b, s[3]});
   return reshape(transpose(blocks, {0, 1, 3, 2, 4, 5}), {s[0], s[1] / b, s[2] / b, s[3] * b * b});
 }
 
 Term depth_to_space(const Call& call) {
-  const std::int64_t b = block_size(call.options(Options::DepthToSpace, 1).integer(0));
+  const std::int64_t b = block_size(options_of<schema::DepthToSpace>(call.op).block_size());
   const Shape s = ranked(call.input(0), 4, "the input").shape();
   const Expr channels = s[3] / (b * b);
   const Term blocks = reshape(call.input(0), {s[0], s[1], s[2], b, b, channels});
@@ -191,15 +192,17 @@ Term batch_to_space(const Call& call) {
 }
 
 Term normalize_locally(const Call& call) {
-  const Table options = call.options(Options::LocalResponseNormalization, 4);
+  const auto& options = options_of<schema::LocalResponseNormalization>(call.op);
   const Term x = ranked(call.input(0), 4, "the input");
-  const Exprs margins{0, 0, 0, options.integer(0)};
+  const std::int64_t radius = options.radius();
+  const Exprs margins{0, 0, 0, radius};
   const Term squares = call.composer.apply("pool", {x * x},
                                            {{"kind", "sum"},
-                                            {"window", Ints{1, 1, 1, 2 * options.integer(0) + 1}},
+                                            {"window", Ints{1, 1, 1, 2 * radius + 1}},
                                             {"pads_before", margins},
                                             {"pads_after", margins}});
-  return x * exp(log(squares * options.real(2) + options.real(1)) * -options.real(3));
+  return x * exp(log(squares * double{options.alpha()} + double{options.bias()}) *
+                 -double{options.beta()});
 }
 
 }  // namespace

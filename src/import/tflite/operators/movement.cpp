@@ -6,6 +6,7 @@
 #include "import/composites.h"
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
+#include "import/tflite/schema.h"
 #include "ir/simplify.h"
 #include "tilewright/error.h"
 
@@ -33,7 +34,7 @@ Term change_shape(const Call& call) {
   const Term& x = call.input(0);
   const bool is_given = call.has_input(1) && call.input(1).rank() == 1;
   Exprs sizes =
-      is_given ? call.sizes(1) : to_shape(call.options(Options::Reshape, 1).list<std::int32_t>(0));
+      is_given ? call.sizes(1) : to_shape(list_of(options_of<schema::Reshape>(call.op).shape()));
   // Old converters wrote the shape of a scalar like this.
   if (!is_given && sizes.size() == 1 && is_constant(sizes[0], 0)) sizes.clear();
   if (sizes.size() > max_rank) throw InvalidModel("the shape has too many axes");
@@ -42,7 +43,7 @@ Term change_shape(const Call& call) {
 
 Term remove_axes(const Call& call) {
   const Term& x = call.input(0);
-  const Ints listed = call.options(Options::Squeeze, 1).list<std::int32_t>(0);
+  const Ints listed = list_of(options_of<schema::Squeeze>(call.op).axes());
   std::vector<bool> goes(x.rank());
   for (const std::int64_t axis : listed) goes[resolve_axis(axis, x.rank())] = true;
   Term y = x;
@@ -72,15 +73,15 @@ Term rescaled(const Call& call, int position) {
 }
 
 Term concatenate(const Call& call) {
-  const Table options = call.options(Options::Concatenation, 2);
-  if (options.flag(1)) throw Unsupported("a fused activation is not supported");
+  const auto& options = options_of<schema::Concatenation>(call.op);
+  if (options.activation() != 0) throw Unsupported("a fused activation is not supported");
   Terms parts{rescaled(call, 0)};
   for (int i = 1; i < std::ssize(call.inputs()); ++i) parts.push_back(rescaled(call, i));
-  return concat(parts, options.integer(0));
+  return concat(parts, options.axis());
 }
 
 Term pack(const Call& call) {
-  const std::int64_t axis = call.options(Options::Pack, 2).integer(1);
+  const std::int64_t axis = options_of<schema::Pack>(call.op).axis();
   Terms parts{unsqueeze(call.input(0), axis)};
   for (int i = 1; i < std::ssize(call.inputs()); ++i)
     parts.push_back(unsqueeze(call.input(i), axis));
@@ -88,7 +89,7 @@ Term pack(const Call& call) {
 }
 
 Terms unpack(const Call& call) {
-  const std::int64_t axis = call.options(Options::Unpack, 2).integer(1);
+  const std::int64_t axis = options_of<schema::Unpack>(call.op).axis();
   Terms parts = cut(call.input(0), axis, Exprs(call.op.outputs.size(), 1));
   for (Term& one : parts) one = squeeze(one, axis);
   return parts;
@@ -118,23 +119,24 @@ Term plain_slice(const Call& call) {
 
 /// As numpy's indexing, with a bit for each entry in each of the masks.
 Term strided_slice(const Call& call) {
-  enum Mask : std::uint8_t { Begin, End, Ellipsis, NewAxis, Shrink, EndIsOffset };
-  const Table options = call.options(Options::StridedSlice, 6);
+  const auto& options = options_of<schema::StridedSlice>(call.op);
   const Ints steps = call.integers(3, "the strides");
   const Exprs begins = call.sizes(1, std::ssize(steps));
   const Exprs ends = call.sizes(2, std::ssize(steps));
-  const auto has = [&](Mask mask, int entry) { return (options.integer(mask) >> entry & 1) != 0; };
+  const auto has = [](std::int32_t mask, int entry) {
+    return entry < 32 && (mask >> entry & 1) != 0;
+  };
   Term y = call.input(0);
   int axis = 0;
   for (int entry = 0; entry < std::ssize(steps); ++entry) {
-    if (has(Ellipsis, entry)) {
+    if (has(options.ellipsis_mask(), entry)) {
       int later = 0;
       for (int next = entry + 1; next < std::ssize(steps); ++next)
-        later += has(NewAxis, next) ? 0 : 1;
+        later += has(options.new_axis_mask(), next) ? 0 : 1;
       axis = std::max(axis, y.rank() - later);
       continue;
     }
-    if (has(NewAxis, entry)) {
+    if (has(options.new_axis_mask(), entry)) {
       y = unsqueeze(y, axis++);
       continue;
     }
@@ -145,14 +147,14 @@ Term strided_slice(const Call& call) {
     const auto position = [&](const Expr& index) { return select(index < 0, index + size, index); };
     const auto bound = [&](const Expr& index) { return clamp(position(index), low, size + low); };
     const Expr first = step > 0 ? Expr(0) : size - 1;
-    if (has(Shrink, entry)) {
-      y = take(y, axis, has(Begin, entry) ? first : position(begins[entry]));
+    if (has(options.shrink_mask(), entry)) {
+      y = take(y, axis, has(options.begin_mask(), entry) ? first : position(begins[entry]));
       continue;
     }
-    const Expr begin = has(Begin, entry) ? first : bound(begins[entry]);
-    const Expr end = has(End, entry)             ? (step > 0 ? size : low)
-                     : options.flag(EndIsOffset) ? clamp(begin + ends[entry], low, size + low)
-                                                 : bound(ends[entry]);
+    const Expr begin = has(options.begin_mask(), entry) ? first : bound(begins[entry]);
+    const Expr end = has(options.end_mask(), entry) ? (step > 0 ? size : low)
+                     : options.end_is_offset()      ? clamp(begin + ends[entry], low, size + low)
+                                                    : bound(ends[entry]);
     const Expr count = ceil_div(step > 0 ? end - begin : begin - end, std::abs(step));
     y = slice(y, axis++, begin, max(count, 0), step);
   }
@@ -182,7 +184,7 @@ Term pad_with_constant(const Call& call) {
 Term pad_with_mirror(const Call& call) {
   Term y = call.input(0);
   Attrs attrs = margins(call);
-  if (!call.options(Options::MirrorPad, 1).flag(0)) {
+  if (!options_of<schema::MirrorPad>(call.op).repeats_edge()) {
     attrs["mode"] = "reflect";
     return call.composer.apply("pad", {y, call.composer.scalar(y.dtype(), 0)}, attrs);
   }
@@ -213,10 +215,10 @@ Term reverse(const Call& call) {
 }
 
 Term reverse_sequences(const Call& call) {
-  const Table options = call.options(Options::ReverseSequence, 2);
+  const auto& options = options_of<schema::ReverseSequence>(call.op);
   const Term& x = call.input(0);
-  return reverse_starts(x, cast(DType::Int64, call.input(1)), options.integer(0),
-                        options.integer(1));
+  return reverse_starts(x, cast(DType::Int64, call.input(1)), options.sequence_axis(),
+                        options.batch_axis());
 }
 
 /// A start is moved as far as it takes for the update to fit.
@@ -240,11 +242,11 @@ Term update_slice(const Call& call) {
 }
 
 Term gather_slices(const Call& call) {
-  const Table options = call.options(Options::Gather, 2);
+  const auto& options = options_of<schema::Gather>(call.op);
   const Term& x = call.input(0);
   const Term& indices = call.input(1);
-  const int axis = resolve_axis(options.integer(0), x.rank());
-  const std::int64_t given = options.integer(1);
+  const int axis = resolve_axis(options.axis(), x.rank());
+  const std::int64_t given = options.batch_axes();
   const std::int64_t batches = given < 0 ? given + indices.rank() : given;
   if (batches == 0) return gather(x, indices, axis);
   if (batches < 0 || batches > std::min(axis, indices.rank())) {
@@ -279,7 +281,7 @@ Term scatter(const Call& call) {
 
 Term one_hot(const Call& call) {
   const Term& indices = call.input(0);
-  const int axis = resolve_axis(call.options(Options::OneHot, 1).integer(0), indices.rank() + 1);
+  const int axis = resolve_axis(options_of<schema::OneHot>(call.op).axis(), indices.rank() + 1);
   const Term classes = iota(call.composer, call.sizes(1, 1)[0], indices.dtype());
   const Shape shape = replaced(Shape(indices.rank() + 1, 1), axis, classes.size(0));
   return where(equal(unsqueeze(indices, axis), reshape(classes, shape)), reshape(call.input(2), {}),

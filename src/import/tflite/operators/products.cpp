@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
+#include "import/tflite/schema.h"
 #include "ir/simplify.h"
 #include "ops/quantized.h"
 #include "tilewright/error.h"
@@ -110,27 +112,27 @@ Attrs geometry(const Term& x, const Term& weights, int first, int padding, const
           {"pads_after", after}};
 }
 
-Term convolution(const Call& call, bool depthwise) {
-  const Table options = call.options(depthwise ? Options::DepthwiseConv2D : Options::Conv2D, 7);
-  const int rest = depthwise ? 4 : 3;
+/// A `multiplier` of output channels for each input channel makes it depthwise.
+Term convolution(const Call& call, const auto& options, std::optional<int> multiplier) {
+  const bool depthwise = multiplier.has_value();
   const Term x = ranked(call.input(0), 4, "the input");
   const Term weights = ranked(call.input(1), 4, "the weights");
-  Attrs attrs = geometry(x, weights, 1, options.byte(0), {options.integer(2), options.integer(1)},
-                         {options.integer(rest + 2, 1), options.integer(rest + 1, 1)});
+  Attrs attrs = geometry(x, weights, 1, options.padding(), {options.stride_h(), options.stride_w()},
+                         {options.dilation_h(), options.dilation_w()});
   attrs["data_layout"] = "NHWC";
   attrs["kernel_layout"] = depthwise ? "IHWO" : "OHWI";
   const std::int64_t in_group =
       call.composer.fixed("a size of the weights", weights.size(depthwise ? 0 : 3));
   const std::int64_t channels = as_integer(x.size(3)).value_or(
-      depthwise ? call.composer.fixed("a size of the weights", weights.size(3)) /
-                      std::max<std::int64_t>(options.integer(3), 1)
-                : in_group);
+      multiplier
+          ? call.composer.fixed("a size of the weights", weights.size(3)) / std::max(*multiplier, 1)
+          : in_group);
   attrs["groups"] = std::max<std::int64_t>(channels / std::max<std::int64_t>(in_group, 1), 1);
   const bool per_channel = call.input_tensor(1).quantization.scales.size() > 1;
   return apply(call, {.data = x,
                       .weights = weights,
                       .channel_axis = depthwise ? 3 : 0,
-                      .activation = activation_at(options, rest),
+                      .activation = to_activation(options.activation()),
                       .range = depthwise || per_channel ? Range::Asymmetric : Range::Symmetric,
                       .multiply = [&](const Term& a, const Term& b, const Term& zero) {
                         return zero.defined()
@@ -139,18 +141,28 @@ Term convolution(const Call& call, bool depthwise) {
                       }});
 }
 
+Term convolution_2d(const Call& call) {
+  return convolution(call, options_of<schema::Conv2D>(call.op), std::nullopt);
+}
+
+Term depthwise_convolution(const Call& call) {
+  const auto& options = options_of<schema::DepthwiseConv2D>(call.op);
+  return convolution(call, options, options.multiplier());
+}
+
 Term convolution_3d(const Call& call) {
-  const Table options = call.options(Options::Conv3D, 8);
+  const auto& options = options_of<schema::Conv3D>(call.op);
   const Term x = ranked(call.input(0), 5, "the input");
   const Term weights = ranked(call.input(1), 5, "the weights");
   if (!is_float(x.dtype())) throw Unsupported("only floats are supported");
-  Attrs attrs = geometry(x, weights, 0, options.byte(0),
-                         {options.integer(1), options.integer(3), options.integer(2)},
-                         {options.integer(5, 1), options.integer(7, 1), options.integer(6, 1)});
+  Attrs attrs = geometry(x, weights, 0, options.padding(),
+                         {options.stride_d(), options.stride_h(), options.stride_w()},
+                         {options.dilation_d(), options.dilation_h(), options.dilation_w()});
   attrs["data_layout"] = "NDHWC";
   attrs["kernel_layout"] = "DHWIO";
   const Term y = call.composer.apply("conv3d", {x, weights}, attrs);
-  return activate(call.has_input(2) ? add_bias(y, call.input(2)) : y, activation_at(options, 4));
+  return activate(call.has_input(2) ? add_bias(y, call.input(2)) : y,
+                  to_activation(options.activation()));
 }
 
 /// The gradient of the convolution that takes an image of `sizes` to the data.
@@ -176,14 +188,14 @@ Term transposed(const Call& call, Layer layer, int padding, const Ints& strides,
 }
 
 Term transposed_convolution(const Call& call) {
-  const Table options = call.options(Options::TransposeConv, 5);
+  const auto& options = options_of<schema::TransposeConv>(call.op);
   return transposed(call,
                     {.data = ranked(call.input(2), 4, "the input"),
                      .weights = ranked(call.input(1), 4, "the weights"),
                      .data_at = 2,
                      .bias_at = 3,
-                     .activation = activation_at(options, 3)},
-                    options.byte(0), {options.integer(2), options.integer(1)},
+                     .activation = to_activation(options.activation())},
+                    options.padding(), {options.stride_h(), options.stride_w()},
                     part(call.sizes(0, 4), 1, 3));
 }
 
@@ -215,8 +227,8 @@ Term multiply_matrices(const Term& a, const Term& b, const Term& zero) {
 }
 
 Term fully_connected(const Call& call) {
-  const Table options = call.options(Options::FullyConnected, 5);
-  if (options.byte(1) != 0) throw Unsupported("shuffled weights are not supported");
+  const auto& options = options_of<schema::FullyConnected>(call.op);
+  if (options.is_shuffled()) throw Unsupported("shuffled weights are not supported");
   const Term& x = call.input(0);
   const Term weights = ranked(call.input(1), 2, "the weights");
   Term rows = reshape(x, {product(x.shape()) / weights.size(1), weights.size(1)});
@@ -225,35 +237,38 @@ Term fully_connected(const Call& call) {
     const auto [levels, zero, scale] = quantize_rows(rows, Range::Asymmetric);
     rows = (cast(DType::Float32, levels) - cast(DType::Float32, unsqueeze(zero, 1))) * scale;
   }
-  const Term y = apply(call, {.data = rows,
-                              .weights = weights,
-                              .activation = activation_at(options, 0),
-                              .range = options.flag(3) ? Range::Asymmetric : Range::Symmetric,
-                              .rounds_once = true,
-                              .multiply = [](const Term& a, const Term& b, const Term& zero) {
-                                return multiply_matrices(a, transpose(b, {1, 0}), zero);
-                              }});
-  if (!options.flag(2)) return y;
+  const Term y =
+      apply(call, {.data = rows,
+                   .weights = weights,
+                   .activation = to_activation(options.activation()),
+                   .range = options.is_asymmetric() ? Range::Asymmetric : Range::Symmetric,
+                   .rounds_once = true,
+                   .multiply = [](const Term& a, const Term& b, const Term& zero) {
+                     return multiply_matrices(a, transpose(b, {1, 0}), zero);
+                   }});
+  if (!options.keeps_rank()) return y;
   return reshape(y, replaced(x.shape(), resolve_axis(-1, x.rank()), weights.size(0)));
 }
 
 Term batch_matmul(const Call& call) {
-  const Table options = call.options(Options::BatchMatMul, 3);
-  const auto oriented = [&](const Term& x, int field) {
-    return options.flag(field) ? move_axis(x, -1, -2) : x;
+  const auto& options = options_of<schema::BatchMatMul>(call.op);
+  const auto oriented = [](const Term& x, bool transposes) {
+    return transposes ? move_axis(x, -1, -2) : x;
   };
-  const Term x = oriented(call.input(0), 0);
+  const Term x = oriented(call.input(0), options.transposes_data());
   const Term& weights = call.input(1);
   const bool is_mixed = is_float(x.dtype()) && !is_float(weights.dtype());
-  if (is_mixed && weights.rank() > 2) return matmul(x, oriented(call.real(1), 1));
+  if (is_mixed && weights.rank() > 2)
+    return matmul(x, oriented(call.real(1), options.transposes_weights()));
   const Shape rows = part(x.shape(), 0, resolve_axis(-1, x.rank()));
-  const Term y = apply(call, {.data = is_mixed ? reshape(x, {product(rows), x.size(-1)}) : x,
-                              .weights = weights,
-                              .channel_axis = weights.rank() - (options.flag(1) ? 2 : 1),
-                              .range = options.flag(2) ? Range::Asymmetric : Range::Symmetric,
-                              .multiply = [&](const Term& a, const Term& b, const Term& zero) {
-                                return multiply_matrices(a, oriented(b, 1), zero);
-                              }});
+  const Term y =
+      apply(call, {.data = is_mixed ? reshape(x, {product(rows), x.size(-1)}) : x,
+                   .weights = weights,
+                   .channel_axis = weights.rank() - (options.transposes_weights() ? 2 : 1),
+                   .range = options.is_asymmetric() ? Range::Asymmetric : Range::Symmetric,
+                   .multiply = [&](const Term& a, const Term& b, const Term& zero) {
+                     return multiply_matrices(a, oriented(b, options.transposes_weights()), zero);
+                   }});
   return is_mixed ? reshape(y, joined(rows, {y.size(-1)})) : y;
 }
 
@@ -271,10 +286,10 @@ std::pair<Expr, Expr> window_padding(int code, const Expr& size, const Expr& rea
 Operators product_operators() {
   return {
       {"BATCH_MATMUL", batch_matmul},
-      {"CONV_2D", [](const Call& call) { return convolution(call, false); }},
+      {"CONV_2D", convolution_2d},
       {"CONV_3D", convolution_3d},
       {"Convolution2DTransposeBias", transposed_convolution_with_bias},
-      {"DEPTHWISE_CONV_2D", [](const Call& call) { return convolution(call, true); }},
+      {"DEPTHWISE_CONV_2D", depthwise_convolution},
       {"FULLY_CONNECTED", fully_connected},
       {"TRANSPOSE_CONV", transposed_convolution},
   };

@@ -3,13 +3,14 @@
 
 #include "import/tflite/cells.h"
 #include "import/tflite/operators.h"
+#include "import/tflite/schema.h"
 #include "tilewright/error.h"
 
 namespace tw::tflite {
 namespace {
 
-Range range_at(const Table& options, int field) {
-  return options.flag(field) ? Range::Asymmetric : Range::Symmetric;
+Range range_of(const auto& options) {
+  return options.is_asymmetric() ? Range::Asymmetric : Range::Symmetric;
 }
 
 int time_axis(bool is_time_major) { return is_time_major ? 0 : 1; }
@@ -61,38 +62,36 @@ Cell rnn_cell(const Call& call, const Sequence& x, Activation activation, Range 
 }
 
 Term rnn(const Call& call) {
-  const Table options = call.options(Options::Rnn, 2);
+  const auto& options = options_of<schema::Rnn>(call.op);
   const Term x = unsqueeze(ranked(call.input(0), 2, "the input"), 0);
-  const Cell cell = rnn_cell(call, {x}, activation_at(options, 0), range_at(options, 1));
+  const Cell cell = rnn_cell(call, {x}, to_activation(options.activation()), range_of(options));
   return squeeze(unroll(call, cell, 0), 0);
 }
 
 Term sequence_rnn(const Call& call) {
-  const Table options = call.options(Options::SequenceRnn, 3);
+  const auto& options = options_of<schema::SequenceRnn>(call.op);
   const Term x = ranked(call.input(0), 3, "the input");
-  const Cell cell = rnn_cell(call, {x}, activation_at(options, 1), range_at(options, 2));
-  return unroll(call, cell, time_axis(options.flag(0)));
+  const Cell cell = rnn_cell(call, {x}, to_activation(options.activation()), range_of(options));
+  return unroll(call, cell, time_axis(options.is_time_major()));
 }
 
 Terms bidirectional_rnn(const Call& call) {
-  const Table options = call.options(Options::BidirectionalRnn, 4);
-  return both_ways(call, time_axis(options.flag(0)), options.flag(2), 9, call.has_input(10),
-                   [&](int direction, const Sequence& x) {
-                     return rnn_cell(call, x, activation_at(options, 1), range_at(options, 3),
-                                     1 + 4 * direction, 10 + direction);
+  const auto& options = options_of<schema::BidirectionalRnn>(call.op);
+  return both_ways(call, time_axis(options.is_time_major()), options.merges(), 9,
+                   call.has_input(10), [&](int direction, const Sequence& x) {
+                     return rnn_cell(call, x, to_activation(options.activation()),
+                                     range_of(options), 1 + 4 * direction, 10 + direction);
                    });
 }
 
-/// The options of every kind of LSTM start alike.
-Lstm lstm_of(const Table& options, int range_field) {
-  return {.activation = activation_at(options, 0),
-          .cell_limit = options.real(1),
-          .output_limit = options.real(2),
-          .range = range_at(options, range_field)};
+Lstm lstm_of(const auto& options) {
+  return {.activation = to_activation(options.activation()),
+          .cell_limit = options.cell_limit(),
+          .output_limit = options.output_limit(),
+          .range = range_of(options)};
 }
 
-Term one_way_lstm(const Call& call, const Table& options, const Shape& shape, int time) {
-  Lstm lstm = lstm_of(options, 4);
+Term one_way_lstm(const Call& call, Lstm lstm, const Shape& shape, int time) {
   lstm.norms = 20;
   const bool is_integer = call.input(0).dtype() == DType::Int8 &&
                           call.input(lstm.state + 1).dtype() == DType::Int16 &&
@@ -103,17 +102,17 @@ Term one_way_lstm(const Call& call, const Table& options, const Shape& shape, in
 }
 
 Term sequence_lstm(const Call& call) {
-  const Table options = call.options(Options::SequenceLstm, 6);
-  return one_way_lstm(call, options, ranked(call.input(0), 3, "the input").shape(),
-                      time_axis(options.flag(3)));
+  const auto& options = options_of<schema::SequenceLstm>(call.op);
+  return one_way_lstm(call, lstm_of(options), ranked(call.input(0), 3, "the input").shape(),
+                      time_axis(options.is_time_major()));
 }
 
 Terms bidirectional_lstm(const Call& call) {
-  const Table options = call.options(Options::BidirectionalLstm, 6);
-  const int time = time_axis(options.scalar<std::uint8_t>(4, 1) != 0);
-  return both_ways(call, time, options.flag(3), 39, call.has_input(40 + ForgetGate),
+  const auto& options = options_of<schema::BidirectionalLstm>(call.op);
+  const int time = time_axis(options.is_time_major());
+  return both_ways(call, time, options.merges(), 39, call.has_input(40 + ForgetGate),
                    [&](int direction, const Sequence& x) {
-                     Lstm lstm = lstm_of(options, 5);
+                     Lstm lstm = lstm_of(options);
                      lstm.weights = 1 + 17 * direction;
                      lstm.state = 35 + 2 * direction;
                      lstm.extra_weights = 40 + 4 * direction;
@@ -138,21 +137,21 @@ Terms basic_lstm(const Call& call) {
 }
 
 Terms lstm(const Call& call) {
-  const Table options = call.options(Options::Lstm, 5);
-  if (options.byte(3) != 0) return basic_lstm(call);
+  const auto& options = options_of<schema::Lstm>(call.op);
+  if (options.is_basic()) return basic_lstm(call);
   const Term x = ranked(call.input(0), 2, "the input");
-  return {squeeze(one_way_lstm(call, options, joined({1}, x.shape()), 0), 0)};
+  return {squeeze(one_way_lstm(call, lstm_of(options), joined({1}, x.shape()), 0), 0)};
 }
 
 /// Each filter remembers its last products with the data, and weighs them by their age. A unit
 /// sums `rank` filters.
 Term svdf(const Call& call) {
   enum Position : std::uint8_t { Data, FeatureWeights, TimeWeights, Bias, State };
-  const Table options = call.options(Options::Svdf, 3);
+  const auto& options = options_of<schema::Svdf>(call.op);
   const Term x = ranked(call.input(Data), 2, "the input");
   const Shape sizes = ranked(call.input(TimeWeights), 2, "the weights").shape();
   const std::int64_t filters = call.composer.fixed("the number of filters", sizes[0]);
-  const std::int64_t rank = options.integer(0);
+  const std::int64_t rank = options.rank();
   if (rank < 1 || filters % rank != 0) {
     throw InvalidModel(fmt::format("{} filters cannot have the rank {}", filters, rank));
   }
@@ -170,8 +169,9 @@ Term svdf(const Call& call) {
     return call.has_input(Bias) ? sums + call.input(Bias) : sums;
   };
   if (is_float(x.dtype())) {
-    const Term memory = remember(linear(call, x, FeatureWeights, range_at(options, 2)));
-    return activate(weigh(memory, real_weights(call, TimeWeights)), activation_at(options, 1));
+    const Term memory = remember(linear(call, x, FeatureWeights, range_of(options)));
+    return activate(weigh(memory, real_weights(call, TimeWeights)),
+                    to_activation(options.activation()));
   }
   const TensorDef& state = call.input_tensor(State);
   const Term features =

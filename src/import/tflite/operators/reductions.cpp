@@ -5,6 +5,7 @@
 #include "import/composites.h"
 #include "import/tflite/operators.h"
 #include "import/tflite/quantized.h"
+#include "import/tflite/schema.h"
 #include "ir/simplify.h"
 #include "tilewright/error.h"
 
@@ -43,7 +44,7 @@ Term reduce_axes(const Call& call, const std::string& kind) {
                  : divisor > 0 && is_in_bytes(call)
                      ? total_of_levels(call, axes, divisor)
                      : call.from_real(reduce(kind, call.real(0), axes));
-  return call.options(Options::Reducer, 1).flag(0) ? y : reshape(y, kept);
+  return options_of<schema::Reducer>(call.op).keeps_axes() ? y : reshape(y, kept);
 }
 
 Operator reduction(std::string_view name, const std::string& kind) {
@@ -62,23 +63,24 @@ Operator extreme_position(std::string_view name, const std::string& kind) {
 }
 
 Term scaled_softmax(const Call& call) {
-  return call.from_real(softmax(call.real(0) * call.options(Options::Softmax, 1).real(0), -1));
+  return call.from_real(
+      softmax(call.real(0) * double{options_of<schema::Softmax>(call.op).beta()}, -1));
 }
 
 Term normalize_length(const Call& call) {
-  if (call.options(Options::L2Norm, 1).flag(0))
+  if (options_of<schema::L2Norm>(call.op).activation() != 0)
     throw Unsupported("a fused activation is not supported");
   const Term x = call.real(0);
   return call.from_real(x / maximum(sqrt(reduce("sum", x * x, {-1})), 1e-6));
 }
 
 Term cumulative_sum(const Call& call) {
-  const Table options = call.options(Options::Cumsum, 2);
+  const auto& options = options_of<schema::Cumsum>(call.op);
   const Term& x = call.input(0);
   return call.composer.apply("cumulative", {x},
                              {{"axis", resolve_axis(call.integer(1, "the axis"), x.rank())},
-                              {"exclusive", options.byte(0)},
-                              {"reverse", options.byte(1)}});
+                              {"exclusive", int{options.is_exclusive()}},
+                              {"reverse", int{options.is_reversed()}}});
 }
 
 Terms top_k(const Call& call) {

@@ -1,14 +1,16 @@
 // Resource variables. A handle is the number of its variable, and is known when compiling.
 #include "import/tflite/operators.h"
+#include "import/tflite/schema.h"
 #include "tilewright/error.h"
 
 namespace tw::tflite {
 namespace {
 
 Term handle(const Call& call) {
-  const Table options = call.options(Options::VarHandle, 2);
-  return call.composer.scalar(DType::Int64,
-                              call.variables.of_resource(options.bytes(0), options.bytes(1)));
+  const auto& options = options_of<schema::VarHandle>(call.op);
+  return call.composer.scalar(
+      DType::Int64,
+      call.variables.of_resource(bytes_of(options.container()), bytes_of(options.name())));
 }
 
 Variables::Id variable_of(const Call& call) { return call.integer(0, "the variable's handle"); }

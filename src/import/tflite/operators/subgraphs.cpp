@@ -1,5 +1,6 @@
 // Operators that run subgraphs: branches, loops and named functions.
 #include "import/tflite/operators.h"
+#include "import/tflite/schema.h"
 #include "tilewright/error.h"
 
 namespace tw::tflite {
@@ -17,21 +18,22 @@ Expr truth_of(const Terms& results) {
 }
 
 Terms branch(const Call& call) {
-  const Table options = call.options(Options::If, 2);
+  const auto& options = options_of<schema::If>(call.op);
   const Expr condition = truth_of({call.input(0)});
   if (const auto known = as_integer(condition)) {
-    return call.run_subgraph(options.integer(*known != 0 ? 0 : 1), inputs_from(call, 1));
+    return call.run_subgraph(*known != 0 ? options.then_subgraph() : options.else_subgraph(),
+                             inputs_from(call, 1));
   }
   const Variables::Crossing crossing(call.variables, call.op);
   const Terms operands = crossing.with_values(inputs_from(call, 1));
-  const auto side = [&](int field) {
-    return crossing.convert(operands, [&](const Terms& inputs) {
-      return call.run_subgraph(options.integer(field), inputs);
-    });
+  const auto side = [&](int subgraph) {
+    return crossing.convert(
+        operands, [&](const Terms& inputs) { return call.run_subgraph(subgraph, inputs); });
   };
-  InnerGraph if_true = call.composer.inner_graph(condition, [&] { return side(0); });
-  InnerGraph if_false =
-      call.composer.inner_graph(!condition, [&] { return side(1); }, if_true.arguments);
+  InnerGraph if_true =
+      call.composer.inner_graph(condition, [&] { return side(options.then_subgraph()); });
+  InnerGraph if_false = call.composer.inner_graph(
+      !condition, [&] { return side(options.else_subgraph()); }, if_true.arguments);
   const auto types = [](const Graph& graph) {
     std::vector<std::pair<DType, int>> list;
     for (const GraphOutput& output : graph.outputs()) {
@@ -70,9 +72,9 @@ Terms with_handles(const Call& call, Terms values) {
 }
 
 Terms loop_while(const Call& call) {
-  const Table options = call.options(Options::While, 2);
+  const auto& options = options_of<schema::While>(call.op);
   const auto proceeds = [&](const Terms& values) {
-    return truth_of(call.run_subgraph(options.integer(0), values));
+    return truth_of(call.run_subgraph(options.condition(), values));
   };
   const Terms initial = inputs_from(call, 0);
   const Expr count = select(proceeds(initial), Expr(max_size), 0);
@@ -80,7 +82,7 @@ Terms loop_while(const Call& call) {
   const auto iterate = [&](const Expr&, const Terms& carried) {
     Expr again;
     const Terms next = crossing.convert(carried, [&](const Terms& values) {
-      const Terms results = call.run_subgraph(options.integer(1), with_handles(call, values));
+      const Terms results = call.run_subgraph(options.body(), with_handles(call, values));
       again = proceeds(results);
       return without_handles(call, results);
     });
@@ -93,7 +95,9 @@ Terms loop_while(const Call& call) {
 
 /// A named function, such as a group norm, whose definition the file holds.
 Terms composite(const Call& call) {
-  return call.run_subgraph(call.op.stablehlo_options.integer(1), inputs_from(call, 0));
+  const schema::Composite* options = call.op.table->stablehlo_options_as_Composite();
+  if (!options) throw InvalidModel("its options are missing");
+  return call.run_subgraph(options->subgraph(), inputs_from(call, 0));
 }
 
 }  // namespace
