@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -51,6 +52,7 @@ GenerateOptions generate_options(const Arguments& arguments) try {
 void generate(const Arguments& arguments, const CompileFlags& flags) {
   if (arguments.prompt.empty()) throw UsageError("give --prompt TEXT, the text to continue");
   const GenerateOptions options = generate_options(arguments);
+  refuse_hub_name(arguments.model);
   flags.is_library(arguments.model);  // It refuses options that cannot apply.
   CompileOptions compiling = flags.compile_options();
   compiling.threads = arguments.threads;
@@ -75,6 +77,17 @@ sys.exit(main(sys.argv[1:]))
 )";
 
 }  // namespace
+
+void refuse_hub_name(const std::string& model) {
+  if (std::ranges::count(model, '/') != 1 || model.starts_with('/')) return;
+  for (const char* ending : {".gguf", ".onnx", ".so", ".tflite"}) {
+    if (model.ends_with(ending)) return;
+  }
+  if (::access(model.substr(0, model.find('/')).c_str(), F_OK) == 0) return;
+  throw InvalidInput(model +
+                     " is no file or folder; only `tilewright chat` and the Python package "
+                     "download models from the Hugging Face Hub");
+}
 
 runner::Command generate_command(CompileFlags& flags) {
   const auto given = std::make_shared<Arguments>();

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 #include "cli/compile_flags.h"
 
 namespace tw::cli {
+
+/// Throws `InvalidInput` at a model that is no path but OWNER/NAME, which only `chat` downloads.
+void refuse_hub_name(const std::string& model);
 
 /// `generate`. `flags` must outlive it.
 runner::Command generate_command(CompileFlags& flags);

@@ -36,6 +36,7 @@ void compile(const Arguments& arguments) {
   if (arguments.output.empty() && arguments.header.empty() && arguments.emit.empty()) {
     throw runner::UsageError("there is nothing to write; give -o FILE.so, --header or --emit");
   }
+  refuse_hub_name(arguments.model);
   const runner::Destinations destinations(arguments.model, {arguments.output, arguments.header});
   if (arguments.flags.is_library(arguments.model)) {
     throw InvalidModel(arguments.model +

@@ -140,6 +140,8 @@ def test_all_unsupported_operators_are_listed_at_once():
     ("arguments", "status", "message"),
     [
         (["gone.onnx"], 1, "gone.onnx: No such file"),
+        (["gone/model.onnx"], 1, "gone/model.onnx: No such file"),
+        (["Qwen/Qwen2.5-0.5B"], 1, "only `tilewright chat` and the Python package download"),
         (["."], 1, "folder"),
         (["model.onnx", "--shape", "X=1,3"], 1, 'did you mean "x"'),
         (["model.onnx", "--dim", "bach=1"], 1, 'did you mean "batch"'),
