@@ -93,7 +93,7 @@ def bar(y: int, label: str, speedup: float, unit: float) -> list[str]:
 
 def draw(records: Records) -> str:
     """Raises `ValueError` if the records mix CPUs."""
-    heading = f"Tilewright's speed over its peers', untuned, on {only_cpu(records)}"
+    heading = f"Tilewright's speedup with no tuning (CPU: {only_cpu(records)})"
     unit = LONGEST_BAR / max(1, *(max(one["speedups"].values()) for one in records.values()))
     y = MARGIN + 14
     shapes = [text(MARGIN, y, heading, "font-size:16px;font-weight:bold")]
