@@ -10,6 +10,7 @@
 #include "runtime/library_header.h"
 #include "support/check.h"
 #include "support/text.h"
+#include "tilewright/explain.h"
 #include "values.h"
 
 namespace tw::python {
@@ -108,6 +109,11 @@ Timing benchmark(const Model& model, nb::handle mapping) {
 nb::list profile(const Model& model, nb::handle mapping) {
   const Feeds feeds = to_feeds(model, mapping);
   return to_list(without_gil([&] { return model.profile(feeds); }));
+}
+
+nb::str explanation(const Model& model, nb::handle mapping) {
+  const Feeds feeds = to_feeds(model, mapping);
+  return to_python(without_gil([&] { return explain(model, feeds); }));
 }
 
 void save(const Model& model, nb::handle path) {
@@ -274,6 +280,8 @@ void bind_model(nb::module_& module) {
            "Runs for about a second, making up the inputs that `feeds` lacks.")
       .def("profile", profile, nb::arg("feeds") = nb::none(),
            "As `benchmark`, but returns a row for each kernel.")
+      .def("explain", explanation, nb::arg("feeds") = nb::none(),
+           "Says how near each kernel comes to the machine's peak, and what slows its loops.")
       .def("save", save, nb::arg("path").none(), "Writes the library.")
       .def("source", source, nb::arg("kind").none(),
            R"(The "graph", "dot", "loops", "llvm", "asm" or "device" text of a model compiled in )"

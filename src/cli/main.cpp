@@ -97,10 +97,10 @@ std::vector<Command> commands(Arguments& arguments) {
                                {"-o,--output", "FILE.so", "Write the library", &arguments.output},
                                {"--header", "FILE.h", "Write a C header for it", &arguments.header},
                                {"--emit",
-                                "graph|dot|loops|llvm|asm|device",
+                                "graph|dot|loops|llvm|asm|device|report",
                                 "Print the model at one stage of compilation",
                                 &arguments.emit,
-                                {"graph", "dot", "loops", "llvm", "asm", "device"}},
+                                {"graph", "dot", "loops", "llvm", "asm", "device", "report"}},
                            }),
                            [&] { compile(arguments); }});
   all.push_back({"inspect", "List a model's target, inputs, outputs and kernels",

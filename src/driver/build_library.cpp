@@ -9,6 +9,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/link.h"
+#include "driver/code_report.h"
 #include "driver/device_code.h"
 #include "driver/entry.h"
 #include "driver/jobs.h"
@@ -133,12 +134,23 @@ std::vector<std::string> generate_objects(const std::vector<Function>& functions
   return objects;
 }
 
+std::string report(const std::vector<Function>& functions, const std::vector<Schedule>& schedules,
+                   const Target& target) {
+  if (target.is_gpu())
+    throw Unsupported(R"(the report is for CPUs; a GPU's code is in the source "device")");
+  std::vector<std::string> texts(schedules.size());
+  run_jobs(schedules.size(),
+           [&](std::size_t i) { texts[i] = report_kernel(functions[i], schedules[i], target); });
+  return fmt::format("{}", fmt::join(texts, "\n"));
+}
+
 std::string print(const std::vector<Function>& functions, const Target& target,
                   std::string_view kind) {
   if (kind == "graph" || kind == "dot")
     throw InvalidInput("a model that is built from a schedule has no graph");
   if (kind != "loops" && kind != "llvm" && kind != "asm") {
-    const std::vector<std::string> known{"graph", "dot", "loops", "llvm", "asm", "device"};
+    const std::vector<std::string> known{"graph", "dot",    "loops", "llvm",
+                                         "asm",   "device", "report"};
     throw InvalidInput(fmt::format("this model has no source of the kind {:?}{}", kind,
                                    did_you_mean(std::string(kind), known)));
   }
@@ -222,8 +234,11 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   std::vector<Array> pieces =
       link_library(objects, serialize(metadata), language != nullptr ? serialize(*language) : "",
                    memory.weights, target);
+  std::vector<Schedule> schedules;
+  for (const Distinct& job : distinct) schedules.push_back(job.first->kernel->schedule);
   return {std::move(metadata), std::move(pieces),
-          [functions, target, device](std::string_view kind) {
+          [functions, schedules, target, device](std::string_view kind) {
+            if (kind == "report") return report(functions, schedules, target);
             if (kind == "device") return device.code();
             return (kind == "loops" ? device.loops() : "") + print(functions, target, kind);
           }};

@@ -13,6 +13,7 @@
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/failures.h"
 #include "codegen/llvm/machine.h"
+#include "codegen/llvm/passes.h"
 #include "runtime/abi.h"
 #include "runtime/library_header.h"
 #include "support/busy.h"
@@ -29,6 +30,8 @@ constexpr const char* pipeline =
 /// Over more instructions than this, a single pass can take seconds.
 constexpr unsigned large_module = 5000;
 
+}  // namespace
+
 void run_passes(llvm::Module& module, llvm::TargetMachine& machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -43,6 +46,8 @@ void run_passes(llvm::Module& module, llvm::TargetMachine& machine) {
   llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
   passes.run(module, modules);
 }
+
+namespace {
 
 /// LLVM asks it before each pass that can be skipped. Skipping would only slow the others down, so
 /// an interruption leaves as a failure does.
