@@ -32,7 +32,11 @@ ScheduleState with_guards(const ScheduleState& given, Preconditions& preconditio
   for (const TensorId id : state.order) {
     state.redefine(id, te::guard_indices(state.stages[id].tensor, preconditions));
   }
-  for (const Step& step : given.trace) state = apply_step(std::move(state), step);
+  for (Step step : given.trace) {
+    if (Preconditions same_ones; step.variant)
+      step.variant = std::make_shared<const ScheduleState>(with_guards(*step.variant, same_ones));
+    state = apply_step(std::move(state), std::move(step));
+  }
   return state;
 }
 

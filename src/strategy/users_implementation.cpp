@@ -133,12 +133,17 @@ std::vector<Step> translate(std::vector<Step> steps, const ScheduleState& plain,
 }
 
 /// The user's stages get the user's steps. Those around them are inlined, or else computed whole.
-Schedule with_users_steps(Schedule s, const Defined& defined, const Target& target) {
-  const ScheduleState& users = state_of(*defined.schedule);
+Schedule with_users_steps(Schedule s, const ScheduleState& users, const Defined& defined,
+                          const Target& target) {
   const ScheduleState plain = plain_state(users.inputs, users.outputs);
   const ScheduleState fused = state_of(s);
   const std::vector<TensorId> tensors = match_tensors(defined, plain, fused);
-  const std::vector<Step> steps = translate(users.trace, plain, fused, tensors);
+  std::vector<Step> steps = translate(users.trace, plain, fused, tensors);
+  for (Step& step : steps) {
+    if (!step.variant) continue;
+    step.variant = std::make_shared<const ScheduleState>(
+        state_of(with_users_steps(s, *step.variant, defined, target)));
+  }
   std::set<TensorId> named;
   for (const Step& step : steps) named.insert(step.tensors.begin(), step.tensors.end());
   const std::set<TensorId> own(tensors.begin() + std::ssize(plain.inputs), tensors.end());
@@ -177,9 +182,9 @@ ScheduledKernel build(const Implementation& implementation, const Setting& setti
   const bool stores_itself =
       &draft.last() == &draft.anchor() && std::ranges::all_of(draft.last().outputs, is_dense);
   const std::vector<Tensor> outputs = stores_itself ? defined.results : defined_outputs(draft);
-  ScheduledKernel kernel =
-      draft.finish(with_users_steps(draft.begin(outputs), defined, setting.target),
-                   implementation.name, count_flops(outputs));
+  ScheduledKernel kernel = draft.finish(
+      with_users_steps(draft.begin(outputs), state_of(*defined.schedule), defined, setting.target),
+      implementation.name, count_flops(outputs));
   kernel.origin = "user";
   return kernel;
 }
