@@ -4,6 +4,7 @@
 
 #include "ir/simplify.h"
 #include "schedule/staging.h"
+#include "schedule/variants.h"
 
 namespace tw {
 namespace {
@@ -58,6 +59,7 @@ void check_variant(const ScheduleState& state, const Step& step) {
   demand(std::ranges::equal(state.inputs, step.variant->inputs, is_same) &&
              std::ranges::equal(state.outputs, step.variant->outputs, is_same),
          "the variant has other inputs or outputs");
+  check_nesting(*step.variant, 1);
 }
 
 /// A factor is a formula of the schedule's sizes, whatever type of integer it came as.

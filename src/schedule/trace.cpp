@@ -1,11 +1,11 @@
 #include "schedule/trace.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "schedule/formula_json.h"
+#include "schedule/step_forms.h"
 #include "schedule/steps.h"
 #include "support/json_numbers.h"
 #include "support/text.h"
@@ -19,39 +19,6 @@ using Json = nlohmann::json;
 constexpr int trace_version = 1;
 constexpr std::size_t max_steps = 10'000;
 constexpr int max_nesting = 100;
-constexpr int any_number = -1;
-
-/// A kind of step, with how many of each operand it takes.
-struct Form {
-  StepKind kind;
-  std::string_view name;
-  int stages, loops;
-};
-
-constexpr auto forms = std::to_array<Form>({
-    {StepKind::Split, "split", 0, 1},
-    {StepKind::SplitInto, "split_into", 0, 1},
-    {StepKind::Fuse, "fuse", 0, 2},
-    {StepKind::Reorder, "reorder", 0, any_number},
-    {StepKind::ComputeAt, "compute_at", 1, 1},
-    {StepKind::ComputeRoot, "compute_root", 1, 0},
-    {StepKind::StoreAt, "store_at", 1, 1},
-    {StepKind::StoreRoot, "store_root", 1, 0},
-    {StepKind::ComputeInline, "compute_inline", 1, 0},
-    {StepKind::CacheRead, "cache_read", any_number, 0},
-    {StepKind::CacheWrite, "cache_write", 1, 0},
-    {StepKind::Rfactor, "rfactor", 0, 1},
-    {StepKind::Vectorize, "vectorize", 0, 1},
-    {StepKind::Unroll, "unroll", 0, 1},
-    {StepKind::Parallel, "parallel", 0, 1},
-    {StepKind::Bind, "bind", 0, 1},
-    {StepKind::Prefetch, "prefetch", 1, 2},
-    {StepKind::Specialize, "specialize", 0, 0},
-    {StepKind::Tensorize, "tensorize", 0, 1},
-    {StepKind::Pipeline, "pipeline", 0, 1},
-});
-
-bool is_split(StepKind kind) { return kind == StepKind::Split || kind == StepKind::SplitInto; }
 
 /// The numbers of spatial and of reduction axes of each stage, which give loops their ids.
 Json signature(const ScheduleState& plain) {
@@ -66,7 +33,7 @@ Json signature(const ScheduleState& plain) {
 Json write_steps(const ScheduleState& state, const std::vector<Expr>& sizes);
 
 Json write_step(const Step& step, const std::vector<Expr>& sizes) {
-  Json result{{"step", std::ranges::find(forms, step.kind, &Form::kind)->name}};
+  Json result{{"step", form_of(step.kind).name}};
   if (!step.tensors.empty()) result["stages"] = step.tensors;
   if (!step.loops.empty()) result["loops"] = step.loops;
   if (!step.axes.empty()) result["axes"] = step.axes;
@@ -91,7 +58,7 @@ std::vector<int> read_ids(const Json& step, const char* key, int count) {
       ids.push_back(read_integer<int>(id));
     }
   }
-  demand(count == any_number || std::ssize(ids) == count,
+  demand(count == StepForm::any || std::ssize(ids) == count,
          "a step of the trace has {} {} in place of {}", ids.size(), key, count);
   return ids;
 }
@@ -112,20 +79,17 @@ const Multiplier* read_multiplier(const std::string& name) {
 
 Step read_step(const Json& json, const std::vector<Expr>& sizes) {
   const auto name = json.at("step").get<std::string>();
-  const auto* form = std::ranges::find(forms, name, &Form::name);
-  demand(form != forms.end(), "the trace has the unknown step {}", quote(name));
-  const bool caches = form->kind == StepKind::CacheRead;
+  const auto* form = std::ranges::find(step_forms, name, &StepForm::name);
+  demand(form != step_forms.end(), "the trace has the unknown step {}", quote(name));
   Step step{form->kind, read_ids(json, "stages", form->stages),
             read_ids(json, "loops", form->loops)};
-  demand(!caches || !step.tensors.empty(), "a cache_read in the trace has no stage");
-  step.axes = read_ids(json, "axes", caches ? any_number : step.kind == StepKind::Rfactor ? 1 : 0);
-  if (is_split(step.kind) || step.kind == StepKind::Specialize || step.kind == StepKind::Pipeline ||
-      (caches && json.contains("factor"))) {
+  demand(form->stages == 0 || !step.tensors.empty(), "a {} in the trace has no stage", name);
+  step.axes = read_ids(json, "axes", form->axes);
+  if (!form->factor_keyword.empty() && (!form->may_lack_factor || json.contains("factor")))
     step.factor = read_formula(json.at("factor"), sizes);
-  }
   const std::string tail = json.value("tail", "peel");
   demand(tail == "peel" || tail == "balance", "the trace has the unknown tail {}", quote(tail));
-  step.tail = tail == "peel" ? Tail::Peel : Tail::Balance;
+  if (form->has_tail && tail == "balance") step.tail = Tail::Balance;
   if (step.kind == StepKind::Bind) step.axis = read_gpu_axis(json.at("to").get<std::string>());
   if (step.kind == StepKind::Tensorize)
     step.multiplier = read_multiplier(json.at("multiplier").get<std::string>());

@@ -4,6 +4,7 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "target/multipliers.h"
 #include "tilewright/builder.h"
 
 namespace tw::testing {
@@ -23,7 +24,7 @@ class ProgramWriter {
       if (dice_.percent(10)) type_ = any_type();
       const std::string name = "s" + std::to_string(tensors_.size());
       const bool scans = dice_.percent(6) && tensors_.back().rank() > 0;
-      tensors_.push_back(scans ? scan(name) : formula(name));
+      tensors_.push_back(scans ? scan(name) : dice_.percent(8) ? contraction(name) : formula(name));
       if (count == 1 || dice_.percent(8)) program_.outputs.push_back(tensors_.back());
     }
     return program_;
@@ -208,6 +209,26 @@ class ProgramWriter {
       return dice_.percent(85) ? total : max(total, expression(axes, 0));
     };
     return te::compute(limited(shape), element, name);
+  }
+
+  /// A matrix product in the types of one of the multipliers.
+  Tensor contraction(const std::string& name) {
+    const Multiplier& row = multipliers()[dice_.between(0, std::ssize(multipliers()) - 1)];
+    const auto size = [&] {
+      return symbols_.empty() || dice_.percent(75) ? any_size() : dice_.pick(symbols_);
+    };
+    const Shape shape = limited({size(), size()});
+    const Expr step = te::reduce_axis(dice_.between(1, 19));
+    const auto factor = [&](DType type, const Expr& axis) {
+      const Expr value = as(type, load(dice_.pick(tensors_), {axis, step}));
+      return cast(row.sum, is_float(type) ? clamp(value, -15, 15) : value);
+    };
+    const auto element = [&](const Indices& axes) {
+      const Expr data = factor(row.data, axes[0]);
+      const Expr weights = factor(row.weights, axes[1]);
+      return te::sum(data * weights, {step}, dice_.percent(15) ? condition({axes[1], step}) : true);
+    };
+    return te::compute(shape, element, name);
   }
 
   /// A running maximum along the last axis.

@@ -8,12 +8,14 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "codegen/codegen.h"
 #include "ir/interpreter.h"
 #include "ir/scalar.h"
 #include "lower/lower.h"
 #include "lower/random_program.h"
+#include "schedule/step_forms.h"
 #include "tilewright/build.h"
 
 namespace tw::testing {
@@ -60,6 +62,7 @@ void expect_equal(const std::vector<Array>& found, const std::vector<Array>& exp
 /// Unlike a guard page, the interpreter also sees an access outside a stage's own memory.
 std::vector<Array> interpret(const Function& function, const RandomProgram& program) {
   Interpreter interpreter;
+  interpreter.bind(threads(), Scalar{.integer = 3});
   for (const auto& [symbol, size] : program.sizes) interpreter.bind(symbol, size->value);
   for (std::size_t i = 0; i < program.inputs.size(); ++i)
     interpreter.bind(program.inputs[i], program.values[i]);
@@ -149,6 +152,7 @@ TEST(RandomSchedules, EachStepIsRefusedOrKeepsTheResult) {
   const CrashNote note;
   std::int64_t compared = 0;
   std::size_t steps = 0;
+  std::set<StepKind> kinds;
   for (std::int64_t seed = first; seed < first + count; ++seed) {
     const std::string& target = targets[seed % targets.size()];
     CrashNote::text = fmt::format("seed {} crashed on {}\n", seed, target);
@@ -157,6 +161,7 @@ TEST(RandomSchedules, EachStepIsRefusedOrKeepsTheResult) {
     const RandomProgram program = random_program(dice);
     const Schedule s = random_schedule(dice, program, target);
     steps += state_of(s).trace.size();
+    for (const Step& step : state_of(s).trace) kinds.insert(step.kind);
     if (count == 1) {
       for (const auto& [symbol, size] : program.sizes)
         fmt::print("{} = {}\n", symbol->name, to_string(size));
@@ -172,6 +177,8 @@ TEST(RandomSchedules, EachStepIsRefusedOrKeepsTheResult) {
   }
   fmt::print("{} cases, {} compared, {} steps\n", count, compared, steps);
   EXPECT_GE(compared, count * 9 / 10);
+  for (const StepForm& form : step_forms)
+    EXPECT_TRUE(kinds.contains(form.kind) || count < 300) << "no case has a " << form.name;
 }
 
 }  // namespace

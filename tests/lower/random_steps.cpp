@@ -4,6 +4,8 @@
 #include "ir/facts.h"
 #include "lower/random_program.h"
 #include "schedule/state.h"
+#include "target/multipliers.h"
+#include "tilewright/error.h"
 
 namespace tw::testing {
 namespace {
@@ -18,6 +20,10 @@ class Stepper {
         stage_(state_.stages[id_]) {}
 
   void step() {
+    if (dice_.percent(2)) return specialize();
+    const Definition& definition = *stage_.definition;
+    if (definition.reduction && definition.value->kind == Kind::Mul && dice_.percent(30))
+      return tensorize();
     if (stage_.loops.empty() || dice_.percent(42)) return move_stage();
     const std::int64_t position = dice_.between(0, std::ssize(stage_.loops) - 1);
     const Loop chosen = loop(stage_.loops[position]);
@@ -44,6 +50,7 @@ class Stepper {
   Expr factor() {
     const std::vector<Expr> symbols = symbols_of(state_);
     if (!symbols.empty() && dice_.percent(20)) return dice_.pick(symbols) / 2 + 1;
+    if (dice_.percent(4)) return threads() + dice_.between(0, 2);
     return dice_.pick<std::int64_t>(
         {0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 7, 8, 8, 16, 70, 1L << 40});
   }
@@ -71,13 +78,59 @@ class Stepper {
     if (unrolled < 2 && most.value_or(0) <= (unrolled == 0 ? 5 : 3)) s_.unroll(chosen);
   }
 
+  Expr condition() {
+    std::vector<Expr> symbols = symbols_of(plain_state(state_.inputs, state_.outputs));
+    symbols.push_back(threads());
+    const Expr size = dice_.pick(symbols);
+    const std::int64_t number = dice_.between(1, 9);
+    return dice_.pick({size <= number, size > number, size == number, size % 2 == 0});
+  }
+
+  void specialize() {
+    Schedule variant = dice_.percent(50) ? s_ : Schedule(state_.inputs, state_.outputs);
+    for (auto tries = dice_.between(0, 8); tries > 0; --tries)
+      is_taken([&] { take_random_step(dice_, variant); });
+    s_.specialize(condition(), variant);
+  }
+
+  /// Moves the last spatial loops and the last of the reduction inward, and offers them to each
+  /// multiplier until one takes them.
+  void tensorize() {
+    std::vector<Loop> order;
+    std::vector<Loop> nest;
+    std::array wanted{dice_.percent(75) ? 2 : 1, 1};
+    for (auto id = stage_.loops.rbegin(); id != stage_.loops.rend(); ++id) {
+      std::vector<Loop>& list = wanted[state_.iters[*id].reduces ? 1 : 0]-- > 0 ? nest : order;
+      list.insert(list.begin(), loop(*id));
+    }
+    order.insert(order.end(), nest.begin(), nest.end());
+    Schedule trial = s_;
+    if (nest.empty() || !is_taken([&] { trial.reorder(order); })) return;
+    std::vector<std::string_view> names;
+    for (const Multiplier& row : multipliers()) names.push_back(row.name);
+    dice_.shuffle(names);
+    for (const std::string_view name : names) {
+      if (!is_taken([&] { trial.tensorize(nest[0], name); })) continue;
+      s_ = trial;
+      return;
+    }
+  }
+
+  static bool is_taken(const std::function<void()>& step) try {
+    step();
+    return true;
+  } catch (const ScheduleError&) {
+    return false;
+  }
+
   void rare_step(Loop chosen) {
     const Loop other = loop(dice_.pick(stage_.loops));
-    switch (dice_.between(0, 4)) {
+    switch (dice_.between(0, 5)) {
       case 0: return s_.prefetch(dice_.pick(state_.inputs), chosen, other);
-      case 1: return s_.bind(chosen, dice_.pick({GpuAxis::BlockX, GpuAxis::ThreadX}));
+      case 1: return s_.bind(chosen, static_cast<GpuAxis>(dice_.between(0, 5)));
       case 2: s_.tile(chosen, other, factor(), 4); return;
       case 3: s_.rfactor(chosen, -1); return;
+      case 4: return s_.pipeline(chosen, static_cast<int>(dice_.between(1, 4)));
       default:
         return s_.parallel(loop(static_cast<int>(dice_.between(0, std::ssize(state_.iters)))));
     }
