@@ -9,6 +9,7 @@ glob_sources(sources bindings)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP NOMINSIZE ${sources})
 target_link_libraries(_core PRIVATE tilewright_runner tilewright fmt::fmt)
 target_link_options(_core PRIVATE LINKER:--wrap=__gxx_personality_v0) # See bindings/gil.cpp.
+target_link_options(_core PRIVATE LINKER:--wrap=PyErr_SetString) # See bindings/errors.cpp.
 target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> ${standard_headers})
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)

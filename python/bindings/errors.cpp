@@ -1,8 +1,26 @@
 #include <exception>
 #include <string>
+#include <string_view>
 
 #include "bindings.h"
 #include "tilewright/error.h"
+
+// nanobind has no hook for a call that fits no signature, and shows the signatures. So
+// python/CMakeLists.txt sends the module's errors through here, which costs a good call nothing.
+void set_error(PyObject* type, const char* text) asm("__real_PyErr_SetString");
+void set_plain_error(PyObject* type, const char* text) asm("__wrap_PyErr_SetString");
+
+void set_plain_error(PyObject* type, const char* text) try {
+  if (type != PyExc_TypeError ||
+      std::string_view(text).find("(): incompatible function arguments") == std::string::npos) {
+    return set_error(type, text);
+  }
+  const nanobind::object error =
+      nanobind::module_::import_("tilewright._arguments").attr("refusal")(text);
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+} catch (nanobind::python_error& error) {
+  error.restore();
+}
 
 namespace tw::python {
 namespace {

@@ -12,7 +12,10 @@
 namespace tw::python {
 namespace {
 
-struct ReduceAxis : Expr {};
+/// An index that is `counter` plus a start.
+struct ReduceAxis : Expr {
+  Expr counter;
+};
 
 /// An argument that is converted as the call is made, with our errors.
 using Any = nb::object;
@@ -30,14 +33,27 @@ Shape to_sizes(nb::handle shape) {
   return sizes;
 }
 
+/// Takes an extent, or a start and an end.
+ReduceAxis reduce_axis(const Any& range, const Any& name) {
+  std::vector<Expr> ends = to_exprs(range, "the extent of an axis");
+  if (!nb::isinstance<nb::tuple>(range) && !nb::isinstance<nb::list>(range))
+    ends.insert(ends.begin(), 0);
+  if (ends.size() != 2) throw InvalidInput("an axis has an extent, or a (start, end)");
+  const Expr counter =
+      te::reduce_axis(to_sizes(nb::make_tuple(ends[1] - ends[0]))[0], name_of(name));
+  return {counter + cast(DType::Int64, ends[0]), counter};
+}
+
 Indices to_reduce_axes(nb::handle axes) {
+  Indices counters;
   for (const nb::object& axis : to_items(axes)) {
     if (!nb::isinstance<ReduceAxis>(axis)) {
       throw InvalidModel(std::string("a reduction runs over axes from te.reduce_axis, not over ") +
                          nb::repr(axis).c_str() + "; te.minimum and te.maximum compare two values");
     }
+    counters.push_back(nb::cast<const ReduceAxis&>(axis).counter);
   }
-  return to_exprs(axes, "an axis");
+  return counters;
 }
 
 Tensor compute(const Any& shape, const Any& element, const nb::list& axis_names, const Any& name) {
@@ -63,13 +79,7 @@ void bind_functions(nb::module_& module) {
     return te::placeholder(to_sizes(shape), to_dtype(dtype), name_of(name));
   });
   module.def("compute", compute);
-  module.def("reduce_axis", [](const Any& extent, const Any& name) {
-    if (nb::isinstance<nb::tuple>(extent) || nb::isinstance<nb::list>(extent)) {
-      throw InvalidInput(
-          "a reduction's axis starts at 0: give its extent, and add any start to it");
-    }
-    return ReduceAxis{te::reduce_axis(to_sizes(nb::make_tuple(extent))[0], name_of(name))};
-  });
+  module.def("reduce_axis", reduce_axis);
   module.def("reduce", reduce);
   using Reducer = Expr (*)(Expr, Indices, Expr);
   for (const auto& [name, reducer] :

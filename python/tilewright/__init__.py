@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-from tilewright import ops, te
+from tilewright import _tvm, ops, te
+from tilewright._arguments import InvalidArgument
 from tilewright._compile import compile, import_model
 from tilewright._core import (
     Error,
@@ -31,6 +32,7 @@ from tilewright._core import (
     auto_schedule,
     build,
     load,
+    multipliers,
 )
 from tilewright._implementations import register_implementation
 from tilewright._inference_session import InferenceSession
@@ -44,6 +46,7 @@ __all__ = [
     "Generation",
     "Graph",
     "InferenceSession",
+    "InvalidArgument",
     "InvalidInput",
     "InvalidModel",
     "KernelInfo",
@@ -70,6 +73,7 @@ __all__ = [
     "convert_layout",
     "import_model",
     "load",
+    "multipliers",
     "ops",
     "partition",
     "register_implementation",
@@ -83,4 +87,7 @@ def __getattr__(name: str) -> ModuleType:
     # It is imported on first use, since nothing else needs the onnx package.
     if name == "onnx_backend":
         return importlib.import_module("tilewright.onnx_backend")
-    raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+    raise _tvm.no_attribute("module 'tilewright'", name, _tvm.PACKAGE)
+
+
+_tvm.add_hints()

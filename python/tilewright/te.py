@@ -2,8 +2,27 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tilewright import _tvm
+from tilewright._aliases import (
+    all,
+    any,
+    const,
+    div,
+    floordiv,
+    floormod,
+    if_then_else,
+    indexdiv,
+    indexmod,
+    isnan,
+    max_value,
+    min_value,
+    power,
+    rsqrt,
+    truncdiv,
+    truncmod,
+)
 from tilewright._builder import Buffer, Builder
 from tilewright._core import InvalidModel
 from tilewright._core import te as _te
@@ -64,11 +83,25 @@ __all__ = [
     "trunc",
     "var",
 ]
+# TVM's spellings.
+__all__ += ["all", "any", "const", "div", "floordiv", "floormod", "if_then_else", "indexdiv"]
+__all__ += ["indexmod", "isnan", "max_value", "min_value", "power", "rsqrt", "size_var"]
+__all__ += ["truncdiv", "truncmod"]
+
+if not TYPE_CHECKING:  # A checker would take any name for one of the module's.
+
+    def __getattr__(name: str) -> None:
+        raise _tvm.no_attribute("module 'tilewright.te'", name, _tvm.TE)
 
 
-def var(name: str) -> Expr:
-    """A size that is known only when the kernel runs."""
+def var(name: str = "size", dtype: Any = "int64") -> Expr:
+    """A size that is known only when the kernel runs. It is int64, whichever integer is named."""
+    if _te.cast(0, dtype).dtype.kind not in "iu":
+        raise InvalidModel("a size is an integer; for another number, use te.scalar(name, dtype)")
     return _te.var(name)
+
+
+size_var = var
 
 
 def placeholder(shape: _Shape, dtype: Any = "float32", name: str = "input") -> Tensor:
@@ -95,8 +128,8 @@ def _axis_names(element: Callable[..., _Scalar], rank: int, stage: str) -> list[
     return names + [f"i{axis}" for axis in range(len(names), rank)]
 
 
-def reduce_axis(extent: Expr | int, name: str = "k") -> _te.ReduceAxis:
-    """An index in [0, extent) for a reduction to run over."""
+def reduce_axis(extent: _Shape, name: str = "k") -> _te.ReduceAxis:
+    """An index for a reduction to run over: in [0, extent), or in [start, end) for such a pair."""
     return _te.reduce_axis(extent, name)
 
 
