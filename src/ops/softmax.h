@@ -6,12 +6,6 @@
 
 namespace tw {
 
-/// `exp(score - peak)`, where `peak` is at least the score. The select rounds a score that is a
-/// product. Fused with the subtraction, a large one would miss its own peak by enough to overflow.
-inline Expr power_below(const Expr& score, const Expr& peak) {
-  return exp(select(peak < score, peak, score) - peak);
-}
-
 /// The formulas of `softmax` and `softmax_or_zeros`. They differ in a row that is all minus
 /// infinity, and only by work that is done once for each row.
 struct SoftmaxFormulas {
@@ -21,7 +15,7 @@ struct SoftmaxFormulas {
   Expr power(const Expr& score, const Expr& peak) const {
     const double least = peak.dtype() == DType::Float64 ? std::numeric_limits<double>::lowest()
                                                         : std::numeric_limits<float>::lowest();
-    return power_below(score, or_zeros ? max(peak, least) : peak);
+    return exp(score - (or_zeros ? max(peak, least) : peak));
   }
 
   /// The factor for a row's powers, whose total is at least 1 unless they are all 0.

@@ -12,6 +12,7 @@ from gpus import CASES
 from onnx_models import assert_agree, floats, parse, reference_session
 from programs import tilewright, tilewright_run
 from samples import X, dense, dense_of, save
+from tilewright import te
 
 
 @pytest.mark.slow
@@ -150,3 +151,16 @@ def test_a_softmax_of_large_products_is_not_spoilt_by_a_fused_multiply_add(targe
     expected = np.float32(x == x.max(1, keepdims=True))
     expected[0] /= 40
     assert_agree(tw.compile(model, target=target).run({"x": x}), [expected])
+
+
+@pytest.mark.parametrize("target", ["host", "opencl"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_is_rounded_before_it_is_subtracted(target, dtype):
+    A, B = (te.placeholder((5, 40), dtype, name=name) for name in "ab")
+    k = te.reduce_axis(40)
+    below = te.compute(A.shape, lambda i, j: A[i, j] * 0.3 - te.max(A[i, k] * 0.3, axis=k))
+    cross = te.compute(A.shape, lambda i, j: A[i, j] * B[i, 39 - j] - A[i, 39 - j] * B[i, j])
+    a = 1e12 * floats(5, 40).astype(dtype) / 3
+    found = tw.build(tw.auto_schedule([A, B], [below, cross], target)).run({"a": a, "b": a})
+    np.testing.assert_array_equal(found[0], a * 0.3 - (a * 0.3).max(1, keepdims=True))
+    np.testing.assert_array_equal(found[1], 0)

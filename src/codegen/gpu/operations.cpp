@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "codegen/rounding.h"
 #include "support/check.h"
 
 namespace tw::gpu {
@@ -255,6 +256,8 @@ Code c_operation(const Expr& expr, std::span<const Code> operands, const Facts& 
               Loose, operands[1].narrow && y.narrow};
     default: break;
   }
+  if (is_float(type) && rounds_its_operands(expr))
+    return {fmt::format("subtract_{}({}, {})", c_type(type), x.text, y.text), Prefix};
   if (is_float(type)) return arithmetic(expr->kind, x, y);
   if (is_index(expr) && expr->kind <= Kind::Mod) return on_indices(expr, x, y, facts);
   const Code result = on_integers(expr, x, y, facts);

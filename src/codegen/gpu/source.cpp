@@ -30,8 +30,18 @@ struct Dialect {
   std::array<std::string_view, 3> blocks;
 };
 
-constexpr Dialect opencl{.prelude = "typedef char schar;\n",
-                         .doubles = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n",
+constexpr Dialect opencl{.prelude = R"(typedef char schar;
+float subtract_float(float x, float y) {
+#pragma OPENCL FP_CONTRACT OFF
+  return x - y;
+}
+)",
+                         .doubles = R"(#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+double subtract_double(double x, double y) {
+#pragma OPENCL FP_CONTRACT OFF
+  return x - y;
+}
+)",
                          .header = "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void",
                          .global = "__global ",
                          .shared = "__local __attribute__((aligned(16))) ",
@@ -53,6 +63,8 @@ typedef unsigned long ulong;
 #define as_uint __float_as_uint
 #define as_double __longlong_as_double
 #define as_ulong (ulong)__double_as_longlong
+#define subtract_float __fsub_rn
+#define subtract_double __dsub_rn
 )",
                        .header = R"(extern "C" __global__ void __launch_bounds__({}, 1))",
                        .shared = "__shared__ __align__(16) ",

@@ -1,5 +1,7 @@
 #include "codegen/llvm/arithmetic.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <array>
 #include <bit>
 #include <cmath>
@@ -7,6 +9,7 @@
 #include "codegen/llvm/lanes.h"
 #include "codegen/llvm/library_calls.h"
 #include "codegen/llvm/products.h"
+#include "codegen/rounding.h"
 #include "support/check.h"
 
 namespace tw {
@@ -62,12 +65,51 @@ Value* emit_float_extreme(Builder& b, const Expr& expr, Value* x, Value* y, cons
   return b.CreateSelect(b.CreateFCmpUNO(x, x), x, pick(x, y));
 }
 
+Value* emit_difference(Builder& b, const Expr& expr, Value* x, Value* y) {
+  const Builder::FastMathFlagGuard guard(b);
+  if (rounds_its_operands(expr)) b.clearFastMathFlags();
+  return b.CreateFSub(x, y);
+}
+
+/// A division of 512 bits takes four times as long as this, which divides only the `divisor` that
+/// the lanes share. The exact remainder corrects the product with its reciprocal, so the result is
+/// that of a division, but for a last bit at the ends of the range and for dividends under 1e-30.
+Value* emit_shared_division(Builder& b, Value* x, Value* divisor) {
+  const Builder::FastMathFlagGuard guard(b);
+  b.clearFastMathFlags();
+  const auto number = [&](double value) { return llvm::ConstantFP::get(b.getFloatTy(), value); };
+  const auto spread = [&](Value* scalar) { return b.CreateVectorSplat(count_lanes(x), scalar); };
+  const auto multiply_add = [&](Value* first, Value* second, Value* third) {
+    return b.CreateIntrinsic(llvm::Intrinsic::fma, {x->getType()}, {first, second, third});
+  };
+  // Scaling both sides keeps the reciprocal in range.
+  Value* size = b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, divisor);
+  Value* scale = b.CreateSelect(
+      b.CreateFCmpOGT(size, number(0x1p64)), number(0x1p-32),
+      b.CreateSelect(b.CreateFCmpOLT(size, number(0x1p-64)), number(0x1p64), number(1)));
+  divisor = b.CreateFMul(divisor, scale);
+  x = b.CreateFMul(x, spread(scale));
+  Value* reciprocal = spread(b.CreateFDiv(number(1), divisor));
+  Value* rough = b.CreateFMul(x, reciprocal);
+  Value* exact =
+      multiply_add(multiply_add(rough, spread(b.CreateFNeg(divisor)), x), reciprocal, rough);
+  // The correction loses infinities and the sign of zero.
+  return b.CreateSelect(b.CreateFCmpONE(exact, rough), exact, rough);
+}
+
 Value* emit_float(Builder& b, const Expr& expr, Value* x, Value* y, const Target& target) {
   switch (expr->kind) {
     case Kind::Add: return b.CreateFAdd(x, y);
-    case Kind::Sub: return b.CreateFSub(x, y);
+    case Kind::Sub: return emit_difference(b, expr, x, y);
     case Kind::Mul: return b.CreateFMul(x, y);
-    case Kind::Div: return b.CreateFDiv(x, y);
+    case Kind::Div: {
+      const auto* known = llvm::dyn_cast<llvm::Constant>(y);
+      const bool is_slow = expr.dtype() == DType::Float32 && count_lanes(x) >= 16 &&
+                           target.vector_bytes() >= 64 &&
+                           (known == nullptr || !known->hasExactInverseFP());
+      Value* shared = is_slow ? llvm::getSplatValue(y) : nullptr;
+      return shared != nullptr ? emit_shared_division(b, x, shared) : b.CreateFDiv(x, y);
+    }
     case Kind::Min:
     case Kind::Max: return emit_float_extreme(b, expr, x, y, target);
     case Kind::Eq: return b.CreateFCmpOEQ(x, y);

@@ -18,6 +18,8 @@ extern "C" void wait_for_block();
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, x)
 #define atomicCAS(place, old, value) __sync_val_compare_and_swap(place, old, value)
+#define __fsub_rn(x, y) ((x) - (y))
+#define __dsub_rn __fsub_rn
 #define fabsf __builtin_fabsf
 #define sqrtf __builtin_sqrtf
 #define rintf __builtin_rintf
