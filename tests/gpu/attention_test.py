@@ -114,7 +114,8 @@ def test_cuda_needs_no_more_memory_for_more_keys(workdir):
 @pytest.mark.slow
 @pytest.mark.parametrize("depth", [64, 128, 256])
 @pytest.mark.parametrize("arch", [80, 90])
-def test_no_register_is_spilled(depth, arch, workdir):
+@pytest.mark.parametrize(("dtype", "extras"), [("float16", ()), ("float32", ("mask", "length"))])
+def test_no_register_is_spilled(depth, arch, dtype, extras, workdir):
     require("nvrtc")
-    case = Case((32, 8), (depth, depth), "positions", "float16", causal=1)
+    case = Case((32, 8), (depth, depth), "positions", dtype, extras, causal=1)
     assert_no_spills(case.compile(target=f"cuda -arch=sm_{arch}"))

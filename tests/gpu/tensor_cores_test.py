@@ -223,6 +223,15 @@ def test_attention_computes_each_score_once_and_none_in_hidden_steps():
     assert count("conflicts") == 0
 
 
+@pytest.mark.parametrize("features", [16, *(pytest.param(n, marks=slow) for n in (8, 12, 24, 40))])
+def test_narrow_heads_in_tf32_have_no_bank_conflict(features):
+    case = Case((1, 1), (features, features))
+    model = case.compile(16, 70, target="cuda -arch=sm_80", precision="tf32")
+    feeds = case.feeds(16, 70)
+    np.testing.assert_allclose(run_watched(model, feeds)[0], case.expected(feeds), atol=5e-3)
+    assert count("accesses") > 0 == count("conflicts")
+
+
 @pytest.mark.parametrize(
     ("precision", "arch", "layout", "zeros"),
     [

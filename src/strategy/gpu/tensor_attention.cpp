@@ -51,6 +51,8 @@ struct Steps {
 
 std::optional<Steps> choose_steps(const Attention& a, const Multiplier& multiplier) {
   Steps steps{typical(rounded_up(a.depth, multiplier.k)), typical(rounded_up(a.features, cell))};
+  // Eight lanes copy 32 floats at once. In two padded rows, some would meet in a bank.
+  if (multiplier.data == DType::Float32) steps.features = std::max(steps.features, 3 * cell);
   const Gpu& gpu = a.target.gpu;
   const auto fits = [&](const Steps& some) {
     return some.shared_bytes(multiplier.data) <= gpu.shared_bytes &&
