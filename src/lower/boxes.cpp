@@ -112,7 +112,8 @@ std::map<TensorId, Box> Boxes::inside(IterId loop, const Box& box) const {
     if (std::ranges::find(around, loop) != around.end()) boxes[id] = reads(id, boxes);
   }
   for (const PrefetchHint& hint : state_.prefetches) {
-    if (hint.ahead == loop) boxes[hint.tensor] = reads(hint.tensor, boxes);
+    if (hint.ahead == loop && !state_.is_output(hint.tensor))
+      boxes[hint.tensor] = reads(hint.tensor, boxes);
   }
   return boxes;
 }

@@ -1,5 +1,6 @@
 // Reductions over whole axes, and the operators built around them. Reduced axes stay, with size 1.
 #include "ops/family.h"
+#include "ops/lists.h"
 #include "ops/softmax.h"
 
 namespace tw {
@@ -92,12 +93,13 @@ Tensors arg_reduce(OpCall& call) {
   const bool largest = choice_of(call, "kind", {"max", "min"}) == "max";
   const bool last = call.attrs.integer("last") != 0;
   call.require(x.shape()[axis] > 0, "an empty axis has no extreme");
-  const Tensor extreme = rows.fold(largest ? te::reduce_max : te::reduce_min, x, "extreme");
-  const auto position = [&](const Indices& i) {
-    const Expr found = (x(i) == extreme(rows.row_of(i))) | (x(i) != x(i));
-    return select(found, i[axis], last ? Expr(0) : x.shape()[axis]);
-  };
-  return {rows.fold(last ? te::reduce_max : te::reduce_min, position, "arg_reduce")};
+  const auto position = largest ? te::argmax : te::argmin;
+  if (!last) return {rows.fold(position, x, "arg_reduce")};
+  const Expr end = x.shape()[axis] - 1;
+  const auto reversed = [&](const Indices& i) { return x(replaced(i, axis, end - i[axis])); };
+  return {map(
+      rows.fold(position, reversed, "from_end"), [&](const Expr& i) { return end - i; },
+      "arg_reduce")};
 }
 
 Tensors softmax(OpCall& call, SoftmaxFormulas formulas) {

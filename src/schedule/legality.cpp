@@ -115,6 +115,10 @@ void check_legality(const ScheduleState& state) {
   }
   for (const PrefetchHint& hint : state.prefetches) {
     for (const IterId loop : {hint.ahead, hint.within}) check_alive(state, loop, "a prefetch");
+    if (state.is_output(hint.tensor) && state.iters[hint.ahead].stage != hint.tensor) {
+      throw ScheduleError(fmt::format("a prefetch of an output needs one of its own loops, not {}",
+                                      loop_name(state, hint.ahead)));
+    }
     if (!contains(state.path_to(hint.within), hint.ahead)) {
       throw ScheduleError(fmt::format("a prefetch needs the loop {} to be inside {}",
                                       loop_name(state, hint.within), loop_name(state, hint.ahead)));

@@ -175,7 +175,7 @@ void check_operands(const ScheduleState& state, const Step& step) {
     const std::string& name = state.stages[id].tensor.name();
     const bool is_input = id < std::ssize(state.inputs);
     if (step.kind == StepKind::Prefetch) {
-      demand(is_input, "{:?} is not an input", name);
+      demand(is_input || state.is_output(id), "{:?} is not an input or an output", name);
     } else if (!is_input || step.kind != StepKind::CacheRead || i > 0) {
       demand(state.stages[id].definition != nullptr, "{:?} is an input or has been inlined", name);
     }

@@ -184,17 +184,28 @@ Expr fold_with(Kind kind, Expr value, Indices axes, Expr identity, Expr where) {
   return make_reduction(std::move(value), axes, combine, identity, std::move(where));
 }
 
-Expr position_of(Expr (*extreme)(Expr, Indices, Expr), Expr value, const Indices& axes,
-                 const Expr& where) {
+/// Below this length most vectors hold the extreme, and a test that skips the others gains nothing.
+constexpr std::int64_t least_length_to_skip = 256;
+
+Expr position_of(Kind kind, Expr value, const Indices& axes, const Expr& where) {
+  const auto extreme = kind == Kind::Min ? reduce_min : reduce_max;
   // A float that was computed twice might be rounded in two ways, so it gets a stage of its own.
-  if (is_float(value.dtype()) && value->kind != Kind::Load) value = extreme(value, {}, where);
+  const bool is_staged = is_float(value.dtype()) && value->kind != Kind::Load;
+  if (is_staged) value = extreme(value, {}, where);
   const Expr best = extreme(value, axes, where);
   Shape extents;
   for (const Expr& axis : axes) extents.push_back(largest(axis->extent));
   const Expr count = product(extents);
   const Expr wins = is_float(value.dtype()) ? (value == best) | (value != value) : value == best;
+  // Outside of `where`, the extreme is also found once, and not for each point that it lets pass.
+  const Expr x = is_staged ? value : select(where, value, cast(value.dtype(), 0));
+  const Expr may_win = !is_float(x.dtype()) ? x == best
+                       : kind == Kind::Min  ? !(best < x)
+                                            : !(x < best);
+  const bool skips = !is_constant(where, 1) ||
+                     as_integer(count).value_or(least_length_to_skip) >= least_length_to_skip;
   return fold_with(Kind::Min, select(wins, flatten_index(axes, extents), count), axes, count,
-                   where);
+                   skips ? may_win & where : where);
 }
 
 }  // namespace
@@ -284,11 +295,11 @@ Expr reduce_max(Expr value, Indices axes, Expr where) {
 }
 
 Expr argmin(Expr value, Indices axes, Expr where) {
-  return position_of(reduce_min, std::move(value), axes, where);
+  return position_of(Kind::Min, std::move(value), axes, where);
 }
 
 Expr argmax(Expr value, Indices axes, Expr where) {
-  return position_of(reduce_max, std::move(value), axes, where);
+  return position_of(Kind::Max, std::move(value), axes, where);
 }
 
 }  // namespace tw::te

@@ -123,6 +123,9 @@ def test_caches_tiles_and_partial_sums():
     panels = s.cache_read(B, panel=8)
     s.compute_at(panels, jo)
     s.prefetch(A, io)
+    s.prefetch(C, jo, io)
+    with pytest.raises(tw.ScheduleError, match="one of its own loops"):
+        s.prefetch(C, s.get_loops(sums)[-1])
     s.vectorize(ji)
     assert (parts.shape, panels.shape) == ((13, 35, 4), (5, 21, 8))
     assert s.cache_read("A", parts, order=(1, 0)).shape == (21, 13)

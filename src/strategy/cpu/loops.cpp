@@ -131,6 +131,35 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
   return result;
 }
 
+/// A formula that works on a row after a reduction has read it leaves memory idle. So it fetches
+/// the next row of what is too large for the cache, be that read or written.
+void prefetch_rows(Schedule& s, const Nest& nest, Loop row, const Target& target) {
+  const auto is_large = [&](const Tensor& tensor) {
+    return typical(product(tensor.shape())) * size_of(tensor.dtype()) >= 2 * target.private_cache();
+  };
+  for (const Tensor& input : std::vector(state_of(s).inputs)) {
+    const auto reads = [&](const Tensor& stage) {
+      const Accesses accesses(s, stage);
+      return accesses.reduces_along_memory() && !loads_of(input, accesses.definition()).empty();
+    };
+    const auto rereads = [&](const Tensor& stage) {
+      const Definition& definition = definition_of(s, stage);
+      return !definition.reduction && !loads_of(input, definition).empty() &&
+             own_loops(s, stage).size() > 1;
+    };
+    const auto formula = std::ranges::find_if(nest.tenants, rereads);
+    if (!is_large(input) || formula == nest.tenants.end() ||
+        std::ranges::none_of(nest.tenants, reads) || !decide("prefetch rows", true)) {
+      continue;
+    }
+    const Loop vectors = own_loops(s, *formula).end()[-2];
+    s.prefetch(input, row, vectors);
+    if (is_large(nest.host) && state_of(s).is_output(state_of(s).find(nest.host)))
+      s.prefetch(nest.host, row, vectors);
+    return;
+  }
+}
+
 }  // namespace
 
 Expr count_parts(const Expr& extent, const Expr& others, const Expr& least, Tasks tasks) {
@@ -286,6 +315,7 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
     if (home) s.compute_at(tenant, *home);
     vectorize_stage(s, tenant, target);
   }
+  if (home) prefetch_rows(s, nest, *home, target);
 }
 
 }  // namespace tw::cpu
