@@ -490,6 +490,12 @@ ScheduleState narrowed(ScheduleState state, Simplifier given, const ExprMap<Expr
   };
   for (const TensorId id : std::vector(state.order.rbegin(), state.order.rend())) {
     if (state.is_output(id)) {
+      // A product that is tensorized must stay one.
+      const Stage& stage = state.stages[id];
+      const auto is_tensorized = [&](IterId loop) {
+        return state.iters[loop].multiplier != nullptr;
+      };
+      if (stage.definition->reduction && std::ranges::any_of(stage.loops, is_tensorized)) continue;
       state.redefine(id, map_exprs(*state.stages[id].definition,
                                    [&](const Expr& expr) { return transform(expr, settle); }));
     } else if (state.stages[id].compute_at == none && state.consumers(id).empty() &&

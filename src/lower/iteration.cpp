@@ -95,6 +95,8 @@ bool IterationSpace::nests(const Relation& split) const {
 
 Expr IterationSpace::piece_start(const Relation& split, const Expr& piece) const {
   if (split.tail == Tail::Peel) return piece * split.factor;
+  // The formula below would give the pieces of an empty loop another size than their loops have.
+  if (!uneven_.contains(split.inner)) return piece * extents_.at(split.inner);
   const Expr& whole = extents_.at(split.whole);
   const Expr& pieces = extents_.at(split.outer);
   return piece * (whole / pieces) + min(piece, whole % pieces);

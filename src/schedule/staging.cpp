@@ -189,6 +189,13 @@ void rfactor(ScheduleState& state, IterId loop, int axis) {
   demand(state.iters[loop].reduces, "the loop {} is not a reduction", loop_name(state, loop));
   demand(axis >= -rank - 1 && axis <= rank, "the partial results of {:?} have no axis {}",
          old.tensor.name(), axis);
+  for (const Relation& relation : old.relations) {
+    demand(
+        relation.fuses || !state.iters[relation.whole].reduces || !uses(relation.factor, threads()),
+        "the partial results of {:?} would depend on the number of threads; split its "
+        "reduction by another factor",
+        old.tensor.name());
+  }
   const int place = axis < 0 ? axis + rank + 1 : axis;
 
   const std::map<IterId, Expr> extents = full_extents(old);

@@ -288,3 +288,19 @@ def test_a_copy_of_a_schedule_goes_its_own_way():
     assert other.trace != s.trace
     with pytest.raises(tw.InvalidInput, match="has no graph"):
         tw.build(s).source("graph")
+
+
+def test_an_empty_loop_in_even_pieces_needs_nothing_of_a_producer():
+    n = te.var("n")
+    A = te.placeholder(2 * n, "int64", name="A")
+    # Its check fails if any element is computed.
+    B = te.compute(2 * n, lambda i: A[A[i]], name="B")
+    C = te.compute((3, 2 * n), lambda y, x: B[x // 4], name="C")
+    s = tw.Schedule([A], [C])
+    _, x = s.get_loops(C)
+    outer, inner = s.split(x, factor=2, tail="balance")
+    once, lane = s.split(inner, factor=n + 3)
+    s.reorder(once, outer, lane)
+    s.compute_at(B, once)
+    assert run(s, np.int64([])).shape == (3, 0)
+    assert_array_equal(run(s, np.int64([1, 0])), np.zeros((3, 2)))

@@ -164,3 +164,22 @@ def test_the_report_says_that_a_target_lacks_the_instruction():
     assert "vpdpbusd" not in tw.multipliers(DOTPROD)
     model = tw.build(tensorized("vpdpbusd", ("uint8", "int8", "int32")), DOTPROD)
     assert "in place of vpdpbusd, which the target lacks" in model.source("report")
+
+
+def test_a_variant_may_settle_a_factor_of_a_tensorized_product():
+    n = te.var("n")
+    A, B, _ = matmul(n, 4, 8)
+    k = te.reduce_axis(4)
+    C = te.compute((n, 8), lambda i, j: te.sum(te.select(n < 3, 1.0, A[i, k]) * B[k, j], k))
+    s = tw.Schedule([A, B], [C])
+    s.tensorize(s.get_loops(C)[1], "fma")
+    s.specialize(n < 3)
+    a, b = whole_numbers((2, 4)), whole_numbers((4, 8))
+    assert_array_equal(run(s, a, b), np.ones((2, 4)) @ b)
+
+
+def test_partial_results_cannot_depend_on_the_threads():
+    _, s = cancelling_sum()
+    part, _ = s.split(s.get_loops("Y")[1], nparts=s.threads)
+    with pytest.raises(tw.ScheduleError, match="depend on the number of threads"):
+        s.rfactor(part)
