@@ -14,7 +14,7 @@ class InvalidArgument(_core.InvalidInput, TypeError):
 def refusal(complaint: str) -> InvalidArgument:
     """Rewords nanobind's complaint, which lists signatures and then the types that were given."""
     complaint = re.sub(r"\b(\w+(\.|::))+(?=[A-Za-z_])", "", complaint).replace("NoneType", "None")
-    name, parameters, result = re.findall(r"^ +\d+\. (\w+)\((.*)\) -> (.*)", complaint, re.M)[-1]
+    name, parameters, result = re.findall(r"^ +\d+\. (\w*)\((.*)\) -> (.*)", complaint, re.M)[-1]
     positional, _, keywords = complaint.rpartition("with types: ")[2].partition("kwargs = { ")
     given = [kind for kind in positional.split(", ") if kind]
     if name == "__new__" or (parameters.startswith("self") and given):
@@ -23,7 +23,7 @@ def refusal(complaint: str) -> InvalidArgument:
     given += [item.replace(": ", "=") for item in keywords.removesuffix(" }").split(", ") if item]
 
     taken = _plain_parameters(parameters)
-    message = f"{name}() cannot take ({', '.join(given)})"
+    message = f"{name or 'property'}() cannot take ({', '.join(given)})"
     if not any(re.match(r"arg\d*\b", parameter) for parameter in taken):
         message += f"; it takes ({', '.join(taken)})"
     return InvalidArgument(message)

@@ -73,8 +73,8 @@ std::string why_not_parallel(const ScheduleState& state, TensorId id) {
 
 /// Stages and loops may share a name, and those of different variants do. A reason is given only if
 /// it holds for all.
-std::string only(const std::set<std::string>& reasons, std::string otherwise) {
-  return reasons.size() == 1 ? *reasons.begin() : std::move(otherwise);
+std::string only(const std::set<std::string>& reasons, const std::string& otherwise) {
+  return reasons.size() == 1 ? *reasons.begin() : otherwise;
 }
 
 }  // namespace

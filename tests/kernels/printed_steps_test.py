@@ -4,6 +4,7 @@ import ast
 import contextlib
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -178,7 +179,13 @@ def test_random_schedules_with_awkward_names():
         assert not any(isinstance(node, ast.Raise) for node in nodes)
         methods |= {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         if seed % 10 == 0:
-            assert_array_equal(run(again, a, w), (a[:, 1:] - a[:, :-1]).astype(int) @ w + 1)
+            model = tw.build(again, threads=2)
+            assert_array_equal(run(model, a, w), (a[:, 1:] - a[:, :-1]).astype(int) @ w + 1)
+            # No name breaks a line of the report either.
+            assert all(
+                re.match("loops of |  [a-z]+ ", line)
+                for line in model.source("report").splitlines()
+            )
     unused = {name for name in dir(tw.Schedule) if not name.startswith("_")} - methods
     assert unused == {"replay", "tile", "to_python", "trace"}
 

@@ -52,7 +52,8 @@ def callables(owner):
         return [getattr(owner, name) for name in getattr(owner, "__all__", dir(owner))]
     own = [name for kind in type(owner).__mro__[:-1] for name in vars(kind)]
     public = [name for name in own if name[0] != "_" or name.endswith("__")]
-    return [getattr(owner, name) for name in public if name not in ("__init__", "__new__")]
+    bound = [getattr(owner, name) for name in public if name not in ("__init__", "__new__")]
+    return bound + [item.fget for item in vars(type(owner)).values() if isinstance(item, property)]
 
 
 def keyword_calls(function):
@@ -77,6 +78,7 @@ def test_no_error_shows_a_native_signature(workdir):
                     result.__enter__()
             except Exception as error:
                 refusals += 1
+                assert not isinstance(error, IndexError | SystemError), (name, arguments, keywords)
                 assert not NATIVE.search(str(error)), (name, arguments, keywords)
     assert refusals > 5000
 
