@@ -12,16 +12,19 @@ find_package(Threads REQUIRED)
 glob_sources(runtime_sources src/support src/runtime)
 add_library(tilewright_runtime_objects OBJECT ${runtime_sources})
 target_precompile_headers(tilewright_runtime_objects PRIVATE ${standard_headers} <chrono>)
-# These run while a library loads or only a few times in a run, and would otherwise be most of the
-# runtime.
+# These run only a few times in a run, and would otherwise be most of the runtime.
 glob_sources(device_sources src/runtime/device)
-set_source_files_properties(${device_sources} src/runtime/c_api.cpp src/runtime/library.cpp
-  src/runtime/library_header.cpp src/runtime/metadata.cpp src/runtime/state.cpp
-  src/runtime/thread_count.cpp src/runtime/topology.cpp src/runtime/plugins/built_in.cpp
-  src/runtime/plugins/description.cpp src/runtime/plugins/dnnl_api.cpp
-  src/runtime/plugins/dnnl_nodes.cpp src/runtime/plugins/dnnl_plan.cpp
-  src/runtime/plugins/plugin.cpp src/runtime/plugins/regions.cpp
+set_source_files_properties(${device_sources} src/runtime/c_api.cpp src/runtime/inputs.cpp
+  src/runtime/state.cpp src/runtime/plugins/cblas.cpp src/runtime/plugins/dnnl.cpp src/support/text.cpp
+  src/runtime/plugins/dnnl_plan.cpp src/runtime/plugins/regions.cpp
   PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
+# These run only while a library loads.
+set_source_files_properties(src/runtime/cpu.cpp src/runtime/file_range.cpp src/runtime/library.cpp
+  src/runtime/library_header.cpp src/runtime/metadata.cpp src/runtime/thread_count.cpp
+  src/runtime/topology.cpp src/runtime/plugins/built_in.cpp src/runtime/plugins/description.cpp
+  src/runtime/plugins/dnnl_api.cpp src/runtime/plugins/dnnl_nodes.cpp src/runtime/plugins/plugin.cpp
+  src/support/descriptor.cpp src/support/spill.cpp
+  PROPERTIES COMPILE_OPTIONS $<IF:$<CXX_COMPILER_ID:Clang>,-Oz,-Os> SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(tilewright_runtime SHARED $<TARGET_OBJECTS:tilewright_runtime_objects>)
 target_link_libraries(tilewright_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
@@ -64,7 +65,14 @@ class Model {
   const std::vector<TensorInfo>& outputs() const;
   std::vector<TensorInfo> state() const;  ///< The tensors that one run leaves for the next.
   const std::vector<KernelInfo>& kernels() const;
+
+  /// Of `targets()`, the best that this machine can run, or else the least. `kernels()` are its
+  /// own.
   const std::string& target() const;
+
+  /// All that the library has code for, from the best. `CompileOptions::target` takes several with
+  /// semicolons between them.
+  const std::vector<std::string>& targets() const;
 
   /// Returns the outputs in the model's order: new arrays, or those of `out` if it is not empty.
   /// `out` may overlap the inputs. Throws `InvalidInput` if an array does not suit the model, and
@@ -108,6 +116,7 @@ class Model {
   friend Model make_model(Compiled compiled, int threads);
   friend Model load(const std::string& path, int threads);
   friend Model load(std::span<const std::byte> library, int threads);
+  friend Model load(int descriptor, std::int64_t offset, std::int64_t length, int threads);
 
   std::shared_ptr<Shared> shared_;
 };
@@ -119,5 +128,8 @@ Model compile(std::span<const std::byte> model, const CompileOptions& options = 
 /// Loads a saved library, which is native code and must be trusted. 0 threads is the default.
 Model load(const std::string& path, int threads = 0);
 Model load(std::span<const std::byte> library, int threads = 0);  ///< It copies the bytes.
+
+/// Loads a library that is a range of an open file, as `tw_model_open_fd` does.
+Model load(int descriptor, std::int64_t offset, std::int64_t length, int threads = 0);
 
 }  // namespace tw

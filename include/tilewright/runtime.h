@@ -41,6 +41,17 @@ const char* tw_last_error(void);
 
 tw_status tw_model_open(const char* path, tw_model** model);
 
+/* Opens a library that is `length` bytes of an open file, such as an uncompressed entry of an
+ * Android package. The descriptor keeps its position, and may be closed afterwards. If `offset` is
+ * a multiple of the page size the weights are mapped, and otherwise they are copied. */
+tw_status tw_model_open_fd(int fd, int64_t offset, int64_t length, tw_model** model);
+
+/* Opens a copy of a library that is in memory. */
+tw_status tw_model_open_bytes(const void* bytes, size_t length, tw_model** model);
+
+/* The target whose code the model runs. It lives as long as the model. NULL gives NULL. */
+const char* tw_model_target(const tw_model* model);
+
 /* Sessions of the model stay usable. Accepts NULL. */
 void tw_model_close(tw_model* model);
 

@@ -1,5 +1,7 @@
 #include "tilewright/model.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -9,6 +11,7 @@
 #include "driver/model.h"
 #include "runtime/library_header.h"
 #include "support/check.h"
+#include "support/descriptor.h"
 #include "support/text.h"
 #include "tilewright/explain.h"
 #include "values.h"
@@ -125,18 +128,47 @@ std::span<const std::byte> span_of(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
 }
 
+/// Without a `length`, the range runs to the end of the file.
+Model load_range(int descriptor, nb::handle offset, nb::handle length, int threads) {
+  const std::int64_t start = offset.is_none() ? 0 : to_integer(offset, "`offset`");
+  struct stat status{};
+  const std::int64_t size = fstat(descriptor, &status) == 0 ? status.st_size : 0;
+  const std::int64_t count = length.is_none() ? size - std::clamp<std::int64_t>(start, 0, size)
+                                              : to_integer(length, "`length`");
+  return without_gil([&] { return load(descriptor, start, count, threads); });
+}
+
 /// Bytes are a path, as elsewhere in Python, unless they could not be one or start as a library.
-Model load_from(nb::handle source, nb::handle threads) {
+bool holds_library(nb::handle source) {
+  if (PyByteArray_Check(source.ptr()) || PyMemoryView_Check(source.ptr())) return true;
+  if (!nb::isinstance<nb::bytes>(source)) return false;
+  const nb::bytes bytes(source);
+  const std::string_view text(bytes.c_str(), bytes.size());
+  return text.empty() || runtime::is_elf(text) || text.find('\0') != text.npos;
+}
+
+Model load_from(nb::handle source, nb::handle threads, nb::handle offset, nb::handle length) {
   const int count = to_threads(threads);
-  const bool is_buffer = PyByteArray_Check(source.ptr()) || PyMemoryView_Check(source.ptr());
-  if (is_buffer || nb::isinstance<nb::bytes>(source)) {
-    const nb::bytes bytes(source);
-    const std::string_view text(bytes.c_str(), bytes.size());
-    if (is_buffer || text.empty() || runtime::is_elf(text) || text.find('\0') != text.npos)
-      return without_gil([&, library = span_of(bytes)] { return load(library, count); });
+  const bool has_range = !offset.is_none() || !length.is_none();
+  const bool is_file = nb::hasattr(source, "read");
+  if (PyLong_CheckExact(source.ptr()) || (is_file && has_range)) {
+    const int descriptor = PyObject_AsFileDescriptor(source.ptr());
+    if (descriptor < 0) reject_type(source, "what has a range", "a file of the system");
+    return load_range(descriptor, offset, length, count);
+  }
+  if (is_file || holds_library(source)) {
+    if (has_range) throw InvalidInput("`offset` and `length` are for a file; slice the bytes");
+    const nb::object contents = is_file ? source.attr("read")() : nb::borrow(source);
+    if (!PyObject_CheckBuffer(contents.ptr()))
+      reject_type(contents, "what the file reads", "bytes");
+    const nb::bytes bytes(nb::handle{contents});
+    return without_gil([&, library = span_of(bytes)] { return load(library, count); });
   }
   const std::string name = to_path(source);
-  return without_gil([&] { return load(name, count); });
+  if (!has_range) return without_gil([&] { return load(name, count); });
+  const Descriptor file(name);
+  return with_context([&] { return printable(name); },
+                      [&] { return load_range(file.number(), offset, length, count); });
 }
 
 nb::tuple reduce_for_pickle(const Model& model) {
@@ -241,8 +273,10 @@ void bind_constructors(nb::module_& module) {
     return without_gil([&] { return compile(bytes, options); });
   });
   module.def(
-      "load", load_from, nb::arg("path").none(), nb::arg("threads") = nb::none(),
-      "Loads a saved library from its path or its bytes. It is native code, and must be trusted.");
+      "load", load_from, nb::arg("path").none(), nb::arg("threads") = nb::none(), nb::kw_only(),
+      nb::arg("offset") = nb::none(), nb::arg("length") = nb::none(),
+      "Loads a saved library from its path, its bytes, an open file or a descriptor. `offset` and "
+      "`length` say where it lies in a larger file. It is native code, and must be trusted.");
   module.def("restore_model", [](const nb::bytes& library, int threads) {
     const std::span bytes = span_of(library);
     return without_gil([&] { return restore_model(bytes, threads); });
@@ -262,7 +296,12 @@ void bind_model(nb::module_& module) {
           "state", [](const Model& model) { return to_list(model.state()); },
           "The tensors that one run leaves for the next.")
       .def_prop_ro("kernels", [](const Model& model) { return to_list(model.kernels()); })
-      .def_prop_ro("target", [](const Model& model) { return to_python(model.target()); })
+      .def_prop_ro(
+          "target", [](const Model& model) { return to_python(model.target()); },
+          "Of `targets`, the best that this machine can run, or else the least.")
+      .def_prop_ro(
+          "targets", [](const Model& model) { return to_python(model.targets()); },
+          "All that the library has code for, from the best.")
       .def("run", run<const Model>, nb::arg("feeds").none(), nb::arg("out") = nb::none(),
            nb::kw_only(), nb::arg("stream") = nb::none(),
            "Returns the outputs in the model's order: new arrays, or those of `out`. A run on the "

@@ -67,7 +67,7 @@ CompileOptions make_options(nb::handle target, nb::handle precision, nb::handle 
     reject_type(cache, "`cache`", "a bool");
   if (!cache.is_none()) options.cache = nb::cast<bool>(cache);
   use_records(options, records);
-  if (!target.is_none()) options.target = to_text(target, "`target`");
+  if (!target.is_none()) options.target = to_targets(target);
   if (!optimize.is_none()) options.optimize = parse_optimize(to_text(optimize, "`optimize`"));
   if (!weights.is_none()) options.weights = requested_encoding(to_text(weights, "`weights`")).name;
   if (!signature.is_none()) options.signature = to_text(signature, "`signature`");
@@ -95,6 +95,17 @@ CompileOptions make_options(nb::handle target, nb::handle precision, nb::handle 
 }
 
 }  // namespace
+
+std::string to_targets(nb::handle target) {
+  if (!nb::isinstance<nb::list>(target) && !nb::isinstance<nb::tuple>(target))
+    return to_text(target, "`target`");
+  std::vector<std::string> targets;
+  for (const nb::handle item : target) {
+    if (targets.emplace_back(to_text(item, "each of `target`")).empty())
+      throw InvalidInput("one of `target` is empty");
+  }
+  return join(targets, "; ");
+}
 
 void use_records(CompileOptions& options, nb::handle records) {
   if (records.is_none()) return;

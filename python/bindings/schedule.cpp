@@ -353,7 +353,7 @@ void bind_schedule(nb::module_& module) {
       "auto_schedule",
       [](handle inputs, handle outputs, handle target) {
         return auto_schedule(to_tensors(inputs, "an input"), to_tensors(outputs, "an output"),
-                             to_text(target, "`target`"));
+                             to_targets(target));
       },
       arg("inputs"), arg("outputs"), arg("target") = "host",
       "The default schedule for a target. It is made of ordinary steps, and more can follow.");
@@ -368,7 +368,7 @@ void bind_schedule(nb::module_& module) {
         }
         const auto s = nb::cast<Schedule>(given);
         CompileOptions options;
-        options.target = target.is_none() ? state_of(s).target : to_text(target, "`target`");
+        options.target = target.is_none() ? state_of(s).target : to_targets(target);
         options.threads = to_threads(threads);
         use_records(options, records);
         return without_gil([&] { return build(s, options); });

@@ -24,7 +24,6 @@ _SAMPLING = {
 _COMPILING = {
     "threads": (int, "N", "Default: TILEWRIGHT_NUM_THREADS, else every usable core"),
     "weights": (str, "float16|int8|int4", "Store the weights of products narrower"),
-    "target": (str, "TARGET", "Default: host"),
     "precision": (str, "tf32|float16|bfloat16", "Let products round operands where that is faster"),
     "optimize": (str, "speed|size|none", "Default: speed"),
     "records": (str, "FILE.jsonl", "The file that `tune` appends to"),
@@ -47,6 +46,7 @@ def _parser() -> _Parser:
     add("--stop", metavar="TEXT", action="append", help="End an answer here; may be repeated")
     for name, (kind, value, text) in (_SAMPLING | _COMPILING).items():
         add("--" + name.replace("_", "-"), type=kind, metavar=value, help=text)
+    add("--target", metavar="TARGET", action="append", help="May be repeated; default: host")
     add("--cache", action=argparse.BooleanOptionalAction, help="Keep the compiled library")
     return parser
 
@@ -110,7 +110,7 @@ def main(arguments: Sequence[str]) -> int:
     parsed = parser.parse_args(_with_values_joined(arguments))
     given = {key: value for key, value in vars(parsed).items() if value is not None}
     options = {name: given[name] for name in (*_SAMPLING, "stop") if name in given}
-    compiling = {name: given[name] for name in (*_COMPILING, "cache") if name in given}
+    compiling = {name: given[name] for name in (*_COMPILING, "target", "cache") if name in given}
     try:
         _core.GenerateOptions(**options)
         _core.Options(**compiling)

@@ -33,7 +33,7 @@ def compile(
     *,
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
-    target: str = "host",
+    target: str | Sequence[str] = "host",
     precision: Literal["tf32", "float16", "bfloat16"] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
@@ -55,6 +55,7 @@ def compile(
     A `torch.nn.Module` is traced on `example_inputs`, and `dynamic_shapes` says which of their
     sizes stay open, as in `torch.export`. An `ExportedProgram` needs neither.
     A language model may also be given by its name on the Hugging Face Hub.
+    `target` may be a list of CPUs, or "x86-64" or "aarch64"; the best that can run is then used.
     `shapes` pins the shapes of inputs and `dims` pins named sizes; any other size stays symbolic.
     `constants` fixes an input, or replaces an initializer. `threads` is how many run the model.
     `state` feeds outputs to the inputs of the next run, such as `{"past.*": "present.*"}`.

@@ -1,6 +1,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar, overload
+from typing import IO, Any, Literal, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -102,6 +102,8 @@ class Model:
     def kernels(self) -> list[KernelInfo]: ...
     @property
     def target(self) -> str: ...
+    @property
+    def targets(self) -> list[str]: ...
     @overload
     def run(
         self, feeds: Mapping[str, Any], out: None = None, *, stream: Any = None
@@ -131,7 +133,7 @@ class Options:
     def __init__(
         self,
         *,
-        target: str | None = None,
+        target: str | Sequence[str] | None = None,
         precision: str | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         dims: Mapping[str, int] | None = None,
@@ -151,7 +153,13 @@ class Options:
 
 def compile_file(path: _Path, options: Options, /) -> Model: ...
 def compile_bytes(model: bytes, options: Options, /) -> Model: ...
-def load(path: _Path | bytearray | memoryview, threads: int | None = None) -> Model: ...
+def load(
+    path: _Path | bytearray | memoryview | IO[bytes] | int,
+    threads: int | None = None,
+    *,
+    offset: int | None = None,
+    length: int | None = None,
+) -> Model: ...
 def restore_model(library: bytes, threads: int, /) -> Model: ...
 
 # The metadata, the declared shapes, and the labels of each ZipMap.
@@ -400,11 +408,11 @@ class Schedule:
 
 def multipliers(target: str = "host") -> dict[str, tuple[str, str, str]]: ...
 def auto_schedule(
-    inputs: Sequence[te.Tensor], outputs: Sequence[te.Tensor], target: str = "host"
+    inputs: Sequence[te.Tensor], outputs: Sequence[te.Tensor], target: str | Sequence[str] = "host"
 ) -> Schedule: ...
 def build(
     schedule: Schedule,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     threads: int | None = None,
     *,
     records: _Path | None = None,

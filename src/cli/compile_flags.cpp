@@ -107,7 +107,8 @@ std::map<std::string, std::int64_t> parse_dims(std::span<const std::string> assi
 
 std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> own) {
   const std::vector<runner::Option> shared{
-      {"--target", "TARGET", R"(Such as "llvm -mcpu=skylake-avx512"; default: host)", &target_},
+      {"--target", "TARGET",
+       R"(Such as x86-64 or "llvm -mcpu=znver3"; may be repeated; default: host)", &targets_},
       {"--precision",
        "tf32|float16|bfloat16",
        "Let products round operands where that is faster",
@@ -137,7 +138,7 @@ std::vector<runner::Option> CompileFlags::options(std::vector<runner::Option> ow
 
 bool CompileFlags::is_library(const std::string& path) const {
   if (!runtime::is_library_file(path)) return false;
-  if (target_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
+  if (targets_.empty() && optimize_.empty() && shapes_.empty() && dims_.empty() && state_.empty() &&
       constants_.empty() && signature_.empty() && layouts_.empty() && libs_.empty() &&
       offload_.empty() && excluded_.empty() && records_.empty() && precision_.empty() &&
       weights_.empty())
@@ -147,7 +148,7 @@ bool CompileFlags::is_library(const std::string& path) const {
 
 CompileOptions CompileFlags::compile_options() const {
   CompileOptions options;
-  if (!target_.empty()) options.target = target_;
+  if (!targets_.empty()) options.target = join(targets_, "; ");
   options.precision = precision_;
   if (!optimize_.empty()) options.optimize = parse_optimize(optimize_);
   options.layouts = layout_requests(layouts_);

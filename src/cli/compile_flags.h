@@ -26,12 +26,12 @@ class CompileFlags {
   Compiled compile(const std::string& path) const;
 
  private:
-  std::string target_;
   std::string precision_;
   std::string optimize_;
   std::string weights_;
   std::string records_;
   std::string signature_;
+  std::vector<std::string> targets_;
   std::vector<std::string> shapes_;
   std::vector<std::string> dims_;
   std::vector<std::string> constants_;

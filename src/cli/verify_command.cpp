@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "codegen/codegen.h"
 #include "driver/model.h"
 #include "driver/program.h"
+#include "driver/targets.h"
 #include "driver/verify.h"
 #include "graph/state.h"
 #include "import/import.h"
@@ -81,12 +81,14 @@ class Verifier {
   Verdict check_model() {
     const CompileOptions options = flags_.compile_options();
     CompileOptions plain;  // With no layouts or libraries, not even those that the target names.
-    const Target target = resolve_target(options.target, options.precision);
-    plain.target = to_string(target);
+    const std::vector<Target> targets = resolve_targets(options.target, options.precision);
+    plain.target = to_string(targets);
     plain.optimize = Optimize::None;
     plain.weights = options.weights;
     const Graph graph = import_file(path_, options);
-    if (!tolerance_ && may_round(graph, target)) tolerance_ = rounded_tolerance;
+    for (const Target& target : targets) {
+      if (!tolerance_ && may_round(graph, target)) tolerance_ = rounded_tolerance;
+    }
     if (!expected_.empty())
       return compare_with_expected(graph, build(options), expected_, tolerance_);
     if (options.optimize == Optimize::None) {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <set>
 
-#include "codegen/codegen.h"
 #include "driver/build_library.h"
 #include "driver/model.h"
+#include "driver/targets.h"
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
 #include "lower/lower.h"
@@ -116,8 +116,20 @@ std::vector<std::string> port_names(const std::vector<Tensor>& tensors, bool are
   return names;
 }
 
-Compiled compile_tuned(const Schedule& schedule, const Target& target,
-                       const CompileOptions& options) {
+Names names_of(const Schedule& schedule) {
+  return {port_names(state_of(schedule).inputs, true),
+          port_names(state_of(schedule).outputs, false)};
+}
+
+Program plan_chosen(const Schedule& schedule, const Target& target, const KernelInfo& choice) {
+  Program program = plan_kernel(schedule, target);
+  KernelInfo& info = program.body.actions.back().kernel.value().info;
+  if (!choice.schedule.empty()) info.schedule = choice.schedule;
+  info.reason = choice.reason;
+  return program;
+}
+
+Program plan_tuned(const Schedule& schedule, const Target& target, const CompileOptions& options) {
   Chooser chooser(options, target);
   const std::vector<KernelImplementation> implementations = implementations_of(schedule, target);
   // Plain loops are only the tensor expressions, and no schedule that the user has chosen.
@@ -126,9 +138,32 @@ Compiled compile_tuned(const Schedule& schedule, const Target& target,
   const auto tuned = chooser.recall(key_of(schedule, target), implementations,
                                     is_explicit ? &implementations.back() : nullptr, choice.reason);
   if (tuned) choice = {.schedule = tuned->origin, .reason = tuned->reason};
-  Compiled compiled = compile_kernel(tuned ? tuned->schedule : schedule, target, choice);
+  Program program = plan_chosen(tuned ? tuned->schedule : schedule, target, choice);
   chooser.report(1);
-  return compiled;
+  return program;
+}
+
+Schedule default_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
+                          const Target& target) {
+  ScheduleState state = state_of(auto_schedule(std::move(inputs), std::move(outputs), target));
+  state.is_default = true;
+  return schedule_of(std::move(state));
+}
+
+/// Of several targets each gets its own default schedule, but a user's steps serve them all.
+Compiled compile_for_each(const Schedule& schedule, const CompileOptions& options) {
+  const std::vector<Target> targets = resolve_targets(options.target, options.precision);
+  const ScheduleState& state = state_of(schedule);
+  const Names names = names_of(schedule);
+  std::vector<Program> programs;
+  for (const Target& target : targets) {
+    const Schedule own = state.is_default && targets.size() > 1
+                             ? default_schedule(state.inputs, state.outputs, target)
+                             : schedule;
+    programs.push_back(options.records.empty() ? plan_kernel(own, target)
+                                               : plan_tuned(own, target, options));
+  }
+  return build_library(programs, names, targets);
 }
 
 }  // namespace
@@ -173,20 +208,14 @@ Program plan_kernel(const Schedule& schedule, const Target& target) {
 }
 
 Compiled compile_kernel(const Schedule& schedule, const Target& target, const KernelInfo& choice) {
-  const Names names{port_names(state_of(schedule).inputs, true),
-                    port_names(state_of(schedule).outputs, false)};
-  Program program = plan_kernel(schedule, target);
-  KernelInfo& info = program.body.actions.back().kernel.value().info;
-  if (!choice.schedule.empty()) info.schedule = choice.schedule;
-  info.reason = choice.reason;
-  return build_library(program, names, target);
+  const Names names = names_of(schedule);
+  return build_library(plan_chosen(schedule, target, choice), names, target);
 }
 
 Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,
                        std::string_view target) {
   ScheduleState state =
-      state_of(auto_schedule(std::move(inputs), std::move(outputs), resolve_target(target)));
-  state.is_default = true;
+      state_of(default_schedule(std::move(inputs), std::move(outputs), resolve_targets(target)[0]));
   state.target = target;
   return schedule_of(std::move(state));
 }
@@ -196,17 +225,17 @@ std::string to_string(const Schedule& schedule) {
 }
 
 Model build(const Schedule& schedule, std::string_view target, int threads) {
-  const int count = runtime::thread_count(threads);
-  if (target.empty()) target = state_of(schedule).target;
-  return make_model(compile_kernel(schedule, resolve_target(target)), count);
+  CompileOptions options;
+  options.target = target;
+  options.threads = threads;
+  return build(schedule, options);
 }
 
 Model build(const Schedule& schedule, const CompileOptions& options) {
-  if (options.records.empty()) return build(schedule, options.target, options.threads);
   const int count = runtime::thread_count(options.threads);
-  const Target target = resolve_target(options.target, options.precision);
-  return make_model(compile_from({}, [&] { return compile_tuned(schedule, target, options); }),
-                    count);
+  CompileOptions own = options;
+  if (own.target.empty()) own.target = state_of(schedule).target;
+  return make_model(compile_from({}, [&] { return compile_for_each(schedule, own); }), count);
 }
 
 }  // namespace tw

@@ -13,9 +13,9 @@
 #include "driver/device_code.h"
 #include "driver/entry.h"
 #include "driver/jobs.h"
+#include "driver/targets.h"
 #include "import/text/language_spec.h"
 #include "lower/lower.h"
-#include "runtime/cpu.h"
 #include "runtime/thread_count.h"
 #include "support/check.h"
 #include "support/suggest.h"
@@ -80,10 +80,8 @@ std::vector<GivenSize> list_sizes(const Program& program, const Names& names, Me
 }
 
 Metadata describe(const Program& program, const Names& names, const Target& target) {
-  Metadata metadata{to_string(target)};
-  for (const std::string_view feature : detectable_features()) {
-    if (target.has(std::string(feature))) metadata.features.emplace_back(feature);
-  }
+  Metadata metadata{to_string(target), needed_features(target)};
+  metadata.targets = {metadata.target};
   for (std::size_t i = 0; i < names.inputs.size(); ++i) {
     metadata.inputs.push_back(tw::describe(names.inputs[i], program.body.inputs[i].type));
   }
@@ -164,20 +162,19 @@ std::string print(const std::vector<Function>& functions, const Target& target,
   return fmt::format("{}", fmt::join(texts, "\n"));
 }
 
-}  // namespace
+using Source = std::function<std::string(std::string_view kind)>;
 
-TensorInfo describe(const std::string& name, const TensorType& type) {
-  TensorInfo info{name, type.dtype};
-  for (const Expr& size : type.shape) {
-    const auto value = as_integer(size);
-    info.shape.push_back(value ? Dim(*value)
-                               : Dim(size->kind == Kind::Var ? size->name : to_string(size)));
-  }
-  return info;
-}
+/// One target's part of a library.
+struct Code {
+  Metadata metadata;
+  std::vector<std::string> objects;
+  Source source;
+};
 
-Compiled build_library(const Program& program, const Names& names, const Target& target,
-                       const LanguageSpec* language) {
+/// The names of the functions end in `suffix`. `memory` is the plan of the target before, and
+/// becomes this one's.
+Code build_code(const Program& program, const Names& names, const Target& target,
+                const std::string& suffix, MemoryPlan& memory) {
   Metadata metadata = describe(program, names, target);
   const std::vector<GivenSize> sizes = list_sizes(program, names, metadata);
   std::vector<Distinct> distinct;
@@ -199,7 +196,7 @@ Compiled build_library(const Program& program, const Names& names, const Target&
     info.name = kernel_name(info, index);
     const auto [known, is_new] =
         by_structure.try_emplace(structure_of(action, target), distinct.size());
-    if (is_new) distinct.push_back({&action, "tw_" + info.name});
+    if (is_new) distinct.push_back({&action, "tw_" + info.name + suffix});
     calls.emplace_back(&action, known->second);
   });
 
@@ -218,7 +215,7 @@ Compiled build_library(const Program& program, const Names& names, const Target&
 
   for (const auto& [action, which] : calls)
     callees[action] = call_of(distinct[which], *action, callees[action].index);
-  MemoryPlan memory = plan_memory(program);
+  memory = plan_memory(program, memory);
   DeviceSource device;
   if (target.is_gpu()) {
     std::vector<DeviceKernel> kernels;
@@ -228,20 +225,72 @@ Compiled build_library(const Program& program, const Names& names, const Target&
   std::vector<Function> functions;
   for (const Distinct& job : distinct) functions.push_back(job.kernel.function);
   functions.push_back(make_entry(program, memory, callees, sizes, names.outputs));
+  if (!suffix.empty()) metadata.entry = functions.back().name += suffix;
   std::vector<std::string> objects = generate_objects(functions, distinct, target);
   objects.insert(objects.end(), foreign_objects.begin(), foreign_objects.end());
-
-  std::vector<Array> pieces =
-      link_library(objects, serialize(metadata), language != nullptr ? serialize(*language) : "",
-                   memory.weights, target);
   std::vector<Schedule> schedules;
   for (const Distinct& job : distinct) schedules.push_back(job.first->kernel->schedule);
-  return {std::move(metadata), std::move(pieces),
+  return {std::move(metadata), std::move(objects),
           [functions, schedules, target, device](std::string_view kind) {
             if (kind == "report") return report(functions, schedules, target);
             if (kind == "device") return device.code();
             return (kind == "loops" ? device.loops() : "") + print(functions, target, kind);
           }};
+}
+
+/// The texts of several targets, each under a comment that names it.
+Source joined_sources(std::vector<Source> sources, std::vector<std::string> targets) {
+  return [sources = std::move(sources), targets = std::move(targets)](std::string_view kind) {
+    std::string text;
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      text += fmt::format("{} target {}\n{}\n", kind == "llvm" ? ";" : "//", targets[i],
+                          sources[i](kind));
+    }
+    return text;
+  };
+}
+
+}  // namespace
+
+TensorInfo describe(const std::string& name, const TensorType& type) {
+  TensorInfo info{name, type.dtype};
+  for (const Expr& size : type.shape) {
+    const auto value = as_integer(size);
+    info.shape.push_back(value ? Dim(*value)
+                               : Dim(size->kind == Kind::Var ? size->name : to_string(size)));
+  }
+  return info;
+}
+
+Compiled build_library(const Program& program, const Names& names, const Target& target,
+                       const LanguageSpec* language) {
+  return build_library({&program, 1}, names, {&target, 1}, language);
+}
+
+Compiled build_library(std::span<const Program> programs, const Names& names,
+                       std::span<const Target> targets, const LanguageSpec* language) {
+  std::vector<Metadata> described;
+  std::vector<std::string> objects;
+  std::vector<Source> sources;
+  MemoryPlan memory;
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    // The least target has the names that a library of one has, so every runtime finds it.
+    const std::size_t rank = targets.size() - 1 - i;
+    Code code = build_code(programs[i], names, targets[i], rank > 0 ? fmt::format(".{}", rank) : "",
+                           memory);
+    described.push_back(std::move(code.metadata));
+    std::ranges::move(code.objects, std::back_inserter(objects));
+    sources.push_back(std::move(code.source));
+  }
+  const std::string text =
+      serialize(described.back(), std::span(described).first(targets.size() - 1));
+  std::vector<Array> pieces =
+      link_library(objects, text, language != nullptr ? serialize(*language) : "", memory.weights,
+                   targets.back());
+  if (targets.size() == 1)
+    return {std::move(described[0]), std::move(pieces), std::move(sources[0])};
+  const Metadata metadata = parse_metadata(text);
+  return {metadata, std::move(pieces), joined_sources(std::move(sources), metadata.targets)};
 }
 
 }  // namespace tw

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,5 +23,10 @@ TensorInfo describe(const std::string& name, const TensorType& type);
 /// constant or a symbol. The result's `source` knows "loops", "llvm", "asm" and "device".
 Compiled build_library(const Program& program, const Names& names, const Target& target,
                        const LanguageSpec* language = nullptr);
+
+/// The same with a program for each target, from the best. A weight that several have is stored
+/// once.
+Compiled build_library(std::span<const Program> programs, const Names& names,
+                       std::span<const Target> targets, const LanguageSpec* language = nullptr);
 
 }  // namespace tw

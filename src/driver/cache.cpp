@@ -54,11 +54,11 @@ ModelFiles files_at(const fs::path& path) {
 
 class Entry {
  public:
-  Entry(ModelFiles files, const CompileOptions& options, const Target& target)
+  Entry(ModelFiles files, const CompileOptions& options, std::span<const Target> targets)
       : files_(std::move(files)),
         contents_(files_.contents()),
         options_(options),
-        target_(target),
+        targets_(targets),
         key_(current_key()) {}
 
   std::optional<Compiled> find() const try {
@@ -103,7 +103,7 @@ class Entry {
 
  private:
   std::string current_key() const {
-    return cache_key(files_.label + '\0' + contents_, options_, target_);
+    return cache_key(files_.label + '\0' + contents_, options_, targets_);
   }
 
   std::optional<Compiled> open_library(std::string_view digest) const {
@@ -127,7 +127,7 @@ class Entry {
   ModelFiles files_;
   std::string contents_;
   const CompileOptions& options_;
-  const Target& target_;
+  std::span<const Target> targets_;
   std::string key_;
 };
 
@@ -147,14 +147,14 @@ void attempt(const CompileOptions& options, const Action& action) try {
   std::fputs(text.c_str(), stderr);
 }
 
-Compiled compile_files(ModelFiles files, const CompileOptions& options, const Target& target,
-                       const CompileSteps& steps) {
+Compiled compile_files(ModelFiles files, const CompileOptions& options,
+                       std::span<const Target> targets, const CompileSteps& steps) {
   // Records from a pipe cannot be hashed, and missing ones are for the compile to report.
   if (std::error_code ignored;
       !options.records.empty() && !fs::is_regular_file(options.records, ignored))
     return compile_afresh(steps);
   std::optional<Entry> entry;
-  attempt(options, [&] { entry.emplace(std::move(files), options, target); });
+  attempt(options, [&] { entry.emplace(std::move(files), options, targets); });
   if (!entry) return compile_afresh(steps);
   std::optional<Compiled> found = entry->find();
   if (!found && entry->watch(steps.read)) found = entry->find();
@@ -166,8 +166,8 @@ Compiled compile_files(ModelFiles files, const CompileOptions& options, const Ta
 
 }  // namespace
 
-Compiled compile_once(const std::string& path, const CompileOptions& options, const Target& target,
-                      const CompileSteps& steps) {
+Compiled compile_once(const std::string& path, const CompileOptions& options,
+                      std::span<const Target> targets, const CompileSteps& steps) {
   // Looking into a pipe would use it up.
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored) && !fs::is_directory(path, ignored))
@@ -176,23 +176,23 @@ Compiled compile_once(const std::string& path, const CompileOptions& options, co
   const bool takes_operators = !is_language || language::has_file(path, language::genai_config);
   if (!options.cache.value_or(is_language) || depends_on_outside_code(options, takes_operators))
     return compile_afresh(steps);
-  return compile_files(files_at(path), options, target, steps);
+  return compile_files(files_at(path), options, targets, steps);
 }
 
 Compiled compile_once(std::span<const std::byte> model, const CompileOptions& options,
-                      const Target& target, const CompileSteps& steps) {
+                      std::span<const Target> targets, const CompileSteps& steps) {
   if (!options.cache.value_or(false) || depends_on_outside_code(options, true))
     return compile_afresh(steps);
   const Array bytes(DType::UInt8, {std::ssize(model)}, const_cast<std::byte*>(model.data()));
-  return compile_files({.label = digest_of({&bytes, 1})}, options, target, steps);
+  return compile_files({.label = digest_of({&bytes, 1})}, options, targets, steps);
 }
 
-Compiled compile_once(const Graph& graph, const CompileOptions& options, const Target& target,
-                      const std::function<Compiled()>& build) {
+Compiled compile_once(const Graph& graph, const CompileOptions& options,
+                      std::span<const Target> targets, const std::function<Compiled()>& build) {
   if (!options.cache.value_or(false) || depends_on_outside_code(options, false)) return build();
   const std::optional<std::string> digest = digest_of(graph);
   if (!digest) return build();
-  return compile_files({.label = "graph " + *digest}, options, target, {[] {}, build});
+  return compile_files({.label = "graph " + *digest}, options, targets, {[] {}, build});
 }
 
 }  // namespace tw

@@ -19,15 +19,15 @@ struct CompileSteps {
 
 /// The library that was made of this file or folder before, if `options.cache` allows. Otherwise
 /// this runs the steps and keeps the result. A library from the cache has no `source`.
-Compiled compile_once(const std::string& path, const CompileOptions& options, const Target& target,
-                      const CompileSteps& steps);
+Compiled compile_once(const std::string& path, const CompileOptions& options,
+                      std::span<const Target> targets, const CompileSteps& steps);
 
 /// The same for a model in memory.
 Compiled compile_once(std::span<const std::byte> model, const CompileOptions& options,
-                      const Target& target, const CompileSteps& steps);
+                      std::span<const Target> targets, const CompileSteps& steps);
 
 /// The same for a graph, which `build` may use up.
-Compiled compile_once(const Graph& graph, const CompileOptions& options, const Target& target,
-                      const std::function<Compiled()>& build);
+Compiled compile_once(const Graph& graph, const CompileOptions& options,
+                      std::span<const Target> targets, const std::function<Compiled()>& build);
 
 }  // namespace tw

@@ -13,6 +13,7 @@
 #include "support/files.h"
 #include "support/source_files.h"
 #include "support/text.h"
+#include "target/target_list.h"
 #include "tilewright/error.h"
 
 namespace tw {
@@ -100,15 +101,16 @@ std::string spell_options(const CompileOptions& options) {
 bool depends_on_outside_code(const CompileOptions& options, bool takes_operators) {
   return (!options.operators.empty() && takes_operators) || !options.implementations.empty() ||
          !options.libs.empty() || !options.offload.empty() ||
-         !parse_target(options.target).libs.empty();
+         !libs_of_targets(options.target).empty();
 }
 
 std::string cache_key(const std::string& contents, const CompileOptions& options,
-                      const Target& target) {
+                      std::span<const Target> targets) {
   CompileOptions resolved = options;
-  resolved.target = record_name(target);
+  resolved.target.clear();
+  for (const Target& target : targets) resolved.target += field(record_name(target));
   if (!options.records.empty()) resolved.records = digest_of_file(options.records).value_or("?");
-  const bool uses_nvrtc = target.device == DeviceKind::Cuda;
+  const bool uses_nvrtc = targets[0].device == DeviceKind::Cuda;
   return hash_texts({fields({contents, spell_options(resolved), compiler_build(),
                              uses_nvrtc ? gpu::nvrtc_version() : ""})});
 }

@@ -24,8 +24,8 @@ std::string spell_options(const CompileOptions& options);
 /// `takes_operators` says whether the model's format can refer to the user's own.
 bool depends_on_outside_code(const CompileOptions& options, bool takes_operators);
 
-/// A hash of a model's contents, the options, the records, the target and the compiler.
+/// A hash of a model's contents, the options, the records, the targets and the compiler.
 std::string cache_key(const std::string& contents, const CompileOptions& options,
-                      const Target& target);
+                      std::span<const Target> targets);
 
 }  // namespace tw

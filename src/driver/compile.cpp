@@ -1,10 +1,12 @@
 // The pipeline, from top to bottom.
 #include "driver/compile.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
-#include "codegen/codegen.h"
 #include "driver/build_library.h"
 #include "driver/cache.h"
 #include "driver/convert_layout.h"
@@ -12,6 +14,7 @@
 #include "driver/prepare_graph.h"
 #include "driver/shift_reads.h"
 #include "driver/state.h"
+#include "driver/targets.h"
 #include "import/import.h"
 #include "import/text/language_spec.h"
 #include "passes/append_in_place.h"
@@ -66,24 +69,69 @@ Graph optimize(Graph graph, const CompileOptions& options) {
   return map_inner_graphs(graph, [&](const Graph& inner) { return optimize(inner, options); });
 }
 
-Compiled compile(Graph graph, const Target& target, const CompileOptions& options,
+std::vector<Chooser> make_choosers(std::span<const Target> targets, CompileOptions options) {
+  const Log log = log_or_default(options.log);
+  std::vector<Chooser> choosers;
+  choosers.reserve(targets.size());
+  for (const Target& target : targets) {
+    if (targets.size() > 1)
+      options.log = [log, name = to_string(target)](const std::string& text) {
+        log(name + ": " + text);
+      };
+    choosers.emplace_back(options, target);
+  }
+  return choosers;
+}
+
+std::size_t count_kernels(const Program& program) {
+  std::size_t count = 0;
+  for_each_action(program.body,
+                  [&](const Action& action) { count += action.kernel || action.plugin ? 1 : 0; });
+  return count;
+}
+
+/// Warns if the other targets add a tenth to the weights of the best, and a megabyte.
+void report_copies(std::span<const Program> programs, const CompileOptions& options) {
+  std::set<BufferId> seen;
+  std::size_t best = 0;
+  std::size_t others = 0;
+  for (const Program& program : programs) {
+    for (const BufferId id : buffers_of(program.body)) {
+      const std::optional<Array>& weights = program.buffers[id].constant;
+      if (weights && seen.insert(id).second)
+        (&program == programs.data() ? best : others) += weights->bytes();
+    }
+  }
+  if (others < std::max<std::size_t>(best / 10, 1'000'000)) return;
+  log_or_default(options.log)(fmt::format(
+      "warning: the targets cannot share all weights, so the library holds {} MB a second time\n",
+      others / 1'000'000));
+}
+
+/// The graph is rewritten once, for the best of the targets.
+Compiled compile(Graph graph, std::span<const Target> targets, const CompileOptions& options,
                  const LanguageSpec& language = {}) {
-  Chooser chooser(options, target);
+  std::vector<Chooser> choosers = make_choosers(targets, options);
   Refusals refusals;
   const std::size_t state_count = graph.state().size();
-  graph = prepare_graph(std::move(graph), target, options, &chooser, refusals);
+  graph = prepare_graph(std::move(graph), targets[0], options, choosers.data(), refusals);
   ensure(graph.state().size() == state_count, "a pass has dropped the state");
-  Program program = plan_program(restate_for_kernels(graph, target, options, chooser), target,
-                                 kernel_goal(options), &chooser);
-  explain_refusals(program.body, refusals);
-  run_setup(program);
-  shift_reads(program, target);
+  std::vector<Program> programs =
+      plan_programs(restate_for_kernels(graph, targets[0], options, choosers[0]), targets,
+                    kernel_goal(options), choosers, !options.records.empty());
+  run_setup(programs);
+  Names names;
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    explain_refusals(programs[i].body, refusals);
+    shift_reads(programs[i], targets[i]);
+    names = name_ports(graph, programs[i].body);
+  }
 
-  const Names names = name_ports(graph, program.body);
   Compiled compiled =
-      build_library(program, names, target, language.context_length > 0 ? &language : nullptr);
+      build_library(programs, names, targets, language.context_length > 0 ? &language : nullptr);
   check_linked_regions(compiled);
-  chooser.report(compiled.metadata.kernels.size());
+  for (std::size_t i = 0; i < targets.size(); ++i) choosers[i].report(count_kernels(programs[i]));
+  report_copies(programs, options);
   compiled.source = [code = std::move(compiled.source), text = to_string(graph),
                      dot = to_dot(graph)](std::string_view kind) {
     return kind == "graph" ? text : kind == "dot" ? dot : code(kind);
@@ -131,21 +179,21 @@ Compiled compile_from(SourceFiles earlier, const std::function<Compiled()>& comp
 
 Compiled compile_graph(Graph graph, const CompileOptions& options) {
   const Undisturbed undisturbed;
-  const Target target = resolve_target(options.target, options.precision);
+  const std::vector<Target> targets = resolve_targets(options.target, options.precision);
   graph = dissolve_plain_regions(graph);
-  return compile_once(graph, options, target,
-                      [&] { return compile(std::move(graph), target, options); });
+  return compile_once(graph, options, targets,
+                      [&] { return compile(std::move(graph), targets, options); });
 }
 
 Compiled compile_file(const std::string& path, const CompileOptions& options) {
   const Undisturbed undisturbed;
-  const Target target = resolve_target(options.target, options.precision);
+  const std::vector<Target> targets = resolve_targets(options.target, options.precision);
   Graph graph;
   LanguageSpec language;
-  const auto build = [&] { return compile(std::move(graph), target, options, language); };
+  const auto build = [&] { return compile(std::move(graph), targets, options, language); };
   const CompileSteps steps{[&] { graph = import_file(path, options, &language); },
                            [&] { return with_context([&] { return path; }, build); }};
-  Compiled compiled = compile_from({}, [&] { return compile_once(path, options, target, steps); });
+  Compiled compiled = compile_from({}, [&] { return compile_once(path, options, targets, steps); });
   if (compiled.source) return compiled;
   CompileOptions uncached = options;
   uncached.cache = false;
@@ -157,12 +205,12 @@ Compiled compile_file(const std::string& path, const CompileOptions& options) {
 
 Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options) {
   const Undisturbed undisturbed;
-  const Target target = resolve_target(options.target, options.precision);
+  const std::vector<Target> targets = resolve_targets(options.target, options.precision);
   Graph graph;
   LanguageSpec language;
   const CompileSteps steps{[&] { graph = import_bytes(model, options, &language); },
-                           [&] { return compile(std::move(graph), target, options, language); }};
-  return compile_from({}, [&] { return compile_once(model, options, target, steps); });
+                           [&] { return compile(std::move(graph), targets, options, language); }};
+  return compile_from({}, [&] { return compile_once(model, options, targets, steps); });
 }
 
 std::shared_ptr<const runtime::Library> load_compiled(const Compiled& compiled) {

@@ -113,17 +113,26 @@ void place_in_slots(const Program& program, std::vector<BufferId> buffers, Memor
 
 }  // namespace
 
-MemoryPlan plan_memory(const Program& program) {
-  MemoryPlan plan{std::vector<Home>(program.buffers.size())};
+MemoryPlan plan_memory(const Program& program, const MemoryPlan& earlier) {
+  MemoryPlan plan{.homes = std::vector<Home>(program.buffers.size()),
+                  .weights = earlier.weights,
+                  .offsets = earlier.offsets};
   for (std::int64_t i = 0; i < std::ssize(program.body.inputs); ++i) {
     plan.homes[program.body.inputs[i].buffer] = {Home::Kind::Input, i};
   }
   const std::vector<BufferId> buffers = buffers_of(program.body);
   std::int64_t offset = 0;
+  for (const Array& piece : plan.weights) offset += static_cast<std::int64_t>(piece.bytes());
   for (const BufferId id : buffers) {
     const std::optional<Array>& array = program.buffers[id].constant;
     if (!array) continue;
+    const std::pair<const void*, std::size_t> identity(array->data(), array->bytes());
+    if (const auto found = earlier.offsets.find(identity); found != earlier.offsets.end()) {
+      plan.homes[id] = {Home::Kind::Weights, found->second};
+      continue;
+    }
     plan.homes[id] = {Home::Kind::Weights, offset};
+    plan.offsets.emplace(identity, offset);
     const auto bytes = static_cast<std::int64_t>(array->bytes());
     const std::int64_t padding = floor_mod(-bytes, cache_line);
     plan.weights.push_back(*array);

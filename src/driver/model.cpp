@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "driver/turns.h"
+#include "runtime/file_range.h"
 #include "runtime/inputs.h"
 #include "runtime/library_header.h"
 #include "runtime/measure.h"
@@ -189,6 +190,10 @@ const std::vector<TensorInfo>& Model::outputs() const { return shared_->compiled
 const std::vector<KernelInfo>& Model::kernels() const { return shared_->compiled.metadata.kernels; }
 const std::string& Model::target() const { return shared_->compiled.metadata.target; }
 
+const std::vector<std::string>& Model::targets() const {
+  return shared_->compiled.metadata.targets;
+}
+
 std::vector<TensorInfo> Model::state() const {
   const std::vector<StateInfo>& state = shared_->compiled.metadata.state;
   return {state.begin(), state.end()};
@@ -285,6 +290,11 @@ Model load(std::span<const std::byte> library, int threads) {
   const Array bytes = view_of(library);
   return Model(
       std::make_shared<Model::Shared>(std::make_shared<Library>(std::span(&bytes, 1)), threads));
+}
+
+Model load(int descriptor, std::int64_t offset, std::int64_t length, int threads) {
+  const runtime::FileRange range{descriptor, offset, length};
+  return Model(std::make_shared<Model::Shared>(std::make_shared<Library>(range), threads));
 }
 
 }  // namespace tw

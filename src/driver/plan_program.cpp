@@ -16,6 +16,8 @@
 #include "passes/place_parts.h"
 #include "passes/quantized.h"
 #include "schedule/state.h"
+#include "strategy/chooser.h"
+#include "strategy/common_layouts.h"
 #include "strategy/implement.h"
 #include "support/check.h"
 #include "support/interrupt.h"
@@ -35,9 +37,10 @@ std::optional<std::size_t> unchanged_input(const Node& node, std::size_t i) {
   return input == i && i < appends.size() && appends[i] < 0 ? input : std::nullopt;
 }
 
-/// What all inner graphs share.
+/// What all inner graphs share, and all targets.
 struct Shared {
   Program& program;
+  std::optional<CommonLayouts> layouts;  ///< If there are several targets.
   WeightStore weights{program};
 
   /// Kernels that look up rows of a table are made last, since a product may yet pack that table.
@@ -218,7 +221,10 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (const NodeId id : group.nodes) info.ops.push_back(graph_.nodes()[id].op->name);
     if (is_quantized_) info.reason = describe_floats(graph_, group.nodes);
     const auto context = [&] { return describe_nodes(info.nodes); };
-    ScheduledKernel kernel = with_context(context, [&] { return implement(setting_, group); });
+    ScheduledKernel kernel = with_context(context, [&] {
+      return shared_.layouts ? shared_.layouts->implement(setting_, group)
+                             : implement(setting_, group);
+    });
     std::vector<std::string> suspects = checking_sources(graph_, group, kernel.schedule);
     Action action = action_of(std::move(kernel), info, std::move(outputs));
     action.kernel->suspects = std::move(suspects);
@@ -347,18 +353,42 @@ class Planner : public std::enable_shared_from_this<Planner> {
   std::map<ValueId, Port> ports_;
 };
 
+std::vector<Port> add_inputs(Program& program, const Graph& graph) {
+  std::vector<Port> inputs;
+  for (const ValueId input : graph.inputs()) inputs.push_back(program.add_buffer(graph[input]));
+  return inputs;
+}
+
+Body plan_body(Shared& shared, const Setting& setting, const std::vector<Port>& inputs) {
+  Body body = std::make_shared<Planner>(shared, setting)->run(inputs);
+  shared.add_look_ups(body);
+  return body;
+}
+
 }  // namespace
 
 Program plan_program(const Graph& graph, const Target& target, Optimize optimize,
                      Chooser* chooser) {
   Program program;
-  std::vector<Port> inputs;
-  for (const ValueId input : graph.inputs()) inputs.push_back(program.add_buffer(graph[input]));
   Shared shared{program};
-  const Setting setting{graph, target, optimize, find_foldable(graph), {}, chooser};
-  program.body = std::make_shared<Planner>(shared, setting)->run(inputs);
-  shared.add_look_ups(program.body);
+  program.body = plan_body(shared, {graph, target, optimize, find_foldable(graph), {}, chooser},
+                           add_inputs(program, graph));
   return program;
+}
+
+std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
+                                   Optimize optimize, std::span<Chooser> choosers,
+                                   bool has_records) {
+  std::vector<Program> programs(targets.size());
+  Shared shared{programs[0]};
+  if (targets.size() > 1) shared.layouts.emplace(targets[0], has_records);
+  const std::vector<Port> inputs = add_inputs(programs[0], graph);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    programs[i].body = plan_body(
+        shared, {graph, targets[i], optimize, find_foldable(graph), {}, &choosers[i]}, inputs);
+  }
+  for (Program& program : std::span(programs).subspan(1)) program.buffers = programs[0].buffers;
+  return programs;
 }
 
 }  // namespace tw

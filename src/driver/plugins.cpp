@@ -14,6 +14,7 @@
 #include "support/check.h"
 #include "support/suggest.h"
 #include "support/text.h"
+#include "target/target_list.h"
 #include "tilewright/passes.h"
 
 namespace tw {
@@ -71,7 +72,7 @@ std::vector<Provider> find_providers(const Graph& graph, const CompileOptions& o
   std::vector<Provider> providers;
   for (const std::string& name : options.offload) providers.push_back(plugin_provider(name, true));
   for (const std::string& name : options.libs) providers.push_back(plugin_provider(name, false));
-  for (const std::string& name : parse_target(options.target).libs)
+  for (const std::string& name : libs_of_targets(options.target))
     providers.push_back(plugin_provider(name, false));
   for (const Provider& provider : providers) prepare(*provider.plugin, target);
   return providers;

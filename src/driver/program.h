@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -84,9 +85,16 @@ struct Program {
 Program plan_program(const Graph& graph, const Target& target, Optimize optimize,
                      Chooser* chooser = nullptr);
 
+/// The same for the targets of one library, from the best, with a chooser for each. The programs
+/// have the same buffers, and the first has the set-up of them all.
+std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
+                                   Optimize optimize, std::span<Chooser> choosers,
+                                   bool has_records);
+
 /// Compiles and runs the set-up on this machine, and makes constants of the results that the body
 /// reads. A large model's are written to files, and are only mapped.
-void run_setup(Program& program);
+void run_setup(std::span<Program> programs);
+inline void run_setup(Program& program) { run_setup({&program, 1}); }
 
 /// Calls `function` on each action, with those of an inner graph after the action that holds it.
 void for_each_action(const Body& body, const std::function<void(const Action&)>& function);

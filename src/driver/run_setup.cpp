@@ -43,11 +43,13 @@ std::vector<Action> needed_actions(std::vector<Action> all, const std::vector<Bu
 
 }  // namespace
 
-void run_setup(Program& program) {
-  const std::vector<BufferId> wanted = buffers_of(program.body);
+void run_setup(std::span<Program> programs) {
+  std::vector<BufferId> wanted;
+  for (const Program& program : programs)
+    std::ranges::copy(buffers_of(program.body), std::back_inserter(wanted));
   const std::set<BufferId> stored(wanted.begin(), wanted.end());
-  Program setup{program.buffers,
-                {.actions = needed_actions(std::exchange(program.setup, {}), wanted)}};
+  Program setup{programs[0].buffers,
+                {.actions = needed_actions(std::exchange(programs[0].setup, {}), wanted)}};
   if (setup.body.actions.empty()) return;
   Names names;
   std::vector<Array> inputs;
@@ -65,7 +67,8 @@ void run_setup(Program& program) {
       setup.body.outputs.push_back({buffer.type, id});
       names.outputs.push_back(std::to_string(id));
       results.push_back(spill.allocate(buffer.type.dtype, shape));
-      if (stored.contains(id)) program.buffers[id].constant = results.back();
+      if (!stored.contains(id)) continue;
+      for (Program& program : programs) program.buffers[id].constant = results.back();
     }
   }
 

@@ -15,7 +15,9 @@ Port WeightStore::constant(const Value& value) {
 }
 
 std::vector<Port> WeightStore::compute(Action action, std::span<const TensorType> results) {
-  std::string key = structural_key(state_of(action.kernel.value().schedule));
+  // Each target schedules it in its own way, to the same end.
+  const ScheduleState& state = state_of(action.kernel.value().schedule);
+  std::string key = structural_key(plain_state(state.inputs, state.outputs));
   for (const Port& port : action.inputs)
     key += fmt::format("\n{} {}", port.buffer, to_string(port.offset));
   for (const TensorType& type : results) key += to_string(type);

@@ -67,6 +67,7 @@ std::string inspect_json(const Metadata& metadata) {
   for (const KernelInfo& kernel : metadata.kernels) kernels.push_back(kernel_json(kernel));
   return document({{"version", report_version},
                    {"target", name_json(metadata.target)},
+                   {"targets", names_json(metadata.targets)},
                    {"features", names_json(metadata.features)},
                    {"inputs", tensors_json(metadata.inputs)},
                    {"outputs", tensors_json(metadata.outputs)},

@@ -81,7 +81,11 @@ std::string inspect_text(const Metadata& metadata) {
     kernels.push_back({std::to_string(kernels.size() - 1), kernel.name, kernel.implementation,
                        kernel.device, kernel.schedule, brief(kernel.ops), brief(kernel.nodes)});
   }
-  return fmt::format("target  {}\n{}\n{}", printable(metadata.target),
+  std::string others;
+  for (const std::string& target : metadata.targets) {
+    if (target != metadata.target) others += fmt::format("also    {}\n", printable(target));
+  }
+  return fmt::format("target  {}\n{}{}\n{}", printable(metadata.target), others,
                      format_table(tensors, "<<<<"), format_table(kernels, "><<<<<<")) +
          (reasons.size() > 1 ? "\n" + format_table(reasons, "><") : "");
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/dlpack.h"
+#include "runtime/file_range.h"
 #include "runtime/session.h"
 #include "support/check.h"
 #include "tilewright/runtime.h"
@@ -109,16 +110,43 @@ struct tw_session {
 
 const char* tw_last_error() { return last_error().c_str(); }
 
+namespace {
+
+tw_model* model_of(std::shared_ptr<const Library> library) {
+  auto model = std::make_unique<tw_model>();
+  for (const auto& input : library->metadata().inputs) model->inputs.emplace_back(input);
+  for (const auto& output : library->metadata().outputs) model->outputs.emplace_back(output);
+  model->library = std::move(library);
+  return model.release();
+}
+
+}  // namespace
+
 tw_status tw_model_open(const char* path, tw_model** model) {
   return guarded([&] {
     required(model, "model") = nullptr;
-    auto opened = std::make_unique<tw_model>();
-    opened->library = std::make_shared<Library>(std::string(&required(path, "path")));
-    for (const auto& input : opened->library->metadata().inputs) opened->inputs.emplace_back(input);
-    for (const auto& output : opened->library->metadata().outputs)
-      opened->outputs.emplace_back(output);
-    *model = opened.release();
+    *model = model_of(std::make_shared<Library>(std::string(&required(path, "path"))));
   });
+}
+
+tw_status tw_model_open_fd(int fd, int64_t offset, int64_t length, tw_model** model) {
+  return guarded([&] {
+    required(model, "model") = nullptr;
+    *model = model_of(std::make_shared<Library>(FileRange{fd, offset, length}));
+  });
+}
+
+tw_status tw_model_open_bytes(const void* bytes, size_t length, tw_model** model) {
+  return guarded([&] {
+    required(model, "model") = nullptr;
+    const tw::Array file(tw::DType::UInt8, {static_cast<std::int64_t>(length)},
+                         &required(static_cast<char*>(const_cast<void*>(bytes)), "bytes"));
+    *model = model_of(std::make_shared<Library>(std::span(&file, 1)));
+  });
+}
+
+const char* tw_model_target(const tw_model* model) {
+  return model ? model->library->metadata().target.c_str() : nullptr;
 }
 
 void tw_model_close(tw_model* model) { delete model; }

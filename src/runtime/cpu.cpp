@@ -1,5 +1,6 @@
 #include "runtime/cpu.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -154,6 +155,15 @@ std::vector<std::string> host_features() {
     if (present && (host.state & feature.state) == feature.state) names.emplace_back(feature.name);
   }
   return names;
+}
+
+std::vector<std::string> missing_features(std::span<const std::string> needed) {
+  const std::vector<std::string> present = host_features();
+  std::vector<std::string> missing;
+  for (const std::string& feature : needed) {
+    if (std::ranges::find(present, feature) == present.end()) missing.push_back(feature);
+  }
+  return missing;
 }
 
 std::span<const std::string_view> detectable_features() {

@@ -1,16 +1,17 @@
 #include "runtime/library.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "runtime/cpu.h"
 #include "runtime/device/device_session.h"
+#include "runtime/file_range.h"
 #include "runtime/file_watch.h"
 #include "runtime/library_header.h"
 #include "runtime/plugins/regions.h"
@@ -25,18 +26,16 @@ namespace tw::runtime {
 namespace {
 
 void check_runs_here(const LibraryHeader& header) {
-  const std::string built = "the library was compiled for " + quote(header.metadata.target);
+  const std::string built = "the library was compiled for " + quote(header.metadata.target) +
+                            (header.metadata.targets.size() > 1 ? " and better CPUs" : "");
   const std::string remedy = "; compile it for the target that `tilewright-run doctor` prints here";
   if (header.architecture != host_architecture()) {
     throw Unsupported(built + " and holds " + std::string(header.architecture) +
                       " code, but this machine is " + std::string(host_architecture()) + remedy);
   }
-  const std::vector<std::string> present = host_features();
-  std::vector<std::string> missing;
-  for (const std::string& feature : header.metadata.features) {
-    if (std::ranges::find(present, feature) == present.end()) missing.push_back(printable(feature));
-  }
-  if (!missing.empty()) throw Unsupported(built + ", but this CPU lacks " + join(missing) + remedy);
+  const std::vector<std::string> missing = missing_features(header.metadata.features);
+  if (!missing.empty())
+    throw Unsupported(built + ", but this CPU lacks " + printable(join(missing)) + remedy);
 }
 
 /// A path to the very file that was validated. `dlopen` returns an older library that had the same
@@ -77,19 +76,15 @@ std::unique_ptr<Descriptor> memory_file(std::span<const Array> pieces) {
 }  // namespace
 
 Library::Library(const std::string& path) : path_(path) {
-  auto file = std::make_unique<Descriptor>(path);
-  bytes_ = file->contents();
+  const Descriptor file(path);
+  bytes_ = file.contents();
   with_context([&] { return path; },
                [&] {
                  const Busy busy;
                  validate();
-                 if (loads_in_place(*file) && FileWatch::is_affordable(*file)) {
-                   watch_ = std::make_shared<FileWatch>(*file);
-                 } else {
-                   file = memory_file({&bytes_, 1});
-                   bytes_ = file->contents();
-                 }
-                 open(*file);
+                 if (!loads_in_place(file) || !FileWatch::is_affordable(file)) return open_copy();
+                 watch_ = std::make_shared<FileWatch>(file);
+                 open(file);
                });
 }
 
@@ -101,10 +96,46 @@ Library::Library(std::span<const Array> pieces) {
   open(*file);
 }
 
-void Library::validate() {
+Library::Library(const FileRange& range) : path_("descriptor " + std::to_string(range.descriptor)) {
+  with_context([&] { return path_; }, [&] { open_range(range); });
+}
+
+void Library::open_copy() {
+  const std::unique_ptr<Descriptor> file = memory_file({&bytes_, 1});
+  bytes_ = file->contents();
+  open(*file);
+}
+
+/// `dlopen` takes only whole files. So it gets one with a hole for the weights, and the pages of
+/// the real ones are then mapped over that.
+void Library::open_range(const FileRange& range) {
+  bytes_ = map_range(range);
+  const Busy busy;
+  const LibraryHeader header = validate();
+  const Descriptor source(fcntl(range.descriptor, F_DUPFD_CLOEXEC, 0), "a second descriptor");
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  const std::int64_t code_bytes = range.length - std::ssize(header.weights);
+  if (header.weights_address == 0 || header.weights_address % page != 0 ||
+      (range.offset + code_bytes) % page != 0 || !FileWatch::is_affordable(source))
+    return open_copy();
+  watch_ = std::make_shared<FileWatch>(source);
+  const Array code(DType::UInt8, {code_bytes}, bytes_.data());
+  const std::unique_ptr<Descriptor> file = memory_file({&code, 1});
+  if (ftruncate(file->number(), range.length) != 0) throw_write_error("a library to memory");
+  open(*file);
+  Dl_info loaded{};
+  if (dladdr(reinterpret_cast<void*>(entry_), &loaded) == 0 ||
+      mmap(static_cast<char*>(loaded.dli_fbase) + header.weights_address, header.weights.size(),
+           PROT_READ, MAP_PRIVATE | MAP_FIXED, source.number(),
+           range.offset + code_bytes) == MAP_FAILED)
+    throw Error("cannot map the library's weights");
+}
+
+LibraryHeader Library::validate() {
   LibraryHeader header = read_library_header(bytes_text(bytes_));
   check_runs_here(header);
-  metadata_ = std::move(header.metadata);
+  metadata_ = std::exchange(header.metadata, {});
+  return header;
 }
 
 void Library::open(const Descriptor& file) {
@@ -126,9 +157,9 @@ void Library::open(const Descriptor& file) {
     const Busy busy;
     dlclose(loaded);
   });
-  entry_ = reinterpret_cast<abi::Entry>(dlsym(handle, abi::entry_symbol));
-  if (entry_ == nullptr)
-    throw InvalidModel("the library has no function " + quote(abi::entry_symbol));
+  const char* entry = metadata_.entry.empty() ? abi::entry_symbol : metadata_.entry.c_str();
+  entry_ = reinterpret_cast<abi::Entry>(dlsym(handle, entry));
+  if (entry_ == nullptr) throw InvalidModel("the library has no function " + quote(entry));
   if (!metadata_.regions.empty()) regions_ = std::make_shared<Regions>(metadata_.regions, handle);
 }
 

@@ -19,6 +19,8 @@ class FileWatch;
 class Regions;
 
 struct DeviceProgram;
+struct FileRange;
+struct LibraryHeader;
 
 /// A compiled library, validated and loaded. It is immutable, and any number of sessions share it.
 /// Its constructors throw `InvalidModel` for a bad file, and `Unsupported` for one that is made for
@@ -29,6 +31,10 @@ class Library {
 
   /// Loads a copy of the file that the pieces make when joined.
   explicit Library(std::span<const Array> pieces);
+
+  /// Loads a file that lies inside another. Its code is copied, and so are its weights unless they
+  /// start on a page.
+  explicit Library(const FileRange& range);
 
   const Metadata& metadata() const { return metadata_; }
   abi::Entry entry() const { return entry_; }
@@ -46,8 +52,10 @@ class Library {
   const DeviceProgram* device_program() const;
 
  private:
-  void validate();
+  LibraryHeader validate();
   void open(const Descriptor& file);
+  void open_copy();
+  void open_range(const FileRange& range);
 
   std::string path_;
   std::shared_ptr<const FileWatch> watch_;  ///< Null for a copy in memory.

@@ -87,6 +87,20 @@ std::string_view find_metadata(std::string_view file, const Elf64_Ehdr& header) 
   return metadata.substr(0, metadata.find('\0'));
 }
 
+std::uint64_t find_weights_address(std::string_view file, const Elf64_Ehdr& header,
+                                   std::string_view weights) {
+  bool starts_at_zero = false;
+  for (const Elf64_Phdr& segment : read_table<Elf64_Phdr>(file, header.e_phoff, header.e_phnum)) {
+    if (segment.p_type != PT_LOAD) continue;
+    if (starts_at_zero && segment.p_flags == PF_R && segment.p_filesz == weights.size() &&
+        segment.p_offset + segment.p_filesz == file.size() &&
+        file.data() + segment.p_offset == weights.data())
+      return segment.p_vaddr;
+    starts_at_zero = starts_at_zero || segment.p_vaddr == 0;
+  }
+  return 0;
+}
+
 }  // namespace
 
 bool is_elf(std::string_view bytes) { return bytes.starts_with(ELFMAG); }
@@ -112,9 +126,10 @@ LibraryHeader read_library_header(std::string_view bytes) {
     foreign();
   }
   check_segments(bytes, header);
+  const std::string_view weights = find_section(bytes, header, abi::weights_section);
   return {header.e_machine == EM_X86_64 ? "x86_64" : "aarch64",
-          parse_metadata(find_metadata(bytes, header)),
-          find_section(bytes, header, abi::weights_section)};
+          parse_metadata(find_metadata(bytes, header)), weights,
+          find_weights_address(bytes, header, weights)};
 }
 
 }  // namespace tw::runtime

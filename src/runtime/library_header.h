@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "runtime/metadata.h"
@@ -15,6 +16,10 @@ struct LibraryHeader {
   std::string_view architecture;  ///< As `host_architecture` spells it.
   Metadata metadata;
   std::string_view weights;  ///< The whole section.
+
+  /// Where they are loaded, counted from the library's start, if they end the file in a read-only
+  /// segment of their own. Otherwise 0.
+  std::uint64_t weights_address = 0;
 };
 
 /// Whether the bytes start as a library does, rather than as a model.

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/abi.h"
+#include "runtime/cpu.h"
 #include "support/text.h"
 #include "tilewright/error.h"
 
@@ -144,6 +145,43 @@ DeviceCode device_from_json(const json& code) {
           list_from_json(code.at("launches"), launch_from_json)};
 }
 
+/// What differs between the targets of a library.
+json code_to_json(const Metadata& metadata) {
+  json code{{"target", name_to_json(metadata.target)},
+            {"features", list_to_json(metadata.features, name_to_json)},
+            {"regions", list_to_json(metadata.regions, region_to_json)},
+            {"kernels", list_to_json(metadata.kernels, kernel_to_json)}};
+  if (!metadata.entry.empty()) code["entry"] = name_to_json(metadata.entry);
+  return code;
+}
+
+Metadata code_from_json(const json& code) {
+  Metadata metadata;
+  metadata.target = name_from_json(code.at("target"));
+  metadata.features = list_from_json(code.at("features"), name_from_json);
+  metadata.kernels = list_from_json(code.at("kernels"), kernel_from_json);
+  if (code.contains("regions"))
+    metadata.regions = list_from_json(code.at("regions"), region_from_json);
+  if (code.contains("entry")) metadata.entry = name_from_json(code.at("entry"));
+  return metadata;
+}
+
+Metadata best_code(const json& root) {
+  const json* best = &root;
+  std::vector<std::string> targets;
+  if (root.contains("better")) {
+    for (const json& code : elements(root.at("better"))) {
+      targets.push_back(name_from_json(code.at("target")));
+      const auto features = list_from_json(code.at("features"), name_from_json);
+      if (best == &root && missing_features(features).empty()) best = &code;
+    }
+  }
+  targets.push_back(name_from_json(root.at("target")));
+  Metadata metadata = code_from_json(*best);
+  metadata.targets = std::move(targets);
+  return metadata;
+}
+
 int lowest_version(const Metadata& metadata) {
   bool reports_values = false;
   for (const LaunchInfo& launch : metadata.device.launches) {
@@ -193,33 +231,26 @@ void check_symbols(const Metadata& metadata, std::int64_t version) {
 
 }  // namespace
 
-std::string serialize(const Metadata& metadata) {
-  json root{{"format_version", lowest_version(metadata)},
-            {"target", name_to_json(metadata.target)},
-            {"device", device_to_json(metadata.device)},
-            {"features", list_to_json(metadata.features, name_to_json)},
-            {"symbols", list_to_json(metadata.symbols, name_to_json)},
-            {"inputs", list_to_json(metadata.inputs, tensor_to_json)},
-            {"outputs", list_to_json(metadata.outputs, tensor_to_json)},
-            {"regions", list_to_json(metadata.regions, region_to_json)},
-            {"kernels", list_to_json(metadata.kernels, kernel_to_json)}};
+std::string serialize(const Metadata& metadata, std::span<const Metadata> better) {
+  json root = code_to_json(metadata);
+  root["format_version"] = lowest_version(metadata);
+  root["device"] = device_to_json(metadata.device);
+  root["symbols"] = list_to_json(metadata.symbols, name_to_json);
+  root["inputs"] = list_to_json(metadata.inputs, tensor_to_json);
+  root["outputs"] = list_to_json(metadata.outputs, tensor_to_json);
   if (!metadata.state.empty()) root["state"] = list_to_json(metadata.state, state_to_json);
+  for (const Metadata& other : better) root["better"].push_back(code_to_json(other));
   return root.dump();
 }
 
 Metadata parse_metadata(std::string_view text) try {
   const json root = json::parse(text);
   check_version(root.at("format_version").get<std::int64_t>());
-  Metadata metadata;
-  metadata.target = name_from_json(root.at("target"));
+  Metadata metadata = best_code(root);
   if (root.contains("device")) metadata.device = device_from_json(root.at("device"));
-  metadata.features = list_from_json(root.at("features"), name_from_json);
   metadata.symbols = list_from_json(root.at("symbols"), name_from_json);
   metadata.inputs = list_from_json(root.at("inputs"), tensor_from_json);
   metadata.outputs = list_from_json(root.at("outputs"), tensor_from_json);
-  metadata.kernels = list_from_json(root.at("kernels"), kernel_from_json);
-  if (root.contains("regions"))
-    metadata.regions = list_from_json(root.at("regions"), region_from_json);
   if (root.contains("state")) metadata.state = list_from_json(root.at("state"), state_from_json);
   check_symbols(metadata, root.at("format_version"));
   return metadata;

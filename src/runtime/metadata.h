@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -65,11 +66,16 @@ struct Metadata {
 
   /// To the entry function these are further inputs, and further outputs, in this order.
   std::vector<StateInfo> state;
+
+  std::vector<std::string> targets;  ///< All that the library has code for, from the best.
+  std::string entry;                 ///< If not empty, it stands in for `abi::entry_symbol`.
 };
 
-/// JSON that carries `abi::format_version`.
-std::string serialize(const Metadata& metadata);
+/// JSON that carries `abi::format_version`. The `better` ones describe the same model for further
+/// targets, from the best. A runtime that does not know of them runs the first argument's code.
+std::string serialize(const Metadata& metadata, std::span<const Metadata> better = {});
 
+/// Describes the library as the best of its targets that this CPU can run, or else as the least.
 /// Throws `InvalidModel` if the text is malformed, and `Unsupported` if its version is too new.
 Metadata parse_metadata(std::string_view text);
 

@@ -12,6 +12,7 @@
 #include "support/suggest.h"
 #include "support/text.h"
 #include "target/cuda_arch.h"
+#include "target/target_list.h"
 #include "tilewright/error.h"
 
 namespace tw {
@@ -84,6 +85,11 @@ void apply_option(TargetRequest& request, const std::string& option) {
 }  // namespace
 
 TargetRequest parse_target(std::string_view text) {
+  if (is_target_list(text)) {
+    throw InvalidInput(
+        fmt::format("{:?} is a list of targets, but this takes one at a time, such as {:?}", text,
+                    split_targets(text).back()));
+  }
   std::vector<std::string> words;
   std::istringstream stream{std::string(text)};
   for (std::string word; stream >> word;) {
@@ -97,7 +103,7 @@ TargetRequest parse_target(std::string_view text) {
     }
   }
   if (words.empty()) throw InvalidInput("the target is empty; try \"host\"");
-  const std::vector<std::string> kinds{"host", "llvm", "opencl", "cuda"};
+  const std::vector<std::string> kinds{"host", "llvm", "opencl", "cuda", "x86-64", "aarch64"};
   if (std::ranges::find(kinds, words[0]) == kinds.end()) refuse("target", words[0], kinds);
   TargetRequest request;
   if (words[0] == "opencl") request.device = DeviceKind::OpenCl;

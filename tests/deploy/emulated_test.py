@@ -1,5 +1,6 @@
 """Libraries for other CPUs, run under QEMU, which shows their results but not their speed."""
 
+import json
 import platform
 import re
 
@@ -10,13 +11,16 @@ import pytest
 import tilewright as tw
 from block_products import block_product, exact_rows
 from checkpoints import error_of, gguf_of, their_logits, tiny
+from encoded_weights import weight_bytes
 from examples.mobilenet_v2 import IMAGE, mobilenet_v2
 from kernels import blur, blurred, whole_numbers
+from onnx_models import reference_session
 from photos import assert_finds_the_astronaut, astronaut, read_photo
 from programs import BUILD, ROOT, call
 from quantized_models import random_product
 from rounded_products import PRODUCTS, assert_agrees, rounded_product
 from samples import X, dense, dense_of
+from small_networks import minilm, resnet
 from tflite_models import Tensor, assert_agree, run_litert, single
 
 pytestmark = [
@@ -66,6 +70,11 @@ class Machine:
         arguments = ("run", "model.so", "--inputs=in.npz", "--output=out.npz", "--threads=2")
         message = call(*self.command, *arguments, status=status, timeout=900)
         return message if status else dict(np.load("out.npz"))
+
+    def takes(self):
+        """The target whose code it runs, of the last library that it ran."""
+        arguments = ("bench", "model.so", "--inputs=in.npz", "--json")
+        return json.loads(call(*self.command, *arguments, timeout=900))["target"]
 
 
 @pytest.fixture(params=MACHINES)
@@ -177,3 +186,54 @@ def test_the_runtime_alone_turns_tokens_into_logits(arm_prefix, workdir, name):
     model = tw.compile(gguf_of(network, workdir / "m.gguf"), target=machine.target)
     feeds = {"tokens": np.int32(tokens), "wanted": np.arange(len(tokens), dtype=np.int32)}
     assert error_of(machine.run(model, feeds)["logits"], their_logits(network, tokens)) < 1e-2
+
+
+@pytest.mark.parametrize(
+    ("architecture", "endings"),
+    [
+        ("x86-64", {"x86-64": "=x86-64", "x86-64-v2": "-v2"}),
+        ("aarch64", {"cortex-a72": "=generic", "cortex-a77": "+dotprod", "neoverse-n2": "+bf16"}),
+    ],
+)
+@pytest.mark.parametrize("network", [minilm, resnet])
+def test_each_cpu_runs_its_own_part_of_one_library(arm_prefix, architecture, endings, network):
+    source, feeds = network(np.float32)
+    (expected,) = reference_session(source).run(None, feeds)
+    model = tw.compile(source, target=architecture)
+    for name, ending in endings.items():
+        machine = Machine(name, arm_prefix)
+        (found,) = machine.run(model, feeds).values()
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+        assert machine.takes().endswith(ending)
+
+
+ARM_CPUS = ("cortex-a72", "cortex-a77", "neoverse-n2")
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_integer_products_are_exact_on_every_arm_cpu_of_a_list(arm_prefix, seed):
+    source, feeds, expected = random_product(seed)
+    target = "aarch64" if seed < 12 else [MACHINES[name][0] for name in ARM_CPUS[:2]]
+    model = tw.compile(source, target=target)
+    for name in ARM_CPUS:
+        found = Machine(name, arm_prefix).run(model, feeds)["y"]
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("name", ["4 bits", "8 bits"])
+def test_an_arm_cpu_without_sdot_reads_the_blocks_of_one_with_it(arm_prefix, name):
+    source, weights = block_product(name)
+    model = tw.compile(source, target="aarch64")
+    assert weight_bytes(model) == weight_bytes(tw.compile(source, target=ARM + "cortex-a77"))
+    for cpu in ARM_CPUS[:2]:
+        for count in (1, 9):
+            x = exact_rows(count, len(weights))
+            assert_agrees(Machine(cpu, arm_prefix).run(model, {"x": x})["y"], x @ weights)
+
+
+def test_arm_cpus_without_bfloat16_read_the_rounded_weights(arm_prefix):
+    source, feeds, _, exact = rounded_product("matmul")
+    model = tw.compile(source, target="aarch64", precision="bfloat16")
+    for name in ARM_CPUS:
+        found = Machine(name, arm_prefix).run(model, feeds)["y"]
+        assert 1e-4 < np.abs(found - exact).max() / np.abs(exact).max() < 1e-2

@@ -15,7 +15,9 @@ from onnx import TensorProto, helper, numpy_helper
 import tilewright as tw
 from programs import tilewright
 from text_models import plain_bytes, write_folder
+from tflite_models import Tensor, Writer, constant
 from tilewright import _implementations, _operators
+from tuning import EVER_FASTER, classifier
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +96,48 @@ def test_external_data_counts_wherever_its_link_leads(cache):
         os.replace("link", "weights")
         assert added() == value
     assert len(entries(cache)) == 2
+
+
+def test_a_tflite_file_that_changed_unnoticed_is_compiled_again(cache):
+    writer = Writer()
+    threes = np.full((1, 300), 3, np.float32)
+    writer.add("ADD", [Tensor("float32", threes.shape), constant(threes)])
+    writer.graph.tensors[0].name = "x"
+    Path("model.tflite").write_bytes(writer.finish())
+    assert added("model.tflite") == added("model.tflite") == 3
+    rewrite_unnoticed("model.tflite", 3, 5)
+    assert added("model.tflite") == 5
+    assert len(entries(cache)) == 2
+
+
+def test_each_list_of_targets_has_one_entry_in_any_order(cache):
+    def targets(*cpus):
+        listed = [f"llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-{cpu}" for cpu in cpus]
+        model = tw.compile("model.onnx", cache=True, target=listed)
+        return [target.rpartition("-")[2] for target in model.targets]
+
+    adder(1)
+    assert targets("a53", "a76") == ["a76", "a53"]
+    first = entries(cache)
+    assert targets("a76", "a53") == ["a76", "a53"] and entries(cache) == first
+    assert targets("a76") == ["a76"]
+    assert targets("a53", "a76", "x2") == ["x2", "a76", "a53"]
+    assert len(entries(cache)) == 3
+
+
+def test_the_contents_of_the_records_count(cache):
+    def schedules():
+        model = tw.compile(source, records="records.jsonl", cache=True)
+        return {kernel.schedule for kernel in model.kernels}
+
+    source, _ = classifier()
+    tw.tune(source, records="records.jsonl", trials=12, runner=EVER_FASTER)
+    assert "record" in schedules() and "record" in schedules()
+    assert len(entries(cache)) == 1
+    before = os.stat("records.jsonl")
+    Path("records.jsonl").write_text("\n" * before.st_size)
+    os.utime("records.jsonl", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert schedules() == {"default"}
 
 
 def test_a_language_model_is_kept_unasked_and_any_new_file_counts(cache, workdir):

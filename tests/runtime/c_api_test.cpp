@@ -1,10 +1,13 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <thread>
 #include <vector>
 
+#include "common/scratch.h"
 #include "tilewright/runtime.h"
 
 namespace tw::testing {
@@ -53,6 +56,36 @@ TEST_F(CApi, DescribesInputsAndOutputs) {
   EXPECT_EQ(info->shape[0], -1);
   EXPECT_STREQ(info->symbols[0], "n");
   EXPECT_EQ(tw_model_input(model, 2, &info), TW_INVALID_INPUT);
+}
+
+TEST_F(CApi, OpensARangeOfAFile) {
+  const Scratch scratch;
+  const std::string library = read_text(FORMAT1_LIBRARY);
+  for (const std::int64_t offset : {0, 3, 65536}) {
+    TearDown();
+    const std::string path = scratch.write("package", std::string(offset, '.') + library + "end");
+    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    EXPECT_EQ(tw_model_open_fd(file, offset, std::ssize(library) + 4, &model), TW_INVALID_INPUT);
+    EXPECT_EQ(tw_model_open_fd(file, offset + 1, std::ssize(library), &model), TW_INVALID_MODEL);
+    ASSERT_EQ(tw_model_open_fd(file, offset, std::ssize(library), &model), TW_OK);
+    EXPECT_EQ(close(file), 0);
+    ASSERT_EQ(tw_session_create(model, 1, &session), TW_OK);
+    twice = {};
+    ASSERT_EQ(run(), TW_OK);
+    EXPECT_THAT(twice, ElementsAre(2, 4, 6));
+  }
+}
+
+TEST_F(CApi, OpensACopyOfBytes) {
+  TearDown();
+  EXPECT_EQ(tw_model_open_bytes(nullptr, 1, &model), TW_INVALID_INPUT);
+  std::string library = read_text(FORMAT1_LIBRARY);
+  ASSERT_EQ(tw_model_open_bytes(library.data(), library.size(), &model), TW_OK);
+  std::ranges::fill(library, 0);
+  EXPECT_STREQ(tw_model_target(model), "llvm");
+  ASSERT_EQ(tw_session_create(model, 1, &session), TW_OK);
+  ASSERT_EQ(run(), TW_OK);
+  EXPECT_THAT(twice, ElementsAre(2, 4, 6));
 }
 
 TEST_F(CApi, ASessionOutlivesItsModel) {

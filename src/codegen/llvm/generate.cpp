@@ -139,7 +139,8 @@ void add_section(llvm::Module& module, const char* symbol, const char* section,
 }  // namespace
 
 std::string generate_code(const Function& function, const Target& target, CodeForm form) {
-  const bool is_entry = function.name == abi::entry_symbol;
+  // In a library for several targets, a dot and a number follow the names of all but one's.
+  const bool is_entry = function.name.substr(0, function.name.find('.')) == abi::entry_symbol;
   return generate(target, !is_entry, form, [&](llvm::Module& module) {
     llvm::Function* code = Emitter(module, target).emit(function);
     if (!is_entry) code->setVisibility(llvm::GlobalValue::HiddenVisibility);

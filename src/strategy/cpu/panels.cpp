@@ -6,6 +6,7 @@
 #include "ir/simplify.h"
 #include "ops/lists.h"
 #include "schedule/decisions.h"
+#include "strategy/common_layouts.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/packing.h"
 #include "strategy/cpu/planes.h"
@@ -37,13 +38,75 @@ Weight pack_encoded(Draft& draft, const Encoded& weights, const Product& p, cons
 }
 
 /// Whether bytes should stay bytes where the multiplier takes 16 bits: widening them costs less
-/// than waiting for memory does.
+/// than waiting for memory does. A library for several targets is also meant to be small.
 bool keeps_bytes(const Draft& draft, ValueId weights, const Product& p, const Factors& f) {
   if (!f.is_in_pairs() || !draft.is_foldable(weights) || size_of(draft.graph()[weights].dtype) > 1)
     return false;
-  return draft.optimize() == Optimize::Size ||
+  return draft.optimize() == Optimize::Size || has_common_layout() ||
          (is_constant(p.rows, 1) &&
           typical(p.steps() * p.columns) > draft.target().private_cache());
+}
+
+/// Packs them as they are, and gives the weights.
+Weight pack_bytes(Draft& draft, ValueId weights, const Product& p, const Tile& tile,
+                  Panels& panels) {
+  const Value& value = draft.graph()[weights];
+  const Plane whole{weights, Ints(value.rank(), 1)};
+  PlanePanels layout(draft.graph(), p, whole, {value.dtype, 8});
+  panels.stored = layout.pack(draft, p, tile, whole);
+  return std::bind_front(&PlanePanels::read, layout, panels.stored);
+}
+
+/// The weights by steps, each of which is a word of the layout. The result refers to `p`.
+Weight in_words(const Weight& weight, const Product& p, const PanelLayout& layout) {
+  return [&p, weight, layout](const Indices& batch, const Indices& step, const Expr& column) {
+    const bool fills_words = can_prove(p.depth.back() % layout.parts == 0);
+    return make_word(layout.type, layout.parts, [&](int part) {
+      Indices k = step;
+      if (layout.parts > 1) k.back() = k.back() * layout.parts + part;
+      const Expr value = weight(batch, k, column);
+      return fills_words ? value : select(k.back() < p.depth.back(), value, 0);
+    });
+  };
+}
+
+/// The weight at `place` in a word of the layout, in 32 bits if it has several.
+Expr part_of_word(Expr word, Expr place, const PanelLayout& layout) {
+  if (layout.parts == 1) return word;
+  const int bits = 8 * size_of(layout.type);
+  if (size_of(word.dtype()) == 8) {
+    word = word >> cast(word.dtype(), place / (32 / bits) * 32);
+    place = place % (32 / bits);
+  }
+  const Expr part = unpack_entry({DType::Int32, bits}, word, place);
+  return is_float(layout.type) ? bitcast(DType::Float32, part << 16) : part;
+}
+
+/// Packs them in the words of a multiplier, which may be another target's, and gives the weights.
+Weight pack_words(Draft& draft, ValueId weights, const Product& p, const Tile& tile,
+                  const PanelLayout& layout, Panels& panels) {
+  panels.is_turned = layout.parts == 1 && runs_along_depth(draft, weights, p);
+  const auto make = panels.is_turned ? make_turned_panels : make_panels;
+  Shape steps = p.depth;
+  steps.back() = simplify(ceil_div(steps.back(), layout.parts));
+  const auto pack = [&](const Tensor& source) {
+    const Weight weight = [&](const Indices& batch, const Indices& k, const Expr& column) {
+      return source(p.weight_at(batch[0], k, column));
+    };
+    return make({tile.rows, layout.width / tile.lanes, tile.lanes, layout.streams}, {p.batches},
+                steps, p.columns, in_words(weight, p, layout));
+  };
+  const auto unpack = [](const Tensor& packed, const Indices& at) {
+    return read_panels(packed, {0}, {at[0]}, at[1]);
+  };
+  const Value& value = draft.graph()[weights];
+  const bool is_exact = value.rank() == 2 && layout.parts == 1 && layout.type == value.dtype;
+  const Tensor packed = draft.packed(weights, pack, is_exact ? Unpack(unpack) : nullptr);
+  (te::is_input(packed) ? panels.stored : panels.stage) = packed;
+  return [packed, layout](const Indices& batch, Indices k, const Expr& column) {
+    const Expr place = std::exchange(k.back(), k.back() / layout.parts) % layout.parts;
+    return part_of_word(read_panels(packed, batch, k, column), place, layout);
+  };
 }
 
 }  // namespace
@@ -110,7 +173,7 @@ void Panels::decode_at(Schedule& s, Loop at, const Tile& tile) const {
   s.compute_at(stage, at);
   const std::vector<Loop> loops = own_loops(s, stage);
   // Several steps may share a stored element.
-  const std::int64_t shared = size_of(stored.dtype()) == 4 ? 8 : 2;
+  const std::int64_t shared = size_of(stored.dtype()) >= 4 ? 8 : 2;
   const std::int64_t steps = std::gcd(as_integer(stage.shape().end()[-2]).value_or(1), shared);
   if (steps > 1) s.unroll(s.split(loops.end()[-2], steps).second);
   unroll_vectors(s, loops.back(), tile.lanes);
@@ -118,44 +181,23 @@ void Panels::decode_at(Schedule& s, Loop at, const Tile& tile) const {
 
 Panels pack_panels(Draft& draft, ValueId weights, const Product& p, const Tile& tile,
                    const Factors& f) {
-  const auto words = [&](const Weight& weight) -> Weight {
-    return [&, weight](const Indices& batch, const Indices& step, const Expr& column) {
-      return f.weights([&](int part) {
-        const Indices k = depth_at(step, part, f);
-        return or_zero(p, f, k.back(), weight(batch, k, column));
-      });
-    };
-  };
+  // Weights of one byte are signed, whatever the data are.
+  const DType type = f.data_type == DType::UInt8 ? DType::Int8 : f.data_type;
+  PanelLayout own{tile.width(), tile.streams, p.depth, type, f.parts};
   Panels panels;
   Weight narrow;
-  const Value& value = draft.graph()[weights];
   if (const std::optional<Encoded> encoded = draft.encoded(weights)) {
     narrow = pack_encoded(draft, *encoded, p, tile, panels);
-  } else if (keeps_bytes(draft, weights, p, f)) {
-    const Plane whole{weights, Ints(value.rank(), 1)};
-    const PlanePanels layout(draft.graph(), p, whole, {value.dtype, 8});
-    panels.stored = layout.pack(draft, p, tile, whole);
-    narrow = std::bind_front(&PlanePanels::read, layout, panels.stored);
+  } else {
+    own.is_plane = keeps_bytes(draft, weights, p, f);
+    const PanelLayout layout =
+        draft.is_foldable(weights) ? common_layout(weights, p.columns, own) : own;
+    narrow = layout.is_plane ? pack_bytes(draft, weights, p, tile, panels)
+                             : pack_words(draft, weights, p, tile, layout, panels);
+    if (!layout.is_plane && layout.type == own.type && layout.parts == own.parts) return panels;
   }
-  if (narrow) {
-    panels.stage = lay_out({tile.rows, tile.vectors, tile.lanes}, {p.batches}, steps_of(p, f),
-                           p.columns, words(narrow));
-    return panels;
-  }
-  panels.is_turned = f.parts == 1 && runs_along_depth(draft, weights, p);
-  const auto make = panels.is_turned ? make_turned_panels : make_panels;
-  const auto pack = [&](const Tensor& source) {
-    return make(tile, {p.batches}, steps_of(p, f), p.columns,
-                words([&](const Indices& batch, const Indices& k, const Expr& column) {
-                  return source(p.weight_at(batch[0], k, column));
-                }));
-  };
-  const auto unpack = [](const Tensor& packed, const Indices& at) {
-    return read_panels(packed, {0}, {at[0]}, at[1]);
-  };
-  const bool is_exact = value.rank() == 2 && f.parts == 1 && f.data_type == value.dtype;
-  const Tensor packed = draft.packed(weights, pack, is_exact ? Unpack(unpack) : nullptr);
-  (te::is_input(packed) ? panels.stored : panels.stage) = packed;
+  panels.stage = lay_out({tile.rows, tile.vectors, tile.lanes}, {p.batches}, steps_of(p, f),
+                         p.columns, in_words(narrow, p, own));
   return panels;
 }
 

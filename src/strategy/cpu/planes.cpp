@@ -4,13 +4,14 @@
 
 #include "ir/simplify.h"
 #include "ops/lists.h"
+#include "strategy/common_layouts.h"
 #include "te/definition.h"
 
 namespace tw::cpu {
 
 PlanePanels::PlanePanels(const Graph& graph, const Product& p, const Plane& plane,
                          const Field& field)
-    : field(field) {
+    : field(field), entry_type_(field.type) {
   const Indices k = te::axes_of(p.depth);
   const Indices entry = plane.entry_of(
       graph, p.weight_at(axis_variable("batch", p.batches), k, axis_variable("column", p.columns)));
@@ -21,11 +22,16 @@ PlanePanels::PlanePanels(const Graph& graph, const Product& p, const Plane& plan
 }
 
 void PlanePanels::lay_in_words(int parts, int bias) {
-  std::tie(field.type, parts_, bias_) = std::tuple(DType::UInt32, parts, bias);
+  std::tie(field.type, parts_, bias_, word_parts_) = std::tuple(DType::UInt32, parts, bias, parts);
 }
 
-Tensor PlanePanels::pack(Draft& draft, const Product& p, const Tile& tile,
-                         const Plane& plane) const {
+Tensor PlanePanels::pack(Draft& draft, const Product& p, const Tile& tile, const Plane& plane) {
+  const PanelLayout layout =
+      common_layout(plane.value, p.columns,
+                    {tile.width(), tile.streams, p.depth, field.type, parts_, bias_, true});
+  if (layout.is_plane && (word_parts_ == 1 || (layout.parts > 1 && layout.bias == bias_)))
+    std::tie(field.type, parts_, bias_) = std::tuple(layout.type, layout.parts, layout.bias);
+  const Tile stored{tile.rows, layout.width / tile.lanes, tile.lanes, layout.streams};
   const int count = entries_per_element(field);
   const int last = static_cast<int>(depth.size()) - 1;
   const auto pack = [&](const Tensor& source) {
@@ -40,7 +46,7 @@ Tensor PlanePanels::pack(Draft& draft, const Product& p, const Tile& tile,
         return bias_ == 0 ? entry : cast(DType::Int32, entry) - bias_;
       });
     };
-    return lay_out(tile, {p.batches}, replaced(depth, last, ceil_div(depth[last], count)),
+    return lay_out(stored, {p.batches}, replaced(depth, last, ceil_div(depth[last], count)),
                    p.columns, element);
   };
   const auto unpack = [*this, blocks = plane.blocks](const Tensor& panels, const Indices& at) {
@@ -49,19 +55,34 @@ Tensor PlanePanels::pack(Draft& draft, const Product& p, const Tile& tile,
   return draft.packed(plane.value, pack, plane.blocks.size() == 2 ? Unpack(unpack) : nullptr);
 }
 
-Expr PlanePanels::read(const Tensor& panels, const Indices& batch, Indices k,
-                       const Expr& column) const {
+Expr PlanePanels::stored_entry(const Tensor& panels, const Indices& batch, Indices k,
+                               const Expr& column) const {
   for (std::size_t axis = 0; axis < k.size(); ++axis)
     k[axis] = is_constant(depth[axis], 1) ? 0 : k[axis] / runs[axis];
   const int count = entries_per_element(field);
   const Expr position = std::exchange(k.back(), k.back() / count) % count;
-  const Expr entry = unpack_entry(field, read_panels(panels, batch, k, column),
-                                  position % parts_ * steps_per_element() + position / parts_);
-  return bias_ == 0 ? entry : entry + bias_;
+  return unpack_entry(field, read_panels(panels, batch, k, column),
+                      position % parts_ * steps_per_element() + position / parts_);
+}
+
+Expr PlanePanels::read(const Tensor& panels, const Indices& batch, Indices k,
+                       const Expr& column) const {
+  Expr entry = stored_entry(panels, batch, std::move(k), column);
+  if (bias_ != 0) entry = entry + bias_;
+  // Less its bias, a whole byte may be negative.
+  return parts_ > 1 && field.bits == 8 ? cast(entry_type_, entry) : entry;
 }
 
 Expr PlanePanels::word(const Tensor& panels, const Indices& batch, const Expr& step,
                        const Expr& column) const {
+  if (word_parts_ != parts_) {
+    Expr word = integer(DType::Int32, 0);
+    for (int part = 0; part < word_parts_; ++part) {
+      word = word | stored_entry(panels, batch, {step * word_parts_ + part}, column)
+                        << 32 / word_parts_ * part;
+    }
+    return word;
+  }
   const Expr element = read_panels(panels, batch, {step / steps_per_element()}, column);
   if (steps_per_element() == 1) return cast(DType::Int32, element);
   std::int64_t mask = 0;
@@ -73,7 +94,7 @@ Expr PlanePanels::word(const Tensor& panels, const Indices& batch, const Expr& s
 PackedPlane pack_plane(Draft& draft, const Encoded& weights, std::size_t index, const Product& p,
                        const Tile& tile) {
   const Plane& plane = weights.planes[index];
-  const PlanePanels layout(draft.graph(), p, plane, weights.field(draft.graph(), index));
+  PlanePanels layout(draft.graph(), p, plane, weights.field(draft.graph(), index));
   const Expr count = product(draft.graph()[plane.value].shape);
   const bool is_per_column = is_constant(product(layout.depth), 1);
   // Blocks that run across the columns would take an entry for each weight.

@@ -17,14 +17,22 @@ struct PlanePanels {
   /// Further entries fill the higher bits of the parts, so `word` takes only a shift and a mask.
   void lay_in_words(int parts, int bias);
 
-  Tensor pack(Draft& draft, const Product& p, const Tile& tile, const Plane& plane) const;
+  /// It takes on the layout that the targets of a library have in common, so read only after this.
+  Tensor pack(Draft& draft, const Product& p, const Tile& tile, const Plane& plane);
+
   Expr read(const Tensor& panels, const Indices& batch, Indices k, const Expr& column) const;
   Expr word(const Tensor& panels, const Indices& batch, const Expr& step, const Expr& column) const;
 
  private:
   int steps_per_element() const { return entries_per_element(field) / parts_; }
 
-  int parts_ = 1, bias_ = 0;
+  /// An entry less the bias, in as many bits as the field has.
+  Expr stored_entry(const Tensor& panels, const Indices& batch, Indices k,
+                    const Expr& column) const;
+
+  DType entry_type_;
+  int parts_ = 1, bias_ = 0;  ///< As stored.
+  int word_parts_ = 1;        ///< As `word` gives them.
 };
 
 struct PackedPlane {

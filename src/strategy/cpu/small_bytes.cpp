@@ -5,6 +5,7 @@
 
 #include "ir/scalar.h"
 #include "ir/simplify.h"
+#include "strategy/common_layouts.h"
 #include "strategy/estimate.h"
 #include "tilewright/builder.h"
 
@@ -59,6 +60,7 @@ struct Weights {
 
 std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product& p,
                                               const Tile& tile) {
+  if (has_common_layout()) return std::nullopt;  // Not every target could read the extra steps.
   const Target& target = draft.target();
   const Value& weights = draft.graph()[draft.anchor().inputs[1]];
   const Multiplier& exact = fastest_multiplier(target, {DType::Int8});

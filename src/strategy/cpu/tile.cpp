@@ -6,6 +6,7 @@
 #include "ir/scalar.h"
 #include "ir/simplify.h"
 #include "schedule/decisions.h"
+#include "strategy/common_layouts.h"
 #include "strategy/estimate.h"
 #include "target/multipliers.h"
 
@@ -93,6 +94,7 @@ struct TileSpace {
     Tile best{1, 1, lanes()};
     const std::int64_t most = std::min(widest(), ceil_div(max_width, lanes()));
     for (std::int64_t vectors = 1; vectors <= most; ++vectors) {
+      if (!suits_common_layout(vectors * lanes())) continue;
       const std::int64_t tallest = std::min({rows_that_fit(vectors), row_limit(), typical(rows)});
       for (Tile tile{tallest, vectors, lanes()}; tile.rows > 0; --tile.rows) {
         if (is_uneven(tile.rows) && tile.rows > max_symbolic_rows) continue;

@@ -7,6 +7,7 @@
 #include "ir/simplify.h"
 #include "ops/lists.h"
 #include "schedule/decisions.h"
+#include "strategy/common_layouts.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
@@ -151,6 +152,9 @@ Stages define_stages(Draft& draft, const Tiling& t, const Tile& tile, const Fact
   if (!draft.is_foldable(conv.weights)) s.given.emplace(draft, t, tile);
   const Input input = define_data(s, draft, t, factors);
   const Expr steps = simplify(t.depth() / factors.parts);
+  const std::int64_t panel_width =
+      s.given ? tile.width() : common_layout(conv.weights, conv.filters, {tile.width()}).width;
+  const Tile stored{tile.rows, panel_width / tile.lanes, tile.lanes};
   const auto transform_weights = [&](const Tensor& g) {
     const auto transformed = [&](const Indices& k, const Expr& filter, int part) {
       return t.down.weights(k[0], [&](int y) {
@@ -160,7 +164,7 @@ Stages define_stages(Draft& draft, const Tiling& t, const Tile& tile, const Fact
       });
     };
     return make_panels(
-        tile, {}, {height, width, steps}, conv.filters,
+        stored, {}, {height, width, steps}, conv.filters,
         [&](const Indices&, const Indices& k, const Expr& filter) {
           return factors.weights([&](int part) { return transformed(k, filter, part); });
         });
@@ -194,7 +198,7 @@ Stages define_stages(Draft& draft, const Tiling& t, const Tile& tile, const Fact
   const Element element{
       t.place(i[0], i[1], i[2], i[3]),
       s.fallback ? s.fallback->repair(
-                       input, s.given ? s.given->taps() : restore_taps(draft, t, tile, s.weights),
+                       input, s.given ? s.given->taps() : restore_taps(draft, t, stored, s.weights),
                        s.products, fast, i)
                  : integers::unscaled(t.across.outputs, fast(i[0], i[1], i[2], i[3]))};
   const ValueId to = draft.last().outputs[0];
