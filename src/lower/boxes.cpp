@@ -5,12 +5,14 @@
 
 #include "ir/simplifier.h"
 #include "ir/simplify.h"
+#include "lower/checks.h"
 
 namespace tw {
 namespace {
 
-Definition prepare(const Definition& definition) {
+Definition prepare(Definition definition) {
   if (definition.body) return definition;
+  definition.value = without_needless_checks(definition.value, all_axes(definition));
   Simplifier simplifier;
   const auto mark = [&](const Expr& node) {
     if (node->kind != Kind::Load) return node;
@@ -55,6 +57,26 @@ Interval index_interval(const Expr& index, const Expr& size, const ExprMap<Inter
   return {low, high};
 }
 
+/// Leaves out each clamped index that another certainly lies beyond: below it for `Min`, and above
+/// it for `Max`. A window's bounds then come from its two ends, and not from every tap.
+Indices outermost(const Indices& indices, Kind side) {
+  const auto is_clamped = [](const Expr& i) {
+    return i->kind == Kind::Min || i->kind == Kind::Max;
+  };
+  if (std::ranges::none_of(indices, is_clamped)) return indices;
+  Simplifier simplifier;
+  const auto covers = [&](const Expr& a, const Expr& b) {
+    return simplifier.can_prove(side == Kind::Min ? a <= b : b <= a);
+  };
+  Indices kept;
+  for (const Expr& index : indices) {
+    if (!kept.empty() && covers(kept.back(), index)) continue;
+    while (!kept.empty() && covers(index, kept.back())) kept.pop_back();
+    kept.push_back(index);
+  }
+  return kept;
+}
+
 }  // namespace
 
 Box whole_box(const Shape& shape) {
@@ -76,7 +98,10 @@ Box Boxes::with_reduction(TensorId stage, Box box) const {
 
 Box Boxes::reads(TensorId id, const std::map<TensorId, Box>& consumers) const {
   const Tensor& tensor = state_.stages[id].tensor;
-  std::vector<std::vector<Interval>> parts(tensor.rank());
+  Box read(tensor.rank());
+  const auto widen = [](Expr& end, Kind side, const Expr& other) {
+    end = simplify(end.defined() ? binary(side, end, other) : other);
+  };
   for (const TensorId consumer : state_.consumers(id)) {
     const auto box = consumers.find(consumer);
     if (box == consumers.end()) continue;
@@ -84,25 +109,28 @@ Box Boxes::reads(TensorId id, const std::map<TensorId, Box>& consumers) const {
     const auto here = variable_intervals(reader, with_reduction(consumer, box->second));
     const auto anywhere = variable_intervals(reader, with_reduction(consumer, {}));
     std::vector<ExprMap<bool>> seen(tensor.rank());
+    std::vector<Indices> indices(tensor.rank());
     visit_exprs(te::as_statement(reader), [&](const Expr& node) {
       if (node->kind != Kind::Load || !same(node->tensor, tensor)) return;
       for (int axis = 0; axis < tensor.rank(); ++axis) {
-        if (!seen[axis].emplace(node->args[axis], true).second) continue;
-        parts[axis].push_back(
-            index_interval(node->args[axis], tensor.shape()[axis], here, anywhere));
+        if (seen[axis].emplace(node->args[axis], true).second)
+          indices[axis].push_back(node->args[axis]);
       }
     });
-  }
-  Box box;
-  for (const std::vector<Interval>& intervals : parts) {
-    Interval all = intervals.empty() ? Interval{0, -1} : intervals[0];
-    for (const Interval& interval : intervals) {
-      all = hull(all, interval);
-      all = {simplify(all.min), simplify(all.max)};
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      const Indices lowest = outermost(indices[axis], Kind::Min);
+      const Indices highest = outermost(indices[axis], Kind::Max);
+      for (const Expr& index : indices[axis]) {
+        const auto [low, high] = index_interval(index, tensor.shape()[axis], here, anywhere);
+        if (is_among(index, lowest)) widen(read[axis].min, Kind::Min, low);
+        if (is_among(index, highest)) widen(read[axis].max, Kind::Max, high);
+      }
     }
-    box.push_back(all);
   }
-  return box;
+  for (Interval& interval : read) {
+    if (!interval.is_bounded()) interval = {0, -1};
+  }
+  return read;
 }
 
 std::map<TensorId, Box> Boxes::inside(IterId loop, const Box& box) const {

@@ -1,119 +1,199 @@
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
-#include "ir/interval.h"
-#include "ir/simplifier.h"
+#include "ir/facts.h"
+#include "ir/scalar.h"
+#include "ir/simplify.h"
 #include "lower/lower.h"
+#include "lower/usual_case.h"
 
 namespace tw {
 namespace {
 
-/// How far each of the comparisons of indices that make up `condition` is from failing. Gives
-/// nothing if it has other parts.
-std::vector<Expr> margins_of(const Expr& condition) {
-  const std::vector<Expr>& args = condition->args;
-  if (condition->kind == Kind::Lt && std::ranges::all_of(args, is_index))
-    return {Polynomial(args[1] - args[0] - 1).to_expr()};
-  if (condition->kind != Kind::And) return {};
-  std::vector<Expr> margins = margins_of(args[0]);
-  const std::vector<Expr> more = margins_of(args[1]);
-  if (margins.empty() || more.empty()) return {};
-  margins.insert(margins.end(), more.begin(), more.end());
-  return margins;
+/// A vector at a border is cut into this many pieces, most of which are still clear of it.
+constexpr std::int64_t border_pieces = 4;
+
+std::vector<Expr> loads_in(const Expr& expr, const std::function<bool(const Expr&)>& is_chosen) {
+  std::vector<Expr> loads;
+  visit(expr, [&](const Expr& node) {
+    if (node->kind == Kind::Load && is_chosen(node)) loads.push_back(node);
+  });
+  return loads;
 }
 
-/// The body of one vectorized loop, for where a condition holds that makes it simpler.
-class UsualCase {
- public:
-  using Rule = Expr (UsualCase::*)(const Expr&);
+/// The loads whose lanes lie at distances that are not known before the loop runs.
+std::vector<Expr> gathers_in(const Expr& expr, const Expr& lane) {
+  const auto is_uneven = [&](const Expr& atom) {
+    return uses(atom, lane) && free_names(evaluate(atom)).variables.size() > 1;
+  };
+  return loads_in(expr, [&](const Expr& load) {
+    return is_index(load->args[0]) &&
+           std::ranges::any_of(Polynomial(load->args[0]).atoms(), is_uneven);
+  });
+}
 
-  explicit UsualCase(const Stmt& loop) : loop_(loop), lane_(loop->variable) {
+bool is_guard(const Stmt& stmt) {
+  return stmt->kind == StmtKind::If && is_empty(stmt->body[1]) && !stmt->value->reads_memory;
+}
+
+/// One statement for two that update the same element, if they gather; otherwise null. The taps of
+/// an unrolled window then share one test for the border.
+Stmt merged(const Stmt& first, const Stmt& second, const Expr& lane) {
+  if (first->kind != second->kind) return nullptr;
+  const bool are_vectors = first->loop == LoopKind::Vectorized && second->loop == first->loop &&
+                           same(first->variable, second->variable);
+  if ((are_vectors || (is_guard(first) && is_guard(second))) && same(first->value, second->value)) {
+    StmtNode node = *first;
+    node.body[0] = merged(first->body[0], second->body[0], are_vectors ? first->variable : lane);
+    return node.body[0] ? make_stmt(std::move(node)) : nullptr;
+  }
+  if (first->kind != StmtKind::Store || !lane.defined() || !same(first->tensor, second->tensor) ||
+      !same(first->indices, second->indices) || !is_index(first->indices[0]) ||
+      first->value->depth + second->value->depth > max_expr_depth / 2) {
+    return nullptr;
+  }
+  const std::vector<Expr> totals =
+      loads_in(second->value, [&](const Expr& load) { return same(load->tensor, first->tensor); });
+  if (totals.size() != 1 || !same(totals[0]->args, first->indices)) return nullptr;
+  const Expr value = substitute(second->value, {{totals[0], first->value}});
+  return gathers_in(value, lane).empty() ? nullptr : store(first->tensor, first->indices, value);
+}
+
+Stmt merge_updates(const Stmt& stmt, const Expr& lane) {
+  if (stmt->kind != StmtKind::Block) return stmt;
+  std::vector<Stmt> parts;
+  for (Stmt part : stmt->body) {
+    while (const Stmt both = parts.empty() ? nullptr : merged(parts.back(), part, lane)) {
+      part = both;
+      parts.pop_back();
+    }
+    parts.push_back(part);
+  }
+  return block(parts);
+}
+
+/// The version of a vectorized loop for the borders. What it would gather is first computed into an
+/// array, by short vectors, and one lane at a time only in those that meet the border.
+class Border {
+ public:
+  Border(const Stmt& loop, std::vector<Stmt> around)
+      : loop_(loop), lane_(loop->variable), around_(std::move(around)) {
     visit(loop, [&](const Stmt& stmt) {
-      if (stmt->kind == StmtKind::Let) loops_[stmt->variable] = {};
-      if (stmt->kind != StmtKind::For) return;
-      loops_[stmt->variable] = {0, bounds_of(stmt->value - 1, loops_).max};
+      if (stmt->kind == StmtKind::Store) written_.push_back(stmt->tensor);
     });
   }
 
-  /// The loop in two versions, if the rule changes it. The simpler one goes through `refine`.
-  Stmt choose(Rule rule, const StmtFunction& refine) {
-    const auto apply = [&](const Expr& node) { return (this->*rule)(node); };
-    const Stmt fast = map_exprs(loop_, [&](const Expr& expr) { return transform(expr, apply); });
-    if (known_.empty()) return refine(loop_);
-    Simplifier simplifier;
-    return if_then(simplifier(condition_), refine(simplify(fast, simplifier, {})), loop_);
-  }
-
-  /// Vectors cannot divide, so a choice that all lanes share is made first if it spares them that.
-  Expr without_divisions(const Expr& node) {
-    if (node->kind != Kind::Select || uses(node->args[0], lane_)) return node;
-    const bool spares = divides(node->args[2]) && !divides(node->args[1]);
-    return spares && assume(margins_of(node->args[0])) ? node->args[1] : node;
-  }
-
-  /// Away from the borders no index is clamped, and no lane takes padding in place of an element.
-  Expr without_borders(const Expr& node) {
-    if (node->kind == Kind::Load) {
-      return with_args(node,
-                       {transform(node->args[0], [&](const Expr& e) { return unclamped(e); })});
-    }
-    if (node->kind != Kind::Select || !node->args[1]->reads_memory) return node;
-    const std::vector<Expr> margins = margins_of(node->args[0]);
-    // The tail of a loop has only an upper bound, and is left alone.
-    const auto is_lower_bound = [&](const Expr& margin) {
-      return is_constant(linear_stride(margin, lane_).value_or(0), 1);
-    };
-    return std::ranges::any_of(margins, is_lower_bound) && assume(margins) ? node->args[1] : node;
+  Stmt build() {
+    const Stmt body = without_gathers(loop_->body[0], true);
+    fills_.push_back(for_loop(lane_, loop_->value, body, loop_->loop));
+    Stmt result = block(fills_);
+    for (const Tensor& array : arrays_) result = allocate(array, result);
+    return result;
   }
 
  private:
-  bool divides(const Expr& expr) const {
-    bool found = false;
-    visit(expr, [&](const Expr& node) {
-      found = found || (node->kind == Kind::Mod && is_index(node) && !as_integer(node->args[1]) &&
-                        uses(node, lane_));
+  Stmt without_gathers(const Stmt& stmt, const Expr& guard) {
+    if (stmt->kind == StmtKind::Block || is_guard(stmt)) {
+      const Expr inside = is_guard(stmt) ? guard & stmt->value : guard;
+      return map_children(stmt, {}, [&](const Stmt& s) { return without_gathers(s, inside); });
+    }
+    if (stmt->kind != StmtKind::Store) return stmt;
+    // One gather is quicker than this, where an instruction does it.
+    const std::vector<Expr> gathers = gathers_in(stmt->value, lane_);
+    if (gathers.empty() || (gathers.size() == 1 && size_of(gathers[0].dtype()) >= 4)) return stmt;
+    const Expr term = gathering_part(stmt->value);
+    // An array that is indexed by the lane alone may be in registers, and would have to leave them.
+    const auto must_stay = [&](const Expr& load) {
+      return is_among(load->tensor, written_) || Polynomial(load->args[0] - lane_).as_constant();
+    };
+    const Tensor array = make_tensor("border", term.dtype(), {loop_->value});
+    const Stmt fill = loads_in(term, must_stay).empty() ? by_pieces(array, term, guard) : nullptr;
+    if (!fill) return stmt;
+    arrays_.push_back(array);
+    fills_.push_back(fill);
+    return store(stmt->tensor, stmt->indices, substitute(stmt->value, {{term, array(lane_)}}));
+  }
+
+  /// The smallest part that holds all the gathers, and is always evaluated.
+  Expr gathering_part(const Expr& expr) const {
+    if (expr->kind == Kind::Load || expr->kind == Kind::Select || expr->kind == Kind::Require)
+      return expr;
+    std::vector<Expr> parts = expr->args;
+    std::erase_if(parts, [&](const Expr& arg) { return gathers_in(arg, lane_).empty(); });
+    return parts.size() == 1 ? gathering_part(parts[0]) : expr;
+  }
+
+  Stmt by_pieces(const Tensor& array, const Expr& term, const Expr& guard) const {
+    // A piece holds whole pixels, so that the lanes of every piece lie alike.
+    const std::int64_t lanes = as_integer(loop_->value).value_or(1);
+    std::int64_t width = 1;
+    visit(term, [&](const Expr& node) {
+      if ((node->kind != Kind::Div && node->kind != Kind::Mod) || !is_index(node)) return;
+      const std::int64_t divisor = as_integer(node->args[1]).value_or(1);
+      if (divisor > 0 && divisor <= lanes && width <= lanes && uses(node, lane_))
+        width = std::lcm(width, divisor);
     });
-    return found;
-  }
+    while (width * border_pieces < lanes || width < 4) width *= 2;
+    if (2 * width > lanes) return nullptr;
 
-  /// Adds to the condition that no margin is negative anywhere in the loop, if that can be said.
-  bool assume(std::vector<Expr> margins) {
-    for (Expr& margin : margins) {
-      margin = bounds_of(margin, loops_).min;
-      if (!margin.defined() || condition_->depth > max_expr_depth / 2) return false;
-    }
-    for (const Expr& least : margins) {
-      if (known_.emplace(least, true).second) condition_ = condition_ & (least >= 0);
-    }
-    return !margins.empty();
-  }
-
-  Expr unclamped(const Expr& expr) {
-    if ((expr->kind != Kind::Min && expr->kind != Kind::Max) || !is_index(expr)) return expr;
-    const bool is_first = uses(expr->args[0], lane_);
-    const Expr& index = expr->args[is_first ? 0 : 1];
-    const Expr& limit = expr->args[is_first ? 1 : 0];
-    if (!uses(index, lane_) || uses(limit, lane_)) return expr;
-    return assume({expr->kind == Kind::Min ? limit - index : index - limit}) ? index : expr;
+    const Expr piece = size_variable("piece");
+    const Expr lane = size_variable("lane");
+    const Stmt body = if_then(guard & (lane_ < lanes), store(array, {lane_}, term));
+    const Stmt pieces =
+        simplify(for_loop(piece, ceil_div(lanes, width),
+                          for_loop(lane, width, substitute(body, {{lane_, piece * width + lane}}),
+                                   LoopKind::Vectorized)));
+    if (pieces->kind != StmtKind::For || pieces->body[0]->kind != StmtKind::For) return nullptr;
+    const Stmt& whole = pieces->body[0];
+    std::vector<Stmt> around = around_;
+    around.push_back(pieces);
+    const std::optional<Version> clear = without_borders(whole, around, Guards::Settle);
+    if (!clear) return nullptr;
+    return for_loop(piece, pieces->value,
+                    if_then(clear->condition, clear->loop, for_loop(lane, width, whole->body[0])));
   }
 
   Stmt loop_;
   Expr lane_;
-  Expr condition_ = true;
-  ExprMap<Interval> loops_;
-  ExprMap<bool> known_;
+  std::vector<Stmt> around_;
+  std::vector<Tensor> written_, arrays_;
+  std::vector<Stmt> fills_;
 };
+
+Stmt with_interior(const Stmt& loop, const std::vector<Stmt>& around) {
+  if (loop->kind != StmtKind::For || loop->loop != LoopKind::Vectorized) return loop;
+  const std::optional<Version> interior = without_borders(loop, around, Guards::Keep);
+  return interior ? if_then(interior->condition, interior->loop, Border(loop, around).build())
+                  : loop;
+}
+
+Stmt merge_within(const Stmt& stmt, const Expr& lane) {
+  return merge_updates(
+      map_children(stmt, {}, [&](const Stmt& part) { return merge_within(part, lane); }), lane);
+}
+
+Stmt partition(const Stmt& stmt, std::vector<Stmt>& around) {
+  if (stmt->kind == StmtKind::For && stmt->loop == LoopKind::Vectorized) {
+    const Stmt loop = merge_within(stmt, stmt->variable);
+    const std::optional<Version> simpler = without_divisions(loop);
+    if (!simpler) return with_interior(loop, around);
+    return if_then(simpler->condition, with_interior(simpler->loop, around), loop);
+  }
+  const Stmt whole = merge_updates(stmt, {});
+  if (whole->kind != stmt->kind) return partition(whole, around);
+  const bool binds = whole->variable.defined();
+  if (binds) around.push_back(whole);
+  Stmt result = map_children(whole, {}, [&](const Stmt& part) { return partition(part, around); });
+  if (binds) around.pop_back();
+  return result;
+}
 
 }  // namespace
 
 Stmt partition(const Stmt& stmt) {
-  if (stmt->kind != StmtKind::For || stmt->loop != LoopKind::Vectorized) {
-    return map_children(stmt, {}, partition);
-  }
-  const auto as_it_is = [](const Stmt& loop) { return loop; };
-  return UsualCase(stmt).choose(&UsualCase::without_divisions, [&](const Stmt& loop) {
-    if (loop->kind != StmtKind::For) return loop;
-    return UsualCase(loop).choose(&UsualCase::without_borders, as_it_is);
-  });
+  std::vector<Stmt> around;
+  return partition(stmt, around);
 }
 
 }  // namespace tw

@@ -18,6 +18,9 @@ def window(dice, T, axis, others):
             (te.maximum(size - taps + 1, 0), lambda i, k: i + k),
             (size, lambda i, k: te.clamp(i + k - 1, 0, size - 1)),
             (size, lambda i, k: te.minimum(i + k, size - 1)),
+            (size, lambda i, k: te.abs(te.minimum(i + k, size - 1) - 1)),
+            (size, lambda i, k: (i + k - 2) % size),
+            (size + 5, lambda i, k: te.minimum(i // 3 + k, size - 1)),
             (size // 2, lambda i, k: te.minimum(2 * i + k, size - 1)),
             (size + 9, lambda i, k: te.minimum(i // 2 + k, size - 1)),
         ]
@@ -56,8 +59,8 @@ def product(dice, T):
 def test_the_default_agrees_with_plain_loops(seed):
     dice = random.Random(seed)
     shape = [dice.randrange(250, 400), dice.randrange(250, 400)]
-    if dice.random() < 0.4:
-        shape.insert(dice.randrange(3), dice.choice([1, 3]))
+    if dice.random() < 0.6:
+        shape.insert(dice.choice([0, 1, 2, 2]), dice.choice([1, 2, 3, 3]))
     data = whole_numbers(shape, dice.choice(["int32", "uint16", "int64"]), limit=100)
     sizes = [
         te.var(f"n{i}") if size > 3 and dice.random() < 0.2 else size

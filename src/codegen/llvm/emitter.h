@@ -81,6 +81,7 @@ class Emitter {
   Value* load_apart(const Access& at, Value* mask);
   std::vector<Value*> lane_offsets(const Access& at);
   void store(const Stmt& store);
+  bool store_interleaved(const std::vector<Stmt>& stores);
   void store_run(Value* data, Value* address, Value* mask);
 
   // calls.cpp

@@ -3,15 +3,17 @@
 // A load that must not happen is sent to a page of zeros instead. Choosing between two pointers
 // costs no branch, and can be done before the loops that only step through memory. This is how
 // padding stays out of a convolution's inner loop.
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <algorithm>
 #include <bit>
 #include <map>
 #include <numeric>
-#include <set>
 
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/tables.h"
+#include "lower/checks.h"
 
 namespace tw {
 namespace {
@@ -21,6 +23,9 @@ constexpr std::int64_t zero_reach = 1 << 16;
 
 /// Lanes that lie within this many vectors are loaded together and then shuffled.
 constexpr std::int64_t max_spread = 4;
+
+/// The difference of two offsets below this fits in 32 bits.
+constexpr std::int64_t near_reach = 1 << 30;
 
 llvm::Value* zeros(llvm::IRBuilder<>& b, llvm::Module& module) {
   // The margin is for the lanes of one access.
@@ -64,6 +69,38 @@ llvm::Value* emit_gather(llvm::IRBuilder<>& b, llvm::Type* element, llvm::Value*
                            filled(mask != nullptr ? mask : b.CreateVectorSplat(lanes, b.getTrue())),
                            llvm::Constant::getNullValue(type));
   return b.CreateShuffleVector(result, llvm::ArrayRef(places).take_front(lanes));
+}
+
+/// Which of `count` elements some active lane takes, given the place of each lane's element.
+llvm::Value* mask_of_places(llvm::IRBuilder<>& b, llvm::Value* mask, const std::vector<int>& places,
+                            int count) {
+  const int lanes = static_cast<int>(places.size());
+  std::vector<std::vector<int>> rounds;
+  std::vector<std::size_t> takers(count);
+  for (int lane = 0; lane < lanes; ++lane) {
+    const std::size_t round = takers[places[lane]]++;
+    if (round == rounds.size()) rounds.emplace_back(count, lanes);
+    rounds[round][places[lane]] = lane;
+  }
+  std::vector<llvm::Value*> masks;
+  for (const std::vector<int>& owners : rounds)
+    masks.push_back(
+        b.CreateShuffleVector(mask, llvm::Constant::getNullValue(mask->getType()), owners));
+  return b.CreateOr(masks);
+}
+
+/// The range of the part of an offset that differs between lanes, if all of it lies in the tensor.
+std::optional<Range> window_of(const Tensor& tensor, const Polynomial& shared, const Expr& varying,
+                               Facts facts, const Expr& lane, int lanes) {
+  const Interval ends = certain_bounds(varying);
+  if (!ends.is_bounded() || shared.to_expr()->reads_memory) return {};
+  facts.enter_loop(lane, lanes);
+  const Range window{facts.range(ends.min).min, facts.range(ends.max).max};
+  const bool is_inside =
+      window.min > -near_reach && window.max < near_reach &&
+      facts.is_nonnegative(shared + window.min) &&
+      facts.is_nonnegative(Polynomial(tensor.shape()[0]) - shared - window.max - 1);
+  return is_inside ? std::optional(window) : std::nullopt;
 }
 
 /// Whether a load picks one of 256 bytes by a byte, and so can never leave its tensor.
@@ -265,19 +302,25 @@ llvm::Value* Emitter::load_lanes(const Access& at, Value* mask, bool needs_guard
 
   if (!at.deltas.empty()) {
     const auto [low, high] = std::ranges::minmax(at.deltas);
-    const bool are_distinct =
-        std::set(at.deltas.begin(), at.deltas.end()).size() == at.deltas.size();
-    if (high - low < max_spread * lanes_ && (mask == nullptr || are_distinct)) {
+    if (high - low < max_spread * lanes_) {
       std::vector<int> places;
-      std::vector<int> owners(high - low + 1, lanes_);
-      for (int lane = 0; lane < lanes_; ++lane) {
-        owners[places.emplace_back(static_cast<int>(at.deltas[lane] - low))] = lane;
+      for (const std::int64_t delta : at.deltas) places.push_back(static_cast<int>(delta - low));
+      const int span = static_cast<int>(high - low + 1);
+      // LLVM loads a vector that is no power of two long in many pieces, or lane by lane.
+      if (mask != nullptr || std::has_single_bit<unsigned>(span)) {
+        const int count = static_cast<int>(std::bit_ceil<unsigned>(span));
+        if (mask != nullptr) mask = mask_of_places(b_, mask, places, count);
+        return b_.CreateShuffleVector(load_run(element, address(low), count, mask), places);
       }
-      if (mask != nullptr) {
-        mask = b_.CreateShuffleVector(mask, llvm::Constant::getNullValue(mask->getType()), owners);
-      }
-      return b_.CreateShuffleVector(
-          load_run(element, address(low), static_cast<int>(owners.size()), mask), places);
+      const int each = static_cast<int>(
+          std::min(std::bit_floor<unsigned>(span), std::bit_ceil<unsigned>(lanes_)));
+      std::vector<Value*> runs;
+      for (int first = 0; first < span; first += each)
+        runs.push_back(
+            load_run(element, address(low + std::min(first, span - each)), each, nullptr));
+      const int overlap = each * static_cast<int>(runs.size()) - span;
+      for (int& place : places) place += place >= span + overlap - each ? overlap : 0;
+      return b_.CreateShuffleVector(llvm::concatenateVectors(b_, runs), places);
     }
   }
   if (needs_guard && (guard_.uniform != nullptr || !is_constant(guard_.pure, 1))) {
@@ -293,9 +336,27 @@ llvm::Value* Emitter::load_apart(const Access& at, Value* mask) {
   llvm::Type* type = llvm::FixedVectorType::get(element, lanes_);
   Value* zero = llvm::Constant::getNullValue(type);
   Value* base = pointer(at.tensor, at.shared);
-  const auto gather = [&](Value* offsets) { return emit_gather(b_, element, base, offsets, mask); };
+  // With offsets of 32 bits, one instruction gathers twice as many lanes.
+  const Range shared = scopes_.facts().range(at.shared);
+  const bool are_near = as_integer(at.tensor.shape()[0]).value_or(near_reach) < near_reach &&
+                        shared.min > -near_reach && shared.max < near_reach;
+  const auto gather = [&](Value* offsets) {
+    if (are_near) offsets = b_.CreateTrunc(offsets, offsets->getType()->getWithNewBitWidth(32));
+    return emit_gather(b_, element, base, offsets, mask);
+  };
   const std::vector<Value*> offsets = lane_offsets(at);
-  if (offsets.empty()) return gather(value(at.varying));
+  if (offsets.empty()) {
+    Value* picked = nullptr;
+    if (const auto window =
+            window_of(at.tensor, at.shared, at.varying, scopes_.facts(), lane_, lanes_)) {
+      Value* places = b_.CreateTrunc(value(at.varying - window->min),
+                                     llvm::FixedVectorType::get(b_.getInt32Ty(), lanes_));
+      picked = emit_pick(b_, element, pointer(at.tensor, at.shared + window->min),
+                         window->max - window->min + 1, places, target_);
+    }
+    if (picked == nullptr) return gather(value(at.varying));
+    return mask == nullptr ? picked : b_.CreateSelect(mask, picked, zero);
+  }
   const auto one_by_one = [&] {
     Value* result = zero;
     for (int lane = 0; lane < lanes_; ++lane) {
@@ -335,9 +396,52 @@ void Emitter::store_run(Value* data, Value* address, Value* mask) {
   branch(b_.CreateAndReduce(mask), whole, part);
 }
 
+/// Stores that fill one another's gaps, as those of a pixel's colours do, are shuffled into one.
+/// Returns false, and emits nothing, for any other statements.
+bool Emitter::store_interleaved(const std::vector<Stmt>& stores) {
+  const int count = static_cast<int>(stores.size());
+  if (count < 2 || stores[0]->kind != StmtKind::Store) return false;
+  const Tensor& tensor = stores[0]->tensor;
+  const Polynomial start = Polynomial(stores[0]->indices[0]) - Polynomial(lane_ * count);
+  if (tensor.dtype() == DType::Bool || varies(start.to_expr()) || start.to_expr()->reads_memory)
+    return false;
+  for (int i = 0; i < count; ++i) {
+    const Stmt& store = stores[i];
+    if (store->kind != StmtKind::Store || !same(store->tensor, tensor) ||
+        Polynomial(store->indices[0] - stores[0]->indices[0]).as_constant() != i ||
+        std::ranges::binary_search(scopes_.traits(store->value).names, tensor->id)) {
+      return false;
+    }
+  }
+  std::vector<Value*> parts;
+  for (const Stmt& store : stores) parts.push_back(widened(store->value, lanes_));
+  Value* all = llvm::concatenateVectors(b_, parts);
+  const llvm::SmallVector<int, 16> places = llvm::createInterleaveMask(lanes_, count);
+  const llvm::SmallVector<int, 16> owners = llvm::createReplicatedMask(count, lanes_);
+  // A mask must stay a power of two long.
+  const int length = active_ == nullptr ? count * lanes_ : lanes_;
+  for (int first = 0; first < count * lanes_; first += length) {
+    const auto piece = [&](Value* vector, llvm::ArrayRef<int> order) {
+      return b_.CreateShuffleVector(vector, order.slice(first, length));
+    };
+    store_run(piece(all, places), pointer(tensor, start + first),
+              active_ == nullptr ? nullptr : piece(active_, owners));
+  }
+  scopes_.note_writes(stores[0]);
+  return true;
+}
+
 void Emitter::store(const Stmt& store) {
   llvm::Type* element = element_type(store->tensor);
+  // Idle lanes of scratch memory may hold denormal numbers, which are very slow. Only a tile in
+  // registers, whose operands are padded, is worth reading them without a mask that is cheap.
+  std::vector<Tensor> hidden;
+  if (active_ != nullptr && has_cheap_masks(target_) &&
+      !llvm::isa<llvm::AllocaInst>(scopes_.lookup(store->tensor->id))) {
+    hidden.swap(own_scratch_);
+  }
   Value* data = widened(store->value, lanes_);
+  if (!hidden.empty()) own_scratch_ = std::move(hidden);
   if (store->tensor.dtype() == DType::Bool)
     data = b_.CreateZExt(data, data->getType()->getWithNewType(element));
   const Access at = access(store->tensor, store->indices[0]);

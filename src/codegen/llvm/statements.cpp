@@ -83,6 +83,7 @@ void Emitter::scoped(const Stmt& stmt, Facts facts) {
 void Emitter::statement(const Stmt& stmt) {
   switch (stmt->kind) {
     case StmtKind::Block:
+      if (lanes_ > 1 && store_interleaved(stmt->body)) return;
       for (const Stmt& part : stmt->body) statement(part);
       return;
     case StmtKind::For:

@@ -4,6 +4,7 @@
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "codegen/llvm/lanes.h"
@@ -14,6 +15,9 @@ namespace {
 namespace in = llvm::Intrinsic;
 using Builder = llvm::IRBuilder<>;
 using llvm::Value;
+
+/// With more of a table in registers, a gather is as quick.
+constexpr std::int64_t max_vectors = 4;
 
 /// `count` lanes from `first` on, starting over at the end of the vector.
 Value* lanes_from(Builder& b, Value* vector, int first, int count) {
@@ -90,6 +94,36 @@ Value* emit_look_up(Builder& b, Value* table, Value* indices, const Target& targ
   }
   Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b, parts);
   return lanes_from(b, all, 0, count_lanes(indices));
+}
+
+Value* emit_pick(Builder& b, llvm::Type* element, Value* table, std::int64_t count, Value* places,
+                 const Target& target) {
+  const int width = target.has("avx512f") ? 16 : 8;
+  if (!target.has("avx2") || element->getScalarSizeInBits() != 32 || count > max_vectors * width)
+    return nullptr;
+  // A short table is repeated, and the last vector of a long one overlaps the one before.
+  const int each = static_cast<int>(std::min<std::int64_t>(count, width));
+  const in::ID permute = width == 16 ? in::x86_avx512_permvar_si_512 : in::x86_avx2_permd;
+  std::vector<Value*> parts;
+  for (int lane = 0; lane < count_lanes(places); lane += width) {
+    Value* x = lanes_from(b, places, lane, width);
+    const auto number = [&](std::int64_t n) { return llvm::ConstantInt::get(x->getType(), n); };
+    Value* result = nullptr;
+    for (std::int64_t next = 0; next < count; next += width) {
+      const std::int64_t first = std::min(next, count - each);
+      Value* run = b.CreateAlignedLoad(llvm::FixedVectorType::get(b.getInt32Ty(), each),
+                                       b.CreateConstGEP1_64(element, table, first), llvm::Align(4));
+      Value* picked = b.CreateIntrinsic(
+          x->getType(), permute,
+          {lanes_from(b, run, 0, width), first % width == 0 ? x : b.CreateSub(x, number(first))});
+      result =
+          next == 0 ? picked : b.CreateSelect(b.CreateICmpSLT(x, number(next)), result, picked);
+    }
+    parts.push_back(result);
+  }
+  Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b, parts);
+  return b.CreateBitCast(lanes_from(b, all, 0, count_lanes(places)),
+                         places->getType()->getWithNewType(element));
 }
 
 }  // namespace tw

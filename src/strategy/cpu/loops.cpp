@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <ranges>
 
 #include "ir/simplify.h"
 #include "lower/lower.h"
 #include "schedule/decisions.h"
 #include "schedule/state.h"
 #include "strategy/accesses.h"
+#include "strategy/cpu/pixels.h"
 #include "strategy/cpu/strides.h"
 #include "strategy/cpu/transposes.h"
 #include "strategy/estimate.h"
@@ -93,7 +95,9 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
   });
   int last = host.last_axis(0, host.rank());
   if (by_rows && is_shared(last)) last = none;
-  const int first = last != none && nest.tenants.empty() ? host.first_merged(0, last) : last;
+  int first = last != none && nest.tenants.empty() ? host.first_merged(0, last) : last;
+  const auto pixels = last != none && first == last ? find_pixels(host, target) : std::nullopt;
+  if (pixels) first = pixels->axis;
 
   Arrangement result{.operations = operations};
   for (int axis = 0; axis < host.rank(); ++axis) {
@@ -106,9 +110,12 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
   const bool gathers = host.reads_chosen_rows(last) && as_integer(host.extent(last));
   const bool wide = gathers || (!nest.tenants.empty() && is_shared(last));
   const std::int64_t lanes =
-      std::min(host.lanes(target) * decide("vectors", wide ? chains : 1, {1, 2, 4}), max_lanes);
-  const Loop vector = split_lanes(s, nest.host, fuse_range(s, loops, first, last), lanes);
-  if (!is_shared(last)) return result;
+      pixels ? pixels->count * pixels->colours
+             : std::min(host.lanes(target) * decide("vectors", wide ? chains : 1, {1, 2, 4}),
+                        max_lanes);
+  const Loop vector = pixels ? vectorize_pixels(s, nest.host, loops, *pixels)
+                             : split_lanes(s, nest.host, fuse_range(s, loops, first, last), lanes);
+  if (!is_shared(pixels ? first : last)) return result;
 
   const Expr vectors = simplify(ceil_div(host.points(first, last), lanes));
   const double each = result.operations / static_cast<double>(typical(vectors));
@@ -229,6 +236,9 @@ void vectorize_stage(Schedule& s, const Tensor& stage, const Target& target) {
     const bool is_long = typical(accesses.points(first, last)) >= 2 * chains * lanes;
     split_lanes(s, stage, fuse_range(s, loops, first, last),
                 lanes * decide("totals", is_long ? chains : 1, {1, 2, 4}));
+  } else if (const std::optional<Pixels> pixels = find_pixels(accesses, target)) {
+    vectorize_pixels(s, stage, loops, *pixels);
+    unroll_window(s, stage, accesses);
   } else if (const int last = accesses.last_axis(0, accesses.rank()); last != none) {
     // A short sum has little latency to hide, and along an open row wide vectors are mostly masked.
     const std::int64_t terms = typical(accesses.points(accesses.rank(), accesses.count() - 1));
@@ -246,6 +256,15 @@ Loop vectorize_rows(Schedule& s, const Nest& nest, int row_axis, const Target& t
   const int last = host.last_axis(row_axis + 1, host.rank());
   if (last == none) return rows;
   const int first = nest.tenants.empty() ? host.first_merged(row_axis + 1, last) : last;
+  if (const auto pixels = find_pixels(host, target);
+      pixels && first == last && pixels->axis > row_axis) {
+    const Loop vector = vectorize_pixels(s, nest.host, loops, *pixels);
+    unroll_window(s, nest.host, host);
+    const auto is_shared = [&](int axis) {
+      return is_constant(host.extent(axis), 1) || std::ranges::count(nest.shared_axes, axis) > 0;
+    };
+    return std::ranges::all_of(std::views::iota(0, pixels->axis + 1), is_shared) ? vector : rows;
+  }
   const bool shares_vectors =
       !nest.tenants.empty() && nest.shared_axes == nest_of(s, nest.host).shared_axes;
   const Loop vector = split_lanes(s, nest.host, fuse_range(s, loops, first, last),

@@ -18,6 +18,11 @@ constexpr std::int64_t max_colours = 4;
 constexpr std::int64_t strip_per_halo = 8;
 constexpr std::int64_t min_strips = 8;
 
+/// Stages that take turns this often keep the memory busy while any of them computes. Their tiles
+/// overlap by a few columns.
+constexpr std::int64_t tile_bytes = 768;
+constexpr std::int64_t max_margin = 8;
+
 /// The first long axis, if there is another after it for vectors to run along.
 int row_axis(const Definition& definition) {
   const auto is_long = [](const Expr& axis) { return typical(axis->extent) >= min_rows; };
@@ -56,6 +61,7 @@ class PipelineFinder {
   struct Member {
     std::size_t candidate = 0;
     std::int64_t halo = 0;
+    std::int64_t margin = 0;  ///< The same for columns.
   };
 
   bool join(TensorId id) {
@@ -80,6 +86,7 @@ class PipelineFinder {
     Member member{members_.at(readers[0]).candidate};
     Candidate& candidate = candidates_[member.candidate];
     bool is_stencil = false;
+    bool has_tiles = true;
     for (const TensorId reader : readers) {
       const Definition& definition = *state_.stages[reader].definition;
       const int reader_axis = candidate.pipeline.row_axes.at(reader);
@@ -89,7 +96,12 @@ class PipelineFinder {
       member.halo = std::max(member.halo, members_.at(reader).halo + window - 1);
       is_stencil =
           is_stencil || window > 1 || !same(loads[0]->args[axis], definition.axes[reader_axis]);
+      const std::int64_t columns = window_size(loads, axis + 1, definition, reader_axis + 1);
+      member.margin = std::max(member.margin, members_.at(reader).margin + columns - 1);
+      has_tiles = has_tiles && !is_stencil && columns > 0 && member.margin <= max_margin;
     }
+    candidate.pipeline.has_tiles = candidate.pipeline.has_tiles && has_tiles;
+    is_stencil = is_stencil || (has_tiles && member.margin > 0 && axis == tensor.rank() - 2);
     const std::int64_t bytes = typical(product(tensor.shape())) * size_of(tensor.dtype());
     const bool is_large = !as_integers(tensor.shape()) || bytes > target_.private_cache() / 4;
     // Vectors that run across colours cannot be shared with a reader, but rows can.
@@ -116,6 +128,27 @@ Loop rows_first(Schedule& s, const Tensor& stage, int axis) {
   return loops[0];
 }
 
+/// Cuts the host's row into tiles, and gives their loop. That suits wide elements, whose time goes
+/// on memory. `home` follows the split.
+std::optional<Loop> tile_columns(Schedule& s, const Pipeline& pipeline, const Tensor& host,
+                                 Loop& home) {
+  const int axis = pipeline.row_axes.at(pipeline.host);
+  if (!pipeline.has_tiles || !decide("tiles", size_of(host.dtype()) >= 4)) return {};
+  std::vector<Loop> loops = own_loops(s, host);
+  const Expr vectors = full_extents(state_of(s).stages[pipeline.host]).at(loops[axis + 1].id);
+  const Expr bytes = product(std::span(host.shape()).subspan(axis + 1)) * size_of(host.dtype());
+  const std::int64_t tiles = with_symbols_at(bytes, sample_size) / tile_bytes;
+  if (tiles < 2 || state_of(s).iters[loops[axis + 1].id].kind != LoopKind::Serial) return {};
+  const std::int64_t count = ceil_div(with_symbols_at(vectors, sample_size), tiles);
+  const auto [tile, vector] =
+      s.split(loops[axis + 1], decide_size("vectors in a tile", count, 1024));
+  if (home.id == loops[axis + 1].id) home = vector;
+  loops.resize(axis + 1);
+  loops.insert(loops.begin() + 1, tile);
+  s.reorder(std::vector(loops.begin() + 1, loops.end()));
+  return tile;
+}
+
 }  // namespace
 
 std::vector<Pipeline> find_pipelines(const ScheduleState& state,
@@ -134,15 +167,18 @@ void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<
   }
   const Loop rows = rows_first(s, host, axis);
   std::vector<Loop> homes{vectorize_rows(s, nests[0], axis, target)};
+  const bool has_rows = nests.size() > 1 || (homes[0].id == rows.id && !nests[0].tenants.empty());
+  const std::optional<Loop> tile =
+      has_rows ? tile_columns(s, pipeline, host, homes[0]) : std::nullopt;
   const auto [strip, row] =
       s.split(rows, decide_size("rows in a strip", height, typical(host.shape()[axis])));
   s.parallel(strip);
-  if (homes[0].id == rows.id) homes[0] = row;
+  if (homes[0].id == rows.id) homes[0] = tile.value_or(row);
   for (std::size_t i = 0; i < nests.size(); ++i) {
     const Nest& nest = nests[i];
     if (i > 0) {
-      s.compute_at(nest.host, row);
-      s.store_at(nest.host, strip);
+      s.compute_at(nest.host, tile.value_or(row));
+      if (!tile) s.store_at(nest.host, strip);
       const int own_axis = pipeline.row_axes.at(state_of(s).find(nest.host));
       rows_first(s, nest.host, own_axis);
       homes.push_back(vectorize_rows(s, nest, own_axis, target));

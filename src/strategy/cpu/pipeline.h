@@ -15,6 +15,7 @@ struct Pipeline {
   TensorId host = none;
   std::map<TensorId, int> row_axes;  ///< Of the host and of every other stage.
   std::int64_t halo = 0;             ///< The most rows that two neighbouring strips both compute.
+  bool has_tiles = true;  ///< Whether a piece of a row needs only a like piece of every stage.
 };
 
 /// Those among `stages`, which lists readers first, that would otherwise pass a large tensor

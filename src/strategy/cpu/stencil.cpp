@@ -14,9 +14,6 @@
 namespace tw::cpu {
 namespace {
 
-/// A window is measured in the middle of an image whose open sizes are this.
-constexpr std::int64_t sample_size = 1024;
-
 constexpr std::int64_t max_window = 32;
 constexpr std::int64_t min_rows = 32;
 
@@ -27,13 +24,14 @@ constexpr std::int64_t max_symbolic_tile_rows = 3;
 /// In all rows of a tile, which are written out.
 constexpr double max_tile_operations = 200;
 
-/// The first and last index along `axis` that one row of `reader` reads.
+/// The first and last index along `axis` that some rows of `reader` read.
 std::optional<std::pair<std::int64_t, std::int64_t>> rows_read(const std::vector<Expr>& loads,
                                                                int axis, const Definition& reader,
-                                                               int reader_axis, std::int64_t row) {
+                                                               int reader_axis,
+                                                               const Interval& rows) {
   ExprMap<Interval> intervals;
   for (const Expr& own : all_axes(reader)) intervals[own] = {0, own->extent - 1};
-  intervals[reader.axes[reader_axis]] = {row, row};
+  intervals[reader.axes[reader_axis]] = rows;
   Interval all = bounds_of(loads[0]->args[axis], intervals);
   for (const Expr& load : loads) all = hull(all, bounds_of(load->args[axis], intervals));
   if (!all.is_bounded()) return std::nullopt;
@@ -61,8 +59,9 @@ std::int64_t window_size(const std::vector<Expr>& loads, int axis, const Definit
                          int reader_axis) {
   if (loads.empty() || std::ssize(loads) > max_expr_depth / 4) return 0;
   const std::int64_t middle = with_symbols_at(reader.axes[reader_axis]->extent, sample_size) / 2;
-  const auto here = rows_read(loads, axis, reader, reader_axis, middle);
-  const auto below = rows_read(loads, axis, reader, reader_axis, middle + 4);
+  const auto here = rows_read(loads, axis, reader, reader_axis, {middle, middle});
+  // Of two rows, an index that wraps around has no bounds but the whole axis.
+  const auto below = rows_read(loads, axis, reader, reader_axis, {middle + 4, middle + 5});
   if (!here || !below || below->first <= here->first) return 0;
   const std::int64_t size = here->second - here->first + 1;
   return size <= max_window ? size : 0;

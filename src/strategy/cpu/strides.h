@@ -33,6 +33,8 @@ class Accesses {
   }
 
   const Definition& definition() const { return definition_; }
+  const std::vector<Expr>& offsets() const { return offsets_; }
+  const Expr& stored_at() const { return stored_at_; }
   int rank() const { return static_cast<int>(definition_.axes.size()); }
   int count() const { return static_cast<int>(axes_.size()); }
   const Expr& extent(int axis) const { return axes_[axis]->extent; }
