@@ -24,6 +24,9 @@ struct TuneOptions : CompileOptions {
   bool guided = true;             ///< Otherwise candidates are drawn at random, for comparison.
   std::optional<std::int64_t> seed;  ///< Without one, tuners that share a file differ.
 
+  /// If false, a user's kernel is searched from plain loops, and the default schedule has no part.
+  bool rules = true;
+
   /// The symbolic sizes to measure at, and inputs whose shapes give more. The rest are chosen as
   /// `Model::sample_inputs` chooses them, and are 128 for a user's kernel.
   std::map<std::string, std::int64_t> sizes;
@@ -53,12 +56,21 @@ struct TuneReport {
   std::int64_t failures = 0;  ///< Trials that were wrong, crashed or hung.
   double seconds = 0;
   std::map<std::string, std::int64_t> sizes;  ///< The open sizes of the inputs, as measured.
+
+  /// A run of the whole model without the records and with them, measured after the search. For a
+  /// user's kernel they are its own times. Both are 0 if no record changes the model, or if it
+  /// could not be measured.
+  double before_ms = 0, after_ms = 0;
+
+  double gain() const { return after_ms > 0 ? before_ms / after_ms : 1; }
 };
 
-/// Appends each trial to the records, and goes on from those that are there already.
+/// Appends each trial to the records, and goes on from those that are there already. Ends by
+/// measuring the whole model, and withdraws the records' winners if they make that slower.
 TuneReport tune(const Network& network, const TuneOptions& options);
 
-/// Tunes a user's kernel. The candidates are variations of both its schedule and the default one.
+/// Tunes a user's kernel. The candidates vary its schedule and the default one, or have a structure
+/// of their own.
 TuneReport tune(const Schedule& schedule, const TuneOptions& options);
 
 /// The table of times before and after.

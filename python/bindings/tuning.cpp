@@ -47,12 +47,13 @@ ImplementationHandle make_implementation(handle op, handle name, handle target, 
 }
 
 TuneReport run_tuning(handle source, const CompileOptions& given, double seconds, handle trials,
-                      const nb::list& only, double timeout, bool guided, handle seed, handle sizes,
-                      handle inputs, handle runner, handle cluster, handle python) {
+                      const nb::list& only, double timeout, bool guided, bool rules, handle seed,
+                      handle sizes, handle inputs, handle runner, handle cluster, handle python) {
   TuneOptions options{given, seconds, to_integer(trials, "`trials`")};
   for (const handle op : only) options.only.push_back(to_text(op, "each of `only`"));
   options.timeout = timeout;
   options.guided = guided;
+  options.rules = rules;
   if (!seed.is_none()) options.seed = to_integer(seed, "`seed`");
   for_each_item(sizes, "`sizes`", [&](const std::string& name, handle size) {
     options.sizes[name] = to_integer(size, "the size " + quote(name));
@@ -101,14 +102,18 @@ void bind_tuning(nb::module_& module) {
       .def_ro("trials", &TuneReport::trials)
       .def_ro("failures", &TuneReport::failures, "Trials that were wrong, crashed or hung.")
       .def_ro("seconds", &TuneReport::seconds)
+      .def_ro("before_ms", &TuneReport::before_ms, "A whole run without the records, or 0.")
+      .def_ro("after_ms", &TuneReport::after_ms, "A whole run with the records, or 0.")
+      .def_prop_ro("gain", &TuneReport::gain, "Their ratio, and 1 if they were not measured.")
       .def_prop_ro(
           "sizes", [](const TuneReport& self) { return to_dict(self.sizes); },
           "The open sizes of the inputs, as measured.")
       .def("__str__", [](const TuneReport& self) { return to_python(to_string(self)); });
 
   module.def("tune", run_tuning, arg(), arg(), nb::kw_only(), arg("seconds"), arg("trials"),
-             arg("only"), arg("timeout"), arg("guided"), arg("seed").none(), arg("sizes").none(),
-             arg("inputs").none(), arg("runner"), arg("cluster"), arg("python"));
+             arg("only"), arg("timeout"), arg("guided"), arg("rules"), arg("seed").none(),
+             arg("sizes").none(), arg("inputs").none(), arg("runner"), arg("cluster"),
+             arg("python"));
 }
 
 }  // namespace tw::python

@@ -560,6 +560,12 @@ class TuneReport:
     @property
     def seconds(self) -> float: ...
     @property
+    def before_ms(self) -> float: ...
+    @property
+    def after_ms(self) -> float: ...
+    @property
+    def gain(self) -> float: ...
+    @property
     def sizes(self) -> dict[str, int]: ...
 
 def tune(
@@ -572,6 +578,7 @@ def tune(
     only: list[str],
     timeout: float,
     guided: bool,
+    rules: bool,
     seed: int | None,
     sizes: Mapping[str, int] | None,
     inputs: Mapping[str, Any] | None,

@@ -28,6 +28,7 @@ def tune(
     sizes: Mapping[str, int] | None = None,
     inputs: Mapping[str, Any] | None = None,
     search: Literal["guided", "random"] = "guided",
+    rules: bool = True,
     seed: int | None = None,
     precision: Literal["tf32", "float16", "bfloat16"] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -52,7 +53,10 @@ def tune(
     `tilewright-run worker` on another machine, and `cluster` the address of a Ray cluster. A trial
     has hung after `timeout` seconds. `sizes` are the values at which to measure sizes that stay
     symbolic, and the shapes of `inputs` give more; the report has those that were chosen. `seed`
-    fixes the search's random choices. The other options are those of `compile`.
+    fixes the search's random choices. With `rules=False` a schedule's kernel is searched from plain
+    loops, and the default schedule has no part. The other options are those of `compile`.
+
+    The report's `gain` is measured on the whole model. Records that make it slower are withdrawn.
     """
     start = time.monotonic()
     _check_limits(seconds=seconds, trials=trials, timeout=timeout)
@@ -76,6 +80,7 @@ def tune(
         only=only.split(",") if isinstance(only, str) else list(only or ()),
         timeout=float(timeout),
         guided=search == "guided",
+        rules=bool(rules),
         seed=seed,
         sizes=sizes,
         inputs=inputs,

@@ -12,7 +12,6 @@
 #include "support/check.h"
 #include "support/files.h"
 #include "support/text.h"
-#include "tune/cost_model.h"
 
 namespace tw::cli {
 namespace {
@@ -72,18 +71,11 @@ std::vector<Array> read(const CompileFlags& flags, const std::string& path) {
 }
 
 std::vector<runner::Row> compilers_libraries() {
-  const auto row = [](const char* name, std::string (*probe)()) -> runner::Row {
-    try {
-      return {name, probe()};
-    } catch (const Error& error) {
-      return {name, std::string("missing: ") + error.what()};
-    }
-  };
-  const auto xgboost = []() -> std::string {
-    const tuning::CostModel model;
-    return "found";
-  };
-  return {row("nvrtc", gpu::nvrtc_version), row("xgboost", xgboost)};
+  try {
+    return {{"nvrtc", gpu::nvrtc_version()}};
+  } catch (const Error& error) {
+    return {{"nvrtc", std::string("missing: ") + error.what()}};
+  }
 }
 
 std::vector<Command> commands(Arguments& arguments) {

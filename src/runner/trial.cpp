@@ -8,6 +8,7 @@
 #include "runtime/thread_count.h"
 #include "runtime/thread_pool.h"
 #include "support/dtype.h"
+#include "support/text.h"
 
 namespace tw::runner {
 namespace {
@@ -18,12 +19,18 @@ using runtime::Clock;
 constexpr std::int64_t max_footprint = 256 << 20;
 constexpr std::size_t weights_alignment = 64;
 
-constexpr std::size_t min_pairs = 7;
+constexpr std::size_t min_pairs = 5;
 constexpr std::size_t max_pairs = 2000;
 
 /// A candidate this many times slower in each of its first runs is not timed further.
 constexpr double hopeless = 1.3;
 constexpr std::size_t pairs_to_despair = 3;
+
+/// Runs that take this long in all are not slow by accident.
+constexpr double telling_ms = 10;
+
+/// A kernel that takes this long is run as seldom as can be.
+constexpr double slow_ms = 100;
 
 double quantile(std::vector<double> values, double share) {
   const auto at = values.begin() + static_cast<int>(share * static_cast<double>(values.size()));
@@ -31,12 +38,22 @@ double quantile(std::vector<double> values, double share) {
   return *at;
 }
 
+bool same_bytes(const Array& a, const Array& b) { return bytes_text(a) == bytes_text(b); }
+
+bool same_input(const TrialInput& a, const TrialInput& b) {
+  return a.id == b.id && a.dtype == b.dtype && a.shape == b.shape && a.is_weights == b.is_weights &&
+         same_bytes(a.contents, b.contents) && same_bytes(a.packing, b.packing);
+}
+
+bool same_contender(const Contender& a, const Contender& b) {
+  return same_bytes(a.library, b.library) && std::ranges::equal(a.inputs, b.inputs, same_input);
+}
+
+void clear(const Array& array) { std::fill_n(array.data(), array.bytes(), std::byte()); }
+
 std::vector<Array> zeros_like(std::span<const Array> arrays) {
   std::vector<Array> result;
-  for (const Array& array : arrays) {
-    const Array& zeros = result.emplace_back(array.dtype(), array.shape());
-    std::fill_n(zeros.data(), zeros.bytes(), std::byte());
-  }
+  for (const Array& array : arrays) clear(result.emplace_back(array.dtype(), array.shape()));
   return result;
 }
 
@@ -88,6 +105,33 @@ class TrialBench::Side {
   std::vector<runtime::KernelEvent> events_;
 };
 
+/// A baseline with its inputs and its results. Making these can take longer than all the timing.
+struct TrialBench::Reference {
+  Reference(const Contender& contender, int threads)
+      : contender(contender), threads(threads), side(contender, threads, samples) {
+    const Clock::time_point start = Clock::now();
+    actual = side.session.run(side.inputs);
+    ms = runtime::milliseconds(Clock::now() - start);
+  }
+
+  /// Makes `expected` known, and `actual` ready for a candidate.
+  void prepare() {
+    // A kernel that writes into a larger tensor leaves the rest of it as it was.
+    if (expected.empty()) {
+      expected = zeros_like(actual);
+      ms = side.run(expected);
+    }
+    std::ranges::for_each(actual, clear);
+  }
+
+  Contender contender;
+  int threads;
+  std::map<std::int64_t, Array> samples;
+  Side side;
+  std::vector<Array> expected, actual;
+  double ms = 0;
+};
+
 void TrialBench::grow_weights(std::int64_t bytes) {
   weights_used_ = bytes;
   if (weights_.bytes() >= weights_used_) return;
@@ -127,15 +171,26 @@ TrialResult TrialBench::race(const Trial& trial, Side& baseline, Side& candidate
     return side.run(out);
   };
   const Deadline enough = seconds_from_now(trial.seconds);
+  const Deadline fair = seconds_from_now(trial.seconds / 3);
   const Deadline too_long = seconds_from_now(trial.timeout / 4);
   std::vector<double> ours;
   std::vector<double> theirs;
   std::vector<double> ratios;
+  std::size_t wins = 0;
+  double spent_ms = 0;
   do {
     theirs.push_back(time(baseline));
     ours.push_back(time(candidate));
     ratios.push_back(theirs.back() / ours.back());
-    if (ours.size() >= pairs_to_despair && std::ranges::max(ratios) * hopeless < 1) break;
+    wins += ratios.back() > 1 ? 1 : 0;
+    spent_ms += ours.back();
+    const bool has_had_turns = ours.size() >= pairs_to_despair;
+    if ((has_had_turns || spent_ms > telling_ms) && wins == 0 &&
+        std::ranges::max(ratios) * hopeless < 1) {
+      break;
+    }
+    // How far behind a candidate is matters less than that it is.
+    if (has_had_turns && 4 * wins < ours.size() && Clock::now() > fair) break;
   } while (ours.size() < max_pairs && Clock::now() < (ours.size() < min_pairs ? too_long : enough));
   // A gain counts only as far as both the quiet runs and the typical pair show it.
   const double ms = quantile(ours, 0.25);
@@ -146,27 +201,37 @@ TrialResult TrialBench::race(const Trial& trial, Side& baseline, Side& candidate
 TrialResult TrialBench::run(const Trial& trial) try {
   const int threads = runtime::thread_count(trial.threads);
   pool_ = runtime::ThreadPool::shared(threads);
-  std::map<std::int64_t, Array> samples;
-  Side baseline(trial.baseline, threads, samples);
-  Side candidate(trial.candidate, threads, samples);
+  if (trial.is_model) {
+    reference_.reset();
+    return race_models(trial);
+  }
+  // Whatever fails may have damaged the reference, which is kept only at the end.
+  std::shared_ptr<Reference> reference = std::move(reference_);
+  if (!reference || reference->threads != threads ||
+      !same_contender(reference->contender, trial.baseline)) {
+    reference.reset();
+    reference = std::make_shared<Reference>(trial.baseline, threads);
+  }
+  if (reference->ms > slow_ms && same_contender(trial.baseline, trial.candidate)) {
+    reference_ = reference;
+    return {.status = "ok", .ms = reference->ms, .baseline_ms = reference->ms, .threads = threads};
+  }
+  reference->prepare();
+  Side candidate(trial.candidate, threads, reference->samples);
   const bool reads_floats = std::ranges::any_of(
-      samples, [](const auto& sample) { return is_float(sample.second.dtype()); });
-  samples.clear();
-
-  // A kernel that writes into a larger tensor leaves the rest of it as it was.
-  const std::vector<Array> expected = zeros_like(baseline.session.run(baseline.inputs));
-  const std::vector<Array> actual = zeros_like(expected);
-  const double baseline_ms = baseline.run(expected);
-  const double ms = candidate.run(actual);
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    if (const auto mismatch = find_mismatch(actual[i], expected[i], reads_floats)) {
+      reference->samples, [](const auto& sample) { return is_float(sample.second.dtype()); });
+  const double ms = candidate.run(reference->actual);
+  for (std::size_t i = 0; i < reference->expected.size(); ++i) {
+    if (const auto mismatch =
+            find_mismatch(reference->actual[i], reference->expected[i], reads_floats)) {
       return {.status = "wrong", .message = *mismatch, .threads = threads};
     }
   }
-  const bool is_plainly_slower = ms > 100 + 4 * baseline_ms;
-  TrialResult result = is_plainly_slower ? TrialResult{"ok", "", ms, baseline_ms}
-                                         : race(trial, baseline, candidate, actual);
+  const bool is_plain = ms > 2 * telling_ms + 4 * reference->ms || reference->ms > slow_ms + 2 * ms;
+  TrialResult result = is_plain ? TrialResult{"ok", "", ms, reference->ms}
+                                : race(trial, reference->side, candidate, reference->actual);
   result.threads = threads;
+  reference_ = reference;
   return result;
 } catch (const Unsupported&) {
   throw;

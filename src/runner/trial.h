@@ -38,6 +38,10 @@ struct Trial {
   bool holds_weights = false;  ///< Whether they are in the libraries, and so have to be evicted.
   double seconds = 0;          ///< To spend on timing.
   double timeout = 0;
+
+  /// Whether both are whole models. They are timed but not compared, since a last digit may change
+  /// what a model selects. The weights are their own, so nothing is evicted.
+  bool is_model = false;
 };
 
 struct TrialResult {
@@ -53,6 +57,9 @@ Message to_message(const TrialResult& result, std::int64_t id);
 Trial read_trial(const Message& message);
 TrialResult read_trial_result(const Message& message);
 
+/// Carries out a trial that `is_model`.
+TrialResult race_models(const Trial& trial);
+
 /// Carries out trials in this process.
 class TrialBench {
  public:
@@ -61,6 +68,7 @@ class TrialBench {
 
  private:
   class Side;
+  struct Reference;
 
   void grow_weights(std::int64_t bytes);
   Array cold_weights(const Array& like, int side);
@@ -73,6 +81,7 @@ class TrialBench {
   std::size_t weights_used_ = 0;
   std::array<std::size_t, 2> cursors_{};
   std::shared_ptr<runtime::ThreadPool> pool_;  ///< Kept from one trial to the next.
+  std::shared_ptr<Reference> reference_;       ///< The last baseline, which is often the next.
 };
 
 }  // namespace tw::runner

@@ -31,6 +31,20 @@ double allowed_error(const Array& expected) {
   return largest * (type == DType::BFloat16 ? 0x1p-5 : type == DType::Float16 ? 0x1p-8 : 1e-3);
 }
 
+/// A quick test that passes most right results of `Float32`, and no wrong ones.
+bool plainly_agrees(const Array& actual, const Array& expected) {
+  if (expected.dtype() != DType::Float32) return false;
+  const std::int64_t count = expected.size();
+  const auto allowed = static_cast<float>(
+      allowed_error(Array(DType::Float32, {std::min(count, period)}, expected.data())));
+  const float* found = actual.data<float>();
+  const float* wanted = expected.data<float>();
+  std::int64_t close = 0;
+  for (std::int64_t i = 0; i < count; ++i)
+    close += std::abs(found[i] - wanted[i]) <= allowed ? 1 : 0;
+  return close == count;
+}
+
 }  // namespace
 
 Array make_input(const TrialInput& input) {
@@ -66,6 +80,7 @@ Array make_input(const TrialInput& input) {
 std::optional<std::string> find_mismatch(const Array& actual, const Array& expected,
                                          bool are_rounded) {
   if (std::equal(actual.data(), actual.data() + actual.bytes(), expected.data())) return {};
+  if (plainly_agrees(actual, expected)) return {};
   const bool exact = !is_float(expected.dtype());
   if (exact && !are_rounded) return "integer results differ from the default's";
   const double allowed = exact ? 1 : allowed_error(expected);

@@ -54,7 +54,8 @@ Message to_message(const Trial& trial, std::int64_t id) {
                   {"footprint", trial.footprint},
                   {"holds_weights", trial.holds_weights},
                   {"seconds", trial.seconds},
-                  {"timeout", trial.timeout}};
+                  {"timeout", trial.timeout},
+                  {"is_model", trial.is_model}};
   message.parts[0] = to_part(json);
   return message;
 }
@@ -76,7 +77,8 @@ Trial read_trial(const Message& message) try {
           json.at("footprint").get<std::int64_t>(),
           json.at("holds_weights").get<bool>(),
           json.at("seconds").get<double>(),
-          json.at("timeout").get<double>()};
+          json.at("timeout").get<double>(),
+          json.value("is_model", false)};
 } catch (const std::exception&) {
   throw Error("a request for a trial is malformed");
 }

@@ -4,12 +4,14 @@
 #include <cmath>
 #include <utility>
 
+#include "schedule/guesser.h"
 #include "schedule/steps.h"
 
 namespace tw {
 namespace {
 
 thread_local Decider* current = nullptr;
+thread_local Guesser* guesser = nullptr;
 
 std::vector<std::int64_t> scaled(std::int64_t size, std::initializer_list<double> factors,
                                  std::int64_t most) {
@@ -67,6 +69,7 @@ std::int64_t Decider::answer(Decision decision) {
     decision.name += " " + std::to_string(count);
   }
   std::vector<std::int64_t>& options = decision.options;
+  if (guesser != nullptr && !options.empty()) decision.value = guesser->draw(options);
   options.push_back(decision.fallback);
   std::ranges::sort(options);
   options.erase(std::unique(options.begin(), options.end()), options.end());
@@ -77,6 +80,17 @@ std::int64_t Decider::answer(Decision decision) {
   }
   if (options.size() > 1) made_.push_back(decision);
   return decision.value;
+}
+
+Guesser::Guesser(std::uint64_t seed, double boldness)
+    : random_(seed), is_bold_(boldness), outer_(std::exchange(guesser, this)) {}
+
+Guesser::~Guesser() { guesser = outer_; }
+
+std::int64_t Guesser::draw(std::span<const std::int64_t> options) {
+  if (is_bold_(random_)) return options[random_() % options.size()];
+  return std::ranges::max(options, {},
+                          [&](std::int64_t option) { return std::ranges::count(options, option); });
 }
 
 }  // namespace tw

@@ -11,6 +11,7 @@
 #include "strategy/auto_schedule.h"
 #include "strategy/estimate.h"
 #include "strategy/implement.h"
+#include "strategy/searched_schedule.h"
 #include "support/text.h"
 
 namespace tw {
@@ -111,6 +112,12 @@ std::vector<KernelImplementation> implementations_of(const Schedule& schedule,
         schedule_of(apply_with_decisions(without_steps(schedule), state_of(schedule).trace)));
   };
   std::vector<KernelImplementation> implementations{{"loops", generated_priority, automatic}};
+  const auto searched = [schedule, target] {
+    Schedule own = schedule_of(without_steps(schedule));
+    searched_schedule(own, target);
+    return as_kernel(std::move(own));
+  };
+  if (!target.is_gpu()) implementations.push_back({std::string(searched_name), 0, searched});
   if (!state_of(schedule).is_default)
     implementations.push_back({std::string(given_name), 0, given, 0, 0});
   return implementations;

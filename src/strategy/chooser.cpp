@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "strategy/estimate.h"
+#include "strategy/searched_schedule.h"
 #include "support/text.h"
 #include "tilewright/error.h"
 
@@ -53,6 +55,18 @@ std::string keep_those_that_beat(const KernelImplementation& own, std::span<cons
   if (!candidates.empty()) return "";
   return was_measured ? "your own schedule is kept, since no record beats it"
                       : "your own schedule is kept, since tuning has not measured it";
+}
+
+/// The operators' definitions, under a schedule that only a record can give.
+KernelImplementation searched_loops(const Setting& setting, const Group& group) {
+  const auto build = [&setting, &group] {
+    Draft draft(setting, group);
+    const std::vector<Tensor> outputs = defined_outputs(draft);
+    Schedule schedule = draft.begin(outputs);
+    searched_schedule(schedule, setting.target);
+    return draft.finish(std::move(schedule), std::string(searched_name), count_flops(outputs));
+  };
+  return {std::string(searched_name), 0, build};
 }
 
 }  // namespace
@@ -121,6 +135,7 @@ std::vector<KernelImplementation> Chooser::implementations(const Setting& settin
     }
   }
   reason = rank(all);
+  if (all[0].name == "loops" && !target_.is_gpu()) all.push_back(searched_loops(setting, group));
   // A record knows an implementation by its name, which stands for the first that has it.
   std::set<std::string> names;
   std::erase_if(all, [&](const KernelImplementation& implementation) {

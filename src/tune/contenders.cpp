@@ -4,6 +4,7 @@
 
 #include "driver/build.h"
 #include "driver/build_library.h"
+#include "import/pin_inputs.h"
 #include "ir/simplify.h"
 #include "ir/stmt.h"
 #include "offload/region.h"
@@ -160,6 +161,27 @@ runner::Contender compile_contender(const Schedule& schedule, const Target& targ
   for (const Tensor& input : state_of(schedule).inputs)
     contender.inputs.push_back(
         {std::ssize(contender.inputs), input.dtype(), sizes.of(input.shape())});
+  return contender;
+}
+
+runner::Contender compile_contender(const Graph& graph, CompileOptions options,
+                                    const std::map<std::string, Array>& given, const Sizes& sizes) {
+  options.cache = false;
+  options.log = [](const std::string&) {};
+  const Compiled compiled = compile_graph(pin_inputs(graph, options), options);
+  runner::Contender contender{join_bytes(compiled.pieces)};
+  for (const TensorInfo& info : compiled.metadata.inputs) {
+    runner::TrialInput input{std::ssize(contender.inputs), info.dtype};
+    for (const Dim& dim : info.shape) {
+      const auto* name = std::get_if<std::string>(&dim);
+      input.shape.push_back(name != nullptr ? sizes.of(size_variable(*name))
+                                            : std::get<std::int64_t>(dim));
+    }
+    const auto found = given.find(info.name);
+    if (found != given.end() && found->second.shape() == input.shape)
+      input.contents = found->second;
+    contender.inputs.push_back(std::move(input));
+  }
   return contender;
 }
 

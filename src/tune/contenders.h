@@ -64,4 +64,8 @@ class Excerpt {
 runner::Contender compile_contender(const Schedule& schedule, const Target& target,
                                     const Sizes& sizes);
 
+/// The same for a whole model. The inputs that are not `given` have no contents.
+runner::Contender compile_contender(const Graph& graph, CompileOptions options,
+                                    const std::map<std::string, Array>& given, const Sizes& sizes);
+
 }  // namespace tw::tuning

@@ -1,10 +1,45 @@
 #include "tune/effort.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "schedule/guesser.h"
+#include "strategy/searched_schedule.h"
+#include "support/interrupt.h"
 #include "support/text.h"
 
 namespace tw::tuning {
+namespace {
+
+/// A default that is this far behind is a poor yardstick, and takes long to run.
+constexpr double far_behind = 1.5;
+
+/// Code of many more instructions than this, for each stage, is slow to compile and never wins.
+constexpr double ample_code = 600;
+
+/// LLVM can take minutes over a rare schedule.
+constexpr std::chrono::seconds max_time_to_compile{5};
+
+/// Gives nothing if that takes too long.
+std::optional<runner::Contender> compile_in_time(const Task& task, const ScheduledKernel& kernel) {
+  const auto deadline = coarse_time() + max_time_to_compile;
+  try {
+    const InterruptScope scope([&] { return coarse_time() > deadline; });
+    return task.compile(kernel);
+  } catch (const Interrupted&) {
+    return std::nullopt;
+  }
+}
+
+/// The estimate beyond which a searched schedule is not worth a trial. The first ones have a long
+/// way to go to the default, but nothing can be spared where even the leader is slow.
+double hopeless_cycles(const Record& leader, double leader_cycles) {
+  const double patience = leader.ms > 200 ? 1.2 : leader.implementation == searched_name ? 3 : 8;
+  // An estimate can be far too low, and no core takes over two nanoseconds for a cycle.
+  return patience * std::max(leader_cycles, leader.ms * 1e6 / 2);
+}
+
+}  // namespace
 
 bool Effort::is_unconfirmed(const Record& record) const {
   const auto settles = [identity = record.identity()](const Record& other) {
@@ -23,14 +58,39 @@ Attempt Effort::attempt_for(Record record) {
   return {this, std::move(record)};
 }
 
-Attempt Effort::first_attempt(const Proposal& proposal) {
+Attempt Effort::first_attempt(std::span<const Proposal> alternatives) {
   Attempt attempt{this};
+  std::optional<Candidate> best;
+  double least = HUGE_VAL;
+  for (const Proposal& proposal : alternatives) {
+    try {
+      const bool is_searched = proposal.implementation->name == searched_name;
+      std::optional<Guesser> guesser;
+      if (is_searched) guesser.emplace(proposal.seed, proposal.boldness);
+      Candidate candidate = make_candidate(*proposal.implementation, proposal.wishes);
+      if (is_searched && identities.contains(candidate.record.identity())) continue;
+      const LoopCost cost = task.estimate ? task.estimate(candidate.kernel.schedule) : LoopCost();
+      const auto stages = static_cast<double>(state_of(candidate.kernel.schedule).order.size());
+      const double bulk = cost.code / ((2 + stages) * ample_code);
+      const bool is_hopeless = cost.cycles > hopeless_cycles(leader, leader_cycles) || bulk > 1;
+      // Of two that are as fast, the shorter leaves time for more trials.
+      const double score = cost.cycles * (1 + 2 * bulk) * proposal.doubt;
+      if ((is_searched && is_hopeless) || score >= least) continue;
+      least = score;
+      attempt = attempt_for(candidate.record);
+      attempt.cycles = cost.cycles;
+      best = std::move(candidate);
+    } catch (const Error& error) {
+      if (!best) attempt.record.message = error.what();
+    }
+  }
+  if (!best || identities.contains(attempt.record.identity())) return attempt;
   try {
-    const Candidate candidate = make_candidate(*proposal.implementation, proposal.wishes);
-    attempt = attempt_for(candidate.record);
-    if (identities.contains(attempt.record.identity())) return attempt;
-    attempt.trial = {leader_code ? *leader_code : standard_code.value(),
-                     task.compile(candidate.kernel)};
+    const bool is_searched = attempt.record.implementation == searched_name;
+    const auto code =
+        is_searched ? compile_in_time(task, best->kernel) : task.compile(best->kernel);
+    if (!code) return {this};
+    attempt.trial = {leader_code ? *leader_code : standard_code.value(), *code};
     attempt.record.outcome = Outcome::Measured;
     attempt.baseline_speedup = leader.speedup();
   } catch (const Error& error) {
@@ -42,8 +102,28 @@ Attempt Effort::first_attempt(const Proposal& proposal) {
 Attempt Effort::second_attempt(const Record& record, const runner::Contender& code) {
   Attempt attempt = attempt_for(record);
   attempt.record.outcome = Outcome::Remeasured;
-  attempt.trial = {standard_code.value(), code};
+  const bool by_leader = leader_code && leader.speedup() > far_behind;
+  attempt.trial = {by_leader ? *leader_code : standard_code.value(), code};
+  if (by_leader) attempt.baseline_speedup = leader.speedup();
   return attempt;
+}
+
+std::vector<Record> Effort::improvements() const {
+  std::vector<Record> found = winners(records);
+  std::erase_if(found, [](const Record& record) {
+    return record.outcome == Outcome::Default || record.is_of_plugin();
+  });
+  return found;
+}
+
+Record Effort::withdraw(Record record, double speedup) {
+  record.default_ms = record.ms * speedup;
+  record.message = "withdrawn, since the whole model was slower with it";
+  records.push_back(record);
+  const std::vector<Record> left = improvements();
+  leader = left.empty() ? standard : left[0];
+  leader_code.reset();
+  return record;
 }
 
 bool Effort::note_tried(const Record& record, const runner::Contender* code) {
@@ -61,6 +141,7 @@ void Effort::note_measured(const Attempt& attempt) {
       record.speedup() >= std::max(min_speedup, leader.speedup())) {
     leader = record;
     leader_code = attempt.trial.value().candidate;
+    if (attempt.cycles > 0) leader_cycles = attempt.cycles;
     spent /= 2;
   }
 }

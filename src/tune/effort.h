@@ -10,8 +10,9 @@
 
 namespace tw::tuning {
 
-/// A task is over once so many of its proposals in a row have turned out to be old code.
-constexpr int max_repeats = 40;
+/// A task is over once so many of its proposals in a row have come to nothing. One that had to be
+/// compiled to find that out counts as several.
+constexpr int max_repeats = 200, repeats_per_compile = 5;
 
 struct Effort;
 
@@ -21,6 +22,7 @@ struct Attempt {
   Record record;
   std::optional<runner::Trial> trial;  ///< None if it could not be compiled.
   double baseline_speedup = 1;
+  double cycles = 0;  ///< As estimated, if it has been.
 };
 
 struct Effort {
@@ -32,6 +34,8 @@ struct Effort {
   Record standard;                   ///< The default.
   Record leader;                     ///< The fastest generated code that has been confirmed.
   std::optional<runner::Contender> standard_code, leader_code;
+  double leader_cycles = 0;
+  std::set<std::string> inherited;  ///< The identities of the winners of earlier runs.
   std::int64_t trials = 0;
   double spent = 0;  ///< In trials, but a gain halves it.
   int repeats = 0;
@@ -46,12 +50,19 @@ struct Effort {
   /// It has no trial yet.
   Attempt attempt_for(Record record);
 
-  /// Compiles a candidate, to measure beside the leader. Gives a record with no trace for decisions
-  /// that do not go together. Several threads may call it at once.
-  Attempt first_attempt(const Proposal& proposal);
+  /// Compiles the most promising of the alternatives, to measure beside the leader. Gives a record
+  /// with no trace if all are hopeless, or have decisions that do not go together. Several threads
+  /// may call it at once.
+  Attempt first_attempt(std::span<const Proposal> alternatives);
 
-  /// For longer, and beside the default.
+  /// For longer, and beside the default unless that is far behind the leader.
   Attempt second_attempt(const Record& record, const runner::Contender& code);
+
+  /// The records of generated code that a compile would take in place of the default, best first.
+  std::vector<Record> improvements() const;
+
+  /// Has one of those count as `speedup` at most from now on, and gives the record that says so.
+  Record withdraw(Record record, double speedup);
 
   /// Notes that this is being tried, and says whether it is new. `code` is null if there is none.
   bool note_tried(const Record& record, const runner::Contender* code);

@@ -44,6 +44,18 @@ void Measurer::measure_twice_if_lost(std::vector<Attempt> attempts, const Done& 
   measure(lost, done);
 }
 
+std::optional<TrialResult> Measurer::measure_model(Trial trial, double seconds,
+                                                   double expected_ms) {
+  trial.threads = options_.threads;
+  trial.is_model = true;
+  trial.seconds = seconds;
+  trial.timeout = 6 * options_.timeout + seconds + 100 * expected_ms / 1000;
+  std::optional<TrialResult> found;
+  for (int turn = 0; turn < 2 && (turn == 0 || (found && found->status == "crashed")); ++turn)
+    workers_.measure({&trial, 1}, [&](std::size_t, const TrialResult& result) { found = result; });
+  return found;
+}
+
 void complete_record(Attempt& attempt, const TrialResult& result) {
   Record& record = attempt.record;
   const bool is_default = record.outcome == Outcome::Default;

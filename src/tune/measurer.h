@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,10 @@ class Measurer {
 
   /// For code that is known to be good, where a lost worker would cost far more than one trial.
   void measure_twice_if_lost(std::vector<Attempt> attempts, const Done& done);
+
+  /// Times two builds of a whole model for about so many seconds. Gives nothing after giving up.
+  std::optional<runner::TrialResult> measure_model(runner::Trial trial, double seconds,
+                                                   double expected_ms);
 
  private:
   const TuneOptions& options_;

@@ -16,7 +16,7 @@ constexpr int bar_width = 24;
 constexpr std::string_view erase_line = "\r\x1b[K";
 
 TunedKernel total_of(const TuneReport& report) {
-  TunedKernel total{.name = "all of these", .trials = report.trials};
+  TunedKernel total{.name = "run as a whole", .trials = report.trials};
   for (const TunedKernel& kernel : report.kernels) {
     total.uses += kernel.uses;
     total.before_ms += static_cast<double>(kernel.uses) * kernel.before_ms;
@@ -44,7 +44,7 @@ runner::Row row_of(const TunedKernel& kernel) {
 
 std::string bar_of(const TuneReport& report, double done) {
   const auto left = std::lround(done > 0 ? report.seconds * (1 - done) / done : 0);
-  return fmt::format("tuning [{:<{}}] {} trials, {} so far, {}:{:02} left",
+  return fmt::format("tuning [{:<{}}] {} trials, {} on kernels alone, {}:{:02} left",
                      std::string(std::lround(done * bar_width), '#'), bar_width, report.trials,
                      gain_of(total_of(report)), left / 60, left % 60);
 }
@@ -55,7 +55,10 @@ std::string to_string(const TuneReport& report) {
   std::vector<runner::Row> rows{
       {"kernel", "implementation", "uses", "trials", "before ms", "after ms", "gain"}};
   for (const TunedKernel& kernel : report.kernels) rows.push_back(row_of(kernel));
-  rows.push_back(row_of(total_of(report)));
+  TunedKernel whole = total_of(report);
+  whole.before_ms = report.before_ms;
+  whole.after_ms = report.after_ms;
+  rows.push_back(row_of(whole));
   const std::string sizes = runtime::describe(report.sizes);
   return (sizes.empty() ? "" : "measured at the sizes " + sizes + "\n") +
          runner::format_table(rows, "<<>>>>>") +

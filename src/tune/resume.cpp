@@ -2,13 +2,24 @@
 
 #include <algorithm>
 
+#include "strategy/searched_schedule.h"
+
 namespace tw::tuning {
 namespace {
 
-std::optional<runner::Contender> recompile(const Task& task, const Record& record,
-                                           const Target& target) {
+struct Recompiled {
+  runner::Contender code;
+  double cycles;
+};
+
+double cycles_of(const Task& task, const ScheduledKernel& kernel) {
+  return task.estimate ? task.estimate(kernel.schedule).cycles : 0;
+}
+
+std::optional<Recompiled> recompile(const Task& task, const Record& record, const Target& target) {
   try {
-    return task.compile(restore_candidate(task.implementations, record, target).kernel);
+    const ScheduledKernel kernel = restore_candidate(task.implementations, record, target).kernel;
+    return Recompiled{task.compile(kernel), cycles_of(task, kernel)};
   } catch (const Error&) {
     return std::nullopt;  // It no longer applies.
   }
@@ -24,6 +35,9 @@ Attempt resume(Effort& effort, const Target& target) {
   effort.standard_code = effort.task.compile(standard.kernel);
   effort.note_tried(standard.record, &*effort.standard_code);
   effort.search.note_built(standard.record);
+  effort.leader_cycles = cycles_of(effort.task, standard.kernel);
+  if (effort.task.estimate && standard.record.implementation != searched_name)
+    effort.search.suggest(placements_like(state_of(standard.kernel.schedule)));
   std::erase_if(effort.records, [&](const Record& record) {
     return record.baseline != effort.standard.baseline && record.outcome != Outcome::Wrong;
   });
@@ -35,8 +49,10 @@ Attempt resume(Effort& effort, const Target& target) {
   effort.spent = static_cast<double>(effort.records.size());
   for (const Record& record : winners(effort.records)) {
     if (record.outcome == Outcome::Default) break;
-    effort.leader_code = recompile(effort.task, record, target);
-    if (!effort.leader_code) continue;
+    const std::optional<Recompiled> known = recompile(effort.task, record, target);
+    if (!known) continue;
+    effort.leader_code = known->code;
+    effort.leader_cycles = known->cycles;
     effort.leader = record;
     break;
   }
@@ -49,9 +65,11 @@ std::optional<Attempt> unfinished_attempt(Effort& effort, const Target& target) 
     return effort.is_unconfirmed(record) ? record.speedup() : 0;
   });
   if (best == effort.records.end() || !effort.is_unconfirmed(*best)) return std::nullopt;
-  const std::optional<runner::Contender> code = recompile(effort.task, *best, target);
-  if (!code) return std::nullopt;
-  return effort.second_attempt(*best, *code);
+  const std::optional<Recompiled> known = recompile(effort.task, *best, target);
+  if (!known) return std::nullopt;
+  Attempt attempt = effort.second_attempt(*best, known->code);
+  attempt.cycles = known->cycles;
+  return attempt;
 }
 
 }  // namespace tw::tuning

@@ -3,31 +3,58 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "strategy/searched_schedule.h"
 
 namespace tw::tuning {
 namespace {
 
+using Wishes = Decider::Wishes;
+
 constexpr std::size_t parent_count = 6;
-constexpr std::size_t offspring_count = 48;
-constexpr int generations = 2;
-constexpr std::size_t attempts_per_child = 8;
+constexpr int attempts_per_child = 200;
 
-/// The share of candidates that the cost model has no say in, so that it sees its mistakes.
-constexpr double exploration = 0.15;
+/// So many searched schedules are drawn before any is varied.
+constexpr std::size_t first_draws = 12;
 
-Decider::Wishes wishes_of(const Record& record) {
-  Decider::Wishes wishes;
+/// Lowering takes a fraction of the time of compiling and measuring, so several compete for a
+/// trial.
+constexpr int rival_draws = 6, rival_children = 3;
+
+bool is_searched(const std::string& implementation) { return implementation == searched_name; }
+
+/// What is left to a formula is not wished for, so that it can follow the rest.
+Wishes wishes_of(const Record& record) {
+  Wishes wishes;
   for (const Decision& decision : record.decisions) {
-    if (decision.value != decision.fallback) wishes[decision.name] = decision.value;
+    if (decision.value != decision.fallback || is_searched(record.implementation))
+      wishes[decision.name] = decision.value;
   }
   return wishes;
 }
 
-std::string genome_of(const Record& record) {
-  std::string genome = record.implementation;
-  for (const auto& [name, value] : wishes_of(record)) genome += fmt::format("\n{}={}", name, value);
-  return genome;
+std::string genome_of(std::string implementation, const Wishes& wishes) {
+  for (const auto& [name, value] : wishes) implementation += fmt::format("\n{}={}", name, value);
+  return implementation;
 }
+
+std::string genome_of(const Record& record) {
+  return genome_of(record.implementation, wishes_of(record));
+}
+
+std::size_t count_differences(const Record& a, const Record& b) {
+  const Wishes ours = wishes_of(a);
+  const Wishes theirs = wishes_of(b);
+  std::vector<std::pair<std::string, std::int64_t>> differences;
+  std::ranges::set_symmetric_difference(ours, theirs, std::back_inserter(differences));
+  return (differences.size() + 1) / 2;
+}
+
+/// The two halves of "KIND of STAGE".
+std::string_view kind_in(std::string_view name) { return name.substr(0, name.find(" of ")); }
+std::string_view stage_in(std::string_view name) { return name.substr(kind_in(name).size()); }
 
 }  // namespace
 
@@ -35,134 +62,165 @@ Search::Search(const Task& task, bool evolves, std::uint64_t seed)
     : task_(task), evolves_(evolves), random_(seed) {
   for (const KernelImplementation& implementation : std::span(task.implementations).subspan(1)) {
     // Plain loops for a product can take a hundred times as long, which only a small one can spare.
-    if (implementation.is_users() || implementation.priority != loops_priority || task.flops < 2e7)
+    const bool is_slow = implementation.priority == loops_priority && task.flops >= 2e7;
+    if (implementation.is_users() || (!is_slow && !is_searched(implementation.name)))
       untried_.push_back(&implementation);
   }
 }
 
 void Search::note_built(const Record& record) {
   auto& decisions = space_[record.implementation];
-  for (const Decision& decision : record.decisions) decisions.try_emplace(decision.name, decision);
+  for (const Decision& decision : record.decisions) decisions[decision.name] = decision;
   proposed_.insert(genome_of(record));
 }
 
 void Search::note_measured(const Record& record) {
-  if (std::ranges::count(task_.implementations, record.implementation,
-                         &KernelImplementation::name) == 0)
-    return;
   proposed_.insert(genome_of(record));
   measured_.insert_or_assign(genome_of(record), record);
 }
 
-Record Search::draw() {
-  const auto implementation = std::next(space_.begin(), static_cast<int>(pick(space_.size())));
-  Record record{
-      .implementation = implementation->first, .flops = task_.flops, .bytes = task_.bytes};
-  for (const auto& [name, decision] : implementation->second) {
-    record.decisions.push_back(decision);
-    record.decisions.back().value = decision.options[pick(decision.options.size())];
+/// Each gets turns by how close it has come to the best. Searched schedules start far behind, and
+/// have the most to gain.
+const KernelImplementation* Search::choose_implementation() {
+  std::map<std::string, double> speedups;
+  double best = 1;
+  for (const auto& [genome, record] : measured_) {
+    if (record.is_of_plugin()) continue;
+    speedups[record.implementation] = std::max(speedups[record.implementation], record.speedup());
+    best = std::max(best, record.speedup());
   }
-  return record;
+  std::vector<double> weights;
+  for (const KernelImplementation& implementation : task_.implementations) {
+    const std::string& name = implementation.name;
+    const double closeness = evolves_ ? speedups[name] / best : 1;
+    const double weight = is_searched(name)       ? 2 * std::max(closeness * closeness, 0.25)
+                          : space_.contains(name) ? std::pow(closeness, 4)
+                                                  : 0;
+    weights.push_back(exhausted_.contains(name) ? 0 : weight);
+  }
+  if (std::ranges::max(weights) == 0) return nullptr;
+  return &task_
+              .implementations[std::discrete_distribution(weights.begin(), weights.end())(random_)];
 }
 
-Record Search::breed(std::span<const Record> parents) {
-  const auto choose = [&] {
-    return &parents[std::min(pick(parents.size()), pick(parents.size()))];
-  };
-  const Record* mother = choose();
-  Record child{.implementation = mother->implementation,
-               .decisions = mother->decisions,
-               .flops = task_.flops,
-               .bytes = task_.bytes};
-  if (child.decisions.empty()) return child;
-  if (const Record* father = choose();
-      father != mother && father->implementation == child.implementation && chance(0.3)) {
-    for (Decision& decision : child.decisions) {
-      const auto other = std::ranges::find(father->decisions, decision.name, &Decision::name);
-      if (other != father->decisions.end() && chance(0.5)) decision = *other;
-    }
-    return child;
+/// The fastest first. Each further one must be less like those before it, and may be slower.
+Search::Parents Search::fittest(const std::string& implementation) const {
+  Parents all;
+  for (const auto& [genome, record] : measured_) {
+    if (record.implementation == implementation && record.ms > 0) all.push_back(&record);
   }
-  const auto& known = space_[child.implementation];
-  do {
-    Decision& decision = child.decisions[pick(child.decisions.size())];
-    // A record that was read from the file has no options.
-    if (decision.options.empty() && known.contains(decision.name))
-      decision.options = known.at(decision.name).options;
-    if (!decision.options.empty()) decision.value = decision.options[pick(decision.options.size())];
-  } while (chance(0.4));
-  return child;
-}
-
-/// The fastest, and then the fastest of each other implementation that is not far behind.
-std::vector<Record> Search::fittest() const {
-  std::vector<const Record*> all;
-  for (const auto& [genome, record] : measured_) all.push_back(&record);
   std::ranges::stable_sort(all, std::greater(), &Record::speedup);
-  std::vector<Record> parents;
+  Parents parents;
   for (const Record* record : all) {
-    const bool is_first =
-        std::ranges::count(parents, record->implementation, &Record::implementation) == 0;
-    if (record->speedup() <= all[0]->speedup() / (is_first ? 2 : 1.25)) continue;
-    if (is_first || parents.size() < parent_count) parents.push_back(*record);
+    const auto rank = static_cast<double>(parents.size());
+    if (parents.size() == parent_count || record->speedup() * (1.1 + rank / 5) < all[0]->speedup())
+      break;
+    const auto is_alike = [&](const Record* other) {
+      return count_differences(*record, *other) < parents.size();
+    };
+    if (std::ranges::none_of(parents, is_alike)) parents.push_back(record);
   }
   return parents;
 }
 
-std::vector<Record> Search::new_ones(const std::function<Record()>& make, std::size_t count) {
-  std::vector<Record> records;
-  std::set<std::string> genomes;
-  for (std::size_t i = 0; i < offspring_count * attempts_per_child && records.size() < count; ++i) {
-    Record record = make();
-    const std::string genome = genome_of(record);
-    if (!proposed_.contains(genome) && genomes.insert(genome).second)
-      records.push_back(std::move(record));
+Wishes Search::draw(const std::string& implementation) {
+  Wishes wishes;
+  for (const auto& [name, decision] : space_[implementation]) {
+    const std::int64_t value = decision.options[pick(decision.options.size())];
+    if (value != decision.fallback) wishes[name] = value;
   }
-  return records;
+  return wishes;
 }
 
-std::optional<Record> Search::evolve(CostModel* model) {
-  std::vector<Record> parents = fittest();
-  if (parents.empty()) return std::nullopt;
-  const auto child = [&] { return breed(parents); };
-  if (model == nullptr || chance(exploration)) {
-    std::vector<Record> one = new_ones(child, 1);
-    return one.empty() ? std::nullopt : std::optional(std::move(one[0]));
+void Search::mutate(const Record& parent, Wishes& wishes) {
+  const Decision& decision = parent.decisions[pick(parent.decisions.size())];
+  const std::string& name = decision.name;
+  const bool draws = is_searched(parent.implementation);
+  // A record that was read from the file has no options.
+  const auto& known = space_[parent.implementation];
+  std::vector<std::int64_t> options =
+      decision.options.empty() && known.contains(name) ? known.at(name).options : decision.options;
+  std::erase(options, decision.value);
+  if (draws && chance(0.06)) {
+    std::erase_if(wishes, [&](const auto& wish) { return stage_in(wish.first) == stage_in(name); });
+    return;
   }
-  std::multimap<float, Record, std::greater<>> ranked;
-  std::normal_distribution<float> doubt(0, 0.01F);
-  for (int generation = 0; generation < generations; ++generation) {
-    std::vector<Record> offspring = new_ones(child, offspring_count);
-    const std::vector<float> gains = model->predict(offspring);
-    for (std::size_t i = 0; i < offspring.size(); ++i) {
-      // Trees see no harm in a change that they have not met, so each one costs a little.
-      const auto changes = static_cast<float>(wishes_of(offspring[i]).size());
-      ranked.emplace(gains[i] + doubt(random_) - 0.005F * changes, std::move(offspring[i]));
+  if (options.empty()) {
+    wishes.erase(name);
+    return;
+  }
+  const std::size_t above = std::ranges::lower_bound(options, decision.value) - options.begin();
+  const std::size_t beside = std::min(above - (above > 0 ? pick(2) : 0), options.size() - 1);
+  const std::int64_t value = wishes[name] = options[chance(0.5) ? beside : pick(options.size())];
+  if (!draws && value == decision.fallback) wishes.erase(name);
+  if (!draws || !chance(0.25)) return;
+  // What suits one stage of a pipeline tends to suit those that are like it now.
+  for (auto& [other, theirs] : wishes) {
+    if (kind_in(other) == kind_in(name) && theirs == decision.value) theirs = value;
+  }
+}
+
+Wishes Search::breed(const Parents& parents) {
+  const auto choose = [&] {
+    return parents[std::geometric_distribution<std::size_t>(0.45)(random_) % parents.size()];
+  };
+  const Record& mother = *choose();
+  Wishes wishes = wishes_of(mother);
+  if (mother.decisions.empty()) return wishes;
+  if (const Record* father = choose(); father != &mother && chance(0.25)) {
+    for (const auto& [name, value] : wishes_of(*father)) {
+      if (chance(0.5)) wishes[name] = value;
     }
-    if (ranked.empty()) return std::nullopt;
-    parents.clear();
-    for (auto next = ranked.begin(); next != ranked.end() && parents.size() < parent_count; ++next)
-      parents.push_back(next->second);
+    return wishes;
   }
-  return std::move(ranked.begin()->second);
+  do mutate(mother, wishes);
+  while (chance(0.4));
+  return wishes;
 }
 
-std::optional<Proposal> Search::propose(CostModel* model) {
+std::vector<Proposal> Search::propose_searched(const KernelImplementation& implementation) {
+  if (!evolves_) return {{&implementation, {}, random_()}};
+  const auto count = static_cast<std::size_t>(std::ranges::count_if(
+      measured_, [](const auto& entry) { return is_searched(entry.second.implementation); }));
+  const Parents parents = fittest(implementation.name);
+  const bool is_new =
+      parents.empty() || count < first_draws || chance(count < 4 * first_draws ? 0.3 : 0.08);
+  // The more decisions there are, the fewer can be left to chance before one of them is bad.
+  constexpr std::array boldnesses{1.0, 1.0, 0.6, 0.3, 0.1};
+  const double boldness = boldnesses.at(pick(boldnesses.size()));
+  const Wishes start = chance(0.6) ? suggestion_ : Wishes();
+  std::vector<Proposal> proposals;
+  for (int i = 0; i < (is_new ? rival_draws : rival_children); ++i) {
+    proposals.push_back({&implementation, is_new ? start : breed(parents), random_(), boldness,
+                         std::lognormal_distribution(0.0, 0.2)(random_)});
+  }
+  return proposals;
+}
+
+std::vector<Proposal> Search::propose_numbers(const KernelImplementation& implementation) {
+  const Parents parents = evolves_ ? fittest(implementation.name) : Parents();
+  for (int i = 0; i < 2 * attempts_per_child; ++i) {
+    Wishes wishes =
+        i < attempts_per_child && !parents.empty() ? breed(parents) : draw(implementation.name);
+    if (proposed_.insert(genome_of(implementation.name, wishes)).second)
+      return {{&implementation, std::move(wishes)}};
+  }
+  return {};
+}
+
+std::vector<Proposal> Search::propose() {
   if (!untried_.empty()) {
     const KernelImplementation* implementation = untried_.front();
     untried_.pop_front();
-    return Proposal{implementation};
+    return {{implementation}};
   }
-  std::optional<Record> next = evolves_ ? evolve(model) : std::nullopt;
-  if (!next) {
-    std::vector<Record> one = new_ones([&] { return draw(); }, 1);
-    if (one.empty()) return std::nullopt;
-    next = std::move(one[0]);
+  while (const KernelImplementation* implementation = choose_implementation()) {
+    if (is_searched(implementation->name)) return propose_searched(*implementation);
+    std::vector<Proposal> proposals = propose_numbers(*implementation);
+    if (!proposals.empty()) return proposals;
+    exhausted_.insert(implementation->name);
   }
-  proposed_.insert(genome_of(*next));
-  return Proposal{
-      &*std::ranges::find(task_.implementations, next->implementation, &KernelImplementation::name),
-      wishes_of(*next)};
+  return {};
 }
 
 }  // namespace tw::tuning

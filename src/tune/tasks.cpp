@@ -14,6 +14,7 @@
 #include "runtime/thread_count.h"
 #include "strategy/chooser.h"
 #include "strategy/estimate.h"
+#include "strategy/searched_schedule.h"
 #include "support/suggest.h"
 #include "support/text.h"
 #include "tune/contenders.h"
@@ -27,6 +28,17 @@ double bytes_of(std::span<const Tensor> tensors, const Sizes& sizes) {
   for (const Tensor& tensor : tensors)
     bytes += static_cast<double>(sizes.of(product(tensor.shape()))) * size_of(tensor.dtype());
   return bytes;
+}
+
+bool is_searched(const KernelImplementation& implementation) {
+  return implementation.name == searched_name;
+}
+
+void add_estimate(Task& task, const Sizes& sizes, const Target& target, int threads) {
+  if (std::ranges::none_of(task.implementations, is_searched)) return;
+  task.estimate = [sizes, &target, count = runtime::thread_count(threads)](const Schedule& s) {
+    return cost_of_loops(state_of(s), sizes, target, count);
+  };
 }
 
 /// The operator under the name that `--only` takes.
@@ -166,6 +178,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
         .compile = [excerpt, owner = shared_from_this()](const ScheduledKernel& kernel) {
           return excerpt->compile(kernel);
         }};
+    add_estimate(task, sizes, target_, options_.threads);
     if (group.anchors.empty() || !is_contraction(draft.anchor())) return task;
     for (const Provider& library : providers_) {
       task.rivals.push_back({library.name(), [this, excerpt, &library] {
@@ -189,7 +202,15 @@ class Survey : public std::enable_shared_from_this<Survey> {
 
 Workload find_tasks(const Network& network, const TuneOptions& options, const Target& target) {
   if (graph_of(network).outputs().empty()) throw InvalidModel("the graph has no outputs");
-  return std::make_shared<Survey>(network, options, target)->run();
+  if (!options.rules)
+    throw InvalidInput("the rules can be switched off for a schedule, and not for a model");
+  Workload workload = std::make_shared<Survey>(network, options, target)->run();
+  workload.compile = [&network, &options, sizes = Sizes(workload.sizes)](bool tuned) {
+    CompileOptions own = options;
+    if (!tuned) own.records.clear();
+    return compile_contender(graph_of(network), own, options.inputs, sizes);
+  };
+  return workload;
 }
 
 Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const Target& target) {
@@ -208,6 +229,14 @@ Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const 
             .compile = [&target, sizes](const ScheduledKernel& kernel) {
               return compile_contender(kernel.schedule, target, sizes);
             }};
+  // Plain loops are no schedule of the user's, and can take seconds to run.
+  if (state.trace.empty())
+    std::erase_if(task.implementations, std::mem_fn(&KernelImplementation::is_users));
+  if (!options.rules) {
+    if (target.is_gpu()) throw Unsupported("a search from plain loops is for CPUs");
+    task.implementations.erase(task.implementations.begin());
+  }
+  add_estimate(task, sizes, target, options.threads);
   return {.tasks = {std::move(task)}, .sizes = chosen};
 }
 

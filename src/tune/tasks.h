@@ -10,6 +10,7 @@
 #include "runner/trial.h"
 #include "strategy/candidates.h"
 #include "tilewright/tune.h"
+#include "tune/loop_cost.h"
 
 namespace tw::tuning {
 
@@ -30,16 +31,22 @@ struct Task {
   std::vector<KernelImplementation> implementations;  ///< The default is first.
   std::vector<Rival> rivals;
   std::function<runner::Contender(const ScheduledKernel&)> compile;
+
+  /// A guess at a schedule's cycles. It is null unless one implementation is the searched one.
+  std::function<LoopCost(const Schedule&)> estimate;
 };
 
 struct Workload {
   std::vector<Task> tasks;
   std::int64_t footprint = 0;  ///< The bytes that one run of the whole model touches.
   std::map<std::string, std::int64_t> sizes;  ///< The open sizes of the inputs.
+
+  /// The whole model, under the options' records or under none. It is null for a user's kernel.
+  std::function<runner::Contender(bool tuned)> compile;
 };
 
 /// The kernels that compiling would make, with those that `options.libs` could take. The result
-/// refers to the options and the target. Throws `InvalidInput` if `options.only` matches nothing.
+/// refers to its three arguments. Throws `InvalidInput` if `options.only` matches nothing.
 Workload find_tasks(const Network& network, const TuneOptions& options, const Target& target);
 Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const Target& target);
 

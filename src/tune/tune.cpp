@@ -12,8 +12,10 @@
 #include "driver/jobs.h"
 #include "driver/network.h"
 #include "runtime/thread_count.h"
+#include "strategy/searched_schedule.h"
 #include "support/text.h"
 #include "tune/measurer.h"
+#include "tune/model_check.h"
 #include "tune/progress.h"
 #include "tune/resume.h"
 
@@ -45,25 +47,20 @@ class Tuner {
                                       : default_seconds),
         writer_(options.records),
         progress_(options.log),
-        measurer_(options, workload_.footprint, [this] {
-          return is_interrupted() || elapsed() > seconds_ + seconds_of_overtime;
-        }) {
+        measurer_(options, workload_.footprint,
+                  [this] {
+                    return is_interrupted() ||
+                           (is_searching_ && elapsed() > seconds_ + seconds_of_overtime);
+                  }),
+        check_(workload_, efforts_, measurer_, writer_, progress_) {
     const Records earlier(options.records, log_or_default(options.log));
-    try {
-      if (options.guided) model_.emplace();
-    } catch (const Unsupported& error) {
-      progress_.say(fmt::format("warning: the search has no cost model: {}", error.what()));
-    }
-    for (const auto& [key, records] : earlier.all()) {
-      if (!model_ || workload_.tasks.empty() || key.first != workload_.tasks[0].key.target)
-        continue;
-      for (const Record& record : records) model_->add(record);
-    }
     for (const Task& task : workload_.tasks) {
       std::vector<Record> records = earlier.of(task.key);
       const std::uint64_t seed =
           options.seed ? *options.seed + efforts_.size() : std::random_device()();
-      efforts_.push_back({task, Search(task, options.guided, seed), std::move(records)});
+      Effort& effort = efforts_.emplace_back(
+          Effort{task, Search(task, options.guided, seed), std::move(records)});
+      for (const Record& record : effort.improvements()) effort.inherited.insert(record.identity());
     }
     efforts_.sort(
         [](const Effort& a, const Effort& b) { return size_of(a.task) > size_of(b.task); });
@@ -71,7 +68,7 @@ class Tuner {
 
   TuneReport run() {
     try {
-      batch_ = std::max(2 * std::min(runtime::thread_count(0), 8), measurer_.devices());
+      batch_ = std::max(3 * std::min(runtime::thread_count(0), 8), measurer_.devices());
       // However short the budget, the heaviest kernels are measured.
       for (auto next = efforts_.begin();
            next != efforts_.end() && (next == efforts_.begin() || has_time());) {
@@ -80,8 +77,9 @@ class Tuner {
         begin(some);
       }
       for (Effort& effort : efforts_) measure_rivals(effort);
-      while (has_time() && search()) {
-      }
+      while (has_time() && search()) check_.prepare(seconds_);
+      is_searching_ = false;
+      if (!is_interrupted()) check_.run(elapsed());
     } catch (const std::exception&) {
       if (!is_interrupted()) throw;
     }
@@ -99,7 +97,7 @@ class Tuner {
   }
 
   double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-  bool has_time() { return elapsed() < seconds_ && !is_interrupted(); }
+  bool has_time() { return elapsed() < seconds_ - check_.reserved_seconds() && !is_interrupted(); }
   bool is_interrupted() {
     return interrupted_ = interrupted_ || (options_.interrupted && options_.interrupted());
   }
@@ -138,15 +136,18 @@ class Tuner {
     return best != efforts_.end() && best->is_open() ? &*best : nullptr;
   }
 
-  std::vector<std::pair<Effort*, Proposal>> propose() {
-    std::vector<std::pair<Effort*, Proposal>> proposals;
+  /// The alternatives for one trial.
+  using Turn = std::pair<Effort*, std::vector<Proposal>>;
+
+  std::vector<Turn> propose() {
+    std::vector<Turn> proposals;
     const std::size_t count =
         options_.trials > 0 ? std::min<std::size_t>(batch_, options_.trials - trials_) : batch_;
     while (proposals.size() < count) {
       Effort* effort = most_deserving();
       if (effort == nullptr) break;
-      if (std::optional<Proposal> proposal = effort->search.propose(model_ ? &*model_ : nullptr)) {
-        proposals.emplace_back(effort, *std::move(proposal));
+      if (std::vector<Proposal> alternatives = effort->search.propose(); !alternatives.empty()) {
+        proposals.emplace_back(effort, std::move(alternatives));
         effort->spent += 1;
       } else {
         effort->repeats = max_repeats;
@@ -156,7 +157,7 @@ class Tuner {
   }
 
   /// Compiles the proposals, and gives those that are new code.
-  std::vector<Attempt> build(std::span<const std::pair<Effort*, Proposal>> proposals) {
+  std::vector<Attempt> build(std::span<const Turn> proposals) {
     std::vector<Attempt> built(proposals.size());
     for_each_at_once(built.size(), [&](std::size_t i) {
       built[i] = proposals[i].first->first_attempt(proposals[i].second);
@@ -165,13 +166,15 @@ class Tuner {
     for (std::size_t i = 0; i < built.size(); ++i) {
       Effort& effort = *built[i].effort;
       const Record& record = built[i].record;
-      if (record.trace.empty() && proposals[i].second.wishes.empty())
+      const Proposal& first = proposals[i].second[0];
+      if (record.trace.empty() && first.wishes.empty() &&
+          first.implementation->name != searched_name)
         progress_.say(fmt::format("warning: {}: {}", printable(effort.task.name), record.message));
       if (!record.trace.empty()) effort.search.note_built(record);
       const runner::Contender* code = built[i].trial ? &built[i].trial->candidate : nullptr;
       if (record.trace.empty() || !effort.note_tried(record, code)) {
-        ++effort.repeats;
-        effort.spent -= 1;
+        effort.repeats += record.trace.empty() ? 1 : repeats_per_compile;
+        effort.spent -= 0.8;
         continue;
       }
       effort.repeats = 0;
@@ -196,7 +199,9 @@ class Tuner {
     for (const Attempt& attempt : attempts) {
       Effort& effort = *attempt.effort;
       if (attempt.record.ms == 0 || !effort.is_unconfirmed(attempt.record)) continue;
-      measure_known_code({effort.second_attempt(attempt.record, attempt.trial.value().candidate)});
+      Attempt second = effort.second_attempt(attempt.record, attempt.trial.value().candidate);
+      second.cycles = attempt.cycles;
+      measure_known_code({std::move(second)});
     }
     return !proposals.empty();
   }
@@ -216,7 +221,6 @@ class Tuner {
     const bool succeeded = record.ms > 0;
     writer_.append(record);
     effort.note_measured(attempt);
-    if (model_) model_->add(record);
     if (is_candidate) {
       ++effort.trials;
       ++trials_;
@@ -242,6 +246,9 @@ class Tuner {
     std::ranges::stable_sort(result.kernels, std::greater(), [](const TunedKernel& kernel) {
       return static_cast<double>(kernel.uses) * kernel.before_ms;
     });
+    std::tie(result.before_ms, result.after_ms) =
+        workload_.compile ? check_.times()
+                          : std::pair(result.kernels[0].before_ms, result.kernels[0].after_ms);
     return result;
   }
 
@@ -253,12 +260,12 @@ class Tuner {
   RecordWriter writer_;
   Progress progress_;
   Measurer measurer_;
-  std::optional<CostModel> model_;
   std::list<Effort> efforts_;
+  ModelCheck check_;
   std::size_t batch_ = 1;
   std::int64_t trials_ = 0, failures_ = 0;
   std::string last_failure_;
-  bool interrupted_ = false;
+  bool is_searching_ = true, interrupted_ = false;
 };
 
 template <class Source>

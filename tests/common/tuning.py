@@ -46,10 +46,11 @@ def kernel_of(model, node):
     return kernel
 
 
-def scripted(verdict):
+def scripted(verdict, whole="1.5"):
     """A runner that answers by an expression of `n`, the number of the request, `again`, whether
-    it is a second measurement, and `library`. That gives a speedup, or a status."""
-    return shlex.join([sys.executable, str(ROOT / "tests/tune/scripted_worker.py"), verdict])
+    it is a second measurement, and `library`. That gives a speedup, or a status. `whole` is the
+    same for a whole model, of which there have been `wholes` before."""
+    return shlex.join([sys.executable, str(ROOT / "tests/tune/scripted_worker.py"), verdict, whole])
 
 
 EVER_FASTER = scripted("1 + n")

@@ -1,0 +1,52 @@
+// The decisions about the loops of one stage of a searched schedule.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "schedule/state.h"
+#include "target/target.h"
+
+namespace tw::searched {
+
+using Options = std::vector<std::int64_t>;
+
+/// A stage, and the name that its decisions go by whatever others are taken.
+struct Subject {
+  Tensor stage;
+  std::string label;
+
+  /// The options are as likely as they are often in the list.
+  std::int64_t decide(std::string_view kind, std::int64_t plain, Options options) const;
+};
+
+/// The elements that a stage's innermost loops cover: some rows of some vectors.
+struct Tile {
+  int row_axis = none, vector_axis = none;
+  std::int64_t rows = 1, vectors = 1, lanes = 1;
+};
+
+struct Arranged {
+  /// The loops that other stages can be computed in. The tile's own is the last of the stage's.
+  std::vector<Loop> homes;
+
+  std::optional<Loop> tile_loop;  ///< Each iteration is one box of the size of `tile`.
+  Tile tile;
+  Tensor reducer;  ///< The stage that has the reduction now, if it is tiled.
+};
+
+/// Gives a stage these loops: blocks, slabs of its reduction, tiles in a block, the reduction, and
+/// the tile's rows and vectors. Only a stage at the root has blocks, which threads can share.
+Arranged arrange_loops(Schedule& s, const Subject& subject, const Target& target);
+
+/// For a stage of which one tile is computed at a time: unrolls that inside any reduction.
+Arranged fill_tile(Schedule& s, const Subject& subject, const Tile& tile);
+
+/// The elements of a stage's widest type that fill a vector.
+std::int64_t lanes_of(const Definition& definition, const Target& target);
+
+/// The distinct loads in a stage's formula.
+std::vector<Expr> loads_in(const Definition& definition);
+
+}  // namespace tw::searched

@@ -1,0 +1,22 @@
+// The schedules that tuning can reach from plain loops, with none of the default's rules.
+#pragma once
+
+#include <string_view>
+
+#include "schedule/decisions.h"
+#include "target/target.h"
+#include "tilewright/schedule.h"
+
+namespace tw {
+
+/// The name of the implementation that has such a schedule.
+constexpr std::string_view searched_name = "searched";
+
+/// Schedules any tensor expressions for a CPU. Every choice is a decision, named "KIND of STAGE",
+/// and the fallbacks give plain loops. Throws `ScheduleError` at those that exclude each other.
+void searched_schedule(Schedule& s, const Target& target);
+
+/// The wishes that inline and place the stages about as `other` does.
+Decider::Wishes placements_like(const ScheduleState& other);
+
+}  // namespace tw

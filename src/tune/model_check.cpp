@@ -1,0 +1,82 @@
+#include "tune/model_check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "support/text.h"
+
+namespace tw::tuning {
+namespace {
+
+/// The runs that a worker needs at least, of both builds together.
+constexpr double min_runs = 30;
+
+double seconds_to_measure(double budget) { return std::clamp(budget / 20, 0.1, 4.0); }
+
+}  // namespace
+
+bool ModelCheck::changes_model() const {
+  return workload_.compile && std::ranges::any_of(efforts_, [](const Effort& effort) {
+           return !effort.task.rivals.empty() || !effort.improvements().empty();
+         });
+}
+
+double ModelCheck::expected_ms() const {
+  double ms = 0;
+  for (const Effort& effort : efforts_)
+    ms += static_cast<double>(effort.task.uses) * effort.standard.ms;
+  return ms;
+}
+
+void ModelCheck::prepare(double budget) {
+  if (untuned_ || !changes_model()) return;
+  const auto start = std::chrono::steady_clock::now();
+  untuned_ = workload_.compile(false);
+  const std::chrono::duration<double> compiling = std::chrono::steady_clock::now() - start;
+  const double measuring = std::max(seconds_to_measure(budget), min_runs * expected_ms() / 1000);
+  reserved_seconds_ = std::min(compiling.count() + measuring, budget / 2);
+}
+
+/// Says whether there was anything to withdraw.
+bool ModelCheck::withdraw(bool spares_inherited, double speedup) {
+  int count = 0;
+  for (Effort& effort : efforts_) {
+    std::vector<Record> records = effort.improvements();
+    std::erase_if(records, [&](const Record& record) {
+      return spares_inherited && effort.inherited.contains(record.identity());
+    });
+    for (const Record& record : records) writer_.append(effort.withdraw(record, speedup));
+    count += records.empty() ? 0 : 1;
+  }
+  if (count > 0) {
+    progress_.say(fmt::format(
+        "the whole model ran at {:.3f}x with the records, so the {} of {} kernel(s) are withdrawn",
+        speedup, spares_inherited ? "new winners" : "earlier winners", count));
+  }
+  return count > 0;
+}
+
+void ModelCheck::run(double seconds_spent) {
+  while (changes_model()) {
+    prepare(seconds_spent);
+    before_ms_ = after_ms_ = 0;
+    const auto result = measurer_.measure_model({untuned_.value(), workload_.compile(true)},
+                                                seconds_to_measure(seconds_spent), expected_ms());
+    if (!result) return;
+    if (result->status != "ok" || result->ms <= 0) {
+      return progress_.say(
+          "warning: the whole model could not be measured, so its gain is unknown: " +
+          printable(result->message));
+    }
+    before_ms_ = result->baseline_ms;
+    after_ms_ = result->ms;
+    // What earlier runs have found may still be good, and is then measured alone.
+    const double speedup = before_ms_ / after_ms_;
+    if (speedup >= 1 || (!withdraw(true, speedup) && !withdraw(false, speedup))) return;
+    after_ms_ = before_ms_;
+  }
+}
+
+}  // namespace tw::tuning
