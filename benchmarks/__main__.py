@@ -55,6 +55,7 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "user-kernels": user_kernels.run,
     "tuning": tuning.run_networks,
     "tuning-kernels": tuning.run_kernels,
+    "tuning-pipelines": tuning.run_pipelines,
     "tuning-search": tuning.run_search,
     "footprint": footprint.run,
     "fleet": fleet.run_lists,
@@ -83,6 +84,8 @@ def main() -> int:
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")
     add("--networks", type=names, metavar="A,B", help="time these, which lie in --models")
     add("--families", type=names, metavar="A,B", help="of `operators`, such as top_k,pool/max")
+    add("--kernels", type=names, metavar="A,B", help="the kernels or pipelines to tune")
+    add("--seconds", type=float, metavar="60", help="the budget for tuning each")
     add("--peers", type=names, default=list(PEERS), metavar="A,B", help=", ".join(PEERS))
     add("--threads", type=counts, default=[1, 2], metavar="1,2")
     add("--rounds", type=int, default=21, metavar="21", help="0 only checks the networks' outputs")

@@ -21,6 +21,8 @@ class Settings:
     models: Path
     release: Path | None
     families: list[str] | None = None
+    kernels: list[str] | None = None
+    seconds: float | None = None
 
     def model_files(self, *names: str) -> list[Path]:
         """The networks' ONNX files, after exporting those that are missing."""

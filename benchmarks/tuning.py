@@ -1,28 +1,60 @@
-"""What tuning gains on whole networks and on users' kernels, and what its cost model adds."""
+"""What tuning gains on whole networks, on users' kernels and on image pipelines."""
 
 import contextlib
 import io
-import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from statistics import geometric_mean
+from typing import Any, NamedTuple
 
 import tilewright as tw
-from benchmarks.measure import Round, burst_ms, compare
+from benchmarks.measure import Round, compare
 from benchmarks.networks import MAIN
+from benchmarks.pipelines import PIPELINES
 from benchmarks.report import TOLERANCE, Table, relative_error
-from benchmarks.settings import Feeds, Settings, read_feeds
-from examples import blur, matmul
+from benchmarks.settings import Feeds, Settings, Tensor, read_feeds
+from benchmarks.user_kernels import KERNELS
+from tilewright import te
 
 NETWORK_SECONDS = 120
 KERNEL_SECONDS = 60
-SEARCH_TRIALS = 30
-SEARCH_REPEATS = 3
+
+
+class Subject(NamedTuple):
+    inputs: list[te.Tensor]
+    outputs: list[te.Tensor]
+    arrays: list[Tensor]
+
+    @property
+    def feeds(self) -> Feeds:
+        return {tensor.name: array for tensor, array in zip(self.inputs, self.arrays, strict=True)}
+
+    def default(self) -> tw.Model:
+        return tw.build(tw.auto_schedule(self.inputs, self.outputs), threads=1)
+
+    def tuned(self, settings: Settings, **options: Any) -> tuple[tw.Model, int]:
+        """After tuning on one thread, with the number of trials."""
+        schedule = tw.Schedule(self.inputs, self.outputs)
+        seconds = settings.seconds or KERNEL_SECONDS
+        with new_records() as records:
+            report = tw.tune(
+                schedule, records=records, seconds=seconds, threads=1, inputs=self.feeds, **options
+            )
+            return tw.build(schedule, records=records, threads=1), report.trials
+
+
+def chosen(subjects: Mapping[str, Callable[[], Any]], settings: Settings) -> list[str]:
+    if unknown := set(settings.kernels or ()) - KERNELS.keys() - PIPELINES.keys():
+        raise SystemExit(f"{', '.join(unknown)} is not one of {', '.join([*KERNELS, *PIPELINES])}")
+    return [name for name in subjects if name in (settings.kernels or subjects)]
+
+
+def user_kernels(settings: Settings) -> Iterator[tuple[str, Subject]]:
+    for name in chosen(KERNELS, settings):
+        kernel = KERNELS[name]()
+        yield name, Subject(kernel.inputs, [kernel.result], kernel.arrays)
 
 
 @contextlib.contextmanager
@@ -39,98 +71,65 @@ def race(tuned: tw.Model, other: tw.Model, feeds: Feeds, rounds: int) -> Round:
 
 
 def run_networks(settings: Settings) -> bool:
-    threads = max(settings.threads)
-    columns = ("seconds", "trials", "predicted", "tuned ms", "default ms", "gain")
-    table = Table(f"Networks tuned for two minutes, on {threads} thread(s)", "network", *columns)
-    notes = []
+    """`reported` is the gain that the tuner states, and `gain` is measured here."""
+    threads, seconds = max(settings.threads), settings.seconds or NETWORK_SECONDS
+    columns = ("seconds", "trials", "reported", "tuned ms", "default ms", "gain")
+    table = Table(f"Networks tuned for {seconds:g} s, on {threads} thread(s)", "network", *columns)
     for path in settings.model_files(*(settings.networks or MAIN)):
         with new_records() as records:
-            start = time.monotonic()
-            report = tw.tune(path, records=records, seconds=NETWORK_SECONDS, threads=threads)
-            seconds = time.monotonic() - start
+            report = tw.tune(path, records=records, seconds=seconds, threads=threads)
             tuned = tw.compile(path, records=records, threads=threads)
         times = race(tuned, tw.compile(path, threads=threads), read_feeds(path), settings.rounds)
-        before = sum(kernel.uses * kernel.before_ms for kernel in report.kernels)
-        after = sum(kernel.uses * kernel.after_ms for kernel in report.kernels)
-        table.row(path.stem, seconds, report.trials, before / after, *times, times.speedup)
-        notes += [
-            f"{path.stem}: {k.before_ms / k.after_ms:.2f}x on {k.name} ({k.implementation}), "
-            f"{k.uses * k.before_ms / before:.1%} of its time"
-            for k in report.kernels
-            if k.before_ms > 1.1 * k.after_ms
-        ]
-    print("\nKernels that gained over 10%:", *notes or ["none"], sep="\n")
+        table.row(path.stem, report.seconds, report.trials, report.gain, *times, times.speedup)
     return True
-
-
-def poor_schedule(inputs: list[Any], output: Any) -> tw.Schedule:
-    """It walks down the columns, in tiny pieces."""
-    s = tw.Schedule(inputs, [output])
-    row, column, *_ = s.get_loops(output)
-    s.reorder(column, row)
-    s.split(row, [None, 3])
-    return s
 
 
 def run_kernels(settings: Settings) -> bool:
-    threads = max(settings.threads)
-    build = partial(tw.build, threads=threads)
-    A, B, C = matmul.define(1024)
-    a, b = np.random.default_rng(0).standard_normal((2, 1024, 1024), np.float32)
-    products = {name: build(s) for name, s in matmul.steps(A, B, C) if name != "plain loops"}
-    image, sums, blurred = blur.define()
-    blurs = {
-        "by hand": build(blur.by_hand(image, sums, blurred)),
-        "the default": build(tw.auto_schedule([image], [blurred])),
-    }
-    columns = ("start".rjust(11), "seconds", "trials", "best known".rjust(14), "tuned ms", "its ms")
-    table = Table(
-        f"Kernels tuned for a minute, on {threads} thread(s)", "kernel", *columns, "speedup"
-    )
-    for name, inputs, output, feeds, known in (
-        ("matmul", [A, B], C, {"A": a, "B": b}, products),
-        ("blur", [image], blurred, {"A": blur.random_image()}, blurs),
-    ):
-        best = min(known, key=lambda key: burst_ms(partial(known[key].run, feeds)))
-        starts = {
-            "plain loops": tw.Schedule(inputs, [output]),
-            "poor": poor_schedule(inputs, output),
-        }
-        for start, schedule in starts.items():
-            with new_records() as records:
-                report = tw.tune(schedule, records=records, seconds=KERNEL_SECONDS, threads=threads)
-                tuned = build(schedule, records=records)
-            times = race(tuned, known[best], feeds, settings.rounds)
-            table.row(name, start, report.seconds, report.trials, best, *times, times.speedup)
+    """With the rules off. The best known schedule is the faster of the default and this one."""
+    title = f"Kernels tuned from plain loops for {settings.seconds or KERNEL_SECONDS:g} s"
+    columns = ("trials", "tuned ms", "default ms", "speedup", "of the best")
+    table = Table(f"{title}, on one thread", "kernel".ljust(24), *columns)
+    for name, subject in user_kernels(settings):
+        tuned, trials = subject.tuned(settings, rules=False)
+        times = race(tuned, subject.default(), subject.feeds, settings.rounds)
+        table.row(name, trials, *times, times.speedup, min(times.speedup, 1.0))
     return True
 
 
-def layer(op: Callable[..., tw.Value], data: tuple[int, ...], weights: tuple[int, ...]) -> tw.Graph:
-    graph = tw.Graph()
-    values = np.random.default_rng(0).standard_normal(weights, np.float32)
-    graph.output("y", op(graph.input("x", data), values))
-    return graph
+def run_pipelines(settings: Settings) -> bool:
+    """With the rules on. `floor ms` only reads the inputs and fills the outputs, with NumPy."""
+    title = f"Pipelines tuned for {settings.seconds or KERNEL_SECONDS:g} s, on one thread"
+    columns = ("trials", "tuned ms", "default ms", "gain", "floor ms", "of the floor")
+    table = Table(title, "pipeline", *columns)
+    gains = []
+    for name in chosen(PIPELINES, settings):
+        subject = Subject(*PIPELINES[name]())
+        tuned, trials = subject.tuned(settings)
+        feeds = subject.feeds
+        times = race(tuned, subject.default(), feeds, settings.rounds)
+        out = tuned.run(feeds)
+        move = partial(move_bytes, subject.arrays, out)
+        floor = compare(partial(tuned.run, feeds, out), move, settings.rounds)
+        table.row(name, trials, *times, times.speedup, floor.theirs_ms, floor.speedup)
+        gains.append(times.speedup)
+    if len(gains) > 1:
+        table.row("geometric mean", "", "", "", geometric_mean(gains))
+    return True
+
+
+def move_bytes(inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    for array in inputs:
+        array.view("uint8").max()
+    for array in outputs:
+        array.view("uint8").fill(0)
 
 
 def run_search(settings: Settings) -> bool:
-    """Gains are as the tuner measured them a second time."""
-    threads = max(settings.threads)
-    A, B, C = matmul.define(512)
-    sources: dict[str, tw.Schedule | tw.Graph] = {
-        "user's matmul, 512": tw.Schedule([A, B], [C]),
-        "dense 128x384x1536": layer(tw.ops.matmul, (128, 384), (384, 1536)),
-        "3x3 conv 30x30x128": layer(tw.ops.conv2d, (1, 128, 30, 30), (128, 128, 3, 3)),
-    }
-    title = f"The gain from {SEARCH_TRIALS} trials: the median of {SEARCH_REPEATS} runs"
-    table = Table(title, "kernel", "guided", "random")
-
-    def gain(source: tw.Schedule | tw.Graph, search: Any) -> float:
-        with new_records() as records:
-            options = {"trials": SEARCH_TRIALS, "threads": threads, "search": search}
-            kernel = tw.tune(source, records=records, **options).kernels[0]
-        return kernel.before_ms / kernel.after_ms
-
-    for name, source in sources.items():
-        runs = [(gain(source, "guided"), gain(source, "random")) for _ in range(SEARCH_REPEATS)]
-        table.row(name, *map(statistics.median, zip(*runs, strict=True)))
+    """Both searches start from plain loops and get the same time."""
+    title = f"Speed over the default after {settings.seconds or KERNEL_SECONDS:g} s"
+    table = Table(f"{title}, on one thread", "kernel".ljust(24), "guided", "random")
+    for name, subject in user_kernels(settings):
+        default = subject.default()
+        models = [subject.tuned(settings, rules=False, search=s)[0] for s in ("guided", "random")]
+        table.row(name, *(race(m, default, subject.feeds, settings.rounds).speedup for m in models))
     return True
