@@ -30,6 +30,17 @@ class ScratchPlanner {
       if (stmt->loop == LoopKind::Parallel) used = 0;
       in_parallel = in_parallel || stmt->loop == LoopKind::Parallel;
     }
+    if (stmt->kind == StmtKind::If && is_of_sizes(stmt->value)) {
+      // A variant for few rows would ask for a vast amount where there are many.
+      StmtNode node = *stmt;
+      const Expr outside = chosen_;
+      for (const int side : {0, 1}) {
+        chosen_ = outside & (side == 0 ? node.value : !node.value);
+        node.body[side] = place(node.body[side], used, in_parallel);
+      }
+      chosen_ = outside;
+      return make_stmt(std::move(node));
+    }
     Stmt result = stmt;
     if (stmt->kind == StmtKind::Allocate) {
       const Expr elements = largest_size(stmt->tensor, loops_, scalars_);
@@ -39,7 +50,7 @@ class ScratchPlanner {
         node.value = address_of(scratch, {in_parallel ? thread_base + used : used});
         used = simplify(used + ceil_div(bytes, cache_line) * cache_line);
         Expr& total = in_parallel ? thread_bytes : shared_bytes;
-        total = simplify(max(total, used));
+        total = simplify(max(total, as_integer(used) ? used : select(chosen_, used, 0)));
       }
       result = make_stmt(std::move(node));
     }
@@ -48,8 +59,15 @@ class ScratchPlanner {
   }
 
  private:
+  bool is_of_sizes(const Expr& condition) const {
+    const auto is_scalar = [&](const Expr& variable) { return is_among(variable, scalars_); };
+    return !condition->reads_memory && chosen_->depth + condition->depth < max_expr_depth / 8 &&
+           std::ranges::all_of(free_names(evaluate(condition)).variables, is_scalar);
+  }
+
   const std::vector<Expr>& scalars_;
   ExprMap<Interval> loops_;
+  Expr chosen_ = true;  ///< The sizes for which the current statement runs.
 };
 
 }  // namespace

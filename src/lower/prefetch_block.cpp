@@ -27,22 +27,25 @@ struct Runs {
 };
 
 std::optional<Runs> runs_with_gaps(const Tensor& tensor, const Box& box) {
-  const auto shape = as_integers(tensor.shape());
-  if (!shape || box.empty()) return std::nullopt;
+  const Shape& shape = tensor.shape();
+  if (box.empty()) return std::nullopt;
   Shape extents;
   for (std::size_t axis = 0; axis < box.size(); ++axis) {
-    const auto most = Facts().upper_bound(simplify(box[axis].max - box[axis].min + 1));
-    extents.emplace_back(std::min(most.value_or((*shape)[axis]), (*shape)[axis]));
+    const Expr length = simplify(box[axis].max - box[axis].min + 1);
+    const auto most = Facts().upper_bound(length);
+    const auto size = as_integer(shape[axis]);
+    extents.push_back(most ? Expr(std::min(*most, size.value_or(*most))) : shape[axis]);
   }
   std::int64_t whole = 1;
-  while (extents.size() > 1 && as_integer(extents.back()) == (*shape)[extents.size() - 1]) {
-    whole *= (*shape)[extents.size() - 1];
+  const auto size = [&] { return as_integer(shape[extents.size() - 1]); };
+  while (extents.size() > 1 && size() && as_integer(extents.back()) == size()) {
+    whole *= size().value_or(1);
     extents.pop_back();
   }
-  const std::int64_t taken = as_integer(extents.back()).value();
-  const bool has_gaps = 2 * taken <= (*shape)[extents.size() - 1];
+  const std::int64_t taken = as_integer(extents.back()).value_or(0);
+  const bool has_gaps = !size() || 2 * taken <= size();
   extents.pop_back();
-  if (!has_gaps || taken * whole <= 0 || as_integer(product(extents)) <= 1) return std::nullopt;
+  if (!has_gaps || taken * whole <= 0 || can_prove(product(extents) <= 1)) return std::nullopt;
   return Runs{extents, taken * whole};
 }
 
@@ -74,16 +77,19 @@ Stmt prefetch_block(const Tensor& tensor, const Box& box, std::span<const OpenLo
     usual_steps *= std::max<std::int64_t>(as_integer(extent).value_or(open_extent), 1);
   }
   const std::int64_t line = cache_line / size_of(tensor.dtype());
-  const std::int64_t rows = as_integer(product(runs->rows)).value();
-  const std::int64_t lines = rows * ceil_div(runs->elements, line);
+  const Expr rows = product(runs->rows);
+  const std::int64_t lines = as_integer(rows).value_or(1) * ceil_div(runs->elements, line);
   const std::int64_t hints = std::min(ceil_div(lines, usual_steps), max_row_hints);
-  const Expr pace = ceil_div(Expr(rows * fractions), max(steps * hints, 1));
+  const Expr pace = ceil_div(rows * fractions, max(steps * hints, 1));
+  const auto is_long = [](const Expr& extent) { return !is_constant(extent, 1); };
+  const auto first = std::ranges::find_if(runs->rows, is_long);
 
   const ExprMap<Expr> next = next_iteration(loops.first(depth));
   std::vector<Stmt> statements;
   for (std::int64_t hint = 0; hint < hints; ++hint) {
     const Expr place = (step * hints + hint) * pace;
-    Indices at = unflatten_index(place / fractions, runs->rows);
+    Indices at = unflatten_index(place / fractions, {first, runs->rows.end()});
+    at.insert(at.begin(), first - runs->rows.begin(), 0);
     at.resize(box.size(), 0);
     at.back() = place % fractions * runs->elements / fractions;
     for (std::size_t axis = 0; axis < box.size(); ++axis)

@@ -21,21 +21,6 @@ void replace_loads(ScheduleState& state, TensorId reader, const Tensor& tensor,
                                    [&](const Expr& expr) { return transform(expr, replace); }));
 }
 
-/// A new stage with plain loops, which runs just before `successor`.
-Tensor add_stage(ScheduleState& state, std::string name, Definition definition, TensorId successor,
-                 IterId compute_at) {
-  const auto is_taken = [&](const Stage& stage) { return stage.tensor.name() == name; };
-  while (std::ranges::any_of(state.stages, is_taken)) name += "_";
-  Shape shape;
-  for (const Expr& axis : definition.axes) shape.push_back(axis->extent);
-  Tensor tensor = make_tensor(std::move(name), definition.value.dtype(), std::move(shape));
-  const auto id = static_cast<TensorId>(state.stages.size());
-  state.stages.push_back({.tensor = tensor, .compute_at = compute_at});
-  state.order.insert(std::ranges::find(state.order, successor), id);
-  state.define(id, std::move(definition));
-  return tensor;
-}
-
 /// Takes all that belongs to the reduction out of a stage's loops, and gives it.
 Stage take_reduction(const ScheduleState& state, Stage& stage) {
   Stage taken;
@@ -93,9 +78,84 @@ std::vector<TensorId> chosen_readers(const ScheduleState& state, const Step& ste
   return readers;
 }
 
+/// Gives a stage the loops of another's reduction, in place of any of its own.
+void move_reduction(ScheduleState& state, TensorId from, TensorId to) {
+  Stage& stage = state.stages[to];
+  take_reduction(state, stage);
+  const Stage moved = take_reduction(state, state.stages[from]);
+  stage.roots.insert(stage.roots.end(), moved.roots.begin(), moved.roots.end());
+  stage.loops.insert(stage.loops.end(), moved.loops.begin(), moved.loops.end());
+  stage.relations.insert(stage.relations.end(), moved.relations.begin(), moved.relations.end());
+  for (const IterId loop : moved.loops) state.iters[loop].stage = to;
+}
+
+/// Whether no value of `index` makes a definition fail, or read out of bounds.
+bool is_safe_along(const Definition& definition, const Expr& index) {
+  bool is_safe = true;
+  visit_exprs(te::as_statement(definition), [&](const Expr& node) {
+    is_safe = is_safe && (node->kind != Kind::Require || !uses(node, index));
+    for (int axis = 0; node->kind == Kind::Load && axis < node->tensor.rank(); ++axis) {
+      const Expr& at = node->args[axis];
+      is_safe =
+          is_safe && (!uses(at, index) || can_prove((at >= 0) & (at < node->tensor.shape()[axis])));
+    }
+  });
+  return is_safe;
+}
+
+/// Where its only reader is the copy of a `cache_read`, computes a reduction there, in that layout.
+/// Nothing reads the padding of panels, so that is computed too if it can be.
+bool reduce_into_copy(ScheduleState& state, TensorId id) {
+  const Stage old = state.stages[id];
+  const Definition& source = *old.definition;
+  const std::vector<TensorId> readers = state.consumers(id);
+  if (!source.reduction || source.reduction->identity->reads_memory ||
+      source.reduction->combine->reads_memory || !is_constant(source.where, 1) ||
+      state.is_output(id) || readers.size() != 1 || state.stages[readers[0]].tensor->definition) {
+    return false;
+  }
+  const Definition copy = *state.stages[readers[0]].definition;
+  const bool has_padding = copy.value->kind == Kind::Select;
+  const Expr load = has_padding ? copy.value->args[1] : copy.value;
+  const auto is_padded = [&] {
+    return !copy.value->args[0]->reads_memory && is_constant(copy.value->args[2], 0) &&
+           old.tensor.rank() + 1 == std::ssize(copy.axes);
+  };
+  if (copy.reduction || load->kind != Kind::Load || !same(load->tensor, old.tensor) ||
+      (has_padding && !is_padded())) {
+    return false;
+  }
+  Definition moved = map_exprs(
+      source, [&](const Expr& expr) { return substitute(expr, source.axes, load->args); });
+  moved.axes = copy.axes;
+  moved.where = copy.where;
+  if (has_padding && !is_safe_along(moved, copy.axes.back()))
+    moved.reduction->where = te::conjoin(copy.value->args[0], moved.reduction->where);
+  move_reduction(state, id, readers[0]);
+  state.redefine(readers[0], std::move(moved));
+  state.stages[id] = {old.tensor};
+  std::erase(state.order, id);
+  return true;
+}
+
 }  // namespace
 
+Tensor add_stage(ScheduleState& state, std::string name, Definition definition, TensorId successor,
+                 IterId compute_at) {
+  const auto is_taken = [&](const Stage& stage) { return stage.tensor.name() == name; };
+  while (std::ranges::any_of(state.stages, is_taken)) name += "_";
+  Shape shape;
+  for (const Expr& axis : definition.axes) shape.push_back(axis->extent);
+  Tensor tensor = make_tensor(std::move(name), definition.value.dtype(), std::move(shape));
+  const auto id = static_cast<TensorId>(state.stages.size());
+  state.stages.push_back({.tensor = tensor, .compute_at = compute_at});
+  state.order.insert(std::ranges::find(state.order, successor), id);
+  state.define(id, std::move(definition));
+  return tensor;
+}
+
 void compute_inline(ScheduleState& state, TensorId id) {
+  if (reduce_into_copy(state, id)) return;
   const Tensor tensor = state.stages[id].tensor;
   const Definition& definition = *state.stages[id].definition;
   demand(!definition.body && !definition.reduction,
@@ -162,17 +222,7 @@ void cache_write(ScheduleState& state, TensorId id) {
   demand(!definition.body, "{:?} has statements, so it cannot be cached", old.tensor.name());
   const Tensor tensor =
       add_stage(state, old.tensor.name() + "_local", definition, id, old.compute_at);
-
-  // The reduction keeps its loops, in place of the plain ones that it has just been given.
-  Stage& local = state.stages.back();
-  take_reduction(state, local);
-  const Stage moved = take_reduction(state, state.stages[id]);
-  local.roots.insert(local.roots.end(), moved.roots.begin(), moved.roots.end());
-  local.loops.insert(local.loops.end(), moved.loops.begin(), moved.loops.end());
-  local.relations = moved.relations;
-  for (const IterId loop : moved.loops) {
-    state.iters[loop].stage = static_cast<TensorId>(state.stages.size()) - 1;
-  }
+  move_reduction(state, id, state.find(tensor));
 
   Indices axes;
   for (const Expr& axis : definition.axes) axes.push_back(axis_variable(axis->name, axis->extent));

@@ -5,6 +5,10 @@
 
 namespace tw {
 
+/// A new stage with plain loops, which runs just before `successor`.
+Tensor add_stage(ScheduleState& state, std::string name, Definition definition, TensorId successor,
+                 IterId compute_at);
+
 void compute_inline(ScheduleState& state, TensorId id);
 void cache_read(ScheduleState& state, const Step& step);
 void cache_write(ScheduleState& state, TensorId id);

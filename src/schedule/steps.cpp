@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "schedule/factors.h"
 #include "schedule/staging.h"
 #include "schedule/variants.h"
 
@@ -152,6 +153,7 @@ void annotate(ScheduleState& state, IterId loop, LoopKind kind) {
 
 void tensorize(ScheduleState& state, const Step& step) {
   demand_plain(state, step.loops[0]);
+  if (stage_factors(state, step.loops[0], *step.multiplier)) return;
   state.iters[step.loops[0]].multiplier = step.multiplier;
 }
 

@@ -4,19 +4,13 @@
 #include <ranges>
 #include <set>
 
+#include "schedule/factors.h"
 #include "schedule/steps.h"
 #include "target/multipliers.h"
 #include "te/running_softmax.h"
 
 namespace tw {
 namespace {
-
-/// Whether every value of the type `narrow` is one of `wide`.
-bool holds(DType wide, DType narrow) {
-  if (wide == narrow) return true;
-  return size_of(narrow) < size_of(wide) && is_float(narrow) == is_float(wide) &&
-         (is_float(wide) || is_signed(wide) || !is_signed(narrow));
-}
 
 /// The axes of a stage that one of its loops runs over.
 Indices axes_under(const Stage& stage, IterId loop) {
@@ -35,13 +29,6 @@ Indices axes_under(const Stage& stage, IterId loop) {
     if (above.contains(stage.roots[i])) axes.push_back(all[i]);
   }
   return axes;
-}
-
-bool is_sum_of_products(const Definition& definition) {
-  const Reduction& reduction = *definition.reduction;
-  return definition.value->kind == Kind::Mul && reduction.combine->kind == Kind::Add &&
-         is_among(reduction.left, reduction.combine->args) &&
-         is_among(reduction.right, reduction.combine->args);
 }
 
 class NestChecker {

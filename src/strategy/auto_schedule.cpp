@@ -149,10 +149,7 @@ std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stag
   return nests;
 }
 
-}  // namespace
-
-void auto_schedule(Schedule& s, const Target& target) {
-  if (target.is_gpu()) return gpu::auto_schedule(s, target.gpu);
+void schedule_variant(Schedule& s, const Target& target, cpu::Variant& variant) {
   const std::vector<TensorId> order = state_of(s).order;
   std::set<TensorId> hosts;
   for (const TensorId id : order | std::views::reverse) {
@@ -160,11 +157,11 @@ void auto_schedule(Schedule& s, const Target& target) {
     // Inlined, a transposition would scatter each of those rows over memory.
     if (is_sampled(state_of(s), id) && cpu::is_transpose(s, stage, target)) {
       hosts.insert(id);
-    } else if (is_worth_inlining(state_of(s), id)) {
+    } else if (is_worth_inlining(state_of(s), id) && !cpu::would_slow_tiles(s, id, target)) {
       s.compute_inline(stage);
     }
   }
-  const std::set<TensorId> done = cpu::schedule_contractions(s, target);
+  const std::set<TensorId> done = cpu::schedule_contractions(s, target, variant);
   for (const TensorId id : std::vector(state_of(s).order)) {
     if (done.contains(id)) continue;
     if (const auto stage = cpu::divide_reduction(s, Tensor(state_of(s).stages[id].tensor), target))
@@ -184,6 +181,13 @@ void auto_schedule(Schedule& s, const Target& target) {
     if (!cpu::schedule_transpose(s, nest, target) && !cpu::schedule_stencil(s, nest, target))
       cpu::schedule_nest(s, nest, target);
   }
+}
+
+}  // namespace
+
+void auto_schedule(Schedule& s, const Target& target) {
+  if (target.is_gpu()) return gpu::auto_schedule(s, target.gpu);
+  cpu::schedule_variants(s, target, schedule_variant);
 }
 
 Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,

@@ -68,10 +68,18 @@ llvm::Value* Emitter::compute(const Expr& expr) {
     if (is_half(expr.dtype())) return value(narrow_by_bits(expr.dtype(), expr->args[0]));
   }
   const int lanes = varies(expr) ? lanes_ : 0;
-  if (lanes == 0 && guard_.lanes == nullptr) {
-    if (const auto first = first_load_of_word(expr)) {
-      Value* address = guarded_pointer((*first)->tensor, Polynomial((*first)->args[0]), nullptr);
+  if (const auto first = guard_.lanes == nullptr ? first_load_of_word(expr) : std::nullopt) {
+    const Tensor& tensor = (*first)->tensor;
+    const Expr& offset = (*first)->args[0];
+    const int parts = size_of(expr.dtype()) / size_of(tensor.dtype());
+    if (lanes == 0) {
+      Value* address = guarded_pointer(tensor, Polynomial(offset), nullptr);
       return b_.CreateAlignedLoad(llvm_type(llvm_, expr.dtype()), address, llvm::Align(1));
+    }
+    if (active_ == nullptr && is_constant(linear_stride(offset, lane_).value_or(0), parts)) {
+      Value* address = guarded_pointer(tensor, Polynomial(offset - lane_ * parts), nullptr);
+      return b_.CreateBitCast(load_run(element_type(tensor), address, lanes * parts, nullptr),
+                              llvm_type(llvm_, expr.dtype(), lanes));
     }
   }
   if (lanes > 0 && expr->kind >= Kind::Eq && expr->kind <= Kind::Le) {

@@ -34,16 +34,6 @@ constexpr std::int64_t streams = 4;
 /// A shorter stream ends before the hardware has learnt to fetch far ahead in it.
 constexpr std::int64_t long_stream_bytes = 32 * 1024L;
 
-/// Slabs of one size that have no more than `steps`, and are as few as can be.
-Slab cut(const Ints& depth, std::int64_t steps) {
-  int axis = static_cast<int>(depth.size()) - 1;
-  std::int64_t inner = 1;
-  while (axis > 0 && inner * depth[axis] <= steps) inner *= depth[axis--];
-  std::int64_t size = std::min(steps / inner, depth[axis]);
-  while (depth[axis] % size != 0) --size;
-  return {axis, size, size * inner};
-}
-
 std::optional<Slab> choose_slab(const Target& target, DType type, const Product& p,
                                 std::int64_t fetched_steps) {
   const std::optional<Ints> extents = as_integers(p.depth);
@@ -58,7 +48,7 @@ std::optional<Slab> choose_slab(const Target& target, DType type, const Product&
   if (2 * steps <= most || !decide("slabs", steps > most)) return {};
   // Half of it leaves room for a tile that is wider than usual.
   const std::int64_t wanted = decide_size("steps in a slab", most / 2, steps / 2);
-  const Slab slab = cut(*extents, std::max(wanted, min_steps));
+  const Slab slab = cut_depth(*extents, std::max(wanted, min_steps));
   return slab.steps >= min_steps ? std::optional(slab) : std::nullopt;
 }
 
@@ -88,6 +78,15 @@ Expr count_blocks(const Target& target, const Product& p, const Traffic& traffic
 }
 
 }  // namespace
+
+Slab cut_depth(const Ints& depth, std::int64_t steps) {
+  int axis = static_cast<int>(depth.size()) - 1;
+  std::int64_t inner = 1;
+  while (axis > 0 && inner * depth[axis] <= steps) inner *= depth[axis--];
+  std::int64_t size = std::min(steps / inner, depth[axis]);
+  while (depth[axis] % size != 0) --size;
+  return {axis, size, size * inner};
+}
 
 std::int64_t count_fetched_steps(const Target& target, const Product& p, bool wide) {
   if (4 * typical(p.steps() * p.columns) <= panel_budget(target) / 2) return 0;

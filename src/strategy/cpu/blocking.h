@@ -41,6 +41,9 @@ struct Blocking {
   bool own_panels = false;    ///< Whether a task packs its own panel.
 };
 
+/// Slabs of one size that have no more than `steps`, and are as few as can be.
+Slab cut_depth(const Ints& depth, std::int64_t steps);
+
 /// For `Traffic::fetched_steps`. The weights are `wide` if they lie as [depth, columns].
 std::int64_t count_fetched_steps(const Target& target, const Product& p, bool wide);
 

@@ -1,15 +1,20 @@
+// The products among any tensor expressions get the loops of a built-in one, by public steps.
 #pragma once
 
 #include <set>
 
-#include "schedule/state.h"
-#include "target/target.h"
+#include "strategy/cpu/product_forms.h"
 
 namespace tw::cpu {
 
-/// Gives a register tile to each reduction that has the form of a matrix product: of its loads,
-/// some vary along the rows and some along the columns, but none along both. Returns the stages
-/// that are then scheduled.
-std::set<TensorId> schedule_contractions(Schedule& s, const Target& target);
+/// Takes the steps of `schedule` for any sizes, and again for each condition that it asked about.
+void schedule_variants(Schedule& s, const Target& target,
+                       const std::function<void(Schedule&, const Target&, Variant&)>& schedule);
+
+/// Whether a stage pads, clamps or reshapes an operand of tiles, which would do so in every step.
+bool would_slow_tiles(const Schedule& s, TensorId id, const Target& target);
+
+/// Returns the stages that are then scheduled.
+std::set<TensorId> schedule_contractions(Schedule& s, const Target& target, Variant& variant);
 
 }  // namespace tw::cpu

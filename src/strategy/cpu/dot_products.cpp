@@ -22,6 +22,46 @@ constexpr std::int64_t tile_columns = 4;
 
 }  // namespace
 
+ProductLoops add_lanes(Schedule& s, const Tensor& sums, const Tensor& parts, Loop at, int row,
+                       int column, const Target& target) {
+  // The sums, one vector of each column and one of a row must all stay in registers. Open rows
+  // need code for each height.
+  const bool is_open = row >= 0 && !as_integer(sums.shape()[row]);
+  const std::int64_t height =
+      is_open ? 2 : (target.vector_registers() - tile_columns - 2) / tile_columns;
+  s.compute_at(sums, at);
+  std::vector<Loop> loops = own_loops(s, sums);
+  std::vector<Loop> tiles;
+  std::vector<Loop> inner;
+  for (const int axis : {column, row}) {
+    if (axis < 0) continue;
+    const auto [tile, in_tile] = axis == row ? s.split(loops[axis], height, Tail::Balance)
+                                             : s.split(loops[axis], tile_columns);
+    tiles.push_back(tile);
+    inner.insert(inner.begin(), in_tile);
+    s.unroll(in_tile);
+  }
+  const auto innermost = [&](const Tensor& stage, std::vector<Loop> last) {
+    std::vector<Loop> order = own_loops(s, stage);
+    std::erase_if(order,
+                  [&](Loop loop) { return std::ranges::count(last, loop.id, &Loop::id) > 0; });
+    order.insert(order.end(), last.begin(), last.end());
+    s.reorder(order);
+    s.vectorize(order.back());
+  };
+  inner.insert(inner.begin(), tiles.begin(), tiles.end());
+  inner.push_back(loops.back());
+  innermost(sums, inner);
+
+  s.compute_at(parts, tiles.back());
+  loops = own_loops(s, parts);
+  inner = {loops[column], loops[parts.rank() - 1]};
+  if (row >= 0) inner.insert(inner.begin(), loops[row]);
+  for (auto loop = inner.begin(); loop + 1 != inner.end(); ++loop) s.unroll(*loop);
+  innermost(parts, inner);
+  return {at, tiles.front(), tiles.back(), loops.back()};
+}
+
 bool takes_dot_products(Draft& draft, const Product& p, const Factors& f) {
   const std::optional<std::int64_t> rows = as_integer(p.rows);
   return rows && *rows <= max_rows && p.depth.size() == 1 &&
@@ -60,7 +100,7 @@ ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Fa
   const Tensor output = draft.output(to, i, draft.forward(from, element, to), i[2] < p.columns);
 
   Schedule s = draft.begin({output});
-  std::vector<Loop> loops = own_loops(s, output);
+  const std::vector<Loop> loops = own_loops(s, output);
   const auto [vector, lane] = s.split(loops[2], lanes);
   s.reorder({vector, loops[1], lane});
   s.vectorize(lane);
@@ -69,26 +109,10 @@ ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Fa
   const auto weights = static_cast<double>(typical(p.batches * p.columns * depth / lanes));
   if (repays_threads(weights * static_cast<double>(typical(p.rows) + 3))) s.parallel(task);
 
-  s.compute_at(sums, task);
-  loops = own_loops(s, sums);
-  // The sums, one vector of each column and one of a row must all stay in registers.
-  const std::int64_t height = (target.vector_registers() - tile_columns - 2) / tile_columns;
-  const auto [row_tile, row] = s.split(loops[1], height, Tail::Balance);
-  const auto [column_tile, column] = s.split(loops[2], std::min(tile_columns, lanes));
-  s.reorder({column_tile, row_tile, row, column});
-  s.unroll(row);
-  s.unroll(column);
-  s.vectorize(loops[3]);
-
-  s.compute_at(parts, row_tile);
-  loops = own_loops(s, parts);
-  s.reorder({loops[4], loops[1], loops[2], loops[3]});
-  s.unroll(loops[1]);
-  s.unroll(loops[2]);
-  s.vectorize(loops[3]);
+  const ProductLoops inner = add_lanes(s, sums, parts, task, 1, 2, target);
   for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
   if (const Tensor source = source_of(parts); typical(p.rows) > 1 && is_worth_prefetching(source))
-    s.prefetch(source, column_tile, loops[4]);
+    s.prefetch(source, inner.piece, inner.steps);
   return draft.finish(std::move(s), rows.implementation, p.flops());
 }
 

@@ -103,24 +103,31 @@ Loop sum_by_tiles(Schedule& s, const ProductNest& nest, Loop tiles, Loop row, Lo
   return sum(inner);
 }
 
-/// The sums of a block wait in scratch memory. Each tile sums a slab in registers, and adds that.
-ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop panel, const Blocking& b) {
+}  // namespace
+
+ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop at, const Blocking& b,
+                          bool wide) {
   const int rank = nest.sums.rank();
   std::vector<Loop> loops = own_loops(s, nest.sums);
   std::vector<Loop> outer(loops.begin() + rank, loops.begin() + rank + b.slab->axis + 1);
   if (b.slab->size > 1) outer.back() = s.split(outer.back(), b.slab->size).first;
   const Tensor inner = s.rfactor(s.fuse(outer));
 
-  s.compute_at(nest.sums, panel);
+  s.compute_at(nest.sums, at);
   loops = own_loops(s, nest.sums);
-  const auto [tiles, row] = s.split(loops[rank - 2], b.tile.rows, Tail::Balance);
-  s.reorder({loops[rank], tiles, row, loops[rank - 1]});
+  const Loop slab = loops[rank];
+  const auto [tiles, row] = s.split(loops[rank + nest.row_axis], b.tile.rows, Tail::Balance);
+  const Loop column = loops[rank - 1];
+  std::vector<Loop> order{slab};
+  loops.erase(loops.begin() + rank + nest.row_axis);
+  if (wide) order.insert(order.end(), loops.begin(), loops.end() - 2);
+  const Loop piece = order[wide ? 1 : 0];
+  order.insert(order.end(), {tiles, row, column});
+  s.reorder(order);
   s.unroll(row);
-  unroll_vectors(s, loops[rank - 1], b.tile.lanes);
-  return {panel, loops[rank], tiles, keep_in_registers(s, inner, -2, tiles, b.tile)};
+  unroll_vectors(s, column, b.tile.lanes);
+  return {at, piece, tiles, keep_in_registers(s, inner, nest.row_axis, tiles, b.tile), slab};
 }
-
-}  // namespace
 
 ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
                               const Expr& rows) {

@@ -22,11 +22,18 @@ struct ProductLoops {
   Loop piece;  ///< Each iteration meets the next weights in memory: a panel, or a slab of one.
   Loop tiles;
   Loop steps;  ///< The innermost one over the depth that is not unrolled.
+  Loop slab;   ///< If there are slabs.
 };
 
 /// `rows` counts those of the product, if the nest runs over all of them.
 ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
                               const Expr& rows = 1);
+
+/// The sums that an iteration of `at` reads wait in scratch memory. Each tile sums a slab in
+/// registers, and adds that. If they are `wide`, their first axis counts panels, and each slab
+/// meets them all.
+ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop at, const Blocking& b,
+                          bool wide = false);
 
 void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes);
 
