@@ -396,11 +396,11 @@ class ProductScheduler {
 
   /// A task prepares the operands of its own block, and transposes its own sums.
   ProductLoops in_blocks(ProductNest nest, const Blocking& b) {
-    // With small weights, the rows and their sums take a quarter of the cache.
-    const auto longest =
-        std::ranges::max(c_.depth, {}, [](const Expr& k) { return typical(k->extent); });
-    const std::int64_t fit = panel_budget(target_) / size_of(sums_.dtype()) /
-                             typical(c_.sizes[c_.column] + longest->extent);
+    // With small weights, the rows and their sums take a tenth of the cache, and so outlast the
+    // operands and results that pass through it.
+    const int longest = c_.word_axis();
+    const std::int64_t fit = target_.private_cache() / 10 / size_of(sums_.dtype()) /
+                             typical(c_.sizes[c_.column] + c_.depth[longest]->extent);
     const Loop task =
         b.own_panels
             ? cut_into_blocks(decide_size("rows in a block", block_rows, 8 * block_rows),
@@ -427,7 +427,8 @@ class ProductScheduler {
     // Transposed results are stored in more places at once than the hardware follows.
     if (c_.is_turned() && state_of(s_).is_output(state_of(s_).find(host_)) &&
         as_integers(host_.shape()) && is_worth_prefetching(host_)) {
-      s_.prefetch(host_, task, loops.steps);
+      const std::vector<IterId> path = state_of(s_).path_to(loops.steps.id);
+      s_.prefetch(host_, task, {path.end()[longest - std::ssize(c_.depth)], task.schedule});
     }
     return loops;
   }

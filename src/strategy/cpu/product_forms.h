@@ -39,7 +39,7 @@ struct Contraction {
   bool is_turned() const { return column + 1 < std::ssize(axes); }
   Expr count(const std::vector<int>& some) const;
   Expr steps() const;
-  int word_axis() const;  ///< Of the depth.
+  int word_axis() const;  ///< Of the depth: for tiles the longest, and otherwise the last.
 
   /// Whether neighbours along an axis take the same elements of a load, at other steps.
   bool slides(const Expr& load, const Expr& axis) const;
