@@ -184,6 +184,19 @@ def test_each_variant_of_open_sizes_gives_the_same_on_any_threads(is_transposed)
         assert_array_equal(run(many, a, given), found)
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_few_rows_read_weights_of_two_depths_in_place(rows, dtype):
+    A, B = te.placeholder((rows, 5, 61), dtype), te.placeholder((5, 61, 301), dtype)
+    h, k, wide = te.reduce_axis(5), te.reduce_axis(61), "int32" if dtype == "int8" else dtype
+    C = te.compute(
+        (rows, 301), lambda i, j: te.sum(A[i, h, k].astype(wide) * B[h, k, j].astype(wide), (h, k))
+    )
+    s, a, b = tw.auto_schedule([A, B], [C]), numbers(A.shape, dtype), numbers(B.shape, dtype)
+    assert "cache_read" not in s.trace.to_json()
+    assert_array_equal(run(s, a, b), np.tensordot(exact(a), exact(b)))
+
+
 def test_many_rows_need_no_memory_for_the_variant_of_few():
     A, B, C = matmul(te.var("m"), te.var("d"), te.var("n"))
     a, b = np.ones((4_000_000, 1), "float32"), np.full((1, 1), 3, "float32")

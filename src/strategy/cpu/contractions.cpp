@@ -198,19 +198,35 @@ class ProductScheduler {
       return;
     }
     lay_out_sums();
+    const int rank = sums_.rank();
+    std::vector<Loop> loops = own_loops(s_, sums_);
+    const auto [steps, stream] = s_.split(loops.back(), decide("streams", streams, {4, 8, 16}));
+    loops.back() = steps;
+    std::vector<Loop> order(loops.begin() + rank, loops.end());
+    // The streams are summed in a register, unless each would have to test for an open end.
+    Tensor part;
+    if (as_integer(c_.steps())) {
+      part = s_.rfactor(s_.fuse(order));
+      order = {own_loops(s_, sums_).back()};
+    }
     s_.compute_at(sums_, task);
-    const std::vector<Loop> loops = own_loops(s_, sums_);
-    const auto depth = loops.begin() + sums_.rank();
-    const auto [steps, step] = s_.split(loops.back(), decide("streams", streams, {4, 8, 16}));
-    // The weights of these steps stay in half of the registers, while the rows pass.
-    const auto [vector, lane] = s_.split(depth[-1], lanes_ * target_.vector_registers() / 16);
-    std::vector<Loop> order(depth, loops.end() - 1);
-    order.insert(order.end(), {steps, vector});
-    order.insert(order.end(), loops.begin(), depth - 1);
-    order.insert(order.end(), {step, lane});
+    // Their weights stay in half of the registers, while the rows pass.
+    const auto [vector, lane] = s_.split(loops[rank - 1], lanes_ * target_.vector_registers() / 16);
+    order.push_back(vector);
+    order.insert(order.end(), loops.begin(), loops.begin() + rank - 1);
+    const auto finish = [&](std::vector<Loop> outer, Loop unrolled, Loop lanes) {
+      outer.insert(outer.end(), {unrolled, lanes});
+      s_.reorder(outer);
+      s_.unroll(unrolled);
+      s_.vectorize(lanes);
+    };
+    if (!part.defined()) return finish(order, stream, lane);
+    order.push_back(lane);
     s_.reorder(order);
-    s_.unroll(step);
     s_.vectorize(lane);
+    s_.compute_at(part, order.end()[-2]);
+    loops = own_loops(s_, part);
+    finish({}, loops.back(), loops[rank]);
   }
 
   /// The depth follows the memory of the rows. Steps that would share numbers between the rows of a
