@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <ranges>
 #include <set>
 #include <utility>
@@ -14,6 +15,8 @@
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
 #include "strategy/searched_loops.h"
+#include "target/multipliers.h"
+#include "tilewright/error.h"
 
 namespace tw {
 namespace searched {
@@ -34,17 +37,105 @@ class StagePlacer {
   StagePlacer(Schedule& s, const Target& target) : s_(s), target_(target) {}
 
   void run() {
+    for (const TensorId id : std::vector(state().order)) restate_reduction(subject_of(id));
     std::vector<Subject> subjects;
     for (const TensorId id : state().order | std::views::reverse)
-      subjects.push_back({state().stages[id].tensor, std::to_string(id)});
-    std::erase_if(subjects, [&](const Subject& subject) { return inline_if_wished(subject); });
-    for (const Subject& subject : subjects) schedule(subject, true);
+      subjects.push_back(subject_of(id));
+    std::erase_if(subjects,
+                  [&](const Subject& subject) { return inline_if_wished(subject, "inline"); });
+    for (const Subject& subject : subjects) {
+      const std::vector<TensorId> readers = state().consumers(state().find(subject.stage));
+      const bool is_only_copied = readers.size() == 1 && copies_.contains(readers[0]);
+      if (!is_only_copied || !inline_if_wished(subject, "inline in panels"))
+        schedule(subject, true);
+    }
   }
 
  private:
   const ScheduleState& state() const { return state_of(s_); }
 
-  bool inline_if_wished(const Subject& subject) {
+  Subject subject_of(TensorId id) const {
+    return {state().stages[id].tensor, labels_.contains(id) ? labels_.at(id) : std::to_string(id)};
+  }
+
+  /// Labels the stages from `first` on, which a step has added for `subject`. Gives that first one.
+  Subject label_from(std::size_t first, const Subject& subject, std::string_view role) {
+    for (std::size_t id = first; id < state().stages.size(); ++id)
+      labels_[static_cast<TensorId>(id)] = fmt::format("{} {} {}", subject.label, role, id - first);
+    return subject_of(static_cast<TensorId>(first));
+  }
+
+  /// Lets one of the target's instructions take several terms at once. Gives the new reduction.
+  Subject use_multiplier(const Subject& subject) {
+    const std::vector<Loop> loops = cpu::own_loops(s_, subject.stage);
+    const Indices axes = definition_of(s_, subject.stage).reduction->axes;
+    const auto longest =
+        std::ranges::max_element(axes, {}, [](const Expr& k) { return typical(k->extent); });
+    const Loop depth = loops.end()[longest - axes.end()];
+    std::map<std::int64_t, Schedule> results;
+    Options options{0};
+    for (const Multiplier& multiplier : multipliers()) {
+      if (multiplier.k == 1 || multiplier.by_warp || multiplier.rate_on(target_) == 0) continue;
+      Schedule trial = s_;
+      try {
+        trial.tensorize(depth, multiplier.name);
+      } catch (const ScheduleError&) {
+        continue;  // The terms are not of its kind.
+      }
+      const std::int64_t number = &multiplier - multipliers().data() + 1;
+      results.emplace(number, trial);
+      options.insert(options.end(), static_cast<std::size_t>(2 * multiplier.rate_on(target_)),
+                     number);
+    }
+    const std::int64_t chosen = subject.decide("multiplier", 0, options);
+    if (chosen == 0) return subject;
+    const std::size_t first = state().stages.size();
+    s_ = results.at(chosen);
+    return label_from(first, subject, "words");
+  }
+
+  /// Computes the sums with another axis last, so that vectors of them can stay in registers.
+  void turn_sums(Subject subject) {
+    const Definition definition = definition_of(s_, subject.stage);
+    const std::vector<Expr> loads = loads_in(definition);
+    const int rank = subject.stage.rank();
+    const std::int64_t lanes = lanes_of(definition, target_);
+    Options options;
+    for (int axis = 0; axis + 1 < rank; ++axis) {
+      const auto is_shared = [&](const Expr& load) { return !uses(load, definition.axes[axis]); };
+      const auto is_column = [&](const Expr& load) {
+        return uses(load, definition.axes[axis]) && uses(load, definition.axes.back());
+      };
+      if (typical(definition.axes[axis]->extent) >= lanes &&
+          std::ranges::any_of(loads, is_shared) && std::ranges::none_of(loads, is_column)) {
+        options.push_back(axis + 1);
+      }
+    }
+    // It pays where the last axis leaves lanes empty.
+    const std::int64_t columns =
+        rank > 0 ? as_integer(subject.stage.shape().back()).value_or(0) : 0;
+    const bool is_ragged = columns % lanes != 0 && columns < 8 * lanes;
+    options.insert(options.begin(), is_ragged ? 1 : 12, 0);
+    const auto last = static_cast<int>(subject.decide("last axis", 0, options)) - 1;
+    if (last == none) return;
+    std::vector<int> order(rank);
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin() + last, order.begin() + last + 1, order.end());
+    if (state().is_output(state().find(subject.stage)))
+      subject.stage = s_.cache_write(subject.stage);
+    const std::size_t first = state().stages.size();
+    s_.cache_read(subject.stage, {}, order);
+    s_.compute_inline(subject.stage);
+    label_from(first, subject, "turned");
+  }
+
+  void restate_reduction(const Subject& subject) {
+    const Definition& definition = definition_of(s_, subject.stage);
+    if (definition.reduction && !definition.reduction->axes.empty())
+      turn_sums(use_multiplier(subject));
+  }
+
+  bool inline_if_wished(const Subject& subject, std::string_view kind) {
     const TensorId id = state().find(subject.stage);
     const Definition& definition = *state().stages[id].definition;
     if (state().is_output(id) || definition.body || definition.reduction) return false;
@@ -59,7 +150,7 @@ class StagePlacer {
     if (sites > 1 && sites * count_operations(definition.value) > max_inlined_operations)
       return false;
     const bool is_read_once = reads < 1.5 * count_points(definition);
-    if (subject.decide("inline", 0, is_read_once ? Options{1, 1, 1, 0} : Options{0, 0, 0, 1}) == 0)
+    if (subject.decide(kind, 0, is_read_once ? Options{1, 1, 1, 0} : Options{0, 0, 0, 1}) == 0)
       return false;
     s_.compute_inline(subject.stage);
     return true;
@@ -184,8 +275,15 @@ class StagePlacer {
       if (!order || Subject{source, label}.decide("pack", 0, options) == 0) continue;
       const std::int64_t panel = has_columns ? tile.vectors * tile.lanes : tile.rows;
       const Subject copy{s_.cache_read(source, {arranged.reducer}, *order, panel), label};
-      place(copy, true);
+      copies_.insert(state().find(copy.stage));
+      const std::optional<Loop> home = place(copy, true);
       note(copy, arrange_loops(s_, copy, target_));
+      // The next panel can arrive from memory while this one is used.
+      const bool is_input = state().find(source) < std::ssize(state().inputs);
+      if (home && is_input && !arranged.homes.empty() && home->id != arranged.homes.back().id &&
+          copy.decide("prefetch", 0, {0, 0, 1}) != 0) {
+        s_.prefetch(source, *home, arranged.homes.back());
+      }
     }
   }
 
@@ -225,6 +323,8 @@ class StagePlacer {
 
   Schedule& s_;
   const Target& target_;
+  std::map<TensorId, std::string> labels_;  ///< Of the stages that steps have added.
+  std::set<TensorId> copies_;
   std::set<IterId> homes_, slides_at_;
   std::map<IterId, std::pair<Tensor, Tile>> tiles_;  ///< With the stage whose loop it is.
   std::set<TensorId> filled_;                        ///< The stages that take a reader's tile.

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/words.h"
 #include "lower/lower.h"
 
 namespace tw::tuning {
@@ -305,12 +306,13 @@ class LoopCounter {
       for (const Expr& arg : node->args) add(arg);
       const Mask mask = mask_of(node, masks);
       const double share = copies(mask) / all;
-      const auto is_product = [](const Expr& arg) { return arg->kind == Kind::Mul; };
+      const auto is_product = [](const Expr& arg) {
+        return (arg->kind == Kind::Mul && is_float(arg.dtype())) || multiplier_of(arg) != nullptr;
+      };
       if (node->kind == Kind::Load) {
         loads += share * touch(node, masks, work);
         if (same(node->tensor, store->tensor)) waiting = latency(target, stored);
-      } else if (node->kind != Kind::Add || !is_float(node.dtype()) ||
-                 std::ranges::none_of(node->args, is_product)) {
+      } else if (node->kind != Kind::Add || std::ranges::none_of(node->args, is_product)) {
         const bool is_function =
             node->kind == Kind::Math && node->function > Math::Sqrt && node->function < Math::Dot;
         const double each = is_function               ? function_cost

@@ -21,7 +21,7 @@ constexpr std::size_t first_draws = 12;
 
 /// Lowering takes a fraction of the time of compiling and measuring, so several compete for a
 /// trial.
-constexpr int rival_draws = 6, rival_children = 3;
+constexpr int rival_draws = 6, rival_children = 4;
 
 bool is_searched(const std::string& implementation) { return implementation == searched_name; }
 
@@ -80,13 +80,15 @@ void Search::note_measured(const Record& record) {
 }
 
 /// Each gets turns by how close it has come to the best. Searched schedules start far behind, and
-/// have the most to gain.
+/// have the most to gain, while the numbers of a default soon have little left to give.
 const KernelImplementation* Search::choose_implementation() {
   std::map<std::string, double> speedups;
+  std::map<std::string, double> counts;
   double best = 1;
   for (const auto& [genome, record] : measured_) {
     if (record.is_of_plugin()) continue;
     speedups[record.implementation] = std::max(speedups[record.implementation], record.speedup());
+    ++counts[record.implementation];
     best = std::max(best, record.speedup());
   }
   std::vector<double> weights;
@@ -94,7 +96,7 @@ const KernelImplementation* Search::choose_implementation() {
     const std::string& name = implementation.name;
     const double closeness = evolves_ ? speedups[name] / best : 1;
     const double weight = is_searched(name)       ? 2 * std::max(closeness * closeness, 0.25)
-                          : space_.contains(name) ? std::pow(closeness, 4)
+                          : space_.contains(name) ? std::pow(closeness, 4) / (1 + counts[name] / 10)
                                                   : 0;
     weights.push_back(exhausted_.contains(name) ? 0 : weight);
   }
@@ -145,7 +147,8 @@ void Search::mutate(const Record& parent, Wishes& wishes) {
     std::erase_if(wishes, [&](const auto& wish) { return stage_in(wish.first) == stage_in(name); });
     return;
   }
-  if (options.empty()) {
+  // Drawing it again favours the options that usually do well.
+  if (options.empty() || (draws && chance(0.3))) {
     wishes.erase(name);
     return;
   }

@@ -34,6 +34,17 @@ def dot_products():
     return [A, B], C, [a, b], a @ b.T
 
 
+def bytes_by_bytes():
+    """With a depth that no word divides."""
+    A, B = te.placeholder((18, 67), "uint8", "A"), te.placeholder((67, 20), "uint8", "B")
+    k = te.reduce_axis(67)
+    C = te.compute(
+        (18, 20), lambda i, j: te.sum(A[i, k].astype("int32") * B[k, j].astype("int32"), axis=k)
+    )
+    a, b = whole_numbers(A.shape, "uint8", 256), whole_numbers(B.shape, "uint8", 256, seed=1)
+    return [A, B], C, [a, b], a.astype(np.int32) @ b
+
+
 def stencils():
     """Over interleaved colours, with an open height."""
     height = te.var("height")
@@ -59,7 +70,9 @@ def rows_less_their_peaks():
 
 
 @pytest.mark.parametrize("seed", seeds(1, 12))
-@pytest.mark.parametrize("define", [product, dot_products, stencils, rows_less_their_peaks])
+@pytest.mark.parametrize(
+    "define", [product, dot_products, bytes_by_bytes, stencils, rows_less_their_peaks]
+)
 def test_every_drawn_schedule_keeps_the_result(define, seed):
     inputs, output, arrays, expected = define()
     options = {"trials": 7, "search": "random", "rules": False, "runner": NEVER_FASTER}
