@@ -27,10 +27,6 @@ constexpr std::int64_t short_axis = 4;
 /// What an open size may be. A step that suits no size in use is then found out by measuring.
 constexpr std::int64_t open_size = 4096;
 
-void add(Options& options, std::int64_t option, int weight) {
-  options.insert(options.end(), weight, option);
-}
-
 void append(Loops& loops, const Loops& more) {
   loops.insert(loops.end(), more.begin(), more.end());
 }
@@ -142,14 +138,6 @@ class LoopArranger {
     }
     result_.homes.insert(result_.homes.begin(), outer.begin(), outer.end());
     if (is_box_) result_.tile_loop = outer.back();
-    if (sums_.defined()) {
-      s_.compute_at(sums_, outer.back());
-      Tile tile = result_.tile;
-      for (int* axis : {&tile.row_axis, &tile.vector_axis})
-        *axis += *axis == none ? 0 : sums_.rank() - rank_;
-      append(result_.homes, fill_tile(s_, {sums_, subject_.label}, tile).homes);
-      result_.reducer = sums_;
-    }
     return result_;
   }
 
@@ -246,7 +234,7 @@ class LoopArranger {
       // Open rows need code for every height of a tile, and may well be few.
       if (!as_integer(axes_[axis]->extent)) add(rows, 1, 1);
       for (const std::int64_t count : {2, 3, 4, 5, 6, 7, 8, 10, 12, 14}) {
-        if (count <= most) add(rows, count, 3 * count >= 2 * most ? 3 : 1);
+        if (count <= most) add(rows, count, count == most ? 5 : 3 * count >= 2 * most ? 2 : 1);
       }
     } else if (reducing_.empty() && is_read_along(axis)) {
       // Lowering turns a square of such rows by shuffles.
@@ -269,18 +257,26 @@ class LoopArranger {
     const int first = reducing_.empty() ? none : reducing_[0];
     Options sizes{0, 0, 0};
     for (const std::int64_t size : {4, 8, 16, 32, 64, 128, 256, 512}) {
-      if (first != none && 2 * size <= counts_[first]) add(sizes, size, 1);
+      if (first == none || 2 * size > counts_[first]) break;
+      // A panel of a long reduction would not stay in the cache from one tile to the next.
+      add(sizes, size, size >= 256 && counts_[first] >= open_size && result_.tile.rows > 1 ? 4 : 1);
     }
     const std::int64_t slab = subject_.decide("slab", 0, sizes);
+    const Tile& tile = result_.tile;
+    const auto is_open = [&](int axis) { return axis != none && !as_integer(axes_[axis]->extent); };
+    // An unrolled reader is repeated for every size that a tile may have.
+    const bool has_many_sizes = tile.rows > 1 && is_open(tile.row_axis);
+    const Options ways =
+        has_many_sizes ? Options{2, 2, 2, 2, 2, 2, 2, 0} : Options{1, 1, 1, 1, 1, 1, 2, 0};
     // A piece of fused axes is no box, which is all that a stage can be computed in.
-    const bool is_apart =
-        is_box_ && subject_.decide("sums apart", 0, {1, 1, 1, 1, 1, 1, 1, 0}) != 0;
+    if (is_box_) result_.sums = static_cast<Sums>(subject_.decide("sums", 0, ways));
+    const bool is_apart = result_.sums != Sums::InPlace;
     if (slab > 0) slabs_ = {s_.split(loops_[first], slab).first};
     if (is_apart && slab > 0) {
-      sums_ = s_.rfactor(slabs_[0]);
+      result_.reducer = s_.rfactor(slabs_[0]);
       slabs_ = {cpu::own_loops(s_, subject_.stage).back()};
     } else if (is_apart) {
-      sums_ = s_.cache_write(subject_.stage);
+      result_.reducer = s_.cache_write(subject_.stage);
     } else {
       const auto [rolled, unrolled] = arrange_terms(s_, subject_, result_.tile, slabs_);
       inner_ = result_.homes = rolled;
@@ -305,9 +301,9 @@ class LoopArranger {
       std::tie(loops_[row], rows.emplace_back()) = s_.split(loops_[row], tile.rows, tail);
       counts_[row] = ceil_div(counts_[row], tile.rows);
     }
-    const auto [tiles, columns] = s_.split(loops_[axis], tile.vectors * tile.lanes);
+    const auto [tiles, columns] = s_.split(loops_[axis], tile.width());
     loops_[axis] = tiles;
-    counts_[axis] = ceil_div(counts_[axis], tile.vectors * tile.lanes);
+    counts_[axis] = ceil_div(counts_[axis], tile.width());
     append(inner_, rows);
     inner_.push_back(columns);
     move_inward(s_, subject_.stage, inner_);
@@ -319,9 +315,10 @@ class LoopArranger {
       s_.vectorize(lane);
       return;
     }
-    if (unrolls_rows_ && !rows.empty()) s_.unroll(rows[0]);
+    const bool stays_rolled = result_.sums == Sums::OnStack;
+    if (unrolls_rows_ && !stays_rolled && !rows.empty()) s_.unroll(rows[0]);
     // One wide vector runs the steps of several side by side.
-    const bool is_wide = !reduces && tile.vectors * tile.lanes <= max_lanes;
+    const bool is_wide = stays_rolled || (!reduces && tile.width() <= max_lanes);
     append(inner_, unroll_vectors(s_, columns, is_wide ? Tile() : tile));
   }
 
@@ -386,7 +383,6 @@ class LoopArranger {
   std::vector<std::int64_t> counts_;     ///< and its iterations.
   std::vector<int> spatial_, reducing_;  ///< The axes that have such a loop of their own.
   Loops slabs_, inner_;                  ///< Those around the loops over tiles, and inside them.
-  Tensor sums_;
   bool is_fused_ = false, is_box_ = false, unrolls_rows_ = true;
   Arranged result_;
 };

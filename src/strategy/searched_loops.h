@@ -10,14 +10,18 @@
 
 namespace tw::searched {
 
+/// An option is as likely to be drawn as it is often in the list.
 using Options = std::vector<std::int64_t>;
+
+inline void add(Options& options, std::int64_t option, int weight) {
+  options.insert(options.end(), weight, option);
+}
 
 /// A stage, and the name that its decisions go by whatever others are taken.
 struct Subject {
   Tensor stage;
   std::string label;
 
-  /// The options are as likely as they are often in the list.
   std::int64_t decide(std::string_view kind, std::int64_t plain, Options options) const;
 };
 
@@ -25,6 +29,15 @@ struct Subject {
 struct Tile {
   int row_axis = none, vector_axis = none;
   std::int64_t rows = 1, vectors = 1, lanes = 1;
+
+  std::int64_t width() const { return vectors * lanes; }
+};
+
+/// Where the sums of a tile are.
+enum class Sums : std::uint8_t {
+  InPlace,
+  InRegisters,  ///< In a stage of their own, whose loops are still plain.
+  OnStack,      ///< The same, but moved on before they are read, so that their reader stays rolled.
 };
 
 struct Arranged {
@@ -34,6 +47,7 @@ struct Arranged {
   std::optional<Loop> tile_loop;  ///< Each iteration is one box of the size of `tile`.
   Tile tile;
   Tensor reducer;  ///< The stage that has the reduction now, if it is tiled.
+  Sums sums = Sums::InPlace;
 };
 
 /// Gives a stage these loops: blocks, slabs of its reduction, tiles in a block, the reduction, and

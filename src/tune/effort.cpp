@@ -74,7 +74,7 @@ Attempt Effort::first_attempt(std::span<const Proposal> alternatives) {
       const double bulk = cost.code / ((2 + stages) * ample_code);
       const bool is_hopeless = cost.cycles > hopeless_cycles(leader, leader_cycles) || bulk > 1;
       // Of two that are as fast, the shorter leaves time for more trials.
-      const double score = cost.cycles * (1 + 2 * bulk) * proposal.doubt;
+      const double score = cost.cycles * (1 + bulk / 2) * proposal.doubt;
       if ((is_searched && is_hopeless) || score >= least) continue;
       least = score;
       attempt = attempt_for(candidate.record);

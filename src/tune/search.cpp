@@ -113,12 +113,13 @@ Search::Parents Search::fittest(const std::string& implementation) const {
   }
   std::ranges::stable_sort(all, std::greater(), &Record::speedup);
   Parents parents;
+  const std::size_t spacing = all.empty() ? 1 : 1 + all[0]->decisions.size() / 10;
   for (const Record* record : all) {
     const auto rank = static_cast<double>(parents.size());
     if (parents.size() == parent_count || record->speedup() * (1.1 + rank / 5) < all[0]->speedup())
       break;
     const auto is_alike = [&](const Record* other) {
-      return count_differences(*record, *other) < parents.size();
+      return count_differences(*record, *other) < parents.size() * spacing;
     };
     if (std::ranges::none_of(parents, is_alike)) parents.push_back(record);
   }
@@ -165,7 +166,7 @@ void Search::mutate(const Record& parent, Wishes& wishes) {
 
 Wishes Search::breed(const Parents& parents) {
   const auto choose = [&] {
-    return parents[std::geometric_distribution<std::size_t>(0.45)(random_) % parents.size()];
+    return parents[std::geometric_distribution<std::size_t>(0.4)(random_) % parents.size()];
   };
   const Record& mother = *choose();
   Wishes wishes = wishes_of(mother);
@@ -193,7 +194,9 @@ std::vector<Proposal> Search::propose_searched(const KernelImplementation& imple
   const double boldness = boldnesses.at(pick(boldnesses.size()));
   const Wishes start = chance(0.6) ? suggestion_ : Wishes();
   std::vector<Proposal> proposals;
-  for (int i = 0; i < (is_new ? rival_draws : rival_children); ++i) {
+  // Open sizes need code for every tail, which takes several times as long to compile.
+  const int rivals = (is_new ? rival_draws : rival_children) * (task_.has_open_sizes ? 3 : 1);
+  for (int i = 0; i < rivals; ++i) {
     proposals.push_back({&implementation, is_new ? start : breed(parents), random_(), boldness,
                          std::lognormal_distribution(0.0, 0.2)(random_)});
   }

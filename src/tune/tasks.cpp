@@ -174,6 +174,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
         .name = name_of(setting.graph, group),
         .flops = static_cast<double>(sizes.of(count_flops(state_of(plain).outputs))),
         .bytes = bytes_of(state_of(plain).inputs, sizes) + bytes_of(state_of(plain).outputs, sizes),
+        .has_open_sizes = !symbols_of(state_of(plain)).empty(),
         .implementations = chooser_.implementations(setting, group, reason),
         .compile = [excerpt, owner = shared_from_this()](const ScheduledKernel& kernel) {
           return excerpt->compile(kernel);
@@ -225,6 +226,7 @@ Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const 
             .uses = 1,
             .flops = static_cast<double>(sizes.of(count_flops(state.outputs))),
             .bytes = bytes_of(state.inputs, sizes) + bytes_of(state.outputs, sizes),
+            .has_open_sizes = !symbols_of(state).empty(),
             .implementations = implementations_of(schedule, target),
             .compile = [&target, sizes](const ScheduledKernel& kernel) {
               return compile_contender(kernel.schedule, target, sizes);

@@ -28,6 +28,7 @@ struct Task {
   std::string name;
   std::int64_t uses = 0;
   double flops = 0, bytes = 0;
+  bool has_open_sizes = false;
   std::vector<KernelImplementation> implementations;  ///< The default is first.
   std::vector<Rival> rivals;
   std::function<runner::Contender(const ScheduledKernel&)> compile;
