@@ -24,6 +24,12 @@ class StageMarker {
   void mark() {
     const auto is_vector = [&](IterId loop) { return kind(loop) == LoopKind::Vectorized; };
     const bool has_vector = std::ranges::any_of(stage_.loops, is_vector);
+    const auto may_unroll = [&](IterId loop) {
+      return state_.iters[loop].reduces && is_fused(loop);
+    };
+    if (has_vector && is_vector(stage_.loops.back()) &&
+        std::ranges::none_of(stage_.loops, may_unroll))
+      return;
     const std::map<IterId, Expr> extents = full_extents(stage_);
     std::int64_t copies = max_operations / count_operations();
     std::int64_t colours = 1;

@@ -15,4 +15,8 @@ struct OpenLoop {
 Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoop> loops,
                    const KnownSizes& known);
 
+/// The part of `box` that is new in an iteration of the last of `loops`. That is all of
+/// it, unless it is a window that slides by a few rows.
+Box fresh_part(Box box, std::span<const OpenLoop> loops);
+
 }  // namespace tw

@@ -101,8 +101,7 @@ class Interior {
 
   std::optional<Version> find() {
     visit_distinct(loop_, [&](const Expr& node) {
-      if (node->kind != Kind::Load) return;
-      visit(node->args[0], [&](const Expr& part) { offsets_.emplace(part, true); });
+      if (node->kind == Kind::Load) note_offset(node->args[0]);
     });
     const Stmt simpler = rewritten(loop_);
     if (!gains_) return {};
@@ -110,6 +109,18 @@ class Interior {
   }
 
  private:
+  bool varies(const Expr& expr) {
+    if (expr->args.empty()) return same(expr, lane_);
+    if (const auto found = varies_.find(expr); found != varies_.end()) return found->second;
+    const bool result = std::ranges::any_of(expr->args, [&](const Expr& e) { return varies(e); });
+    return varies_[expr] = result;
+  }
+
+  void note_offset(const Expr& part) {
+    if (!varies(part) || !offsets_.emplace(part, true).second) return;
+    for (const Expr& arg : part->args) note_offset(arg);
+  }
+
   Stmt rewritten(const Stmt& stmt) {
     const ExprFunction on_expr = [&](const Expr& expr) { return rewritten(expr); };
     return map_children(stmt,
@@ -118,7 +129,7 @@ class Interior {
   }
 
   Expr rewritten(const Expr& expr) {
-    if (expr->args.empty()) return expr;
+    if (expr->args.empty() || (!expr->reads_memory && !varies(expr))) return expr;
     if (const auto found = done_.find(expr); found != done_.end()) return found->second;
     const Expr node = map_children(expr, [&](const Expr& arg) { return rewritten(arg); });
     const bool is_offset = offsets_.contains(expr);
@@ -138,7 +149,7 @@ class Interior {
 
   Expr settled(const Expr& node, bool is_offset) {
     const Kind kind = node->kind;
-    if (kind < Kind::Mod || kind > Kind::Lt || !uses(node, lane_)) return node;
+    if (kind < Kind::Mod || kind > Kind::Lt || !varies(node)) return node;
     const Expr& a = node->args[0];
     const Expr& b = node->args[1];
     if (kind == Kind::Mod) return is_offset ? unwrapped(node) : node;
@@ -153,8 +164,8 @@ class Interior {
     }
     for (const auto& [index, limit] : {std::pair{a, b}, {b, a}}) {
       const std::vector<Expr> margin{kind == Kind::Min ? limit - index : index - limit};
-      const bool is_clamp = is_offset && !uses(limit, lane_);
-      if (uses(index, lane_) &&
+      const bool is_clamp = is_offset && !varies(limit);
+      if (varies(index) &&
           (is_clamp ? assumptions_.add(assumptions_.least(margin)) : usually(margin))) {
         return index;
       }
@@ -165,7 +176,7 @@ class Interior {
   /// The simplifier may have added one period to an index that can be negative.
   Expr unwrapped(const Expr& remainder) {
     const Expr& period = remainder->args[1];
-    if (uses(period, lane_) || as_integer(period).value_or(max_lanes) < max_lanes) return remainder;
+    if (varies(period) || as_integer(period).value_or(max_lanes) < max_lanes) return remainder;
     for (const Expr& index : {remainder->args[0], remainder->args[0] - period}) {
       if (usually({index, period - 1 - index})) return index;
     }
@@ -186,7 +197,8 @@ class Interior {
   Guards guards_;
   Assumptions assumptions_;
   std::optional<Samples> samples_;
-  ExprMap<bool> offsets_;  ///< All the parts of the loads' offsets.
+  ExprMap<bool> varies_;
+  ExprMap<bool> offsets_;  ///< The parts of the loads' offsets that differ between lanes.
   ExprMap<Expr> done_;
   bool gains_ = false;
 };
@@ -203,6 +215,9 @@ std::optional<Version> without_divisions(const Stmt& loop) {
     });
     return found;
   };
+  bool chooses = false;
+  visit_distinct(loop, [&](const Expr& node) { chooses = chooses || node->kind == Kind::Select; });
+  if (!chooses) return {};
   Assumptions assumptions(loop);
   const Stmt simpler = transform(loop, [&](const Expr& node) {
     if (node->kind != Kind::Select || uses(node->args[0], lane)) return node;

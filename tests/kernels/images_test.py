@@ -56,7 +56,7 @@ def seeds(quick, all):
     return [*range(quick), *(pytest.param(i, marks=pytest.mark.slow) for i in range(quick, all))]
 
 
-@pytest.mark.parametrize("seed", seeds(30, 300))
+@pytest.mark.parametrize("seed", seeds(18, 300))
 def test_a_separable_filter_agrees_with_numpy(seed):
     dice = random.Random(seed)
     border, dtype = list(BORDERS)[seed % len(BORDERS)], dice.choice(["float32", "uint8", "int16"])
@@ -87,6 +87,18 @@ def test_the_interior_of_an_rgb_image_takes_whole_vectors(border, width):
     statements = re.findall(r"vectorized for (\w+) in range\(48\):\n(.*)", loops)
     lane, interior = statements[0]
     assert not re.search(rf"select|require|(min|max)\([^,]*{lane}|{lane} [/%]", interior)
+
+
+@pytest.mark.parametrize("width", [1500, te.var("width")], ids=["fixed", "open"])
+def test_a_separable_filter_goes_by_tiles_and_prefetches_one_row(width):
+    X = te.placeholder((400, width, 3), name="X")
+    Y = smooth(smooth(X, 0, "clamp"), 1, "clamp")
+    hints = re.findall(r"prefetch X\[(.*)\]", loops_of(tw.auto_schedule([X], [Y], AVX512), AVX512))
+    assert hints
+    assert all(re.search(r"min\([^,]* \+ 2, 399\)", hint) for hint in hints)
+    s, x = tw.auto_schedule([X], [Y]), whole_numbers((400, 1500, 3))
+    expected = smoothed(smoothed(x, 0, "clamp"), 1, "clamp")
+    assert_array_equal(run(tw.Schedule([X], [Y]).replay(s.trace.to_json()), x), expected)
 
 
 def test_a_clamp_needs_no_check_at_open_sizes():

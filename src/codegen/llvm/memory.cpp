@@ -433,15 +433,16 @@ bool Emitter::store_interleaved(const std::vector<Stmt>& stores) {
 
 void Emitter::store(const Stmt& store) {
   llvm::Type* element = element_type(store->tensor);
-  // Idle lanes of scratch memory may hold denormal numbers, which are very slow. Only a tile in
-  // registers, whose operands are padded, is worth reading them without a mask that is cheap.
-  std::vector<Tensor> hidden;
-  if (active_ != nullptr && has_cheap_masks(target_) &&
+  // Idle lanes of scratch memory may hold denormal numbers, which are very slow on x86. So they are
+  // masked, except for a tile in registers, whose operands are padded.
+  const std::vector<Tensor> scratch = own_scratch_;
+  if (active_ != nullptr && target_.has("avx") &&
       !llvm::isa<llvm::AllocaInst>(scopes_.lookup(store->tensor->id))) {
-    hidden.swap(own_scratch_);
+    std::erase_if(own_scratch_,
+                  [](const Tensor& t) { return is_float(t.dtype()) && !is_half(t.dtype()); });
   }
   Value* data = widened(store->value, lanes_);
-  if (!hidden.empty()) own_scratch_ = std::move(hidden);
+  own_scratch_ = scratch;
   if (store->tensor.dtype() == DType::Bool)
     data = b_.CreateZExt(data, data->getType()->getWithNewType(element));
   const Access at = access(store->tensor, store->indices[0]);

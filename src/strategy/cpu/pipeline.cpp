@@ -149,6 +149,30 @@ std::optional<Loop> tile_columns(Schedule& s, const Pipeline& pipeline, const Te
   return tile;
 }
 
+/// Fetches the next row of each large image while the host's vectors of this row are computed.
+void prefetch_next_rows(Schedule& s, const Pipeline& pipeline, const Tensor& host, Loop row,
+                        const Target& target) {
+  const auto is_serial = [&](Loop loop) {
+    const Iter& iter = state_of(s).iters[loop.id];
+    return iter.kind == LoopKind::Serial && !iter.reduces;
+  };
+  const std::vector<Loop> loops = own_loops(s, host);
+  const Loop vector = *std::find_if(loops.rbegin(), loops.rend(), is_serial);
+  std::vector<Tensor> images = state_of(s).inputs;
+  std::erase_if(images, [&](const Tensor& input) {
+    return std::ranges::none_of(state_of(s).consumers(state_of(s).find(input)),
+                                [&](TensorId id) { return pipeline.row_axes.contains(id); });
+  });
+  if (state_of(s).is_output(pipeline.host)) images.push_back(host);
+  for (const Tensor& image : images) {
+    const std::int64_t elements = with_symbols_at(product(image.shape()), sample_size);
+    if (elements * size_of(image.dtype()) > 2 * target.private_cache() &&
+        typical(image.shape()[0]) >= min_rows && decide("prefetch rows", true)) {
+      s.prefetch(image, row, vector);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Pipeline> find_pipelines(const ScheduleState& state,
@@ -188,6 +212,7 @@ void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<
       vectorize_stage(s, tenant, target);
     }
   }
+  if (tile) prefetch_next_rows(s, pipeline, host, row, target);
 }
 
 }  // namespace tw::cpu
