@@ -89,18 +89,19 @@ llvm::Value* mask_of_places(llvm::IRBuilder<>& b, llvm::Value* mask, const std::
   return b.CreateOr(masks);
 }
 
-/// The range of the part of an offset that differs between lanes, if all of it lies in the tensor.
-std::optional<Range> window_of(const Tensor& tensor, const Polynomial& shared, const Expr& varying,
-                               Facts facts, const Expr& lane, int lanes) {
+/// The range of the part of an offset that differs between lanes, if that fits in 32 bits.
+std::optional<Range> near_range(const Expr& varying, Facts facts, const Expr& lane, int lanes) {
   const Interval ends = certain_bounds(varying);
-  if (!ends.is_bounded() || shared.to_expr()->reads_memory) return {};
+  if (!ends.is_bounded()) return {};
   facts.enter_loop(lane, lanes);
-  const Range window{facts.range(ends.min).min, facts.range(ends.max).max};
-  const bool is_inside =
-      window.min > -near_reach && window.max < near_reach &&
-      facts.is_nonnegative(shared + window.min) &&
-      facts.is_nonnegative(Polynomial(tensor.shape()[0]) - shared - window.max - 1);
-  return is_inside ? std::optional(window) : std::nullopt;
+  const Range range{facts.range(ends.min).min, facts.range(ends.max).max};
+  return range.min > -near_reach && range.max < near_reach ? std::optional(range) : std::nullopt;
+}
+
+/// Whether all of a range around an offset lies in a tensor.
+bool lies_inside(const Tensor& tensor, const Polynomial& offset, Range range, const Facts& facts) {
+  return !offset.to_expr()->reads_memory && facts.is_nonnegative(offset + range.min) &&
+         facts.is_nonnegative(Polynomial(tensor.shape()[0]) - offset - range.max - 1);
 }
 
 /// Whether a load picks one of 256 bytes by a byte, and so can never leave its tensor.
@@ -336,27 +337,21 @@ llvm::Value* Emitter::load_apart(const Access& at, Value* mask) {
   llvm::Type* type = llvm::FixedVectorType::get(element, lanes_);
   Value* zero = llvm::Constant::getNullValue(type);
   Value* base = pointer(at.tensor, at.shared);
+  const std::optional<Range> range = near_range(at.varying, scopes_.facts(), lane_, lanes_);
+  llvm::Type* narrow = llvm::FixedVectorType::get(b_.getInt32Ty(), lanes_);
   // With offsets of 32 bits, one instruction gathers twice as many lanes.
-  const Range shared = scopes_.facts().range(at.shared);
-  const bool are_near = as_integer(at.tensor.shape()[0]).value_or(near_reach) < near_reach &&
-                        shared.min > -near_reach && shared.max < near_reach;
   const auto gather = [&](Value* offsets) {
-    if (are_near) offsets = b_.CreateTrunc(offsets, offsets->getType()->getWithNewBitWidth(32));
-    return emit_gather(b_, element, base, offsets, mask);
+    return emit_gather(b_, element, base, range ? b_.CreateTrunc(offsets, narrow) : offsets, mask);
   };
   const std::vector<Value*> offsets = lane_offsets(at);
-  if (offsets.empty()) {
-    Value* picked = nullptr;
-    if (const auto window =
-            window_of(at.tensor, at.shared, at.varying, scopes_.facts(), lane_, lanes_)) {
-      Value* places = b_.CreateTrunc(value(at.varying - window->min),
-                                     llvm::FixedVectorType::get(b_.getInt32Ty(), lanes_));
-      picked = emit_pick(b_, element, pointer(at.tensor, at.shared + window->min),
-                         window->max - window->min + 1, places, target_);
+  if (offsets.empty() && range && lies_inside(at.tensor, at.shared, *range, scopes_.facts())) {
+    Value* places = b_.CreateTrunc(value(at.varying - range->min), narrow);
+    if (Value* picked = emit_pick(b_, element, pointer(at.tensor, at.shared + range->min),
+                                  range->max - range->min + 1, places, target_)) {
+      return mask == nullptr ? picked : b_.CreateSelect(mask, picked, zero);
     }
-    if (picked == nullptr) return gather(value(at.varying));
-    return mask == nullptr ? picked : b_.CreateSelect(mask, picked, zero);
   }
+  if (offsets.empty()) return gather(value(at.varying));
   const auto one_by_one = [&] {
     Value* result = zero;
     for (int lane = 0; lane < lanes_; ++lane) {
