@@ -49,9 +49,8 @@ std::string why_not_vectorized(const ScheduleState& state, IterId loop, const St
   if (std::string why = refusal(state, StepKind::Vectorize, loop); !why.empty()) return why;
   const std::vector<ScatteredAccess> accesses = scattered_accesses(lowered);
   if (accesses.empty()) return "no step vectorizes it, and `vectorize` would take it";
-  return fmt::format("no step vectorizes it, and `vectorize` would {} {}: {}",
-                     accesses[0].is_store ? "scatter" : "gather", quote(accesses[0].tensor.name()),
-                     accesses[0].why);
+  return fmt::format("no step vectorizes it, and a vector of {} would not be contiguous: {}",
+                     quote(accesses[0].tensor.name()), accesses[0].why);
 }
 
 std::string why_not_parallel(const ScheduleState& state, TensorId id) {

@@ -29,7 +29,7 @@ def test_plain_loops_are_scalar_and_serial():
     A, B, C = matmul(64, 64, 64)
     s = tw.Schedule([A, B], [C])
     assert remarks(s, "scalar") == [
-        '"C.k": no step vectorizes it, and `vectorize` would gather "B": '
+        '"C.k": no step vectorizes it, and a vector of "B" would not be contiguous: '
         "its lanes are 64 elements apart"
     ]
     assert remarks(s, "serial") == [
