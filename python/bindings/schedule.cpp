@@ -157,7 +157,7 @@ Variant specialize(nb::pointer_and_handle<Schedule> self, handle condition, hand
 void start(Schedule* self, handle inputs, handle outputs, handle target) {
   ScheduleState state =
       plain_state(to_tensors(inputs, "an input"), to_tensors(outputs, "an output"));
-  state.target = to_text(target, "`target`");
+  state.target = to_targets(target);
   new (self) Schedule(schedule_of(std::move(state)));
 }
 

@@ -354,7 +354,10 @@ class Trace:
 
 class Schedule:
     def __init__(
-        self, inputs: Sequence[te.Tensor], outputs: Sequence[te.Tensor], target: str = "host"
+        self,
+        inputs: Sequence[te.Tensor],
+        outputs: Sequence[te.Tensor],
+        target: str | Sequence[str] = "host",
     ) -> None: ...
     def stage(self, name: str) -> te.Tensor: ...
     @property

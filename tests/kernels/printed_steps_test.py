@@ -31,6 +31,18 @@ def assert_round_trip(s, inputs, outputs):
     return again
 
 
+def product_of_bytes(rows):
+    A, B, _ = matmul(rows, 256, 256, "uint8")
+    k = te.reduce_axis(256)
+    return (
+        A,
+        B,
+        te.compute(
+            (rows, 256), lambda i, j: te.sum(A[i, k].astype("int32") * B[k, j].astype("int32"), k)
+        ),
+    )
+
+
 def softmax(rows, length):
     X, k = te.placeholder((rows, length), name="X"), te.reduce_axis(length)
     E = te.compute(X.shape, lambda i, j: te.exp(X[i, j] - te.max(X[i, k], axis=k)))
@@ -56,6 +68,8 @@ def test_the_default_schedules(target):
         matmul(512, 512, 512),
         matmul(m, te.var("depth"), n),
         matmul(64, 256, 256, "int32"),
+        product_of_bytes(64),
+        product_of_bytes(m),
         softmax(m, n),
         total(1 << 24),
         stencils(m, n),
@@ -141,7 +155,7 @@ def take_steps(choose, s, count):
                     (choose.choice(["vectorize", "parallel"]), loop),
                     choose.choice([("unroll", loops[-1]), ("bind", loop, axis)]),
                     choose.choice([("pipeline", loop, 3), ("prefetch", s.stages[0], loop)]),
-                    ("tensorize", loops[-3], "pmaddwd"),
+                    ("tensorize", loops[choose.choice([-3, -1])], "pmaddwd"),
                     ("specialize", condition(choose, s, 1)),
                 ]
             )

@@ -98,7 +98,7 @@ class Stepper {
   void tensorize() {
     std::vector<Loop> order;
     std::vector<Loop> nest;
-    std::array wanted{dice_.percent(75) ? 2 : 1, 1};
+    std::array wanted{dice_.pick({2, 2, 1, 0}), 1};
     for (auto id = stage_.loops.rbegin(); id != stage_.loops.rend(); ++id) {
       std::vector<Loop>& list = wanted[state_.iters[*id].reduces ? 1 : 0]-- > 0 ? nest : order;
       list.insert(list.begin(), loop(*id));
