@@ -19,7 +19,7 @@ set(llvm_sources ${compiler_sources})
 list(FILTER llvm_sources INCLUDE REGEX ${llvm_pattern})
 list(FILTER compiler_sources EXCLUDE REGEX ${llvm_pattern})
 
-# TFLite's tables. They are generated while configuring, since clang-tidy needs them without a build.
+# TFLite's tables. They are generated while configuring, since clang-tidy runs without a build.
 find_program(FLATC flatc)
 if(NOT FLATC)
   message(FATAL_ERROR "flatc is missing. Run `./dev setup`, or install flatbuffers-compiler.")
@@ -47,7 +47,13 @@ add_library(tilewright_llvm OBJECT ${llvm_sources})
 target_include_directories(tilewright_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_precompile_headers(tilewright_llvm PRIVATE ${standard_headers} <fmt/format.h>
   <llvm/IR/IRBuilder.h> <llvm/IR/Module.h>)
-target_link_libraries(tilewright PRIVATE tilewright_llvm ${LLD_ELF} ${LLD_COMMON} LLVM z zstd)
+set(llvm LLVM)
+if(TILEWRIGHT_WHEEL_LIBRARIES)
+  # LLVM's shared library needs a new libstdc++. lld starts every target.
+  llvm_map_components_to_libnames(llvm ${LLVM_TARGETS_TO_BUILD} lto option passes)
+  list(TRANSFORM llvm REPLACE .+ "$<LINK_ONLY:\\0>")
+endif()
+target_link_libraries(tilewright PRIVATE tilewright_llvm ${LLD_ELF} ${LLD_COMMON} ${llvm} z zstd)
 # lld::fatal would end the process, so src/codegen/linker.cpp replaces it.
 target_link_options(tilewright PRIVATE LINKER:--wrap=_ZN3lld5fatalERKN4llvm5TwineE)
 

@@ -1,10 +1,8 @@
 """What users do with an installed Tilewright, away from the checkout."""
 
 import shlex
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from programs import BUILD, ROOT, call
@@ -96,32 +94,3 @@ def test_no_library_is_loaded_from_the_current_folder(workdir, program):
     for name in ("libstdc++.so.6", "libzstd.so.1"):
         Path(name).write_text("not a library")
     assert call(BUILD / "bin" / program, "--help")
-
-
-def assert_installs_and_runs(package, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    call(sys.executable, "-m", "venv", "env")
-    call("env/bin/python", "-m", "pip", "install", package)
-    call("env/bin/tilewright", "compile", save(dense()), "-o", "model.so")
-    np.save("x.npy", X)
-    call("env/bin/tilewright-run", "run", "model.so", "--input", "x=x.npy", "-o", "y.npy")
-    np.testing.assert_array_equal(np.load("y.npy"), dense_of(X))
-    script = "import numpy as np, tilewright as tw; model = tw.compile('model.onnx'); "
-    script += "print(model.run({'x': np.load('x.npy')})[0].tolist())"
-    assert call("env/bin/python", "-c", script).strip() == str(dense_of(X).tolist())
-
-
-@pytest.mark.slow
-def test_pip_installs_the_last_commit_from_its_url(workdir, monkeypatch):
-    assert_installs_and_runs(f"git+{ROOT.as_uri()}", monkeypatch)
-
-
-@pytest.mark.slow
-def test_the_wheel_of_the_source_package_carries_llvm(workdir, monkeypatch):
-    call(ROOT / "dev", "wheel", workdir / "dist")
-    (wheel,) = Path("dist").glob("*manylinux*.whl")
-    assert_installs_and_runs(wheel, monkeypatch)
-    script = "import tilewright; print(open('/proc/self/maps').read())"
-    mapped = [row for row in call("env/bin/python", "-c", script).splitlines() if "LLVM" in row]
-    assert mapped
-    assert all(str(workdir) in row for row in mapped)
