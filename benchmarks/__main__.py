@@ -30,6 +30,7 @@ from benchmarks import (
     symbolic,
     tflite,
     tuning,
+    updates,
     user_kernels,
     weights,
 )
@@ -66,6 +67,8 @@ SUITES: dict[str, Callable[[Settings], bool]] = {
     "clblast": gpu.run_products,
     "gpu": gpu.run_networks,
     "pool": pool.run,
+    "updates": updates.run_updates,
+    "histogram": updates.run_histograms,
     "endurance": endurance.run,
     "chart": chart.run,  # Last, since it draws what the others have recorded.
 }

@@ -23,6 +23,11 @@ class Builder {
   /// Declares a result, which the statements may read as well as write.
   Tensor output(Shape shape, DType dtype, std::string name = "output");
 
+  /// Declares a result that starts as `tensor`, whose own elements stay the old ones. A run that is
+  /// given the input as that output's array too updates it in place, unless the old ones are needed
+  /// later. By default it is called as `tensor` with "_updated" added.
+  Tensor update(const Tensor& tensor, std::string name = {});
+
   /// Memory that lasts to the end of the current block. Its contents start undefined.
   Tensor local(Shape shape, DType dtype, std::string name = "local");
 

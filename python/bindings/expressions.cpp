@@ -117,6 +117,10 @@ std::vector<Expr> to_exprs(nb::handle values, std::string_view what) {
 }
 
 Tensor to_tensor(nb::handle tensor, std::string_view what) {
+  if (nb::isinstance<Expr>(tensor)) {  // A `te.scalar` stands for its input.
+    const auto scalar = nb::cast<Expr>(tensor);
+    if (scalar->kind == Kind::Load && scalar->args.empty()) return scalar->tensor;
+  }
   if (!nb::isinstance<Tensor>(tensor)) reject_type(tensor, what, "a te.Tensor");
   return nb::cast<Tensor>(tensor);
 }

@@ -78,6 +78,7 @@ nb::list run_into(Runner& model, const Feeds& feeds, nb::handle out, CudaStream 
     arrays.push_back(to_dense(views.back()));
   }
   without_gil([&] {
+    check_apart(views);
     model.run(feeds, arrays, stream);
     for (std::size_t i = 0; i < views.size(); ++i) write_back(arrays[i], views[i]);
   });

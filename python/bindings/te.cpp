@@ -1,10 +1,13 @@
 // What tilewright/te.py is made of.
 #include "tilewright/te.h"
 
+#include "arrays.h"
 #include "expressions.h"
 #include "ir/simplify.h"
+#include "support/check.h"
 #include "support/text.h"
 #include "te/definition.h"
+#include "te/tuple_reductions.h"
 #include "tilewright/builder.h"
 #include "tilewright/error.h"
 #include "values.h"
@@ -56,21 +59,68 @@ Indices to_reduce_axes(nb::handle axes) {
   return counters;
 }
 
-Tensor compute(const Any& shape, const Any& element, const nb::list& axis_names, const Any& name) {
+bool is_several(nb::handle values) {
+  return nb::isinstance<nb::tuple>(values) || nb::isinstance<nb::list>(values);
+}
+
+nb::object compute(const Any& shape, const Any& element, const nb::list& axis_names,
+                   const Any& name) {
   Indices axes;
   for (const Expr& size : to_sizes(shape)) {
     axes.push_back(axis_variable(name_of(axis_names[axes.size()]), size));
   }
-  const Expr value = to_expr(element(*to_tuple(axes)), "the element of a te.compute");
-  return te::compute_over(axes, value, name_of(name));
+  const nb::object given = element(*to_tuple(axes));
+  const std::vector<Expr> values = to_exprs(given, "the element of a te.compute");
+  if (!is_several(given)) return nb::cast(te::compute_over(axes, values[0], name_of(name)));
+  return nb::tuple(to_list(te::compute_tuple_over(axes, values, name_of(name))));
 }
 
-Expr reduce(const Any& value, const Any& axes, const Any& combine, const Any& identity,
-            const Any& where) {
+nb::object reduce_tuple(const Any& values, const Any& axes, const Any& combine, const Any& identity,
+                        const Any& where) {
+  const auto fold = [&](const te::Tuple& left, const te::Tuple& right) {
+    return to_exprs(combine(to_tuple(left), to_tuple(right)), "a result of `combine`");
+  };
+  return to_tuple(te::reduce_tuple(to_exprs(values, "an operand"), to_reduce_axes(axes), fold,
+                                   to_exprs(identity, "`identity`"), operand(where)));
+}
+
+nb::object reduce(const Any& value, const Any& axes, const Any& combine, const Any& identity,
+                  const Any& where) {
+  if (is_several(value)) return reduce_tuple(value, axes, combine, identity, where);
   const auto fold = [&](Expr left, Expr right) {
     return to_expr(combine(std::move(left), std::move(right)), "the result of `combine`");
   };
-  return te::reduce(operand(value), to_reduce_axes(axes), fold, operand(identity), operand(where));
+  return nb::cast(
+      te::reduce(operand(value), to_reduce_axes(axes), fold, operand(identity), operand(where)));
+}
+
+/// Python's own numbers get the types that they have in an expression.
+Array to_table(nb::handle given, nb::handle dtype) {
+  if (!dtype.is_none()) return from_plain_numbers(given, to_dtype(dtype));
+  if (!is_plain_numbers(given)) return to_dense(to_view(given, Access::Read));
+  Array floats = from_plain_numbers(given, DType::Float32);
+  const DType own = to_dtype(nb::module_::import_("numpy").attr("asarray")(given).attr("dtype"));
+  return own == DType::Float64 ? floats : from_plain_numbers(given, own);
+}
+
+void bind_tables(nb::module_& module) {
+  module.def(
+      "constant",
+      [](const Any& array, const Any& dtype, const Any& name) {
+        return te::constant(with_context([] { return std::string("the table"); },
+                                         [&] { return to_table(array, dtype); }),
+                            name_of(name));
+      },
+      nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("scatter_add", [](const Any& shape, const Any& index, const Any& value,
+                               const Any& axes, const Any& where, const Any& name) {
+    return te::scatter_add(to_sizes(shape), to_exprs(index, "an index"), operand(value),
+                           to_reduce_axes(axes), operand(where), name_of(name));
+  });
+  module.def("histogram", [](const Any& values, const Any& bins, const Any& name) {
+    return te::histogram(to_tensor(values, "`values`"), to_sizes(nb::make_tuple(bins))[0],
+                         name_of(name));
+  });
 }
 
 void bind_functions(nb::module_& module) {
@@ -116,6 +166,10 @@ void bind_builder(nb::module_& module) {
            [](Builder& b, const Any& shape, const Any& dtype, const Any& name) {
              return b.output(to_sizes(shape), to_dtype(dtype), name_of(name));
            })
+      .def("update",
+           [](Builder& b, const Any& tensor, const Any& name) {
+             return b.update(to_tensor(tensor, "the tensor to update"), name_of(name));
+           })
       .def("local",
            [](Builder& b, const Any& shape, const Any& dtype, const Any& name) {
              return b.local(to_sizes(shape), to_dtype(dtype), name_of(name));
@@ -144,6 +198,7 @@ void bind_te(nb::module_& module) {
   // NOLINTNEXTLINE(bugprone-unused-raii)
   nb::class_<ReduceAxis, Expr>(module, "ReduceAxis", "An index for a reduction to run over.");
   bind_functions(module);
+  bind_tables(module);
   bind_builder(module);
 }
 

@@ -51,6 +51,14 @@ class Builder:
         """Declares a result. Elements that no statement writes are undefined."""
         return Buffer(self._builder, self._builder.output(shape, dtype, name))
 
+    def update(self, tensor: _te.Tensor, name: str = "") -> Buffer:
+        """Declares a result that starts as `tensor`, whose own elements stay the old ones.
+
+        Run with the input also as `out`, it costs only what it writes. By default it is called as
+        `tensor` with "_updated" added.
+        """
+        return Buffer(self._builder, self._builder.update(tensor, name))
+
     def local(self, shape: _Index = (), dtype: Any = "float32", name: str = "local") -> Buffer:
         """Memory that lasts to the end of the current block. Its contents start undefined."""
         return Buffer(self._builder, self._builder.local(shape, dtype, name))

@@ -26,6 +26,7 @@ from tilewright._aliases import (
 from tilewright._builder import Buffer, Builder
 from tilewright._core import InvalidModel
 from tilewright._core import te as _te
+from tilewright._reducer import Reducer
 
 Expr = _te.Expr
 Tensor = _te.Tensor
@@ -227,3 +228,43 @@ sqrt, exp, expm1, log, log1p, erf = map(_from_c, ("sqrt", "exp", "expm1", "log",
 sin, cos, tan, asin, acos, atan = map(_from_c, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh = map(_from_c, ("sinh", "cosh", "tanh"))
 asinh, acosh, atanh = map(_from_c, ("asinh", "acosh", "atanh"))
+
+
+__all__ += ["comm_reducer", "constant", "histogram", "scalar", "scatter_add"]
+
+
+def scalar(name: str, dtype: Any = "float32") -> Expr:
+    """A number that each run is given under `name`. List it among the kernel's inputs."""
+    return _te.placeholder((), dtype, name)[()]
+
+
+def constant(array: Any, dtype: Any = None, name: str = "constant") -> Tensor:
+    """A table that the kernel holds, with a copy of the array. Python's floats become float32."""
+    return _te.constant(array, dtype, name)
+
+
+def comm_reducer(combine: Callable[..., Any], identity: Any, name: str = "reduce") -> Reducer:
+    """A reduction such as `sum`, over one value or a tuple of them.
+
+    `combine(a, b)` must be associative and commutative. `identity` is what leaves a value as it is,
+    or a function that gives that from the values' types.
+    """
+    return Reducer(combine, identity, name)
+
+
+def scatter_add(
+    shape: _Shape,
+    index: _Shape,
+    value: _Scalar,
+    axis: _Axes,
+    *,
+    where: Expr | bool = True,
+    name: str = "scatter_add",
+) -> Tensor:
+    """Zeros, to which each point of the axes adds `value` at `index`. Threads do not affect it."""
+    return _te.scatter_add(shape, index, value, axis, where, name)
+
+
+def histogram(values: Tensor, bins: Expr | int, name: str = "histogram") -> Tensor:
+    """How many of the integers `values` equal each number in [0, bins), as int64."""
+    return _te.histogram(values, bins, name)

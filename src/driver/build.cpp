@@ -8,6 +8,7 @@
 
 #include "driver/build_library.h"
 #include "driver/model.h"
+#include "driver/operands.h"
 #include "driver/targets.h"
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
@@ -19,6 +20,7 @@
 #include "strategy/estimate.h"
 #include "support/text.h"
 #include "te/guard.h"
+#include "te/tables.h"
 #include "tilewright/build.h"
 
 namespace tw {
@@ -106,6 +108,7 @@ std::vector<std::string> port_names(const std::vector<Tensor>& tensors, bool are
   std::vector<std::string> names;
   std::set<std::string> taken;
   for (const Tensor& tensor : tensors) {
+    if (te::is_table(tensor)) continue;
     std::string name = tensor.name();
     if (are_inputs && name != "input" && taken.contains(name)) {
       throw InvalidModel(fmt::format("two inputs are called {}", quote(name)));
@@ -176,13 +179,16 @@ Program plan_kernel(const Schedule& schedule, const Target& target) {
   const Schedule guarded = schedule_of(with_guards(given, preconditions));
   for (const Expr& symbol : symbols_of(plain_state(given.inputs, given.outputs))) {
     if (sizes.is_known(symbol)) continue;
-    throw InvalidModel(fmt::format("the size {} does not follow from the shapes of the inputs",
-                                   quote(symbol->name)));
+    throw InvalidModel(
+        fmt::format("the size {} does not follow from the shapes of the inputs; a number that a "
+                    "run is given is a te.scalar",
+                    quote(symbol->name)));
   }
 
   Program program{.derived_sizes = sizes.derived};
   Graph checks;
   for (const Tensor& input : given.inputs) {
+    if (te::is_table(input)) continue;
     const ValueId checked =
         checks.add_input(input.name(), {input.dtype(), sizes.given(input.shape())});
     program.body.inputs.push_back(program.add_buffer(checks[checked]));
@@ -202,7 +208,7 @@ Program plan_kernel(const Schedule& schedule, const Target& target) {
   }
   program.body.actions.push_back({.kernel = KernelCall{guarded, info, count_flops(given.outputs)},
                                   .node = {.sources = info.nodes},
-                                  .inputs = program.body.inputs,
+                                  .inputs = with_tables(program, guarded, program.body.inputs),
                                   .outputs = program.body.outputs});
   return program;
 }

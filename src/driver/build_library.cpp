@@ -13,6 +13,7 @@
 #include "driver/device_code.h"
 #include "driver/entry.h"
 #include "driver/jobs.h"
+#include "driver/operands.h"
 #include "driver/targets.h"
 #include "import/text/language_spec.h"
 #include "lower/lower.h"
@@ -216,6 +217,8 @@ Code build_code(const Program& program, const Names& names, const Target& target
   for (const auto& [action, which] : calls)
     callees[action] = call_of(distinct[which], *action, callees[action].index);
   memory = plan_memory(program, memory);
+  metadata.output_starts =
+      output_starts(program, memory, names.inputs.size(), names.outputs.size());
   DeviceSource device;
   if (target.is_gpu()) {
     std::vector<DeviceKernel> kernels;

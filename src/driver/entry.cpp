@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "lower/share_memory.h"
 #include "runtime/abi.h"
 #include "support/text.h"
 
@@ -252,6 +253,11 @@ class EntryWriter {
 
     const Expr profiling = service("begin_kernel") != 0;
     emit(if_then(profiling, evaluate(service("begin_kernel", {callee.index}))));
+    for (const UpdatedInput& update : updated_inputs(state_of(action.kernel->schedule))) {
+      const Port& source = action.inputs[update.input];
+      const Expr destination = address(action.outputs[update.output]);
+      emit(if_then(destination != address(source), nested([&] { copy(destination, source); })));
+    }
     const Expr status = call(DType::Int32, callee.function, operands);
     emit(memory_.on_device ? if_then(status != 0, return_status(1)) : evaluate(status));
     emit(if_then(profiling,

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "driver/blame.h"
+#include "driver/operands.h"
 #include "driver/plugins.h"
 #include "driver/program.h"
 #include "driver/weight_store.h"
@@ -235,6 +236,7 @@ class Planner : public std::enable_shared_from_this<Planner> {
     Action action{.outputs = std::move(outputs)};
     for (const KernelInput& operand : kernel.operands)
       action.inputs.push_back(port_of(operand, info, !action.outputs.empty()));
+    action.inputs = with_tables(program_, kernel.schedule, action.inputs);
     info.implementation = std::move(kernel.implementation);
     info.device = device_name(setting_.target.device);
     info.schedule = std::move(kernel.origin);

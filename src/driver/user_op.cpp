@@ -77,8 +77,10 @@ std::vector<Tensor> define_guarded(const OpDefinition& definition, OpCall& call)
   std::vector<Tensor> results = as_distinct_stages(call_with_gaps(definition, inputs, call.attrs));
   const ScheduleState state = plain_state(inputs, results);
   const ExprFunction redirect = [&](const Expr& node) {
-    const auto found = node->kind == Kind::Load ? real.find(node->tensor->id) : real.end();
-    return found == real.end() ? node : found->second(node->args);
+    const auto found = node->tensor.defined() ? real.find(node->tensor->id) : real.end();
+    if (found == real.end()) return node;
+    return node->kind == Kind::Load ? found->second(node->args)
+                                    : address_of(found->second, node->args);
   };
   std::vector<te::Precondition> preconditions;
   for (const TensorId id : state.order) {

@@ -64,6 +64,7 @@ class PartialEvaluator {
   Expr element(const Tensor& tensor, const Indices& indices) {
     if (--fuel_ < 0 || !as_integers(indices)) return {};
     if (te::is_input(tensor)) {
+      if (!operands.contains(tensor->id)) return {};  // It is a table.
       const Exprs& elements = operands.at(tensor->id);
       const auto position = as_integer(flatten_index(indices, tensor.shape())).value_or(-1);
       return position >= 0 && position < std::ssize(elements) ? elements[position] : Expr();
@@ -99,6 +100,7 @@ class PartialEvaluator {
   }
 
   Expr evaluate(const Expr& expr, bool conditional = false) {
+    if (expr->kind == Kind::Call) return {};  // A tuple is no formula.
     if (expr->args.empty() && expr->kind != Kind::Load) return expr;
     Exprs args;
     for (const Expr& arg : expr->args) {

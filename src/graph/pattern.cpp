@@ -4,6 +4,7 @@
 
 #include "ir/simplify.h"
 #include "te/definition.h"
+#include "te/tables.h"
 
 namespace tw {
 namespace {
@@ -29,6 +30,9 @@ Pattern classify(std::span<const Tensor> inputs, std::span<const Tensor> results
     return Pattern::Complex;
   }
   if (stages.size() != 1 || inputs.empty()) return Pattern::Injective;
+  // A table would not follow the operands into another shape.
+  if (std::ranges::any_of(te::producers(*results[0]->definition), te::is_table))
+    return Pattern::Injective;
 
   const Expr& value = results[0]->definition->value;
   const auto reads_memory = [](const Expr& index) { return index->reads_memory; };

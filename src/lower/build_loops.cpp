@@ -6,11 +6,13 @@
 #include "ir/scalar.h"
 #include "ir/simplifier.h"
 #include "ir/simplify.h"
+#include "ir/tuples.h"
 #include "lower/blocked_sum.h"
 #include "lower/boxes.h"
 #include "lower/instructions.h"
 #include "lower/lower.h"
 #include "lower/prefetch_block.h"
+#include "lower/share_memory.h"
 #include "lower/specialize.h"
 #include "lower/storage.h"
 #include "schedule/tensorize.h"
@@ -539,8 +541,8 @@ Function build_loops(const ScheduleState& state) {
 }
 
 Function build_loops(const ScheduleState& state, Instructions& instructions) {
-  Function function{"kernel", state.inputs, symbols_of(state),
-                    simplify(with_variants(state, instructions))};
+  const Stmt loops = split_tuples(share_memory(with_variants(state, instructions), state));
+  Function function{"kernel", state.inputs, symbols_of(state), simplify(loops)};
   function.tensors.insert(function.tensors.end(), state.outputs.begin(), state.outputs.end());
   return function;
 }

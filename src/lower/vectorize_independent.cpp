@@ -8,9 +8,11 @@ namespace {
 
 constexpr std::int64_t strip_lanes = 16;
 
+/// The check of a store's index counts as part of it.
 bool only_stores(const Stmt& stmt) {
-  return stmt->kind == StmtKind::Store ||
-         (stmt->kind == StmtKind::Block && std::ranges::all_of(stmt->body, only_stores));
+  const bool checks = stmt->kind == StmtKind::If && stmt->value->kind == Kind::Require;
+  return stmt->kind == StmtKind::Store || ((stmt->kind == StmtKind::Block || checks) &&
+                                           std::ranges::all_of(stmt->body, only_stores));
 }
 
 }  // namespace

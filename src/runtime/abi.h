@@ -41,9 +41,9 @@ struct Context {
   /// `keep` bytes survive growth. Returns null if that is impossible, or if `bytes` is negative.
   void* (*reserve)(Context*, std::int64_t slot, std::int64_t bytes, std::int64_t keep);
 
-  /// Where to write an output of the given shape, which overlaps no input and no other output.
-  /// Called once for each output. Returns null, having recorded why, if there is no such place.
-  /// An empty output still gets an address.
+  /// Where to write an output of the given shape, which overlaps no other output, and no input
+  /// unless it is the one in `Metadata::output_starts`. Called once for each output. Returns null,
+  /// having recorded why, if there is no such place. An empty output still gets an address.
   void* (*output)(Context*, std::int64_t index, const std::int64_t* shape);
 
   /// Records why the run fails, as an error of class `InvalidInput`. The message is `text` with

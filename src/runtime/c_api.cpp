@@ -198,6 +198,7 @@ tw_status run(tw_session* session, const DLTensor* inputs, size_t input_count,
     const bool cuda = session->session.metadata().device.kind == "cuda";
     const Tensors in = take_tensors(inputs, input_count, "inputs", cuda);
     const Tensors out = take_tensors(outputs, output_count, "outputs", cuda);
+    tw::check_apart(out.views);
     std::vector<tw::Array> results = session->session.run(in.dense, out.dense, nullptr, stream);
     for (std::size_t i = 0; i < output_count; ++i) write_back(results[i], out.views[i]);
     if (output_count == 0) session->outputs = std::move(results);

@@ -152,6 +152,7 @@ json code_to_json(const Metadata& metadata) {
             {"regions", list_to_json(metadata.regions, region_to_json)},
             {"kernels", list_to_json(metadata.kernels, kernel_to_json)}};
   if (!metadata.entry.empty()) code["entry"] = name_to_json(metadata.entry);
+  if (!metadata.output_starts.empty()) code["output_starts"] = metadata.output_starts;
   return code;
 }
 
@@ -163,6 +164,8 @@ Metadata code_from_json(const json& code) {
   if (code.contains("regions"))
     metadata.regions = list_from_json(code.at("regions"), region_from_json);
   if (code.contains("entry")) metadata.entry = name_from_json(code.at("entry"));
+  if (code.contains("output_starts"))
+    metadata.output_starts = code.at("output_starts").get<std::vector<std::int64_t>>();
   return metadata;
 }
 
@@ -200,6 +203,14 @@ void check_version(std::int64_t version) {
     throw Unsupported("the library has format version " + std::to_string(version) +
                       ", but this runtime reads versions up to " +
                       std::to_string(abi::format_version) + "; upgrade Tilewright");
+  }
+}
+
+void check_starts(const Metadata& metadata) {
+  const auto is_unknown = [&](std::int64_t input) { return input >= std::ssize(metadata.inputs); };
+  if (metadata.output_starts.size() != metadata.outputs.size() ||
+      std::ranges::any_of(metadata.output_starts, is_unknown)) {
+    damaged("its outputs update inputs that it lacks");
   }
 }
 
@@ -252,6 +263,7 @@ Metadata parse_metadata(std::string_view text) try {
   metadata.inputs = list_from_json(root.at("inputs"), tensor_from_json);
   metadata.outputs = list_from_json(root.at("outputs"), tensor_from_json);
   if (root.contains("state")) metadata.state = list_from_json(root.at("state"), state_from_json);
+  if (!metadata.output_starts.empty()) check_starts(metadata);
   check_symbols(metadata, root.at("format_version"));
   return metadata;
 } catch (const json::exception&) {

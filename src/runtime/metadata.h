@@ -49,6 +49,10 @@ struct StateInfo : TensorInfo {
   std::int64_t appended_axis = -1;
 };
 
+// The values of `Metadata::output_starts` that name no input.
+constexpr std::int64_t overwritten_output = -1;
+constexpr std::int64_t partial_output = -2;  ///< A run may leave some elements as they were.
+
 /// What a compiled library says about itself. It is read without running any of the library's code.
 struct Metadata {
   std::string target;                 ///< The full target string.
@@ -69,6 +73,10 @@ struct Metadata {
 
   std::vector<std::string> targets;  ///< All that the library has code for, from the best.
   std::string entry;                 ///< If not empty, it stands in for `abi::entry_symbol`.
+
+  /// For each output, the input that it updates, and whose very memory it may be given. Empty if
+  /// the library does not say.
+  std::vector<std::int64_t> output_starts;
 };
 
 /// JSON that carries `abi::format_version`. The `better` ones describe the same model for further

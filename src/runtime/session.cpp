@@ -34,6 +34,17 @@ bool overlaps_any(const Array& array, std::span<const Array> others) {
   });
 }
 
+/// Whether the output's array is the very input that it updates, and is no part of another.
+bool is_updated_in_place(const Metadata& metadata, std::size_t index, std::span<const Array> inputs,
+                         std::span<const Array> out) {
+  if (metadata.output_starts.empty() || metadata.output_starts[index] < 0) return false;
+  const auto input = static_cast<std::size_t>(metadata.output_starts[index]);
+  const Array& array = out[index];
+  return array.data() == inputs[input].data() && array.bytes() == inputs[input].bytes() &&
+         !overlaps_any(array, inputs.first(input)) &&
+         !overlaps_any(array, inputs.subspan(input + 1));
+}
+
 void check_destinations(const Metadata& metadata, std::span<const Array> out) {
   if (!out.empty() && out.size() != metadata.outputs.size()) {
     throw InvalidInput("the number of output arrays is " + std::to_string(out.size()) +
@@ -100,13 +111,21 @@ struct Run : abi::Context {
       throw InvalidInput("output " + quote(info.name) + " has shape " + shape_text(shape) +
                          ", but the array given for it has " + shape_text(out[index].shape()));
     }
-    const bool apart = !out.empty() && !overlaps_any(out[index], inputs);
-    const bool in_place = !out.empty() && (device != nullptr || (apart && is_aligned(out[index])));
+    const bool is_given = !out.empty();
+    const bool apart = is_given && (!overlaps_any(out[index], inputs) ||
+                                    is_updated_in_place(metadata, index, inputs, out));
+    // Memory that stands in for the caller's is copied over it in the end, written or not.
+    const bool keeps =
+        is_given &&
+        (metadata.output_starts.empty() ? !apart : metadata.output_starts[index] == partial_output);
+    const bool in_place = is_given && (device != nullptr || (apart && is_aligned(out[index])));
     const auto allocate = [&] { return slots.output(index, info.dtype, std::move(shape)); };
     outputs[index] = in_place
                          ? out[index]
                          : with_context([&] { return "output " + quote(info.name); }, allocate);
-    if (device != nullptr) return as_pointer(device->output(index, outputs[index], apart));
+    if (device != nullptr) return as_pointer(device->output(index, outputs[index], apart, keeps));
+    if (keeps && !in_place)
+      std::copy_n(out[index].data(), out[index].bytes(), outputs[index].data());
     return outputs[index].data();
   }
 
@@ -270,6 +289,10 @@ std::vector<Array> Session::run_from(State& state, std::span<const Array> inputs
   device_->enter(stream, inputs, out);
   // Deferred checks are read at the end, where a run on the caller's stream must not wait.
   if (events != nullptr || stream) device_->check_each_launch();
+  // They also repeat a run that fails, which an update in place would not start from the same data.
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (is_updated_in_place(metadata(), i, inputs, out)) device_->check_each_launch();
+  }
   try {
     return execute(state, inputs, symbols, out, events);
   } catch (...) {

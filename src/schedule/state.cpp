@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "te/tables.h"
 #include "tilewright/error.h"
 
 namespace tw {
@@ -97,17 +98,23 @@ ScheduleState plain_state(std::vector<Tensor> inputs, std::vector<Tensor> output
           fmt::format("the output {:?} is a placeholder, or is listed twice", output.name()));
     }
   }
+  std::vector<Tensor> with_tables = state.inputs;
   for (const Tensor& tensor : te::stages_of(state.outputs)) {
     state.order.push_back(static_cast<TensorId>(state.stages.size()));
     state.stages.push_back({tensor});
     state.define(state.order.back(), *tensor->definition);
     for (const Tensor& read : state.stages.back().reads) {
-      if (state.find(read) != none) continue;
+      if (state.find(read) != none || is_among(read, with_tables)) continue;
+      if (te::is_table(read)) {
+        with_tables.push_back(read);
+        continue;
+      }
       throw InvalidModel(fmt::format("{:?} reads {:?}, which is not among the inputs",
                                      tensor.name(), read.name()));
     }
   }
-  return state;
+  if (with_tables.size() == state.inputs.size()) return state;
+  return plain_state(std::move(with_tables), std::move(state.outputs));
 }
 
 Expr split_factor(const Relation& split, const Expr& extent) {

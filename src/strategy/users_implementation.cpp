@@ -88,7 +88,7 @@ std::vector<TensorId> match_tensors(const Defined& defined, const ScheduleState&
     const auto is_it = [&](const Tensor& other) { return same(input, other); };
     const auto found = std::ranges::find_if(defined.placeholders, is_it);
     matches.push_back(found == defined.placeholders.end()
-                          ? none
+                          ? fused.find(input)
                           : fused.find(defined.operands[found - defined.placeholders.begin()]));
   }
   // Stages were made again in their order, and imperative ones kept their identities.

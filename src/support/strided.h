@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "tilewright/array.h"
@@ -23,6 +24,10 @@ Array to_dense(const StridedView& view);
 
 /// Stores the elements of `dense`, which came from `to_dense(view)`, unless they are in place.
 void write_back(const Array& dense, const StridedView& view);
+
+/// Throws `InvalidInput` if writing back would store two elements in one place. It leaves dense
+/// arrays that overlap each other to the run.
+void check_apart(std::span<const StridedView> outputs);
 
 /// A copy that shares nothing with the original.
 Array clone(const Array& array);

@@ -6,7 +6,7 @@
 #include "ir/simplify.h"
 #include "support/check.h"
 #include "support/text.h"
-#include "te/definition.h"
+#include "te/updates.h"
 
 namespace tw::te {
 namespace {
@@ -28,6 +28,7 @@ struct Scope {
 
 struct Builder::State {
   Definition definition;
+  std::vector<Stmt> notes;  ///< Of the updates.
   std::vector<Scope> scopes{1};
   std::set<std::uint64_t> writable;
   std::set<std::uint64_t> ended;  ///< The variables and locals whose blocks are closed.
@@ -102,6 +103,17 @@ Tensor Builder::output(Shape shape, DType dtype, std::string name) {
   return tensor;
 }
 
+Tensor Builder::update(const Tensor& tensor, std::string name) {
+  state_->check(block());
+  if (state_->writable.contains(tensor->id))
+    throw InvalidModel(quote(tensor.name()) + " belongs to this builder, so just store into it");
+  if (name.empty()) name = tensor.name() + "_updated";
+  const Tensor start = start_of_update(tensor, name + "_start");
+  Tensor result = output(tensor.shape(), tensor.dtype(), std::move(name));
+  state_->notes.push_back(as_note({result, start}));
+  return result;
+}
+
 Tensor Builder::local(Shape shape, DType dtype, std::string name) {
   Tensor tensor = make_tensor(std::move(name), dtype, simplify(shape));
   state_->open(allocate(tensor, block()));
@@ -118,7 +130,8 @@ Expr Builder::let(Expr value) {
 void Builder::store(const Tensor& tensor, Indices indices, Expr value) {
   if (!state_->writable.contains(tensor->id)) {
     throw InvalidModel("cannot store into \"" + tensor.name() +
-                       "\", which is neither an output nor a local of this builder");
+                       "\", which is neither an output nor a local of this builder; store into "
+                       "the result of `update`");
   }
   const Stmt stmt = tw::store(tensor, std::move(indices), std::move(value));
   state_->check(stmt);
@@ -180,7 +193,7 @@ std::vector<Tensor> Builder::finish() {
   state_->close_bindings();
   if (state_->scopes.size() != 1) throw InvalidModel("a block is still open");
   if (state_->definition.outputs.empty()) throw InvalidModel("the builder has declared no output");
-  state_->definition.body = block(state_->scopes[0].statements);
+  state_->definition.body = block({block(state_->notes), block(state_->scopes[0].statements)});
   state_->is_finished = true;
   return define_statements(state_->definition);
 }

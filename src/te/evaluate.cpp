@@ -1,8 +1,11 @@
 #include <map>
 
 #include "ir/interpreter.h"
+#include "ir/tuples.h"
 #include "te/definition.h"
 #include "te/long_sums.h"
+#include "te/tables.h"
+#include "te/updates.h"
 
 namespace tw::te {
 namespace {
@@ -24,10 +27,14 @@ Stmt long_sum(const Tensor& tensor) {
                                 store(tensor, definition.axes, cast(tensor.dtype(), total()))}));
 }
 
+Stmt without_notes(const Stmt& stmt) {
+  return as_update(stmt) ? block() : map_children(stmt, {}, without_notes);
+}
+
 /// The definition as plain loops, which owe nothing to schedules or to lowering.
 Stmt plain_loops(const Tensor& tensor) {
   const Definition& definition = *tensor->definition;
-  if (definition.body) return loops_over(definition.axes, definition.body);
+  if (definition.body) return loops_over(definition.axes, without_notes(definition.body));
   Stmt element = store(tensor, definition.axes, definition.value);
   const auto& reduction = definition.reduction;
   if (reduction && !is_constant(is_long_sum(*reduction), 0)) {
@@ -53,11 +60,24 @@ std::vector<Array> evaluate(std::span<const Tensor> outputs, std::span<const Ten
     interpreter.bind(inputs[i], values[i]);
     arrays[inputs[i]->id] = values[i];
   }
+  std::vector<Stmt> loops;
+  std::vector<Tensor> of_tuples;
   for (const Tensor& stage : stages_of(outputs)) {
+    const Definition& definition = *stage->definition;
+    for (const Tensor& read : producers(definition)) {
+      if (const Array* table = table_of(read)) interpreter.bind(read, *table);
+    }
     for (const Tensor& result : results_of(stage))
       arrays[result->id] = interpreter.allocate(result);
-    interpreter.run(plain_loops(stage));
+    for (const auto& [result, start] : updates_of(definition))
+      interpreter.bind(result, arrays[result->id] = arrays.at(start->id));
+    if (definition.reduction && is_tuple(definition.reduction->identity))
+      of_tuples.push_back(stage);
+    loops.push_back(plain_loops(stage));
   }
+  Stmt all = block(loops);
+  for (const Tensor& stage : of_tuples) all = allocate(stage, all);
+  interpreter.run(split_tuples(all));
   std::vector<Array> results;
   for (const Tensor& output : outputs) results.push_back(arrays.at(output->id));
   return results;

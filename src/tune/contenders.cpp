@@ -4,6 +4,7 @@
 
 #include "driver/build.h"
 #include "driver/build_library.h"
+#include "driver/operands.h"
 #include "import/pin_inputs.h"
 #include "ir/simplify.h"
 #include "ir/stmt.h"
@@ -12,6 +13,7 @@
 #include "runner/trial_data.h"
 #include "strategy/chooser.h"
 #include "support/text.h"
+#include "te/tables.h"
 
 namespace tw::tuning {
 namespace {
@@ -105,9 +107,10 @@ runner::Contender Excerpt::compile(const ScheduledKernel& kernel) {
   }
   for (const ValueId value : setting.graph.nodes()[group.nodes.back()].outputs)
     program.body.outputs.push_back(program.add_buffer(stored_type(value)));
-  program.body.actions.push_back({.kernel = KernelCall{kernel.schedule, {.ops = {"trial"}}},
-                                  .inputs = program.body.inputs,
-                                  .outputs = program.body.outputs});
+  program.body.actions.push_back(
+      {.kernel = KernelCall{kernel.schedule, {.ops = {"trial"}}},
+       .inputs = with_tables(program, kernel.schedule, program.body.inputs),
+       .outputs = program.body.outputs});
   contender.library = link(std::move(program), symbols_of(state));
   return contender;
 }
@@ -158,9 +161,11 @@ std::optional<runner::Trial> Excerpt::compile_rivals(const Provider& library,
 runner::Contender compile_contender(const Schedule& schedule, const Target& target,
                                     const Sizes& sizes) {
   runner::Contender contender{join_bytes(compile_kernel(schedule, target).pieces)};
-  for (const Tensor& input : state_of(schedule).inputs)
+  for (const Tensor& input : state_of(schedule).inputs) {
+    if (te::is_table(input)) continue;
     contender.inputs.push_back(
         {std::ssize(contender.inputs), input.dtype(), sizes.of(input.shape())});
+  }
   return contender;
 }
 

@@ -108,6 +108,7 @@ class Emitter {
   Value* active_ =
       nullptr;  ///< The lanes that run the current statement: at least one. Null is all.
   Guard guard_;
+  std::vector<std::uint64_t> vector_lets_;  ///< The variables that have a value for each lane.
 };
 
 }  // namespace tw

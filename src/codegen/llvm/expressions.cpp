@@ -34,13 +34,17 @@ bool has_many_terms(Expr sum) {
 }  // namespace
 
 bool Emitter::varies(const Expr& expr) {
-  return lanes_ > 0 && std::ranges::binary_search(scopes_.traits(expr).names, lane_->id);
+  if (lanes_ == 0) return false;
+  const std::vector<std::uint64_t>& names = scopes_.traits(expr).names;
+  const auto is_used = [&](std::uint64_t id) { return std::ranges::binary_search(names, id); };
+  return is_used(lane_->id) || std::ranges::any_of(vector_lets_, is_used);
 }
 
 llvm::Value* Emitter::value(const Expr& expr) {
   if (expr->kind == Kind::Const) return llvm_constant(llvm_, expr);
   if (expr->kind == Kind::Var) {
-    return varies(expr) ? ramp<std::uint64_t>(llvm_, lanes_, 1) : scopes_.lookup(expr->id);
+    const bool is_lane = lanes_ > 0 && same(expr, lane_);
+    return is_lane ? ramp<std::uint64_t>(llvm_, lanes_, 1) : scopes_.lookup(expr->id);
   }
   if (expr->kind == Kind::Address) {
     return b_.CreatePtrToInt(pointer(expr->tensor, Polynomial(expr->args[0])), b_.getInt64Ty());

@@ -97,7 +97,10 @@ void Emitter::statement(const Stmt& stmt) {
       Value* bound = value(stmt->value);
       scopes_.enter_block(scopes_.facts());
       scopes_.bind(stmt->variable->id, bound);
+      const bool is_vector = varies(stmt->value);
+      if (is_vector) vector_lets_.push_back(stmt->variable->id);
       statement(stmt->body[0]);
+      if (is_vector) vector_lets_.pop_back();
       return scopes_.leave();
     }
     case StmtKind::Allocate: return allocation(stmt);

@@ -98,12 +98,9 @@ void DeviceSession::review_memory() {
   free_dropped();
 }
 
-DeviceAddress DeviceSession::input(std::size_t index, const Array& array) {
+DeviceAddress DeviceSession::fill(DeviceAddress address, const Array& array) {
   const auto bytes = static_cast<std::int64_t>(array.bytes());
-  const bool is_there = holds(array);
-  if (is_there && address_of(array) % abi::device_alignment == 0) return address_of(array);
-  const DeviceAddress address = grow(inputs_, index, bytes);
-  if (is_there) {
+  if (holds(array)) {
     queue_->copy(address, address_of(array), bytes);
   } else if (bytes > 0) {
     queue_->upload(address, array.data(), bytes);
@@ -111,12 +108,17 @@ DeviceAddress DeviceSession::input(std::size_t index, const Array& array) {
   return address;
 }
 
-DeviceAddress DeviceSession::output(std::size_t index, const Array& array, bool apart) {
+DeviceAddress DeviceSession::input(std::size_t index, const Array& array) {
+  if (holds(array) && address_of(array) % abi::device_alignment == 0) return address_of(array);
+  return fill(grow(inputs_, index, static_cast<std::int64_t>(array.bytes())), array);
+}
+
+DeviceAddress DeviceSession::output(std::size_t index, const Array& array, bool apart, bool keeps) {
   results_.resize(std::max(results_.size(), index + 1));
   const bool in_place = apart && holds(array) && address_of(array) % abi::device_alignment == 0;
-  return results_[index] = in_place
-                               ? address_of(array)
-                               : grow(outputs_, index, static_cast<std::int64_t>(array.bytes()));
+  if (in_place) return results_[index] = address_of(array);
+  results_[index] = grow(outputs_, index, static_cast<std::int64_t>(array.bytes()));
+  return keeps ? fill(results_[index], array) : results_[index];
 }
 
 void DeviceSession::deliver(std::span<const Array> outputs) {

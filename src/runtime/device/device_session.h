@@ -60,9 +60,10 @@ class DeviceSession {
              std::span<const Array> out);
 
   // Each array may be in the host's memory or the device's. Kernels use the latter in place where
-  // it is aligned, and an output must also be `apart` from the inputs.
+  // it is aligned, and an output must also be `apart` from the inputs. One that `keeps` its
+  // elements starts with them wherever it is written.
   DeviceAddress input(std::size_t index, const Array& array);
-  DeviceAddress output(std::size_t index, const Array& array, bool apart);
+  DeviceAddress output(std::size_t index, const Array& array, bool apart, bool keeps);
 
   /// Moves each output to its array.
   void deliver(std::span<const Array> outputs);
@@ -89,6 +90,7 @@ class DeviceSession {
   Device& device() const { return *program_.device; }
   DeviceAddress grow(std::vector<DeviceBuffer>& buffers, std::size_t index, std::int64_t bytes,
                      std::int64_t keep = 0);
+  DeviceAddress fill(DeviceAddress address, const Array& array);
   void free_dropped();
 
   const DeviceProgram& program_;
