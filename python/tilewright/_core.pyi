@@ -315,13 +315,11 @@ class te:  # noqa: N801 - a submodule
     @staticmethod
     def placeholder(shape: _Index, dtype: Any, name: str, /) -> te.Tensor: ...
     @staticmethod
-    def compute(shape: _Index, element: Any, axes: list[str], name: str, /) -> te.Tensor: ...
+    def compute(shape: _Index, element: Any, axes: list[str], name: str, /) -> Any: ...
     @staticmethod
     def reduce_axis(extent: _Index, name: str, /) -> te.ReduceAxis: ...
     @staticmethod
-    def reduce(
-        value: _Scalar, axes: _Index, combine: Any, identity: _Scalar, where: _Scalar, /
-    ) -> te.Expr: ...
+    def reduce(value: Any, axes: _Index, combine: Any, identity: Any, where: _Scalar, /) -> Any: ...
     @staticmethod
     def sum(value: _Scalar, axes: _Index, where: _Scalar, /) -> te.Expr: ...
     @staticmethod
@@ -364,7 +362,7 @@ class Trace:
 class Schedule:
     def __init__(
         self,
-        inputs: Sequence[te.Tensor],
+        inputs: Sequence[te.Tensor | te.Expr],
         outputs: Sequence[te.Tensor],
         target: str | Sequence[str] = "host",
     ) -> None: ...
@@ -420,7 +418,9 @@ class Schedule:
 
 def multipliers(target: str = "host") -> dict[str, tuple[str, str, str]]: ...
 def auto_schedule(
-    inputs: Sequence[te.Tensor], outputs: Sequence[te.Tensor], target: str | Sequence[str] = "host"
+    inputs: Sequence[te.Tensor | te.Expr],
+    outputs: Sequence[te.Tensor],
+    target: str | Sequence[str] = "host",
 ) -> Schedule: ...
 def build(
     schedule: Schedule,

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from tilewright import _tvm
 from tilewright._aliases import (
@@ -110,13 +110,22 @@ def placeholder(shape: _Shape, dtype: Any = "float32", name: str = "input") -> T
     return _te.placeholder(shape, dtype, name)
 
 
-def compute(shape: _Shape, element: Callable[..., _Scalar], name: str = "compute") -> Tensor:
-    """The tensor whose element at each index is `element(*index)`. That is called once."""
+@overload
+def compute(shape: _Shape, element: Callable[..., _Scalar], name: str = "compute") -> Tensor: ...
+@overload
+def compute(
+    shape: _Shape, element: Callable[..., Sequence[_Scalar]], name: str = "compute"
+) -> tuple[Tensor, ...]: ...
+def compute(shape: _Shape, element: Callable[..., Any], name: str = "compute") -> Any:
+    """The tensor whose element at each index is `element(*index)`. That is called once.
+
+    If it gives a tuple, so does this, and the tensors share their reductions.
+    """
     rank = len(shape) if isinstance(shape, Sequence) else 1
     return _te.compute(shape, element, _axis_names(element, rank, name), name)
 
 
-def _axis_names(element: Callable[..., _Scalar], rank: int, stage: str) -> list[str]:
+def _axis_names(element: Callable[..., Any], rank: int, stage: str) -> list[str]:
     """The loops are called after the function's parameters."""
     try:
         given = inspect.signature(element).bind(*range(rank)).arguments
@@ -134,6 +143,7 @@ def reduce_axis(extent: _Shape, name: str = "k") -> _te.ReduceAxis:
     return _te.reduce_axis(extent, name)
 
 
+@overload
 def reduce(
     value: _Scalar,
     axis: _Axes,
@@ -141,8 +151,20 @@ def reduce(
     identity: _Scalar,
     *,
     where: Expr | bool = True,
-) -> Expr:
-    """Folds `value` over the axes. `combine` must be associative and commutative."""
+) -> Expr: ...
+@overload
+def reduce(
+    value: Sequence[_Scalar],
+    axis: _Axes,
+    combine: Callable[[tuple[Expr, ...], tuple[Expr, ...]], Sequence[_Scalar]],
+    identity: Sequence[_Scalar],
+    *,
+    where: Expr | bool = True,
+) -> tuple[Expr, ...]: ...
+def reduce(
+    value: Any, axis: _Axes, combine: Any, identity: Any, *, where: Expr | bool = True
+) -> Any:
+    """Folds a value, or a tuple, over the axes. `combine` must be associative and commutative."""
     return _te.reduce(value, axis, combine, identity, where)
 
 

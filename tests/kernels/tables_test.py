@@ -1,11 +1,14 @@
 """Constant tables and scalar parameters."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
 from kernels import run, whole_numbers
+from targets import IS_X86
 from tilewright import _implementations, _operators, ops, te
 
 BOTH = pytest.mark.parametrize("target", ["host", "opencl"])
@@ -40,6 +43,15 @@ def test_a_table_is_copied_and_saved_with_the_library(target, workdir):
     model, x = tw.load("table.so"), whole_numbers(1000, "uint8", 256)
     assert [given.name for given in model.inputs] == ["X"]
     assert_array_equal(run(model, x), SQUARES[::-1][x])
+
+
+@pytest.mark.skipif(not IS_X86, reason="the list is of x86's levels")
+def test_a_library_for_several_cpus_stores_a_table_once(workdir):
+    X, x = te.placeholder(100, "uint8"), whole_numbers(100, "uint8", 256)
+    model = tw.build(tw.auto_schedule([X], [look_up(X)], "x86-64"))
+    model.save("table.so")
+    assert Path("table.so").read_bytes().count(SQUARES.tobytes()) == 1
+    assert_array_equal(run(model, x), SQUARES[x])
 
 
 def test_a_tables_type_follows_its_numbers():

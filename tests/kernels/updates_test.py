@@ -12,6 +12,7 @@ import tilewright as tw
 from gpus import require
 from kernels import run, whole_numbers
 from standin import Standin
+from targets import IS_X86
 from tilewright import _operators, ops, te
 
 BOTH = pytest.mark.parametrize("target", ["host", "opencl"])
@@ -102,7 +103,7 @@ def updates_twice(X):
 def test_in_place_it_touches_no_other_row(case, workdir):
     X = te.placeholder((te.var("rows"), 32), name="X")
     Y, expected = case(X)
-    tw.build(tw.auto_schedule([X], [Y])).save("update.so")
+    tw.build(tw.auto_schedule([X], [Y], "x86-64" if IS_X86 else "host")).save("update.so")
     model, x = tw.load("update.so"), whole_numbers((4, 32))
     assert_array_equal(run(model, x), expected(x))
     assert_array_equal(run_beside_a_cliff(model, x), expected(x))
