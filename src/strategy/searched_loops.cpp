@@ -150,6 +150,11 @@ class LoopArranger {
     });
   }
 
+  bool is_transposed(int along, int across) const {
+    return std::ranges::any_of(
+        loads_, [&](const Expr& load) { return is_turned(load, axes_[along], axes_[across]); });
+  }
+
   bool is_shared_along(int axis) const {
     return std::ranges::any_of(loads_, [&](const Expr& load) { return !uses(load, axes_[axis]); });
   }
@@ -217,7 +222,9 @@ class LoopArranger {
   void choose_rows(Tile& tile) {
     Options axes;
     for (const int axis : spatial_) {
-      const bool follows = axis > tile.vector_axis || is_read_along(axis);
+      const bool follows =
+          axis > tile.vector_axis ||
+          (reducing_.empty() ? is_transposed(axis, tile.vector_axis) : is_read_along(axis));
       const bool is_reused = is_shared_along(axis) && !reducing_.empty();
       const bool is_next = axis + 1 == tile.vector_axis;
       if (axis != tile.vector_axis) add(axes, axis, follows ? 8 : is_reused ? 4 : is_next ? 2 : 1);
@@ -236,7 +243,7 @@ class LoopArranger {
       for (const std::int64_t count : {2, 3, 4, 5, 6, 7, 8, 10, 12, 14}) {
         if (count <= most) add(rows, count, count == most ? 5 : 3 * count >= 2 * most ? 2 : 1);
       }
-    } else if (reducing_.empty() && is_read_along(axis)) {
+    } else if (reducing_.empty() && is_transposed(axis, tile.vector_axis)) {
       // Lowering turns a square of such rows by shuffles.
       rows = {1,          tile.lanes / 2, tile.lanes,    tile.lanes,
               tile.lanes, 2 * tile.lanes, 4 * tile.lanes};
@@ -326,6 +333,7 @@ class LoopArranger {
   Loops cut_blocks() {
     if (state_of(s_).stages[state_of(s_).find(subject_.stage)].compute_at != none) return {};
     Loops blocks;
+    const Tile& tile = result_.tile;
     const std::vector<int> axes = spatial_;
     for (const int axis : axes) {
       if (counts_[axis] == 1) continue;
@@ -337,7 +345,11 @@ class LoopArranger {
       add(sizes, 1, has_panels ? 8 : 1);
       for (std::int64_t size = 2; size < counts_[axis] && size <= open_size; size *= 2) {
         const bool is_fair = 8 * size <= counts_[axis] && (32 * size > counts_[axis] || size == 32);
-        add(sizes, size, is_first && is_fair ? 4 : 1);
+        const std::int64_t elements = size * (axis == tile.vector_axis ? tile.width()
+                                              : axis == tile.row_axis  ? tile.rows
+                                                                       : 1);
+        const bool is_square = subject_.copies_squares && (elements == 128 || elements == 256);
+        add(sizes, size, is_square ? 60 : is_first && is_fair ? 4 : 1);
       }
       const std::int64_t size = subject_.decide(fmt::format("block {}", axis), 0, sizes);
       if (size == 1) {
@@ -421,6 +433,11 @@ std::int64_t lanes_of(const Definition& definition, const Target& target) {
     if (node->reads_memory && node.dtype() != DType::Int64) note(node.dtype());
   });
   return target.vector_bytes() / widest;
+}
+
+bool is_turned(const Expr& load, const Expr& along, const Expr& across) {
+  return !load->args.empty() && uses(load->args.back(), along) && uses(load, across) &&
+         !uses(load->args.back(), across);
 }
 
 std::vector<Expr> loads_in(const Definition& definition) {

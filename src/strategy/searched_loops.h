@@ -21,6 +21,7 @@ inline void add(Options& options, std::int64_t option, int weight) {
 struct Subject {
   Tensor stage;
   std::string label;
+  bool copies_squares = false;  ///< Whether it stores a transposition that is done in a buffer.
 
   std::int64_t decide(std::string_view kind, std::int64_t plain, Options options) const;
 };
@@ -59,6 +60,9 @@ Arranged fill_tile(Schedule& s, const Subject& subject, const Tile& tile);
 
 /// The elements of a stage's widest type that fill a vector.
 std::int64_t lanes_of(const Definition& definition, const Target& target);
+
+/// Whether a load has its rows along one of a stage's axes, and jumps along the other.
+bool is_turned(const Expr& load, const Expr& along, const Expr& across);
 
 /// The distinct loads in a stage's formula.
 std::vector<Expr> loads_in(const Definition& definition);

@@ -40,8 +40,8 @@ class StagePlacer {
     for (const Subject& subject : subjects) {
       const std::vector<TensorId> readers = state().consumers(state().find(subject.stage));
       const bool is_only_copied = readers.size() == 1 && copies_.contains(readers[0]);
-      if (!is_only_copied || !inline_if_wished(subject, "inline in panels"))
-        schedule(subject, true);
+      if (is_only_copied && inline_if_wished(subject, "inline in panels")) continue;
+      if (!buffer_if_wished(subject)) schedule(subject, true);
     }
   }
 
@@ -71,6 +71,52 @@ class StagePlacer {
       return false;
     s_.compute_inline(subject.stage);
     return true;
+  }
+
+  /// Turns the squares of a transposition in the cache, so that memory sees only long runs.
+  bool buffer_if_wished(Subject subject) {
+    const Definition definition = definition_of(s_, subject.stage);
+    const Indices& axes = definition.axes;
+    const auto is_turned_by = [&](const Expr& load) {
+      return std::ranges::any_of(
+          axes, [&](const Expr& axis) { return is_turned(load, axis, axes.back()); });
+    };
+    if (definition.reduction || !is_large(subject.stage) ||
+        std::ranges::none_of(loads_in(definition), is_turned_by) ||
+        subject.decide("buffer", 0, {0, 0, 1}) == 0) {
+      return false;
+    }
+    const Subject buffer{s_.cache_write(subject.stage), subject.label + " buffer"};
+    subject.copies_squares = true;
+    schedule(subject, false);
+    place(buffer, true);
+    note(buffer, arrange_loops(s_, buffer, target_));
+    return true;
+  }
+
+  bool is_large(const Tensor& tensor) const {
+    const std::int64_t elements = typical(product(tensor.shape()));
+    return elements * size_of(tensor.dtype()) > target_.machine.first_cache.bytes();
+  }
+
+  /// While a stage works in one iteration of `home`, fetches what it will read in the next (1), or
+  /// what the output will be written to (2), or both.
+  void prefetch_if_wished(const Subject& subject, Loop home, Loop within) {
+    std::vector<Tensor> inputs = state().stages[state().find(subject.stage)].reads;
+    std::erase_if(inputs, [&](const Tensor& read) {
+      return !is_among(read, state().inputs) || !is_large(read);
+    });
+    const TensorId host = state().iters[home.id].stage;
+    const Tensor output = state().stages[host].tensor;
+    const bool has_output =
+        state().is_output(host) && !state().stages[host].definition->body && is_large(output);
+    Options options{0, 0, 0};
+    if (!inputs.empty()) options.push_back(1);
+    if (has_output && !inputs.empty()) options.insert(options.end(), {2, 3});
+    const std::int64_t wish = subject.decide("prefetch", 0, options);
+    if (wish % 2 == 0) inputs.clear();
+    if (wish >= 2) inputs.push_back(output);
+    for (const Tensor& tensor : inputs) s_.prefetch(tensor, home, within);
   }
 
   /// The loops that hold all readers of a stage, from the outside in.
@@ -170,7 +216,8 @@ class StagePlacer {
   }
 
   void schedule(const Subject& subject, bool may_divide) {
-    const std::optional<Tile> tile = tile_at(place(subject, false), subject.stage);
+    const std::optional<Loop> home = place(subject, false);
+    const std::optional<Tile> tile = tile_at(home, subject.stage);
     const bool fills = tile && subject.decide("reader's tile", 0, {1, 1, 1, 1, 1, 0}) != 0;
     const auto parts = may_divide && !fills ? divide_reduction(s_, subject, target_) : std::nullopt;
     Arranged arranged = fills ? fill_tile(s_, subject, *tile) : arrange_loops(s_, subject, target_);
@@ -178,6 +225,7 @@ class StagePlacer {
     std::vector<Copy> copies;
     if (arranged.reducer.defined()) copies = feed_tiles(s_, subject, arranged);
     note(subject, arranged);
+    if (home && !arranged.homes.empty()) prefetch_if_wished(subject, *home, arranged.homes.back());
     for (const Copy& copy : copies) schedule_copy(copy, arranged.homes);
     if (parts) schedule(*parts, false);
   }

@@ -63,10 +63,10 @@ def stencils():
 
 
 def rows_less_their_peaks():
-    X, k = te.placeholder((21, 150), name="X"), te.reduce_axis(150)
-    peak = te.compute((21,), lambda i: te.max(X[i, k], axis=k))
+    X, k = te.placeholder((61, 150), name="X"), te.reduce_axis(150)
+    peak = te.compute((61,), lambda i: te.max(X[i, k], axis=k))
     x = whole_numbers(X.shape, limit=1000)
-    return [X], te.compute((150, 21), lambda j, i: X[i, j] - peak[i]), [x], (x.T - x.max(1))
+    return [X], te.compute((150, 61), lambda j, i: X[i, j] - peak[i]), [x], (x.T - x.max(1))
 
 
 @pytest.mark.parametrize("seed", seeds(1, 12))
