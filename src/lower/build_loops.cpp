@@ -389,8 +389,12 @@ class LoopBuilder {
   Stmt prefetches(IterId loop, const std::map<TensorId, Box>& boxes) {
     std::vector<Stmt> statements;
     for (const PrefetchHint& hint : state_.prefetches) {
-      if (hint.ahead == loop)
-        blocks_[&hint] = {fresh_part(boxes.at(hint.tensor), open_loops_), open_loops_.size()};
+      if (hint.ahead == loop) {
+        // The box of an output goes on with the axes of its reduction.
+        Box box = boxes.at(hint.tensor);
+        box.resize(state_.stages[hint.tensor].tensor.rank());
+        blocks_[&hint] = {fresh_part(box, open_loops_), open_loops_.size()};
+      }
       if (hint.within != loop) continue;
       const auto& [box, depth] = blocks_.at(&hint);
       statements.push_back(

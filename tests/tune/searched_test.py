@@ -112,6 +112,14 @@ def test_a_searched_winner_is_built_as_it_was_measured_and_is_resumed_from():
     assert_array_equal(run(model, *arrays), expected)
 
 
+def test_an_output_with_a_reduction_can_be_prefetched():
+    inputs, output, arrays, expected = stencils()
+    s = tw.Schedule(inputs, [output])
+    y, x, *_ = s.get_loops(output)
+    s.prefetch(output, y, x)
+    assert_array_equal(run(s, *arrays), expected)
+
+
 def test_a_models_loops_kernel_is_searched_too():
     graph = tw.Graph()
     graph.output("y", tw.ops.softmax(graph.input("x", (24, 200)), axis=-1))
