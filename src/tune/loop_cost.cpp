@@ -152,8 +152,10 @@ class LoopCounter {
     if (expr->kind == Kind::Cast) value = operand(0);
     if (expr->kind == Kind::Require) value = operand(1);
     if (expr->kind == Kind::Not) value = apply(Kind::Eq, operand(0), 0);
-    if (expr->kind == Kind::Select && !std::isnan(value = operand(0)))
-      value = operand(value != 0 ? 1 : 2);
+    if (expr->kind == Kind::Select) {
+      const double condition = operand(0);
+      if (!std::isnan(condition)) value = operand(condition != 0 ? 1 : 2);
+    }
     if (expr->kind >= Kind::Add && expr->kind <= Kind::Or)
       value = apply(expr->kind, operand(0), operand(1));
     if (is_deep) known[expr] = value;
