@@ -175,11 +175,17 @@ def test_integer_products_are_exact_in_another_multipliers_layout(seed):
     np.testing.assert_array_equal(model.run(feeds)[0], expected, strict=True)
 
 
-@pytest.mark.parametrize("leader", [WIDEST, WIDE])
-def test_integer_weights_take_a_byte_each(leader):
-    x, w = whole_numbers((20, 256), "uint8", 256), whole_numbers((256, 192), "int8", 128)
+@pytest.mark.parametrize(
+    ("leader", "target", "limit"),
+    [(WIDEST, USUAL, 128), (WIDE, USUAL, 128), (WIDEST, USUAL, 64), (WIDE, BASE, 64)],
+)
+def test_integer_weights_take_a_byte_each(leader, target, limit):
+    x, w = whole_numbers((20, 256), "uint8", 256), whole_numbers((256, 192), "int8", limit)
     source = make_model([make_node("MatMulInteger", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w})
-    model = tw.compile(source, target=[leader, USUAL, BASE])
+    model = tw.compile(source, target=[leader, target])
+    assert ("pmaddubsw" in model.source("loops")) == (
+        limit == 64 and (leader == WIDE or USUAL == V3)
+    )
     assert weight_bytes(model) < 1.05 * w.size
     np.testing.assert_array_equal(model.run({"x": x})[0], x.astype(int) @ w)
 

@@ -60,7 +60,6 @@ struct Weights {
 
 std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product& p,
                                               const Tile& tile) {
-  if (has_common_layout()) return std::nullopt;  // Not every target could read the extra steps.
   const Target& target = draft.target();
   const Value& weights = draft.graph()[draft.anchor().inputs[1]];
   const Multiplier& exact = fastest_multiplier(target, {DType::Int8});
@@ -88,6 +87,7 @@ std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product&
     }
     most = std::max<std::int64_t>(most, std::ranges::count(needed, true));
   }
+  if (most > 0 && has_common_layout()) return std::nullopt;  // Not every target could read them.
   const double saved = 1 - exact.rate_on(target) / bytes.rate_on(target);
   const bool gains = static_cast<double>(most) <= saved * static_cast<double>(ceil_div(depth, 4));
   return gains ? std::optional(most) : std::nullopt;
