@@ -68,11 +68,12 @@ def run_cache(settings: Settings) -> bool:
     columns = ("network", "no cache ms", "filling it ms", "cached ms", "cached / none")
     table = Table(f"The first result, median of {REPEATS} processes", *columns)
     for path in settings.model_files(*(settings.networks or ["resnet50"])):
-        time = partial(isolated, first_result_ms, path, max(settings.threads))
+        threads = max(settings.threads)
         rounds = []
         for _ in range(REPEATS):
             with tempfile.TemporaryDirectory() as cache:
-                rounds.append((time(None), time(cache), time(cache)))
+                folders = (None, cache, cache)
+                rounds.append([isolated(first_result_ms, path, threads, one) for one in folders])
         without, filling, cached = map(statistics.median, zip(*rounds, strict=True))
         table.row(path.stem, without, filling, cached, cached / without)
     return True

@@ -165,6 +165,15 @@ def test_weights_that_the_compiler_computes_are_stored_once():
     assert_agree(model.run({"x": x}), [x @ (a @ b)])
 
 
+def test_weights_that_cannot_be_shared_are_right_and_reported(capfd):
+    """Eight filters are too few for the vectors of one target, but not of the other."""
+    x, w = floats(1, 66_000, 1, 2), floats(8, 66_000, 1, 1)
+    source = make_model([make_node("Conv", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w})
+    model = tw.compile(source, target=[V2, WIDE])
+    assert "the library holds 2 MB a second time" in capfd.readouterr().err
+    assert_agree(model.run({"x": x}), [np.einsum("nchw,fc->nfhw", x, w[..., 0, 0])], 1e-3)
+
+
 @pytest.mark.parametrize(
     "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 60))]
 )
