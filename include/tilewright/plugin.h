@@ -1,4 +1,4 @@
-/* The interface through which a library takes over parts of a model. docs/plugins.md defines the
+/* The interface through which a library takes over parts of a model. docs/offload.md defines the
  * JSON of a region. A plug-in is a shared library that exports `tw_plugin_entry`, and links to
  * nothing of Tilewright's.
  *

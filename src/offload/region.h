@@ -20,7 +20,7 @@ using Unit = std::vector<NodeId>;
 Node make_region(const Graph& graph, std::span<const Unit> units);
 
 struct RegionDescription {
-  std::string json;  ///< As docs/plugins.md defines it.
+  std::string json;  ///< As docs/offload.md defines it.
   Exprs sizes;       ///< What the run has to supply.
 };
 

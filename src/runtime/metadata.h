@@ -13,7 +13,7 @@ namespace tw {
 struct RegionInfo {
   std::string plugin;       ///< Its name.
   std::string path;         ///< Where it was at compile time; empty for one that is built in.
-  std::string description;  ///< JSON, as docs/plugins.md defines it.
+  std::string description;  ///< JSON, as docs/offload.md defines it.
   std::string function;     ///< If not empty, the library itself exports this to run the region.
 };
 

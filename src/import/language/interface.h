@@ -1,4 +1,4 @@
-// What the graph of every language model takes and gives. docs/language-formats.md describes it.
+// What the graph of every language model takes and gives. docs/language.md describes it.
 #pragma once
 
 #include <map>
