@@ -87,6 +87,9 @@ class Schedule {
   /// reduction loop along a new `axis`. The loop's stage combines them in one new loop.
   Tensor rfactor(Loop loop, int axis = 0);
 
+  /// Lets an `argmin` or `argmax` keep the extremes of its row's blocks, and read only one again.
+  void narrow_search(const Tensor& stage);
+
   /// A reduction loop can be vectorized if it is innermost; each lane then keeps a partial result.
   void vectorize(Loop loop);
   void unroll(Loop loop);

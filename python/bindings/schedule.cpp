@@ -305,6 +305,8 @@ void bind_stage_steps(nb::class_<Schedule>& schedule) {
       },
       arg("loop"), arg("axis") = 0,
       "Gives a new stage with a partial result for each iteration of a reduction loop.");
+  bind_step(schedule, "narrow_search", on_stage(&Schedule::narrow_search), arg("stage"),
+            "Lets an argmin or argmax read only one block of its row a second time.");
 }
 
 }  // namespace

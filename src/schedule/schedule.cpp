@@ -233,6 +233,10 @@ Tensor Schedule::rfactor(Loop loop, int axis) {
   return state_->stages.back().tensor;
 }
 
+void Schedule::narrow_search(const Tensor& stage) {
+  state_ = after(state_, {StepKind::NarrowSearch, {id_of(state_, stage)}});
+}
+
 void Schedule::vectorize(Loop loop) {
   state_ = after(state_, {StepKind::Vectorize, {}, {id_of(state_, loop)}});
 }

@@ -154,6 +154,17 @@ Tensor add_stage(ScheduleState& state, std::string name, Definition definition, 
   return tensor;
 }
 
+void replace_reduction(ScheduleState& state, TensorId id, Definition definition) {
+  Stage& stage = state.stages[id];
+  take_reduction(state, stage);
+  for (const Expr& axis : definition.reduction ? definition.reduction->axes : Indices{}) {
+    stage.roots.push_back(static_cast<IterId>(state.iters.size()));
+    stage.loops.push_back(stage.roots.back());
+    state.iters.push_back({id, axis->name, true});
+  }
+  state.redefine(id, std::move(definition));
+}
+
 void compute_inline(ScheduleState& state, TensorId id) {
   if (reduce_into_copy(state, id)) return;
   const Tensor tensor = state.stages[id].tensor;
@@ -274,11 +285,7 @@ void rfactor(ScheduleState& state, IterId loop, int axis) {
   total.value = parts(at);
   total.reduction->axes = {part};
   total.reduction->where = true;
-  state.redefine(id, std::move(total));
-  Stage& stage = state.stages[id];
-  stage.roots.push_back(static_cast<IterId>(state.iters.size()));
-  stage.loops.push_back(stage.roots.back());
-  state.iters.push_back({id, part->name, true});
+  replace_reduction(state, id, std::move(total));
 }
 
 }  // namespace tw

@@ -9,6 +9,9 @@ namespace tw {
 Tensor add_stage(ScheduleState& state, std::string name, Definition definition, TensorId successor,
                  IterId compute_at);
 
+/// Redefines a stage, which keeps its spatial loops and gets plain ones for any new reduction.
+void replace_reduction(ScheduleState& state, TensorId id, Definition definition);
+
 void compute_inline(ScheduleState& state, TensorId id);
 void cache_read(ScheduleState& state, const Step& step);
 void cache_write(ScheduleState& state, TensorId id);

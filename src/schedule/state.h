@@ -79,6 +79,7 @@ enum class StepKind : std::uint8_t {
   Specialize,  ///< The factor is the condition.
   Tensorize,
   Pipeline,  ///< The factor counts the buffers.
+  NarrowSearch,
 };
 
 constexpr LoopKind bound_kind(GpuAxis axis) {

@@ -47,6 +47,7 @@ inline constexpr auto step_forms = std::to_array<StepForm>({
      .gives = StepForm::Gives::Stage},
     {.kind = StepKind::Rfactor, .name = "rfactor", .loops = 1, .axes = 1, .axes_keyword = "axis",
      .gives = StepForm::Gives::Stage},
+    {.kind = StepKind::NarrowSearch, .name = "narrow_search", .stages = 1},
     {.kind = StepKind::Vectorize, .name = "vectorize", .loops = 1},
     {.kind = StepKind::Unroll, .name = "unroll", .loops = 1},
     {.kind = StepKind::Parallel, .name = "parallel", .loops = 1},

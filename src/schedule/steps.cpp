@@ -4,6 +4,7 @@
 
 #include "ir/simplify.h"
 #include "schedule/factors.h"
+#include "schedule/search.h"
 #include "schedule/staging.h"
 #include "schedule/variants.h"
 
@@ -198,6 +199,7 @@ void perform(ScheduleState& state, const Step& step) {
     case StepKind::CacheRead: return cache_read(state, step);
     case StepKind::CacheWrite: return cache_write(state, step.tensors[0]);
     case StepKind::Rfactor: return rfactor(state, step.loops[0], step.axes[0]);
+    case StepKind::NarrowSearch: return narrow_search(state, step.tensors[0]);
     case StepKind::Vectorize: return annotate(state, step.loops[0], LoopKind::Vectorized);
     case StepKind::Unroll: return annotate(state, step.loops[0], LoopKind::Unrolled);
     case StepKind::Parallel: return annotate(state, step.loops[0], LoopKind::Parallel);

@@ -161,6 +161,7 @@ void schedule_variant(Schedule& s, const Target& target, cpu::Variant& variant) 
       s.compute_inline(stage);
     }
   }
+  cpu::narrow_searches(s);
   const std::set<TensorId> done = cpu::schedule_contractions(s, target, variant);
   for (const TensorId id : std::vector(state_of(s).order)) {
     if (done.contains(id)) continue;

@@ -7,6 +7,7 @@
 #include "support/check.h"
 #include "support/text.h"
 #include "te/definition.h"
+#include "te/search.h"
 
 namespace tw::te {
 namespace {
@@ -196,16 +197,12 @@ Expr position_of(Kind kind, Expr value, const Indices& axes, const Expr& where) 
   Shape extents;
   for (const Expr& axis : axes) extents.push_back(largest(axis->extent));
   const Expr count = product(extents);
-  const Expr wins = is_float(value.dtype()) ? (value == best) | (value != value) : value == best;
   // Outside of `where`, the extreme is also found once, and not for each point that it lets pass.
   const Expr x = is_staged ? value : select(where, value, cast(value.dtype(), 0));
-  const Expr may_win = !is_float(x.dtype()) ? x == best
-                       : kind == Kind::Min  ? !(best < x)
-                                            : !(x < best);
   const bool skips = !is_constant(where, 1) ||
                      as_integer(count).value_or(least_length_to_skip) >= least_length_to_skip;
-  return fold_with(Kind::Min, select(wins, flatten_index(axes, extents), count), axes, count,
-                   skips ? may_win & where : where);
+  return fold_with(Kind::Min, select(wins(value, best), flatten_index(axes, extents), count), axes,
+                   count, skips ? may_win(kind, x, best) & where : where);
 }
 
 }  // namespace

@@ -15,8 +15,8 @@ def run(inputs, outputs, *arrays, target="host"):
 def rows_with_ties(length, dtype):
     x = np.random.randint(-100, 100, (9, length)).astype(dtype)
     x[0] = 0
-    x[1, [length - 1, length // 2]] = 120, -120
-    x[2, [0, length - 1]] = 120, -120
+    x[1, [length - 1, length // 2]] = np.array([120, -120]).astype(dtype)
+    x[2, [0, length - 1]] = np.array([120, -120]).astype(dtype)
     x[3, -min(length, 500) :: 7] = 120
     if x.dtype.kind == "f":
         x[4, [length // 3, length - 2]] = np.nan
@@ -34,7 +34,7 @@ def rows_with_ties(length, dtype):
         (700, "float32", True),
         (4096, "float16", False),
         (4200, "float32", False),
-        (5003, "int8", False),
+        (9003, "int8", False),
     ],
 )
 def test_the_first_extreme_is_found_and_a_nan_beats_all(length, dtype, is_open, target):
@@ -50,6 +50,31 @@ def test_the_first_extreme_is_found_and_a_nan_beats_all(length, dtype, is_open, 
     x = rows_with_ties(length, dtype)
     expected = [x.argmax(1), x.argmin(1), x.argmax(1), 2 * x[:, 1::2].argmin(1) + 1]
     np.testing.assert_array_equal(run([X, T], outputs, x, x.T.copy(), target=target), expected)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_narrowed_search_finds_the_same_position(seed):
+    random = np.random.default_rng(seed)
+    dtype = ["float32", "float64", "int8", "uint16", "float16", "int64"][seed]
+    length = 1024 // np.dtype(dtype).itemsize + (seed > 0) * int(random.integers(3000))
+    X, k = te.placeholder((length, 9), dtype, name="x"), te.reduce_axis(length)
+    search = ["argmax", "argmin"][seed % 2]
+    Y = te.compute((9,), lambda i: getattr(te, search)(X[k, 8 - i], axis=k), name="y")
+    s = tw.Schedule([X], [Y])
+    s.split(s.get_loops(Y)[0], [None, int(random.integers(1, 9))])
+    s.narrow_search(Y)
+    s.vectorize(s.get_loops("y_offset")[-1])
+    with pytest.raises(tw.ScheduleError, match='"y" is no argmin or argmax'):
+        s.narrow_search(Y)
+    x = rows_with_ties(length, dtype)
+    (found,) = tw.build(tw.Schedule([X], [Y]).replay(s.trace.to_json())).run({"x": x.T.copy()})
+    np.testing.assert_array_equal(found, getattr(x, search)(1)[::-1])
+
+
+def test_the_default_narrows_the_search_of_a_long_row():
+    X, k = te.placeholder((4, 5000), name="x"), te.reduce_axis(5000)
+    Y = te.compute((4,), lambda i: te.argmax(X[i, k], axis=k), name="y")
+    assert "y_peaks" in str(tw.auto_schedule([X], [Y]))
 
 
 def test_a_search_under_a_condition_finds_its_extreme_once():

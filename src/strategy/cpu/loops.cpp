@@ -8,6 +8,7 @@
 #include "ir/simplify.h"
 #include "lower/lower.h"
 #include "schedule/decisions.h"
+#include "schedule/search.h"
 #include "schedule/state.h"
 #include "strategy/accesses.h"
 #include "strategy/cpu/pixels.h"
@@ -29,6 +30,9 @@ constexpr std::int64_t ample_tasks = 128;
 
 /// A reduction with so many results, or vectors of them, need not be divided among threads.
 constexpr std::int64_t many_results = 16;
+
+/// Reading a shorter row twice costs less than keeping the extremes of its blocks.
+constexpr std::int64_t long_row_bytes = 8192;
 
 /// Independent totals that hide the latency of an addition.
 constexpr std::int64_t chains = 4;
@@ -296,6 +300,19 @@ std::optional<Tensor> divide_reduction(Schedule& s, const Tensor& stage, const T
     }
   }
   return {};
+}
+
+void narrow_searches(Schedule& s) {
+  for (const TensorId id : std::vector(state_of(s).order)) {
+    const std::optional<TensorId> extreme = searched_extreme(state_of(s), id);
+    if (!extreme) continue;
+    const Tensor best = state_of(s).stages[*extreme].tensor;
+    const Accesses row(s, best);
+    if (row.reduces_along_memory() &&
+        typical(row.extent(row.count() - 1)) * size_of(best.dtype()) >= long_row_bytes) {
+      s.narrow_search(Tensor(state_of(s).stages[id].tensor));
+    }
+  }
 }
 
 void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {

@@ -42,6 +42,9 @@ Nest nest_of(const Schedule& s, const Tensor& host);
 /// pool, gives a stage with a partial result for each point of its first long axis.
 std::optional<Tensor> divide_reduction(Schedule& s, const Tensor& stage, const Target& target);
 
+/// Lets each `argmin` and `argmax` along a long row of memory read that once.
+void narrow_searches(Schedule& s);
+
 /// Makes the outer loops parallel, places the tenants, and vectorizes every stage.
 void schedule_nest(Schedule& s, const Nest& nest, const Target& target);
 
