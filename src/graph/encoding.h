@@ -45,7 +45,6 @@ struct Encoding {
   std::size_t level_fields = 1;
   std::optional<Rounding> rounding;
 
-  bool has_integer_levels() const { return least < greatest; }
   int level_bits() const;
 };
 

@@ -82,6 +82,7 @@ struct ExprNode {
   bool reads_memory = false;  ///< Somewhere within. Otherwise `Int64` is taken never to overflow.
 };
 
+class Array;
 struct Definition;
 
 struct TensorNode {
@@ -96,6 +97,7 @@ struct TensorNode {
   Indices address_axes;
 
   std::shared_ptr<const Definition> definition;  ///< Null for an input; see te/definition.h.
+  std::shared_ptr<const Array> table;            ///< The elements of a `te::constant`.
 };
 
 /// A tensor with a new identity and no definition.
