@@ -1,5 +1,7 @@
 #include "schedule/search.h"
 
+#include <algorithm>
+
 #include "schedule/staging.h"
 #include "schedule/steps.h"
 #include "target/machines.h"
@@ -10,8 +12,6 @@ namespace {
 
 /// Memory is idle while a block is searched, so blocks are short. Shorter ones have too many peaks.
 constexpr std::int64_t lines_in_block = 16;
-
-std::int64_t line_of(const Expr& element) { return cache_line / size_of(element.dtype()); }
 
 /// Whether a stage folds with `kind` over one axis.
 bool folds(const Definition& definition, Kind kind) {
@@ -43,8 +43,8 @@ std::optional<Search> find_search(const ScheduleState& state, TensorId id) {
   at.push_back(k);
   const std::int64_t length = as_integer(k->extent).value_or(0);
   const bool matches =
-      length >= lines_in_block * line_of(search.element) && length < (1L << 31) &&
-      same(fold.axes[0]->extent, k->extent) && is_constant(fold.where, 1) &&
+      length > 0 && length < (1L << 31) && same(fold.axes[0]->extent, k->extent) &&
+      is_constant(fold.where, 1) &&
       same(fold.identity,
            kind == Kind::Min ? highest(fold.identity.dtype()) : lowest(fold.identity.dtype())) &&
       !uses(search.best, k) &&
@@ -81,13 +81,17 @@ void narrow_search(ScheduleState& state, TensorId id) {
   const std::optional<Search> search = find_search(state, id);
   demand(search.has_value(),
          "{:?} is no argmin or argmax of a tensor's elements along one axis of a fixed length, "
-         "with 1,024 bytes or more and no `where`",
+         "with no `where`",
          name);
   const TensorId best = state.find(search->best->tensor);
   const Stage extreme = state.stages[best];
   const Expr& k = position.definition->reduction->axes[0];
-  const std::int64_t line = line_of(search->element);
-  const std::int64_t size = lines_in_block * line;
+  // A short row has smaller blocks.
+  const std::int64_t length = *as_integer(k->extent);
+  const std::int64_t line =
+      std::clamp<std::int64_t>(length / 4, 1, cache_line / size_of(search->element.dtype()));
+  const std::int64_t lines = std::clamp<std::int64_t>(length / line / 2, 1, lines_in_block);
+  const std::int64_t size = lines * line;
   const auto with_block_and_lane = [&](Indices axes) {
     axes.insert(axes.end(),
                 {axis_variable("block", ceil_div(k->extent, size)), axis_variable("lane", line)});
@@ -98,7 +102,7 @@ void narrow_search(ScheduleState& state, TensorId id) {
 
   Definition of_block = *extreme.definition;
   of_block.axes = with_block_and_lane(of_block.axes);
-  const Expr step = axis_variable("line", lines_in_block);
+  const Expr step = axis_variable("line", lines);
   const Expr place = start(of_block.axes.end()[-2] * size) + step * line + of_block.axes.back();
   of_block.value = substitute(of_block.value, {{of_block.reduction->axes[0], place}});
   of_block.reduction->axes = {step};

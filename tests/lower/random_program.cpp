@@ -188,7 +188,7 @@ class ProgramWriter {
     Expr value = expression(axes, dice_.pick({0, 0, 1}));
     if (type_ == DType::Bool) return te::reduce_max(value, own, where);
     if (is_float(type_)) value = clamp(value, -99, 99);
-    if (dice_.percent(5)) return as(type_, te::argmax(value, own, where));
+    if (dice_.percent(10)) return as(type_, te::argmax(value, own, where));
     if (!is_half(type_) && dice_.percent(75)) return te::sum(value, own, where);
     if (is_integer(type_) && dice_.percent(30)) return te::prod(value | 1, own, where);
     const auto larger = [](Expr a, Expr b) { return select(a < b, b, a); };

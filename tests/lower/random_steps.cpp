@@ -3,6 +3,7 @@
 
 #include "ir/facts.h"
 #include "lower/random_program.h"
+#include "schedule/search.h"
 #include "schedule/state.h"
 #include "target/multipliers.h"
 #include "tilewright/error.h"
@@ -21,6 +22,7 @@ class Stepper {
 
   void step() {
     if (dice_.percent(2)) return specialize();
+    if (searched_extreme(state_, id_) && dice_.percent(60)) return s_.narrow_search(stage_.tensor);
     const Definition& definition = *stage_.definition;
     if (definition.reduction && definition.value->kind == Kind::Mul && dice_.percent(30))
       return tensorize();
