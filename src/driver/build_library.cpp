@@ -17,6 +17,7 @@
 #include "driver/targets.h"
 #include "import/text/language_spec.h"
 #include "lower/lower.h"
+#include "lower/mark_inner_loops.h"
 #include "runtime/thread_count.h"
 #include "support/check.h"
 #include "support/suggest.h"
@@ -203,11 +204,12 @@ Code build_code(const Program& program, const Names& names, const Target& target
 
   run_jobs(distinct.size(), [&](std::size_t i) {
     Distinct& job = distinct[i];
+    const ScheduleState& state = state_of(job.first->kernel->schedule);
     with_context([&] { return describe_nodes(job.first->node.sources); },
                  [&] {
                    job.kernel = target.is_gpu()
                                     ? job.device.lower(*job.first, job.name, target, program)
-                                    : lower(state_of(job.first->kernel->schedule), job.name);
+                                    : lower(mark_inner_loops(state, target), job.name);
                  });
     job.may_fault = job.device.may_fault();
     visit_exprs(job.kernel.function.body,

@@ -1,7 +1,6 @@
 #include "lower/lower.h"
 
 #include "lower/grain.h"
-#include "lower/mark_inner_loops.h"
 #include "lower/transpose_tiles.h"
 #include "lower/unswitch.h"
 
@@ -9,7 +8,7 @@ namespace tw {
 
 Kernel lower(const ScheduleState& state, std::string name) {
   Grains grains;
-  Function function = build_loops(grains.name(mark_inner_loops(state)));
+  Function function = build_loops(grains.name(state));
   function.body = vectorize_independent(function.body);
   function = flatten(std::move(function));
   function.body = transpose_tiles(function.body);

@@ -4,6 +4,7 @@
 
 #include "ir/facts.h"
 #include "ir/simplify.h"
+#include "ir/tuples.h"
 #include "lower/boxes.h"
 
 namespace tw {
@@ -18,8 +19,8 @@ constexpr std::int64_t max_colours = 4;
 
 class StageMarker {
  public:
-  StageMarker(ScheduleState& state, const Stage& stage)
-      : state_(state), stage_(stage), definition_(*stage.definition) {}
+  StageMarker(ScheduleState& state, const Stage& stage, std::int64_t max_step)
+      : state_(state), stage_(stage), definition_(*stage.definition), max_step_(max_step) {}
 
   void mark() {
     const auto is_vector = [&](IterId loop) { return kind(loop) == LoopKind::Vectorized; };
@@ -47,8 +48,10 @@ class StageMarker {
       if (kind(loop) == LoopKind::Serial && is_short && extent <= copies)
         kind(loop) = LoopKind::Unrolled;
       if (kind(loop) != LoopKind::Unrolled) {
-        if (kind(loop) == LoopKind::Serial && !has_vector && suits_lanes(position, colours))
+        if (kind(loop) == LoopKind::Serial && !has_vector && colours <= max_step_ &&
+            suits_lanes(position, colours)) {
           kind(loop) = LoopKind::Vectorized;
+        }
         return;
       }
       copies /= extent;
@@ -86,8 +89,10 @@ class StageMarker {
   /// Lanes would change the order of a reduction, which only integers cannot tell.
   bool suits_lanes(int position, std::int64_t colours) const {
     const bool reduces = state_.iters[stage_.loops[position]].reduces;
-    if (reduces && (!is_integer(stage_.tensor.dtype()) || position + 1 < std::ssize(stage_.loops)))
+    if (reduces && (!is_integer(stage_.tensor.dtype()) || position + 1 < std::ssize(stage_.loops) ||
+                    is_tuple(definition_.reduction->identity))) {
       return false;
+    }
     const Indices axes = all_axes(definition_);
     Shape extents;
     for (const Expr& axis : axes) extents.push_back(axis->extent);
@@ -103,7 +108,7 @@ class StageMarker {
       if (node->kind != Kind::Load) return;
       // An index that is not linear is most often a clamped one.
       const auto step = as_integer(stride(node->tensor, node->args).value_or(1));
-      suits = suits && step && std::abs(*step) <= max_colours;
+      suits = suits && step && std::abs(*step) <= max_step_;
     });
     return suits;
   }
@@ -111,15 +116,18 @@ class StageMarker {
   ScheduleState& state_;
   const Stage& stage_;
   const Definition& definition_;
+  std::int64_t max_step_;  ///< Between the elements of two lanes.
 };
 
 }  // namespace
 
-ScheduleState mark_inner_loops(ScheduleState state) {
+ScheduleState mark_inner_loops(ScheduleState state, const Target& target) {
+  // Other targets would test the mask of a vector with gaps at every element.
+  const std::int64_t max_step = target.has("avx512bw") ? max_colours : 1;
   bool has_steps = false;
   for (Step& step : state.trace) {
     if (step.variant)
-      step.variant = std::make_shared<const ScheduleState>(mark_inner_loops(*step.variant));
+      step.variant = std::make_shared<const ScheduleState>(mark_inner_loops(*step.variant, target));
     has_steps = has_steps || !step.variant;
   }
   if (!has_steps) return state;
@@ -127,7 +135,7 @@ ScheduleState mark_inner_loops(ScheduleState state) {
     const Stage& stage = state.stages[id];
     const auto is_tensorized = [&](IterId loop) { return state.iters[loop].multiplier != nullptr; };
     if (!stage.definition->body && std::ranges::none_of(stage.loops, is_tensorized))
-      StageMarker(state, stage).mark();
+      StageMarker(state, stage, max_step).mark();
   }
   return state;
 }

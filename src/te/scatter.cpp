@@ -99,7 +99,7 @@ class Scatter {
     const Expr wanted = clamp(points / max(elements * copies_ * points_per_element, min_points), 1,
                               ceil_div(max_parts, max(count_points(owners_), 1)));
     each_ = simplify(max(ceil_div(cut_->extent, wanted), 1));
-    parts_ = simplify(ceil_div(cut_->extent, each_));
+    parts_ = simplify(ceil_div(max(cut_->extent, 0), each_));
   }
 
   bool is_whole() const { return is_constant(parts_, 1) && copies_ == 1; }
@@ -126,7 +126,9 @@ class Scatter {
     if (level == scattered_.size()) return add(b, copy);
     const Expr& axis = scattered_[level];
     const Expr first = same(axis, cut_) ? b.axes()[0] * each_ : 0;
-    const Expr count = same(axis, cut_) ? min(axis->extent - first, each_) : axis->extent;
+    // A range of open sizes may end before it starts.
+    const Expr count =
+        same(axis, cut_) ? min(axis->extent - first, each_) : simplify(max(axis->extent, 0));
     const auto visit_point = [&](const Expr& offset, const Expr& turn) {
       point_[axis] = first + offset;
       loops_from(b, level + 1, turn);

@@ -183,3 +183,12 @@ def test_an_unmarked_sum_keeps_its_order_unless_it_is_of_integers(dtype):
     assert ("vectorized" in loops_of(s)) == (dtype == "int32")
     x = (np.random.default_rng(0).standard_normal(X.shape) * 1000).astype(dtype)
     assert_array_equal(run(s, x), x.cumsum(1, dtype)[:, -1])
+
+
+@pytest.mark.parametrize("target", [AVX512, "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"])
+def test_unmarked_pixels_are_vectorized_only_where_masks_are_cheap(target):
+    X = te.placeholder((8, 257, 3))
+    Y = te.compute(X.shape, lambda y, x, c: X[y, x, c] * 2)
+    s = tw.Schedule([X], [Y], target)
+    s.parallel(s.get_loops(Y)[0])
+    assert ("vectorized" in tw.build(s).source("loops")) == (target == AVX512)

@@ -96,3 +96,14 @@ def test_an_operator_counts_and_is_folded():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(tw.InvalidModel, match=message):
         mistake(te.placeholder(4), te.reduce_axis(4))
+
+
+def test_an_axis_that_ends_before_it_starts_has_no_points():
+    height, width = te.var("height"), te.var("width")
+    X = te.placeholder((height, width), "int32")
+    y, x = te.reduce_axis((2, height)), te.reduce_axis((2, width))
+    H = te.scatter_add(4, X[y, te.clamp(x, 0, width - 1)], 1, (y, x))
+    model = tw.build(tw.auto_schedule([X], [H]))
+    for shape in [(5, 6), (5, 1), (1, 5), (1, 1)]:
+        image = np.ones(shape, np.int32)
+        assert_array_equal(run(model, image), counts(image[2:, 2:], 4))

@@ -152,3 +152,16 @@ def test_a_combine_that_schedules_would_break_is_refused(combine, identity, mess
     X, k = te.placeholder(4), te.reduce_axis(4)
     with pytest.raises(tw.InvalidModel, match=message):
         te.reduce((1.0, X[k]), k, combine, identity)
+
+
+def test_an_unmarked_reduction_of_tuples_keeps_its_order():
+    def first_greatest(a, b):
+        return te.select(a[1] >= b[1], a[0], b[0]), te.maximum(a[1], b[1])
+
+    X, k = te.placeholder((4, 1000)), te.reduce_axis(1000)
+    Y = te.compute(4, lambda i: te.reduce((k, X[i, k]), k, first_greatest, (-1, -9))[0], name="Y")
+    s = tw.Schedule([X], [Y])
+    s.parallel(s.get_loops("Y_reduce")[0])
+    x = np.zeros(X.shape, np.float32)
+    x[:, [5, 32]] = 1
+    assert_array_equal(run(s, x), x.argmax(1))
