@@ -1,10 +1,15 @@
 """The errors for names that TVM has and we lack. Each shows our spelling."""
 
+import functools
 from collections.abc import Callable, Mapping
-from typing import NoReturn
+from typing import NoReturn, ParamSpec, TypeVar
 
 from tilewright import _core
+from tilewright._arguments import InvalidArgument
 from tilewright._core import te as _te
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 _SCHEDULE = "use `tw.Schedule(inputs, outputs)`, or `tw.auto_schedule(inputs, outputs)`"
 _LOOPS = "`s.get_loops(T)` gives the loops of a tensor, with those of its reduction last"
@@ -56,6 +61,25 @@ _MODEL = {
     **dict.fromkeys(("get_source", "imported_modules"), 'use `model.source("asm")` or its like'),
     **dict.fromkeys(("set_input", "get_output"), _ARRAYS),
 }
+_KEYWORDS = {
+    "fcompute": "use `element=`",
+    "dom": "use `extent=`",
+    "init": "add the first value to the result, or give `te.reduce` an `identity`",
+    **dict.fromkeys(("tag", "attrs", "varargs_names", "thread_tag"), "leave it out"),
+}
+
+
+def hinting(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Has a function answer the keywords that TVM's function of its name takes."""
+
+    @functools.wraps(function)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        if name := next((name for name in keywords if name in _KEYWORDS), None):
+            message = f"{function.__name__}() has no `{name}=`, which is TVM's; {_KEYWORDS[name]}"
+            raise InvalidArgument(message)
+        return function(*arguments, **keywords)
+
+    return checked
 
 
 def no_attribute(owner: str, name: str, hints: Mapping[str, str]) -> AttributeError:

@@ -116,6 +116,7 @@ def compute(shape: _Shape, element: Callable[..., _Scalar], name: str = "compute
 def compute(
     shape: _Shape, element: Callable[..., Sequence[_Scalar]], name: str = "compute"
 ) -> tuple[Tensor, ...]: ...
+@_tvm.hinting
 def compute(shape: _Shape, element: Callable[..., Any], name: str = "compute") -> Any:
     """The tensor whose element at each index is `element(*index)`. That is called once.
 
@@ -138,6 +139,7 @@ def _axis_names(element: Callable[..., Any], rank: int, stage: str) -> list[str]
     return names + [f"i{axis}" for axis in range(len(names), rank)]
 
 
+@_tvm.hinting
 def reduce_axis(extent: _Shape, name: str = "k") -> _te.ReduceAxis:
     """An index for a reduction to run over: in [0, extent), or in [start, end) for such a pair."""
     return _te.reduce_axis(extent, name)
@@ -168,6 +170,7 @@ def reduce(
     return _te.reduce(value, axis, combine, identity, where)
 
 
+@_tvm.hinting
 def sum(value: _Scalar, axis: _Axes, *, where: Expr | bool = True) -> Expr:
     """Adds in the type of `value`. Where `where` is false, `value` reads no memory."""
     return _te.sum(value, axis, where)
@@ -177,11 +180,13 @@ def prod(value: _Scalar, axis: _Axes, *, where: Expr | bool = True) -> Expr:
     return _te.prod(value, axis, where)
 
 
+@_tvm.hinting
 def min(value: _Scalar, axis: _Axes, *, where: Expr | bool = True) -> Expr:
     """The least value over the axes. For the lesser of two values, see `minimum`."""
     return _te.reduce_min(value, axis, where)
 
 
+@_tvm.hinting
 def max(value: _Scalar, axis: _Axes, *, where: Expr | bool = True) -> Expr:
     """The greatest value over the axes. For the greater of two values, see `maximum`."""
     return _te.reduce_max(value, axis, where)
