@@ -192,3 +192,19 @@ def test_unmarked_pixels_are_vectorized_only_where_masks_are_cheap(target):
     s = tw.Schedule([X], [Y], target)
     s.parallel(s.get_loops(Y)[0])
     assert ("vectorized" in tw.build(s).source("loops")) == (target == AVX512)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+@pytest.mark.parametrize(("lanes", "step"), [(64, 2), (64, 4), (32, 3), (16, 4)])
+def test_masked_vectors_of_any_length_may_skip_and_repeat_elements(dtype, lanes, step):
+    n = te.var("n")
+    X = te.placeholder((step * n,), dtype)
+    Y = te.compute(n, lambda i: X[i * step] + X[i // 2 * 2 * step])
+    x = whole_numbers((step * 100,), dtype, limit=50)
+    for target in [AVX512, *targets()]:
+        s = tw.Schedule([X], [Y], target)
+        s.vectorize(s.split(s.get_loops(Y)[0], [None, lanes])[1])
+        if target == AVX512:
+            assert "{%k" in tw.build(s).source("asm")
+        else:
+            assert_array_equal(run(s, x, target=target), x[::step] + x[:: 2 * step].repeat(2))

@@ -201,7 +201,7 @@ def test_random_schedules_with_awkward_names():
                 for line in model.source("report").splitlines()
             )
     unused = {name for name in dir(tw.Schedule) if not name.startswith("_")} - methods
-    assert unused == {"replay", "tile", "to_python", "trace"}
+    assert unused == {"narrow_search", "replay", "tile", "to_python", "trace"}
 
 
 def test_a_long_formula_stays_within_what_python_parses():

@@ -74,7 +74,7 @@ def test_a_narrowed_search_finds_the_same_position(seed):
 def test_the_default_narrows_the_search_of_a_long_row():
     X, k = te.placeholder((4, 5000), name="x"), te.reduce_axis(5000)
     Y = te.compute((4,), lambda i: te.argmax(X[i, k], axis=k), name="y")
-    assert "y_peaks" in str(tw.auto_schedule([X], [Y]))
+    assert "s.narrow_search(" in tw.auto_schedule([X], [Y]).to_python()
 
 
 def test_a_search_under_a_condition_finds_its_extreme_once():

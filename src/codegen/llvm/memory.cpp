@@ -82,11 +82,14 @@ llvm::Value* mask_of_places(llvm::IRBuilder<>& b, llvm::Value* mask, const std::
     if (round == rounds.size()) rounds.emplace_back(count, lanes);
     rounds[round][places[lane]] = lane;
   }
+  // LLVM cannot shuffle a mask into one that is longer than its registers, but it can bytes.
+  const bool as_bytes = count > 64;
+  if (as_bytes) mask = b.CreateSExt(mask, mask->getType()->getWithNewBitWidth(8));
   std::vector<llvm::Value*> masks;
   for (const std::vector<int>& owners : rounds)
     masks.push_back(
         b.CreateShuffleVector(mask, llvm::Constant::getNullValue(mask->getType()), owners));
-  return b.CreateOr(masks);
+  return as_bytes ? b.CreateIsNeg(b.CreateOr(masks)) : b.CreateOr(masks);
 }
 
 /// The range of the part of an offset that differs between lanes, if that fits in 32 bits.
