@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/simplify.h"
+#include "schedule/search.h"
 #include "strategy/accesses.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/estimate.h"
@@ -147,6 +148,11 @@ Tile tile_in(const Tensor& stage, const Tensor& host, Tile tile) {
 
 std::vector<Subject> restate_reduction(Schedule& s, const Subject& subject, const Target& target) {
   if (!has_terms(definition_of(s, subject.stage))) return {};
+  if (searched_extreme(state_of(s), state_of(s).find(subject.stage)) &&
+      subject.decide("narrow search", 0, {0, 1}) != 0) {
+    s.narrow_search(subject.stage);
+    return {};
+  }
   std::vector<Subject> added = use_multiplier(s, subject, target);
   if (auto turned = turn_sums(s, added.empty() ? subject : added[0], target))
     added.push_back(*std::move(turned));

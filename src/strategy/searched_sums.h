@@ -5,8 +5,8 @@
 
 namespace tw::searched {
 
-/// May hand the terms to one of the target's multipliers, and give the sums another layout. Gives
-/// the stages that this adds.
+/// May narrow a search, or else hand the terms to one of the target's multipliers and give the sums
+/// another layout. Gives the stages of sums that this adds.
 std::vector<Subject> restate_reduction(Schedule& s, const Subject& subject, const Target& target);
 
 /// May give a stage with a partial result for each piece of a reduction, which threads can share,
