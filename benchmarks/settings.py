@@ -19,7 +19,7 @@ class Settings:
     threads: list[int]
     rounds: int
     models: Path
-    release: Path | None
+    release: Path | None = None
     families: list[str] | None = None
     kernels: list[str] | None = None
     seconds: float | None = None
