@@ -50,7 +50,6 @@ def test_the_examples_run(page, workdir, monkeypatch):
     for name in ("x.npy", "image.npy"):
         np.save(name, X)
     monkeypatch.setenv("PATH", str(BUILD / "bin"), prepend=os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
     for command in commands(page):
         call("sh", "-c", command, timeout=600)
     Path("example.py").write_text(examples(page, "python"))

@@ -9,7 +9,7 @@ from PIL import Image
 import detectors
 import tilewright as tw
 from onnx_models import assert_agree, floats
-from programs import BUILD, ROOT, call
+from programs import ROOT, call
 
 pytestmark = pytest.mark.parametrize("target", ["host", "opencl"])
 
@@ -126,8 +126,7 @@ def test_an_ssd_network_runs_wholly_on_one_device(target):
 
 
 @pytest.mark.slow
-def test_the_example_boxes_the_astronauts_face(target, models, workdir, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
+def test_the_example_boxes_the_astronauts_face(target, models, workdir):
     files = (models / "ultraface_rfb_320.onnx", models / "astronaut.png", "faces.png")
     printed = call(sys.executable, ROOT / "examples/detect_faces.py", *files, "--target", target)
     score, *box = map(float, printed.splitlines()[0].split())

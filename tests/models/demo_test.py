@@ -1,11 +1,9 @@
-import os
 import sys
 
-from programs import BUILD, ROOT, call
+from programs import ROOT, call
 
 
 def test_the_demo_agrees_with_its_reference(workdir):
-    environment = {**os.environ, "PYTHONPATH": str(BUILD / "python")}
-    output = call(sys.executable, ROOT / "examples/demo.py", workdir, env=environment)
+    output = call(sys.executable, ROOT / "examples/demo.py", workdir)
     assert "checked   against ONNX Runtime" in output
     assert "latency   median" in output

@@ -12,7 +12,7 @@ import pytest
 
 import tilewright as tw
 from onnx_models import floats
-from programs import BUILD, call, tilewright, tilewright_run
+from programs import call, tilewright, tilewright_run
 from random_networks import Network, assert_close, onnxruntime_outputs, seeds
 from samples import X, dense, dense_of, parse, save
 
@@ -22,7 +22,7 @@ def devices(model):
 
 
 def python(script, **variables):
-    environment = os.environ | {"PYTHONPATH": str(BUILD / "python")} | variables
+    environment = os.environ | variables
     prelude = "import os, numpy as np, tilewright as tw\n"
     return call(sys.executable, "-c", prelude + script, env=environment, timeout=120)
 

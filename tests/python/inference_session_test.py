@@ -13,7 +13,7 @@ from onnx import helper
 
 import tilewright as tw
 from onnx_models import assert_agree, floats, parse, reference_session
-from programs import BUILD, call
+from programs import call
 
 ARGUMENT = ("name", "type", "shape")
 METADATA = [
@@ -118,13 +118,12 @@ def test_a_library_loads_from_its_bytes(tmp_path):
             tw.load(damaged)
 
 
-def test_a_pickled_model_runs_in_another_process(tmp_path, monkeypatch):
+def test_a_pickled_model_runs_in_another_process(tmp_path):
     model, given = tw.compile(look_up(), threads=1), feeds()
     expected = reference_session(look_up()).run(None, given)
     assert_agree(copy.deepcopy(model).run(given), expected)
     path = tmp_path / "job.pickle"
     path.write_bytes(pickle.dumps((model, given)))
-    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
     program = """if True:
         import pathlib, pickle, sys
         path = pathlib.Path(sys.argv[1])

@@ -14,7 +14,6 @@ from torch import nn
 from torch.nn import functional
 
 import tilewright as tw
-from programs import BUILD
 from tilewright._torch.operators import CONVERTERS, operator_name
 from torch_models import Function, assert_agrees, run
 
@@ -24,8 +23,7 @@ def seed_torch():
     torch.manual_seed(0)
 
 
-def opinfo(monkeypatch, *options):
-    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
+def opinfo(*options):
     command = [sys.executable, Path(__file__).with_name("opinfo.py"), *map(str, options)]
     report = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     assert report["faults"] == []
@@ -33,8 +31,8 @@ def opinfo(monkeypatch, *options):
     return counts["right"] / (sum(counts.values()) - counts.get("no answer", 0))
 
 
-def test_a_seeded_part_of_opinfo_has_no_wrong_answer(monkeypatch):
-    assert opinfo(monkeypatch, "--operators", 80, "--samples", 2) > 0.7
+def test_a_seeded_part_of_opinfo_has_no_wrong_answer():
+    assert opinfo("--operators", 80, "--samples", 2) > 0.7
 
 
 @pytest.mark.slow
@@ -47,8 +45,8 @@ def test_a_seeded_part_of_opinfo_has_no_wrong_answer(monkeypatch):
     ],
     ids=str,
 )
-def test_opinfo_has_no_wrong_answer(options, monkeypatch):
-    assert opinfo(monkeypatch, *options) > 0.75
+def test_opinfo_has_no_wrong_answer(options):
+    assert opinfo(*options) > 0.75
 
 
 def test_core_aten_is_imported_but_for_gradients_and_what_export_rewrites():

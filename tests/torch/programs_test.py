@@ -13,7 +13,7 @@ from torch._higher_order_ops import scan
 from torch.export import Dim
 
 import tilewright as tw
-from programs import BUILD, call
+from programs import call
 from tilewright import te
 from torch_models import Function, assert_agrees, assert_same, run
 
@@ -57,7 +57,7 @@ def test_nested_arguments_and_results_are_named_by_their_paths():
     assert_same(run(model, a, b, c, d), Nested()((a, b), {"image": c}, 2.0, extra=d, negate=True))
 
 
-def test_a_model_keeps_the_weights_of_its_moment_and_runs_without_pytorch(workdir, monkeypatch):
+def test_a_model_keeps_the_weights_of_its_moment_and_runs_without_pytorch(workdir):
     module, x = nn.Sequential(nn.Embedding(300, 64), nn.LayerNorm(64)), torch.tensor([5, 299])
     expected = module(x).detach()
     graph = tw.import_model(module, example_inputs=x)
@@ -66,7 +66,6 @@ def test_a_model_keeps_the_weights_of_its_moment_and_runs_without_pytorch(workdi
         weights.data.zero_()
     assert_same(run(tw.compile(graph), x), expected)
     model.save("model.so")
-    monkeypatch.setenv("PYTHONPATH", str(BUILD / "python"))
     script = """if True:
         import sys, numpy, tilewright
         numpy.save("y.npy", tilewright.load("model.so").run({"input": [5, 299]})[0])

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from programs import BUILD, call, tilewright, tilewright_run
+from programs import call, tilewright, tilewright_run
 from samples import X, dense, save
 from tuning import WORKER, outcomes
 
@@ -150,7 +150,6 @@ def cluster(monkeypatch):
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # It keeps Ray on loopback.
         patch.setenv("RES_OPTIONS", "attempts:0")  # And this away from the name server.
-        patch.setenv("PYTHONPATH", str(BUILD / "python"))
         script = Path(__file__).with_name("local_cluster.py")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen([sys.executable, script], text=True, **pipes) as process:
