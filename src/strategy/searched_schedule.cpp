@@ -246,6 +246,15 @@ void searched_schedule(Schedule& s, const Target& target) {
   searched::StagePlacer(s, target).run();
 }
 
+Reach reach_of(std::string_view decision) {
+  const auto is_one_of = [&](std::initializer_list<std::string_view> kinds) {
+    return std::ranges::any_of(kinds, [&](auto kind) { return decision.starts_with(kind); });
+  };
+  if (is_one_of({"last axis", "multiplier", "rfactor", "buffer"})) return Reach::Form;
+  return is_one_of({"inline", "place", "slide", "pack", "prefetch", "slab"}) ? Reach::Memory
+                                                                             : Reach::Loops;
+}
+
 Decider::Wishes placements_like(const ScheduleState& other) {
   Decider::Wishes wishes;
   for (const TensorId id : plain_state(other.inputs, other.outputs).order) {

@@ -16,6 +16,10 @@ constexpr std::string_view searched_name = "searched";
 /// and the fallbacks give plain loops. Throws `ScheduleError` at those that exclude each other.
 void searched_schedule(Schedule& s, const Target& target);
 
+/// What a decision changes. One of form calls for other answers to most of the rest.
+enum class Reach : std::uint8_t { Loops, Memory, Form };
+Reach reach_of(std::string_view decision);
+
 /// The wishes that inline and place the stages about as `other` does.
 Decider::Wishes placements_like(const ScheduleState& other);
 

@@ -11,7 +11,7 @@
 namespace tw::tuning {
 namespace {
 
-/// A default that is this far behind is a poor yardstick, and takes long to run.
+/// Code that is this far behind is a poor yardstick, and takes long to run.
 constexpr double far_behind = 1.5;
 
 /// Code of many more instructions than this, for each stage, is slow to compile and never wins.
@@ -99,12 +99,19 @@ Attempt Effort::first_attempt(std::span<const Proposal> alternatives) {
   return attempt;
 }
 
+void Effort::promote(const Record& record, const runner::Contender& code) {
+  leader = record;
+  leader_code = code;
+  if (record.speedup() <= far_behind * yardstick_speedup) return;
+  yardstick = code;
+  yardstick_speedup = record.speedup();
+}
+
 Attempt Effort::second_attempt(const Record& record, const runner::Contender& code) {
   Attempt attempt = attempt_for(record);
   attempt.record.outcome = Outcome::Remeasured;
-  const bool by_leader = leader_code && leader.speedup() > far_behind;
-  attempt.trial = {by_leader ? *leader_code : standard_code.value(), code};
-  if (by_leader) attempt.baseline_speedup = leader.speedup();
+  attempt.trial = {yardstick ? *yardstick : standard_code.value(), code};
+  attempt.baseline_speedup = yardstick_speedup;
   return attempt;
 }
 
@@ -139,8 +146,7 @@ void Effort::note_measured(const Attempt& attempt) {
   if (record.outcome == Outcome::Default) standard = leader = record;
   if (record.outcome == Outcome::Remeasured && !record.is_of_plugin() &&
       record.speedup() >= std::max(min_speedup, leader.speedup())) {
-    leader = record;
-    leader_code = attempt.trial.value().candidate;
+    promote(record, attempt.trial.value().candidate);
     if (attempt.cycles > 0) leader_cycles = attempt.cycles;
     spent /= 2;
   }

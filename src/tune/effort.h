@@ -35,6 +35,12 @@ struct Effort {
   Record leader;                     ///< The fastest generated code that has been confirmed.
   std::optional<runner::Contender> standard_code, leader_code;
   double leader_cycles = 0;
+
+  /// What second measurements run beside once the default is far behind: an early leader. It seldom
+  /// changes, since the errors of a chain of comparisons would add up to a gain that is not there.
+  std::optional<runner::Contender> yardstick;
+  double yardstick_speedup = 1;
+
   std::set<std::string> inherited;  ///< The identities of the winners of earlier runs.
   std::int64_t trials = 0;
   double spent = 0;  ///< In trials, but a gain halves it.
@@ -55,7 +61,10 @@ struct Effort {
   /// may call it at once.
   Attempt first_attempt(std::span<const Proposal> alternatives);
 
-  /// For longer, and beside the default unless that is far behind the leader.
+  /// Makes this the leader.
+  void promote(const Record& record, const runner::Contender& code);
+
+  /// For longer, and beside the default or the yardstick.
   Attempt second_attempt(const Record& record, const runner::Contender& code);
 
   /// The records of generated code that a compile would take in place of the default, best first.

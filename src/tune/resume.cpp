@@ -51,9 +51,8 @@ Attempt resume(Effort& effort, const Target& target) {
     if (record.outcome == Outcome::Default) break;
     const std::optional<Recompiled> known = recompile(effort.task, record, target);
     if (!known) continue;
-    effort.leader_code = known->code;
+    effort.promote(record, known->code);
     effort.leader_cycles = known->cycles;
-    effort.leader = record;
     break;
   }
   if (!effort.is_measured()) attempt.trial = {*effort.standard_code, *effort.standard_code};

@@ -52,6 +52,31 @@ std::size_t count_differences(const Record& a, const Record& b) {
   return (differences.size() + 1) / 2;
 }
 
+/// Of records that are in order of speed. Each further one must be less like those before it, and
+/// may be slower.
+std::vector<const Record*> fittest(const std::vector<const Record*>& all) {
+  std::vector<const Record*> parents;
+  const std::size_t spacing = all.empty() ? 1 : 1 + all[0]->decisions.size() / 10;
+  for (const Record* record : all) {
+    const auto rank = static_cast<double>(parents.size());
+    if (parents.size() == parent_count || record->speedup() * (1.1 + rank / 5) < all[0]->speedup())
+      break;
+    const auto is_alike = [&](const Record* other) {
+      return count_differences(*record, *other) < parents.size() * spacing;
+    };
+    if (std::ranges::none_of(parents, is_alike)) parents.push_back(record);
+  }
+  return parents;
+}
+
+Wishes form_of(const Record& record) {
+  Wishes form = wishes_of(record);
+  std::erase_if(form, [](const auto& wish) {
+    return wish.second == 0 || reach_of(wish.first) != Reach::Form;
+  });
+  return form;
+}
+
 /// The two halves of "KIND of STAGE".
 std::string_view kind_in(std::string_view name) { return name.substr(0, name.find(" of ")); }
 std::string_view stage_in(std::string_view name) { return name.substr(kind_in(name).size()); }
@@ -105,25 +130,30 @@ const KernelImplementation* Search::choose_implementation() {
               .implementations[std::discrete_distribution(weights.begin(), weights.end())(random_)];
 }
 
-/// The fastest first. Each further one must be less like those before it, and may be slower.
-Search::Parents Search::fittest(const std::string& implementation) const {
+/// The fastest first.
+Search::Parents Search::measured(const std::string& implementation) const {
   Parents all;
   for (const auto& [genome, record] : measured_) {
     if (record.implementation == implementation && record.ms > 0) all.push_back(&record);
   }
   std::ranges::stable_sort(all, std::greater(), &Record::speedup);
-  Parents parents;
-  const std::size_t spacing = all.empty() ? 1 : 1 + all[0]->decisions.size() / 10;
-  for (const Record* record : all) {
-    const auto rank = static_cast<double>(parents.size());
-    if (parents.size() == parent_count || record->speedup() * (1.1 + rank / 5) < all[0]->speedup())
-      break;
-    const auto is_alike = [&](const Record* other) {
-      return count_differences(*record, *other) < parents.size() * spacing;
-    };
-    if (std::ranges::none_of(parents, is_alike)) parents.push_back(record);
+  return all;
+}
+
+/// The schedules of one form. A form that is behind may only have had few trials, so it gets turns
+/// by what it may yet come to.
+Search::Parents Search::choose_family(const Parents& all) {
+  std::map<Wishes, Parents> families;
+  for (const Record* record : all) families[form_of(*record)].push_back(record);
+  if (families.empty() || chance(0.3)) return all;
+  std::vector<double> weights;
+  for (const auto& [form, family] : families) {
+    const double room = 1 + 1.5 / std::sqrt(static_cast<double>(family.size()));
+    weights.push_back(std::pow(std::min(room * family[0]->speedup() / all[0]->speedup(), 1.1), 8));
   }
-  return parents;
+  return std::next(families.begin(),
+                   std::discrete_distribution(weights.begin(), weights.end())(random_))
+      ->second;
 }
 
 Wishes Search::draw(const std::string& implementation) {
@@ -136,9 +166,14 @@ Wishes Search::draw(const std::string& implementation) {
 }
 
 void Search::mutate(const Record& parent, Wishes& wishes) {
-  const Decision& decision = parent.decisions[pick(parent.decisions.size())];
-  const std::string& name = decision.name;
   const bool draws = is_searched(parent.implementation);
+  // Most decisions are about the loops of stages that take little of the time.
+  std::vector<double> weights;
+  for (const Decision& each : parent.decisions)
+    weights.push_back(draws && reach_of(each.name) == Reach::Memory ? 2.5 : 1);
+  const Decision& decision =
+      parent.decisions[std::discrete_distribution(weights.begin(), weights.end())(random_)];
+  const std::string& name = decision.name;
   // A record that was read from the file has no options.
   const auto& known = space_[parent.implementation];
   std::vector<std::int64_t> options =
@@ -186,13 +221,22 @@ std::vector<Proposal> Search::propose_searched(const KernelImplementation& imple
   if (!evolves_) return {{&implementation, {}, random_()}};
   const auto count = static_cast<std::size_t>(std::ranges::count_if(
       measured_, [](const auto& entry) { return is_searched(entry.second.implementation); }));
-  const Parents parents = fittest(implementation.name);
+  const Parents parents = fittest(choose_family(measured(implementation.name)));
   const bool is_new =
       parents.empty() || count < first_draws || chance(count < 4 * first_draws ? 0.3 : 0.08);
   // The more decisions there are, the fewer can be left to chance before one of them is bad.
   constexpr std::array boldnesses{1.0, 1.0, 0.6, 0.3, 0.1};
   const double boldness = boldnesses.at(pick(boldnesses.size()));
-  const Wishes start = chance(0.6) ? suggestion_ : Wishes();
+  Wishes start = chance(0.6) ? suggestion_ : Wishes();
+  // The estimate can tell good from bad within one form, but would always pick the same form.
+  std::vector<const Decision*> forms;
+  for (const auto& [name, decision] : space_[implementation.name]) {
+    if (reach_of(name) == Reach::Form) forms.push_back(&decision);
+  }
+  if (!forms.empty() && count >= first_draws / 2 && chance(0.6)) {
+    const Decision& form = *forms[pick(forms.size())];
+    start[form.name] = form.options[pick(form.options.size())];
+  }
   std::vector<Proposal> proposals;
   // Open sizes need code for every tail, which takes several times as long to compile.
   const int rivals = (is_new ? rival_draws : rival_children) * (task_.has_open_sizes ? 3 : 1);
@@ -204,7 +248,7 @@ std::vector<Proposal> Search::propose_searched(const KernelImplementation& imple
 }
 
 std::vector<Proposal> Search::propose_numbers(const KernelImplementation& implementation) {
-  const Parents parents = evolves_ ? fittest(implementation.name) : Parents();
+  const Parents parents = evolves_ ? fittest(measured(implementation.name)) : Parents();
   for (int i = 0; i < 2 * attempts_per_child; ++i) {
     Wishes wishes =
         i < attempts_per_child && !parents.empty() ? breed(parents) : draw(implementation.name);

@@ -49,7 +49,8 @@ class Search {
   bool chance(double share) { return std::bernoulli_distribution(share)(random_); }
 
   const KernelImplementation* choose_implementation();
-  Parents fittest(const std::string& implementation) const;
+  Parents measured(const std::string& implementation) const;
+  Parents choose_family(const Parents& all);
   Decider::Wishes draw(const std::string& implementation);
   Decider::Wishes breed(const Parents& parents);
   void mutate(const Record& parent, Decider::Wishes& wishes);
