@@ -7,6 +7,7 @@
 #include "ir/walk.h"
 #include "lower/share_memory.h"
 #include "runtime/abi.h"
+#include "strategy/estimate.h"
 #include "support/text.h"
 
 namespace tw {
@@ -57,6 +58,7 @@ class EntryWriter {
 
   Function write() {
     draws_ = remember(0);
+    reserve_known_sizes();
     write_actions(program_.body);
     for (std::int64_t i = 0; i < std::ssize(program_.body.outputs); ++i) {
       const Port& port = program_.body.outputs[i];
@@ -203,8 +205,27 @@ class EntryWriter {
     }
   }
 
+  /// The largest come first, so that a first run grows no slot in steps.
+  void reserve_known_sizes() {
+    std::multimap<std::int64_t, std::function<void()>, std::greater<>> needs;
+    const auto note = [&](const Action& action, std::int64_t slot, const TensorType& type) {
+      const Expr bytes = product(type.shape) * size_of(type.dtype);
+      if (!is_constant(bytes, 0) && free_names(evaluate(bytes)).variables.empty())
+        needs.emplace(typical(bytes), [&, slot, type] { reserve_slot(action, slot, type); });
+    };
+    for (const Action& action : program_.body.actions) {
+      if (!action.kernel) continue;
+      note(action, memory_.slots, {DType::UInt8, {callees_.at(&action).scratch_bytes}});
+      for (const Port& port : action.outputs) {
+        if (const Home& home = memory_.homes[port.buffer]; home.kind == Home::Kind::Slot)
+          note(action, home.index, program_.buffers[port.buffer].type);
+      }
+    }
+    for (const auto& [bytes, reserve] : needs) reserve();
+  }
+
   void write_actions(const Body& body) {
-    held_.clear();
+    if (&body != &program_.body) held_.clear();
     for (const Action& action : body.actions) {
       if (action.kernel) {
         write_kernel(action);
