@@ -1,5 +1,7 @@
 #include "strategy/accesses.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 #include "schedule/state.h"
 
@@ -18,6 +20,12 @@ std::vector<Expr> loads_of(const Tensor& tensor, const Definition& reader) {
     if (seen.emplace(load, true).second) loads.push_back(load);
   });
   return loads;
+}
+
+bool reads_in_order(const Tensor& tensor, const Definition& reader) {
+  return std::ranges::any_of(loads_of(tensor, reader), [](const Expr& load) {
+    return std::ranges::none_of(load->args, [](const Expr& index) { return index->reads_memory; });
+  });
 }
 
 Indices broadcast(Indices at, const Shape& shape) {

@@ -105,8 +105,8 @@ class PipelineFinder {
     const std::int64_t bytes = typical(product(tensor.shape())) * size_of(tensor.dtype());
     const bool is_large = !as_integers(tensor.shape()) || bytes > target_.private_cache() / 4;
     // Vectors that run across colours cannot be shared with a reader, but rows can.
-    const bool has_colours =
-        axis < tensor.rank() - 2 && typical(tensor.shape().back()) <= max_colours;
+    const std::int64_t colours = typical(tensor.shape().back());
+    const bool has_colours = axis == tensor.rank() - 3 && colours > 1 && colours <= max_colours;
     candidate.saves_memory = candidate.saves_memory || ((is_stencil || has_colours) && is_large);
     candidate.pipeline.row_axes[id] = axis;
     candidate.pipeline.halo = std::max(candidate.pipeline.halo, member.halo);
@@ -160,8 +160,10 @@ void prefetch_next_rows(Schedule& s, const Pipeline& pipeline, const Tensor& hos
   const Loop vector = *std::find_if(loops.rbegin(), loops.rend(), is_serial);
   std::vector<Tensor> images = state_of(s).inputs;
   std::erase_if(images, [&](const Tensor& input) {
-    return std::ranges::none_of(state_of(s).consumers(state_of(s).find(input)),
-                                [&](TensorId id) { return pipeline.row_axes.contains(id); });
+    return std::ranges::none_of(state_of(s).consumers(state_of(s).find(input)), [&](TensorId id) {
+      return pipeline.row_axes.contains(id) &&
+             reads_in_order(input, *state_of(s).stages[id].definition);
+    });
   });
   if (state_of(s).is_output(pipeline.host)) images.push_back(host);
   for (const Tensor& image : images) {
@@ -185,17 +187,19 @@ void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<
   const Tensor& host = nests[0].host;
   const int axis = pipeline.row_axes.at(pipeline.host);
   std::int64_t height = std::max(2 * min_rows, strip_per_halo * pipeline.halo);
-  if (const auto rows = as_integer(host.shape()[axis])) {
-    height =
-        std::clamp(ceil_div(*rows, min_strips), std::min(2 * pipeline.halo + 1, height), height);
-  }
+  const Expr& all_rows = host.shape()[axis];
+  const std::int64_t thinnest = 2 * pipeline.halo + 1;
+  if (const auto rows = as_integer(all_rows))
+    height = std::clamp(ceil_div(*rows, min_strips), std::min(thinnest, height), height);
   const Loop rows = rows_first(s, host, axis);
   std::vector<Loop> homes{vectorize_rows(s, nests[0], axis, target)};
   const bool has_rows = nests.size() > 1 || (homes[0].id == rows.id && !nests[0].tenants.empty());
   const std::optional<Loop> tile =
       has_rows ? tile_columns(s, pipeline, host, homes[0]) : std::nullopt;
-  const auto [strip, row] =
-      s.split(rows, decide_size("rows in a strip", height, typical(host.shape()[axis])));
+  height = decide_size("rows in a strip", height, typical(all_rows));
+  // Open rows may be few, and then make thinner strips.
+  const Expr fair = clamp(ceil_div(all_rows, threads()), std::min(thinnest, height), height);
+  const auto [strip, row] = s.split(rows, as_integer(all_rows) ? height : fair);
   s.parallel(strip);
   if (homes[0].id == rows.id) homes[0] = tile.value_or(row);
   for (std::size_t i = 0; i < nests.size(); ++i) {
