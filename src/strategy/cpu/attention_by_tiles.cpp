@@ -97,7 +97,7 @@ class Tiles {
   /// those.
   std::pair<Loop, Loop> divide(Schedule& s, Loop key_head, Loop blocks, const Expr& count) const {
     const Expr least = min(max(a_.rows * a_.keys / longest_task, 1), count);
-    const Expr parts = max(count_parts(count, a_.all_key_heads, least, Tasks::Few), 1);
+    const Expr parts = max(count_parts(count, a_.all_key_heads, least), 1);
     Loop part;
     Loop block;
     if (a_.hides_keys()) {

@@ -242,10 +242,13 @@ ScheduledKernel block_product(Draft& draft) {
                                      {.row_elements = p.depth[0]}, Int8, {own});
     return arrange(plain, stages, p, b, target);
   };
-  const auto row_by_row = [&] { return variant(1, across_panels(target, tile)); };
-  Schedule s = can_prove(p.rows <= few_rows) ? row_by_row() : variant(p.rows, tile);
-  if (!as_integer(p.rows) && smallest(p.rows) <= few_rows)
-    s.specialize(p.rows <= few_rows, row_by_row());
+  const Tile wide = across_panels(target, tile);
+  Schedule s = can_prove(p.rows <= few_rows) ? variant(1, wide) : variant(p.rows, tile);
+  if (smallest(p.rows) <= few_rows) {
+    if (const Expr is_idle = leaves_threads_idle(p, wide); !is_constant(is_idle, 0))
+      s.specialize(simplify((p.rows <= few_rows) & is_idle), variant(1, {1, vectors, lanes}));
+    if (!as_integer(p.rows)) s.specialize(p.rows <= few_rows, variant(1, wide));
+  }
   return draft.finish(std::move(s), "matmul, blocks", p.flops());
 }
 

@@ -31,6 +31,9 @@ constexpr double weight_operations = 3;
 /// A core reads memory a third faster from this many places at once than from one.
 constexpr std::int64_t streams = 4;
 
+/// So few leave half of a large machine idle.
+constexpr std::int64_t few_tasks = 8;
+
 /// A shorter stream ends before the hardware has learnt to fetch far ahead in it.
 constexpr std::int64_t long_stream_bytes = 32 * 1024L;
 
@@ -146,8 +149,8 @@ Blocking choose_blocks(const Target& target, const Product& p, const Traffic& tr
   const Expr others = b.whole_blocks ? p.batches : panels;
   const bool is_fixed = !b.parallel || (b.slab && divides_evenly(least * others));
   // Each block of rows would pack its panel again.
-  const Tasks tasks = b.own_panels && is_fetched ? Tasks::Few : Tasks::Spare;
-  b.blocks = is_fixed ? least : count_parts(most, others, least, tasks);
+  const Expr operations = b.own_panels && is_fetched ? Expr() : p.flops() / (2 * b.tile.lanes);
+  b.blocks = is_fixed ? least : count_parts(most, others, least, operations);
   return b;
 }
 
@@ -162,6 +165,12 @@ std::int64_t count_streams(const Product& p, const Tile& tile, std::int64_t weig
 Tile across_panels(const Target& target, const Tile& tile) {
   const std::int64_t fit = target.vector_registers() * 3 / 4 / tile.vectors;
   return {1, tile.vectors * std::clamp<std::int64_t>(fit, 1, streams), tile.lanes};
+}
+
+Expr leaves_threads_idle(const Product& p, const Tile& tile) {
+  const auto tasks = as_integer(simplify(p.batches * ceil_div(p.columns, tile.width())));
+  return tasks && *tasks <= few_tasks ? threads() >= std::max(2 * *tasks, few_tasks / 2)
+                                      : Expr(false);
 }
 
 }  // namespace tw::cpu

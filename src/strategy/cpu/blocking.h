@@ -61,4 +61,8 @@ std::int64_t count_streams(const Product& p, const Tile& tile, std::int64_t weig
 /// For one row: a tile across several panels, whose streams come from memory side by side.
 Tile across_panels(const Target& target, const Tile& tile);
 
+/// For one row: whether tiles of this width leave half of the threads or more without a task. It is
+/// false where they are enough for a large machine.
+Expr leaves_threads_idle(const Product& p, const Tile& tile);
+
 }  // namespace tw::cpu

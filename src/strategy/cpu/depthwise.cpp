@@ -18,6 +18,9 @@ namespace {
 /// Enough independent sums to keep the multipliers busy.
 constexpr std::int64_t max_pixels = 8;
 
+/// Each product has a load of its own, and so takes as long as this many in a matrix product.
+constexpr std::int64_t product_time = 4;
+
 /// A wider window is unrolled in pieces.
 constexpr std::int64_t max_taps = 32;
 
@@ -166,7 +169,8 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   if (parallel && !expansion && last > 0) {
     // A small map has too few rows for many threads, which then divide its channels too.
     const Expr vectors = ceil_div(result.shape.back(), lanes);
-    const Expr parts = count_parts(vectors, product(std::span(result.shape).first(last + 1)));
+    const Expr parts = count_parts(vectors, product(std::span(result.shape).first(last + 1)), 1,
+                                   conv.flops * product_time / (2 * lanes));
     std::tie(outer.emplace_back(), vector) = split_into(s, vector, vectors, parts);
     s.reorder({outer.back(), run});
   }

@@ -67,7 +67,8 @@ Expansion::Expansion(Draft& draft, const Convolution& depthwise)
       "rows in a band", rows_in_band(first, depthwise, tile, draft.target()), typical(rows));
   const Expr least = max(ceil_div(rows, band_rows), 1);
   bands = count_parts(max(least, rows / min_band_rows),
-                      first.batch * ceil_div(first.filters, tile.width()), least);
+                      first.batch * ceil_div(first.filters, tile.width()), least,
+                      (first.flops + depthwise.flops) / tile.lanes);
   const Factors factors(draft, draft.anchor());
   auto [p, left] = direct_product(draft, first, factors);
   preparations_ = left.preparations;

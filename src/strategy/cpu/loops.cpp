@@ -22,8 +22,11 @@ namespace {
 /// Vector operations in a task: about a microsecond's worth, which is what a hand-off takes.
 constexpr double task_operations = 2048;
 
-/// With these beyond one for each thread, the others can make up for a thread that is slow.
-constexpr std::int64_t spare_tasks = 6;
+/// With so many for each thread, the others can make up for a thread that is slow.
+constexpr std::int64_t tasks_per_thread = 4;
+
+/// Cutting a loop finer than into one task a thread costs more than it gains, below this size.
+constexpr std::int64_t spare_task_operations = 16384;
 
 /// So many tasks keep any number of cores busy.
 constexpr std::int64_t ample_tasks = 128;
@@ -151,7 +154,7 @@ void prefetch_rows(Schedule& s, const Nest& nest, Loop row, const Target& target
   for (const Tensor& input : std::vector(state_of(s).inputs)) {
     const auto reads = [&](const Tensor& stage) {
       const Accesses accesses(s, stage);
-      return accesses.reduces_along_memory() && !loads_of(input, accesses.definition()).empty();
+      return accesses.reduces_along_memory() && reads_in_order(input, accesses.definition());
     };
     const auto rereads = [&](const Tensor& stage) {
       const Definition& definition = definition_of(s, stage);
@@ -173,12 +176,12 @@ void prefetch_rows(Schedule& s, const Nest& nest, Loop row, const Target& target
 
 }  // namespace
 
-Expr count_parts(const Expr& extent, const Expr& others, const Expr& least, Tasks tasks) {
-  const bool spares = tasks == Tasks::Spare;
-  if (smallest(others * least) >= ample_tasks / (spares ? 1 : 4) || can_prove(extent <= least))
+Expr count_parts(const Expr& extent, const Expr& others, const Expr& least,
+                 const Expr& operations) {
+  const std::int64_t each = operations.defined() ? tasks_per_thread : 1;
+  if (smallest(others * least) >= ample_tasks / (each > 1 ? 1 : 4) || can_prove(extent <= least))
     return least;
-  const Expr fewest =
-      max(least, ceil_div(spares ? threads() + spare_tasks : threads(), max(others, 1)));
+  const Expr fewest = max(least, ceil_div(each * threads(), max(others, 1)));
   // The first count from there at which threads wait little for the last task: an eighth of the
   // time at most, and less where they are few.
   Expr parts = fewest + 3;
@@ -186,7 +189,9 @@ Expr count_parts(const Expr& extent, const Expr& others, const Expr& least, Task
     const Expr count = (fewest + more) * others;
     parts = select((0 - count) % threads() * max(48 / threads(), 8) < count, fewest + more, parts);
   }
-  return min(parts, extent);
+  if (!operations.defined()) return min(parts, extent);
+  const Expr rounds = max(operations / (threads() * spare_task_operations), 1);
+  return min(min(parts, max(least, rounds * threads() / max(others, 1))), extent);
 }
 
 bool divides_evenly(const Expr& tasks) { return as_integer(tasks).value_or(1) % 16 == 0; }

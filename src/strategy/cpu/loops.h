@@ -9,15 +9,14 @@
 
 namespace tw::cpu {
 
-/// Whether to make more tasks than threads, so that the others can make up for a slow one. That
-/// suits tasks which cost little to start.
-enum class Tasks : std::uint8_t { Spare, Few };
-
 /// Into how many parts to cut a loop of `extent` iterations, so that with each of the `others`
 /// loops' iterations beside them all threads end at about the same time. It is a formula of the
 /// number of threads, unless the `least` parts are enough for many.
+///
+/// Tasks that cost little to start come with the vector `operations` of them all. As far as those
+/// repay it, each thread gets several, so that the others can make up for a slow one.
 Expr count_parts(const Expr& extent, const Expr& others, const Expr& least = 1,
-                 Tasks tasks = Tasks::Spare);
+                 const Expr& operations = {});
 
 /// Whether tasks divide evenly among up to 16 threads. Blocks that make their own tiles need code
 /// for each height of a tile once their size follows the threads, so they stay fixed if this holds.

@@ -17,6 +17,9 @@ namespace {
 /// So few plain weights do not repay the code of a variant for a few rows.
 constexpr std::int64_t small_weights = 1 << 17;
 
+/// One row takes several microseconds to read so many weights, which repays dividing them finely.
+constexpr std::int64_t shared_weights = 1 << 14;
+
 /// With more rows, the hints cost more than the wait for weights that have to be packed.
 constexpr std::int64_t max_rows_to_prefetch = 2 * streaming_rows;
 
@@ -187,22 +190,26 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   const Stages stages = define_stages(draft, given, rows, tile, factors, extra_steps.value_or(0));
 
   const Schedule plain = draft.begin({stages.output});
-  const auto variant = [&](const Expr& count) {
+  const auto variant = [&](const Expr& count, const Tile& own) {
     Product sized = p;
     sized.rows = count;
-    const bool is_short = can_prove(count <= tile.rows);
-    Blocking b = same(count, p.rows) ? tiled : Blocking{tile};
-    if (is_constant(count, 1))
-      b.tile = joins_panels ? across_panels(target, tile) : Tile{1, tile.vectors, tile.lanes};
+    Blocking b{own, same(count, p.rows) ? tiled.slab : std::nullopt};
     b = choose_blocks(target, sized, traffic, factors.data_type, b);
-    return arrange(plain, stages, p, b, is_short, factors.stack, target);
+    return arrange(plain, stages, p, b, can_prove(count <= tile.rows), factors.stack, target);
   };
-  Schedule s = variant(p.rows);
+  const Tile narrow{1, joins_panels ? tile.vectors : 1, tile.lanes};
+  const Tile wide = joins_panels ? across_panels(target, tile) : Tile{1, tile.vectors, tile.lanes};
+  const bool can_narrow = !traffic.packs_weights && narrow.vectors < wide.vectors &&
+                          typical(p.steps() * p.columns) > shared_weights;
+  const Expr is_idle = can_narrow ? leaves_threads_idle(p, wide) : Expr(false);
+  Schedule s = variant(p.rows, is_constant(p.rows, 1) ? wide : tiled.tile);
   // One row, a few rows and many rows all read the same panels.
+  if (is_constant(p.rows, 1) && !is_constant(is_idle, 0)) s.specialize(is_idle, variant(1, narrow));
   if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
-    s.specialize(p.rows <= 1, variant(1));
-    if (stages.panels.stage.defined() || typical(p.steps() * p.columns) > small_weights)
-      s.specialize(p.rows <= tile.rows, variant(tile.rows));
+    const bool has_few =
+        stages.panels.stage.defined() || typical(p.steps() * p.columns) > small_weights;
+    s.specialize(simplify((p.rows <= 1) & !(has_few ? is_idle : Expr(false))), variant(1, wide));
+    if (has_few) s.specialize(p.rows <= tile.rows, variant(tile.rows, tile));
   }
   return draft.finish(std::move(s), factors.name(rows.implementation), given.flops());
 }

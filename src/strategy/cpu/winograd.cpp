@@ -285,8 +285,7 @@ OutputLoops tasks_of_lines(Schedule& s, const Tensor& output, const Tiling& t, c
   const auto [panel, filter] = s.split(loops[3], tile.width());
   const Expr panels = ceil_div(t.conv.filters, tile.width());
   const Expr blocks = ceil_div(t.count() / t.multiple, ceil_div(size, t.multiple));
-  const auto [group, in_group] =
-      split_into(s, panel, panels, count_parts(panels, blocks, 1, Tasks::Few));
+  const auto [group, in_group] = split_into(s, panel, panels, count_parts(panels, blocks));
   s.reorder({block, group, in_group, in_block, in_run, loops[1], loops[2], filter});
   const Loop task = s.fuse({block, group});
   s.parallel(task);
@@ -304,7 +303,7 @@ OutputLoops make_tasks(Schedule& s, const Tensor& output, const Tiling& t, const
   const Expr panels = is_whole ? 1 : ceil_div(t.conv.filters, tile.width());
   const Expr count = divides_evenly(least * panels)
                          ? least
-                         : count_parts(max(least, tiles / tile.rows), panels, least, Tasks::Few);
+                         : count_parts(max(least, tiles / tile.rows), panels, least);
   const std::vector<Loop> loops = own_loops(s, output);
   // The bound keeps a thread's scratch memory to the size of a block.
   auto [task, in_block] =
