@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from programs import BUILD, ROOT, call
-from samples import X, dense, save
+from programs import BUILD, ROOT, call, tilewright
+from samples import X, dense, parse, save
 from tflite_models import Tensor, Writer
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,6 +54,15 @@ def test_the_examples_run(page, workdir, monkeypatch):
         call("sh", "-c", command, timeout=600)
     Path("example.py").write_text(examples(page, "python"))
     call(sys.executable, "example.py", timeout=600)
+
+
+def test_the_c_program_of_the_deployment_guide_runs(workdir):
+    save(parse("g (float[2] x) => (float[2] y) <float[2] b = {2.5, 7}> { y = Add(x, b) }"))
+    tilewright("compile", "model.onnx", "-o", "server.so", "--header", "server.h")
+    Path("main.c").write_text(examples(ROOT / "docs/deploy.md", "c"))
+    link = (f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-ltilewright_runtime")
+    call("cc", "-Wall", "-Werror", "main.c", f"-I{ROOT}/include", *link, "-o", "server")
+    assert call("./server") == "2.5\n"
 
 
 @each_page_with(lambda page: "<!-- from " in page.read_text())
