@@ -355,27 +355,12 @@ class Planner : public std::enable_shared_from_this<Planner> {
   std::map<ValueId, Port> ports_;
 };
 
-std::vector<Port> add_inputs(Program& program, const Graph& graph) {
-  std::vector<Port> inputs;
-  for (const ValueId input : graph.inputs()) inputs.push_back(program.add_buffer(graph[input]));
-  return inputs;
-}
-
-Body plan_body(Shared& shared, const Setting& setting, const std::vector<Port>& inputs) {
-  Body body = std::make_shared<Planner>(shared, setting)->run(inputs);
-  shared.add_look_ups(body);
-  return body;
-}
-
 }  // namespace
 
 Program plan_program(const Graph& graph, const Target& target, Optimize optimize,
                      Chooser* chooser) {
-  Program program;
-  Shared shared{program};
-  program.body = plan_body(shared, {graph, target, optimize, find_foldable(graph), {}, chooser},
-                           add_inputs(program, graph));
-  return program;
+  const std::span choosers(chooser, chooser != nullptr ? 1 : 0);
+  return std::move(plan_programs(graph, {&target, 1}, optimize, choosers, false)[0]);
 }
 
 std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
@@ -384,10 +369,13 @@ std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> t
   std::vector<Program> programs(targets.size());
   Shared shared{programs[0]};
   if (targets.size() > 1) shared.layouts.emplace(targets[0], has_records);
-  const std::vector<Port> inputs = add_inputs(programs[0], graph);
+  std::vector<Port> inputs;
+  for (const ValueId input : graph.inputs()) inputs.push_back(programs[0].add_buffer(graph[input]));
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    programs[i].body = plan_body(
-        shared, {graph, targets[i], optimize, find_foldable(graph), {}, &choosers[i]}, inputs);
+    Chooser* chooser = choosers.empty() ? nullptr : &choosers[i];
+    const Setting setting{graph, targets[i], optimize, find_foldable(graph), {}, chooser};
+    programs[i].body = std::make_shared<Planner>(shared, setting)->run(inputs);
+    shared.add_look_ups(programs[i].body);
   }
   for (Program& program : std::span(programs).subspan(1)) program.buffers = programs[0].buffers;
   return programs;
