@@ -52,6 +52,11 @@ ModelFiles files_at(const fs::path& path) {
   return files;
 }
 
+/// With the key, so that one entry's files cannot pass for another's.
+std::string sealed_digest(const std::string& key, std::span<const Array> library) {
+  return key + ' ' + digest_of(library) + '\n';
+}
+
 class Entry {
  public:
   Entry(ModelFiles files, const CompileOptions& options, std::span<const Target> targets)
@@ -61,9 +66,22 @@ class Entry {
         targets_(targets),
         key_(current_key()) {}
 
-  std::optional<Compiled> find() const try {
+  std::optional<Compiled> find(const std::function<Compiled()>& repeat) const try {
     const auto sum = folder_.open(key_ + ".sum");
-    return sum ? open_library(bytes_text(sum->copy_of_contents())) : std::nullopt;
+    if (!sum) return std::nullopt;
+    const std::string digest(bytes_text(sum->copy_of_contents()));
+    std::optional<Compiled> found = open_library(digest);
+    if (!found || !repeat) return found;
+    found->source = [repeat, key = key_, digest](std::string_view kind) {
+      const Compiled again = repeat();
+      if (sealed_digest(key, again.pieces) != digest) {
+        throw InvalidInput(
+            "the library came from the cache, and the model has changed since; compile it again to "
+            "see its source");
+      }
+      return again.source(kind);
+    };
+    return found;
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -88,7 +106,7 @@ class Entry {
   }
 
   void keep(Compiled& compiled) const {
-    const std::string digest = sealed_digest(compiled.pieces);
+    const std::string digest = sealed_digest(key_, compiled.pieces);
     folder_.write(key_ + ".so", compiled.pieces, [&] {
       if (files_.contents() != contents_ || current_key() != key_)
         throw Error("a file of the model has changed meanwhile");
@@ -110,17 +128,12 @@ class Entry {
     std::shared_ptr<const Descriptor> file = folder_.open(key_ + ".so");
     if (!file) return std::nullopt;
     const Array bytes = Reading::map(*file, folder_.path_of(key_ + ".so"));
-    if (sealed_digest({&bytes, 1}) != digest) return std::nullopt;
+    if (sealed_digest(key_, {&bytes, 1}) != digest) return std::nullopt;
     // A small library is copied when it is loaded, and then does not depend on the cache.
     if (bytes.bytes() <= max_unspilled_bytes) file.reset();
     return Compiled{.metadata = runtime::read_library_header(bytes_text(bytes)).metadata,
                     .pieces = {bytes},
                     .file = file};
-  }
-
-  /// With the key, so that one entry's files cannot pass for another's.
-  std::string sealed_digest(std::span<const Array> library) const {
-    return key_ + ' ' + digest_of(library) + '\n';
   }
 
   CacheFolder folder_;
@@ -156,8 +169,8 @@ Compiled compile_files(ModelFiles files, const CompileOptions& options,
   std::optional<Entry> entry;
   attempt(options, [&] { entry.emplace(std::move(files), options, targets); });
   if (!entry) return compile_afresh(steps);
-  std::optional<Compiled> found = entry->find();
-  if (!found && entry->watch(steps.read)) found = entry->find();
+  std::optional<Compiled> found = entry->find(steps.repeat);
+  if (!found && entry->watch(steps.read)) found = entry->find(steps.repeat);
   if (found) return *std::move(found);
   Compiled compiled = steps.build();
   attempt(options, [&] { entry->keep(compiled); });

@@ -15,10 +15,14 @@ namespace tw {
 struct CompileSteps {
   std::function<void()> read;
   std::function<Compiled()> build;
+
+  /// If set, does both without the cache, at any later time.
+  std::function<Compiled()> repeat;
 };
 
 /// The library that was made of this file or folder before, if `options.cache` allows. Otherwise
-/// this runs the steps and keeps the result. A library from the cache has no `source`.
+/// this runs the steps and keeps the result. A library from the cache has a `source` only by way of
+/// `repeat`.
 Compiled compile_once(const std::string& path, const CompileOptions& options,
                       std::span<const Target> targets, const CompileSteps& steps);
 

@@ -139,6 +139,17 @@ Compiled compile(Graph graph, std::span<const Target> targets, const CompileOpti
   return compiled;
 }
 
+/// The same compile, without the cache and from any current folder. It repeats no messages.
+std::function<Compiled()> later_compile(std::string path, CompileOptions options) {
+  std::error_code ignored;
+  path = std::filesystem::absolute(path, ignored);
+  if (!options.records.empty())
+    options.records = std::filesystem::absolute(options.records, ignored);
+  options.cache = false;
+  options.log = [](const std::string&) {};
+  return [path, options] { return compile_file(path, options); };
+}
+
 }  // namespace
 
 Graph prepare_graph(Graph graph, const Target& target, CompileOptions options,
@@ -192,15 +203,9 @@ Compiled compile_file(const std::string& path, const CompileOptions& options) {
   LanguageSpec language;
   const auto build = [&] { return compile(std::move(graph), targets, options, language); };
   const CompileSteps steps{[&] { graph = import_file(path, options, &language); },
-                           [&] { return with_context([&] { return path; }, build); }};
-  Compiled compiled = compile_from({}, [&] { return compile_once(path, options, targets, steps); });
-  if (compiled.source) return compiled;
-  CompileOptions uncached = options;
-  uncached.cache = false;
-  compiled.source = [path = std::filesystem::absolute(path), uncached](std::string_view kind) {
-    return compile_file(path, uncached).source(kind);
-  };
-  return compiled;
+                           [&] { return with_context([&] { return path; }, build); },
+                           later_compile(path, options)};
+  return compile_from({}, [&] { return compile_once(path, options, targets, steps); });
 }
 
 Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& options) {

@@ -72,6 +72,17 @@ def test_the_same_contents_are_compiled_once(cache):
     }
 
 
+def test_the_source_is_that_of_the_library_that_was_served(workdir, monkeypatch):
+    path = workdir / adder(1)
+    Path("records.jsonl").touch()
+    first, served = (tw.compile(path.name, cache=True, records="records.jsonl") for _ in range(2))
+    monkeypatch.chdir(workdir / "cache")
+    assert served.source("asm") == first.source("asm")
+    adder(1, path, size=200)
+    with pytest.raises(tw.InvalidInput, match="has changed since"):
+        served.source("asm")
+
+
 def test_each_option_and_each_change_has_its_own_entry(cache):
     adder(1)
     assert added() == added(dims={"n": 1}) == added(optimize="none") == 1
