@@ -154,7 +154,12 @@ Model load_from(nb::handle source, nb::handle threads, nb::handle offset, nb::ha
   const bool is_file = nb::hasattr(source, "read");
   if (PyLong_CheckExact(source.ptr()) || (is_file && has_range)) {
     const int descriptor = PyObject_AsFileDescriptor(source.ptr());
-    if (descriptor < 0) reject_type(source, "what has a range", "a file of the system");
+    if (descriptor < 0) {
+      const nb::python_error error;
+      if (error.matches(PyExc_ValueError) && !error.matches(PyExc_OSError))
+        throw InvalidInput("the file is not open");
+      reject_type(source, "what has a range", "a file of the system");
+    }
     return load_range(descriptor, offset, length, count);
   }
   if (is_file || holds_library(source)) {

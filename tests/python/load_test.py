@@ -104,6 +104,9 @@ def test_a_wrong_range_is_explained(library):
         tw.load(file, offset=100, length=size)
     with pytest.raises(tw.InvalidInput, match="descriptor 1000000: it is not open"):
         tw.load(1_000_000)
+    for closed in (file, -1):
+        with pytest.raises(tw.InvalidInput, match="the file is not open"):
+            tw.load(closed, offset=100)
     for end in os.pipe():
         with pytest.raises(tw.InvalidInput, match="not a regular file"):
             tw.load(end)
