@@ -15,13 +15,27 @@
 namespace tw {
 namespace {
 
-/// A target that has all the features of another, and more, has the greater merit.
 auto merit(const Target& target) {
   const auto rate = [&](DType weights) {
     return fastest_multiplier(target, {.weights = weights, .max_rows = 2}).rate;
   };
   return std::tuple(target.vector_bytes(), rate(DType::Float32), rate(DType::Int8),
                     needed_features(target).size());
+}
+
+/// A loader takes the first that can run, so it would never reach a target behind one that needs
+/// only some of its features, whatever their merits.
+std::vector<Target> best_first(std::vector<Target> targets) {
+  std::ranges::stable_sort(targets, std::greater(), merit);
+  std::vector<Target> ordered;
+  for (const Target& target : targets) {
+    const auto hides_it = [&](const Target& other) {
+      return std::ranges::all_of(needed_features(other),
+                                 [&](const std::string& feature) { return target.has(feature); });
+    };
+    ordered.insert(std::ranges::find_if(ordered, hides_it), target);
+  }
+  return ordered;
 }
 
 void check_belongs(const Target& target, const std::string& text, const Target& first) {
@@ -45,8 +59,7 @@ std::vector<Target> resolve_targets(std::string_view text, std::string_view prec
     if (std::ranges::count(targets, needed_features(target), needed_features) == 0)
       targets.push_back(std::move(target));
   }
-  std::ranges::stable_sort(targets, std::greater(), merit);
-  return targets;
+  return best_first(std::move(targets));
 }
 
 std::string to_string(std::span<const Target> targets) {

@@ -97,3 +97,9 @@ def test_what_llvm_cannot_compile_is_an_error_that_names_the_node():
     with pytest.raises(tw.Unsupported, match=r'"wave".*LLVM cannot generate code'):
         tw.compile(model, target=f"{ARM} -mattr=+reserve-x1")  # Calls need that register.
     assert tw.compile(model, target=ARM).kernels
+
+
+def test_no_target_of_a_list_is_hidden_by_one_with_fewer_features():
+    lesser, greater = f"{ARM} -mattr=+dotprod,+i8mm,+bf16", f"{ARM} -mcpu=apple-m4"
+    for listed in ([lesser, greater], [greater, lesser]):
+        assert tw.compile("model.onnx", target=listed).targets[0] == greater
