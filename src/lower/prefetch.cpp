@@ -16,11 +16,14 @@ constexpr std::int64_t max_hints = 8;
 /// A symbolic loop is taken to be this short, so that there are hints enough for that case.
 constexpr std::int64_t short_extent = 2;
 
-/// The usual number of iterations, if it is known.
-std::optional<std::int64_t> usual_extent(const Expr& extent, const KnownSizes& known) {
+/// One with a bound is a part of a fixed loop: usually half, unless that is cut for the cache too.
+constexpr std::int64_t usual_parts = 2, long_extent = 16;
+
+std::int64_t usual_extent(const Expr& extent, const KnownSizes& known) {
   const auto found = known.find(extent);
-  return found != known.end() && found->second.size() <= 2 ? found->second.front()
-                                                           : as_integer(extent);
+  if (found != known.end() && found->second.size() <= 2) return found->second.front();
+  const std::int64_t part = Facts().upper_bound(extent).value_or(0) / usual_parts;
+  return as_integer(extent).value_or(std::clamp(part, short_extent, long_extent));
 }
 
 /// A number in an early iteration of `loops`, if the open sizes are `size` and pieces are whole.
@@ -65,7 +68,7 @@ Stmt prefetch_next(const Tensor& tensor, const Box& box, std::span<const OpenLoo
   for (const OpenLoop& loop : loops) {
     step = step * loop.extent + loop.variable;
     steps = steps * loop.extent;
-    typical_steps *= usual_extent(loop.extent, known).value_or(short_extent);
+    typical_steps *= usual_extent(loop.extent, known);
   }
   const std::int64_t most = Facts().upper_bound(length).value_or(0);
   const std::int64_t line = cache_line / size_of(tensor.dtype());

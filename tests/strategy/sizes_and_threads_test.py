@@ -1,5 +1,7 @@
 """One library serves every size and number of threads, with the same bits on all of them."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -44,6 +46,33 @@ def test_one_row_a_few_and_many(case, depth, columns, constant, tmp_path):
     feeds = [{"x": numbers(rows, depth), **fed} for rows in (1, 2, 4, 5, 6, 7, 9, 13, 50, 201)]
     target = RUNNABLE_TARGETS[case % len(RUNNABLE_TARGETS)]
     check(with_open(model, 0), feeds, tmp_path / "m.so", target)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(1152, 48), (5000, 200)])
+def test_one_row_is_cut_finer_for_many_threads(depth, columns, tmp_path):
+    weights = {"w": numbers(depth, columns, scale=depth**-0.5)}
+    feeds = {"x": numbers(1, depth)}
+    model = make_model([make_node("MatMul", ["x", "w"], ["y"])], feeds, ["y"], weights)
+    check(model, [feeds], tmp_path / "m.so")
+    loops = tw.compile(model, target="llvm -mcpu=skylake-avx512").source("loops")
+    tasks = [int(count) for count in re.findall(r"parallel for \w+ in range\((\d+)\)", loops)]
+    assert max(tasks) >= columns // 64 + 2
+
+
+def test_threads_share_the_rows_of_a_norm_in_a_batch_of_one(tmp_path):
+    """The rows come from a table, which must not be fetched ahead as if it were read in order."""
+    weights = {"table": numbers(30000, 64), "scale": numbers(64)}
+    nodes = [
+        make_node("Gather", ["table", "x"], ["rows"]),
+        make_node("LayerNormalization", ["rows", "scale"], ["y"]),
+    ]
+    feeds = [{"x": np.arange(b * n).reshape(b, n) * 37} for b, n in ((1, 300), (3, 5))]
+    model = with_open(make_model(nodes, feeds[0], ["y"], weights), 0, 1)
+    check(model, feeds, tmp_path / "m.so")
+    loops = tw.compile(model).source("loops")
+    assert "prefetch constant" not in loops
+    parallel = [line for line in loops.splitlines() if "parallel for" in line]
+    assert parallel and all("size1" in line for line in parallel)
 
 
 @pytest.mark.parametrize("is_open", [False, True])

@@ -75,6 +75,14 @@ def test_the_default_stays_unless_it_is_beaten_twice(verdict):
     assert all(kernel.after_ms == kernel.before_ms for kernel in report.kernels)
 
 
+def test_small_wins_over_each_leader_do_not_add_up():
+    """The first winner doubles the speed. All later ones seem 10% faster than what they meet."""
+    report = tune(scripted("2 if n < 3 else 1.1"), 1, only="conv2d")
+    assert report.kernels[0].before_ms / report.kernels[0].after_ms == pytest.approx(2)
+    (kernel,) = tune(scripted("1.1"), 12, only="conv2d").kernels
+    assert kernel.before_ms / kernel.after_ms == pytest.approx(2.2)
+
+
 def test_records_belong_to_one_precision(capsys):
     tune(precision="bfloat16")
     code(precision="bfloat16")
