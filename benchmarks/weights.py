@@ -1,4 +1,4 @@
-"""What narrow weights gain in speed and size, and the memory that compiling a large model takes."""
+"""What narrow weights gain and cost, and the memory that compiling a large model takes."""
 
 import tempfile
 import threading
@@ -12,6 +12,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import tilewright as tw
+from benchmarks.deployed import export_missing
 from benchmarks.measure import compare, elapsed_ms, isolated, memory_mb
 from benchmarks.report import TOLERANCE, Table, relative_error
 from benchmarks.settings import Settings, Tensor, read_feeds
@@ -101,6 +102,39 @@ def network(settings: Settings, folder: Path) -> None:
         report(f'"{request}"', tw.compile(path, weights=request, threads=threads), path)
 
 
+def accuracy(settings: Settings, folder: Path) -> None:
+    """Of the pretrained MiniLM's sentence embeddings, beside those of its float32 file."""
+    from transformers import AutoTokenizer
+
+    models = settings.models.absolute() / "deployed"
+    export_missing(models, ["minilm_fp16"])
+    words = (Path(__file__).parents[1] / "LICENSE").read_text().split()
+    texts = [" ".join(words[at : at + 15]) for at in range(0, 1500, 15)]
+    tokenizer = AutoTokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    feeds = dict(tokenizer(texts, padding=True, return_tensors="np"))
+    mask = feeds["attention_mask"][..., None]
+
+    def embed(model: tw.Model) -> tuple[Tensor, Tensor]:
+        tokens = model.run(feeds)[0].astype(np.float64) * mask
+        sums = tokens.sum(1)
+        return tokens, sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    builds = {
+        "float32 file": tw.compile(models / "minilm.onnx"),
+        "float16 file": tw.compile(models / "minilm_fp16.onnx"),
+        **{f'"{each}"': tw.compile(models / "minilm.onnx", weights=each) for each in REQUESTS},
+    }
+    exact, directions = embed(builds["float32 file"])
+    columns = ("library MB", "error", "mean cosine", "lowest cosine")
+    table = Table("The pretrained MiniLM on 100 texts", "weights", *columns)
+    for name, model in builds.items():
+        tokens, own = embed(model)
+        cosines = (own * directions).sum(1)
+        error = f"{relative_error([tokens], [exact]):.0e}"
+        size = library_bytes(model, folder) / 1e6
+        table.row(name, size, error, f"{cosines.mean():.7f}", f"{cosines.min():.7f}")
+
+
 def write_large_model(folder: Path) -> Path:
     """Its weights are external data, at offsets that are not aligned, so each must be copied."""
     matrix = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32) / 64
@@ -150,5 +184,6 @@ def run(settings: Settings) -> bool:
     with tempfile.TemporaryDirectory() as name:
         agreed = one_row(settings, Path(name))
         network(settings, Path(name))
+        accuracy(settings, Path(name))
         large_model(Path(name))
     return agreed
