@@ -382,13 +382,13 @@ class EntryWriter {
     emit(if_then(action.node.attrs.exprs("condition")[0], if_true, branch(action.inner_graphs[1])));
   }
 
-  /// The slices are as few as they may be, and about equal.
+  /// The slices are about equal, and as near to the wanted size as that allows.
   void write_slices(const Action& action) {
     const auto attr = [&](const char* name) { return action.node.attrs.exprs(name)[0]; };
     const Expr total = attr("total");
     const Expr first = attr("first");
-    const Expr most = attr("per_thread") * cast(DType::Int64, service("threads"));
-    const Expr step = remember(ceil_div(total, max(ceil_div(total, most), 1)));
+    const Expr wanted = attr("per_thread") * cast(DType::Int64, service("threads"));
+    const Expr step = remember(ceil_div(total, max((total + wanted / 2) / wanted, 1)));
     reserve_outputs(action);
     bind(first, 0);
     emit(while_loop(first < total, nested([&] {

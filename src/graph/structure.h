@@ -78,7 +78,7 @@ std::vector<ValueId> add_loop(Graph& graph, const LoopSpec& loop, std::vector<Va
 /// item.
 struct SliceSpec {
   Expr total;       ///< The items in the batch.
-  Expr per_thread;  ///< The most items that a slice has for each thread of the run.
+  Expr per_thread;  ///< A slice has about so many items for each thread of the run.
   Expr items;       ///< The symbol for those of the current slice, inside the inner graph.
   Ints cut;         ///< By input: 1 if the inner graph takes a slice of it, and 0 if all.
 };

@@ -125,8 +125,9 @@ class Survey : public std::enable_shared_from_this<Survey> {
   void note_slices(const Node& node, Sizes sizes) {
     const auto attr = [&](const char* name) { return node.attrs.exprs(name)[0]; };
     const std::int64_t total = sizes.of(attr("total"));
-    const std::int64_t count =
-        ceil_div(total, sizes.of(attr("per_thread")) * runtime::thread_count(options_.threads));
+    const std::int64_t wanted =
+        sizes.of(attr("per_thread")) * runtime::thread_count(options_.threads);
+    const std::int64_t count = std::max<std::int64_t>((total + wanted / 2) / wanted, 1);
     sizes.set(attr("items"), ceil_div(total, count));
     slices_.emplace(node.inner_graphs.data(), Runs{count, std::move(sizes)});
   }
