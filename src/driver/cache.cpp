@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <filesystem>
 
 #include "driver/cache_folder.h"
@@ -14,6 +13,7 @@
 #include "import/import.h"
 #include "import/language/folder.h"
 #include "import/language/genai.h"
+#include "records/records.h"
 #include "runtime/library_header.h"
 #include "support/spill.h"
 #include "support/text.h"
@@ -91,9 +91,8 @@ class Entry {
   bool watch(const std::function<void()>& read) {
     const std::vector<fs::path> known = files_.paths;
     const Reading reading({}, [&, is_hashing = false](const std::string& path) mutable {
-      std::error_code ignored;
-      const auto is_it = [&](const fs::path& file) { return fs::equivalent(file, path, ignored); };
-      if (is_hashing || std::ranges::any_of(known, is_it)) return;
+      // By name, since two names of one file may later lead to different ones.
+      if (is_hashing || std::ranges::count(known, fs::path(path)) > 0) return;
       files_.paths.emplace_back(path);
       is_hashing = true;
       contents_ += files_.contents(files_.paths.size() - 1);
@@ -149,15 +148,24 @@ Compiled compile_afresh(const CompileSteps& steps) {
   return steps.build();
 }
 
+void warn(const CompileOptions& options, const std::string& reason) {
+  log_or_default(options.log)("warning: the library is not cached: " + reason + '\n');
+}
+
 /// A cache that cannot be used only costs time.
 template <class Action>
 void attempt(const CompileOptions& options, const Action& action) try {
   action();
 } catch (const Error& error) {
-  const std::string text =
-      std::string("warning: the library is not cached: ") + error.what() + '\n';
-  if (options.log) return options.log(text);
-  std::fputs(text.c_str(), stderr);
+  warn(options, error.what());
+}
+
+bool uses_cache(const CompileOptions& options, bool by_default, bool takes_operators) {
+  if (!depends_on_outside_code(options, takes_operators)) return options.cache.value_or(by_default);
+  if (options.cache == true)
+    warn(options,
+         "it may depend on an outside library, or a registered operator or implementation");
+  return false;
 }
 
 Compiled compile_files(ModelFiles files, const CompileOptions& options,
@@ -187,22 +195,20 @@ Compiled compile_once(const std::string& path, const CompileOptions& options,
     return compile_afresh(steps);
   const bool is_language = is_language_model(path);
   const bool takes_operators = !is_language || language::has_file(path, language::genai_config);
-  if (!options.cache.value_or(is_language) || depends_on_outside_code(options, takes_operators))
-    return compile_afresh(steps);
+  if (!uses_cache(options, is_language, takes_operators)) return compile_afresh(steps);
   return compile_files(files_at(path), options, targets, steps);
 }
 
 Compiled compile_once(std::span<const std::byte> model, const CompileOptions& options,
                       std::span<const Target> targets, const CompileSteps& steps) {
-  if (!options.cache.value_or(false) || depends_on_outside_code(options, true))
-    return compile_afresh(steps);
+  if (!uses_cache(options, false, true)) return compile_afresh(steps);
   const Array bytes(DType::UInt8, {std::ssize(model)}, const_cast<std::byte*>(model.data()));
   return compile_files({.label = digest_of({&bytes, 1})}, options, targets, steps);
 }
 
 Compiled compile_once(const Graph& graph, const CompileOptions& options,
                       std::span<const Target> targets, const std::function<Compiled()>& build) {
-  if (!options.cache.value_or(false) || depends_on_outside_code(options, false)) return build();
+  if (!uses_cache(options, false, false)) return build();
   const std::optional<std::string> digest = digest_of(graph);
   if (!digest) return build();
   return compile_files({.label = "graph " + *digest}, options, targets, {[] {}, build});

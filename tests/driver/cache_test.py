@@ -109,6 +109,16 @@ def test_external_data_counts_wherever_its_link_leads(cache):
     assert len(entries(cache)) == 2
 
 
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_external_data_counts_though_it_once_was_the_model_itself(cache, link):
+    adder(2, size=16, save_as_external_data=True, location="weights", size_threshold=0)
+    os.replace("weights", "twos")
+    link("model.onnx", "weights")
+    assert added() == np.fromfile("model.onnx", np.float32, 1)[0]
+    os.replace("twos", "weights")
+    assert added() == 2
+
+
 def test_a_tflite_file_that_changed_unnoticed_is_compiled_again(cache):
     writer = Writer()
     threes = np.full((1, 300), 3, np.float32)
@@ -163,11 +173,12 @@ def test_a_language_model_is_kept_unasked_and_any_new_file_counts(cache, workdir
     assert 7 in tw.LanguageModel(folder, optimize="none").end_tokens
 
 
-def test_a_users_operator_is_never_served_from_it(cache):
+def test_a_users_operator_is_never_served_from_it(cache, capfd):
     adder(1)
     assert added() == 1
     tw.register_op("Add", lambda x, w: tw.te.compute(x.shape, lambda i, j: x[i, j] - w[j]))
     assert added() == -1
+    assert "the library is not cached" in capfd.readouterr().err
 
 
 def flip_a_byte(file):

@@ -231,13 +231,13 @@ fs::path TensorReader::locate(std::string_view location) const {
   const fs::path given = fs::canonical(fs::absolute(source_.path, error).parent_path(), error);
   const fs::path resolved = fs::canonical(source_.path, error).parent_path();
   for (const fs::path& folder : {given, resolved}) {
-    fs::path file = fs::canonical(folder / relative, error);
+    const fs::path file = fs::canonical(folder / relative, error);
     if (error || folder.empty()) continue;
     if (!is_within(file, given) && (resolved.empty() || !is_within(file, resolved))) {
       throw InvalidModel("its external data " + quote(location) +
                          " leads outside the model's folder");
     }
-    if (fs::is_regular_file(file, error)) return file;
+    if (fs::is_regular_file(file, error)) return folder / relative;
   }
   throw InvalidModel(fmt::format("its external data {} is missing; put that file in {}",
                                  quote(location), printable(given.string())));
