@@ -51,6 +51,8 @@ def test_each_spelling_of_aarch64_gives_neon_code(target, system):
         (f"{X86} -mcpu=sierraforest", {"avxvnni", "avxvnniint8", "avxneconvert"}, {"avx512f"}),
         (f"{ARM} -mcpu=cortex-a72", {"neon"}, {"dotprod"}),
         (f"{ARM} -mcpu=cortex-a77", {"dotprod", "fullfp16"}, {"i8mm"}),
+        (f"{ARM} -mcpu=apple-m1", {"dotprod"}, {"i8mm"}),
+        (f"{ARM} -mcpu=grace", {"dotprod", "i8mm"}, set()),
         (f"{ARM} -mattr=+v8.9a", {"complxnum", "mops", "cssc"}, {"sve"}),
     ],
 )

@@ -6,6 +6,7 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/AArch64TargetParser.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/Triple.h>
 
@@ -130,6 +131,7 @@ Target resolve_target(std::string_view text, std::string_view precision) {
   if (is_host) target.cpu = llvm::sys::getHostCPUName();
   if (target.cpu.empty() || target.cpu == "generic")
     target.cpu = target.is_arm() ? "generic" : "x86-64";
+  target.cpu = llvm::AArch64::resolveCPUAlias(target.cpu).str();
 
   check_cpu(target);
   const auto tables = describe(target.triple, "generic", "");
