@@ -1,6 +1,7 @@
 """The default schedule of five image pipelines, beside the best of Halide's autoschedulers."""
 
 import os
+import sys
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -16,6 +17,8 @@ from benchmarks.settings import Settings
 
 def race(name: str, threads: int, rounds: int, cache: Path) -> tuple[str, Round]:
     os.environ["HL_NUM_THREADS"] = str(threads)
+    from halide import HalideError
+
     from benchmarks.pipelines_halide import AUTOSCHEDULERS, autoscheduled
 
     inputs, outputs, arrays = PIPELINES[name]()
@@ -28,8 +31,13 @@ def race(name: str, threads: int, rounds: int, cache: Path) -> tuple[str, Round]
     peers = {}
     for autoscheduler in AUTOSCHEDULERS:
         theirs.fill(0)
-        peers[autoscheduler] = autoscheduled(name, autoscheduler, threads, arrays, theirs, cache)
-        peers[autoscheduler]()
+        peer = autoscheduled(name, autoscheduler, threads, arrays, theirs, cache)
+        try:
+            peer()
+        except HalideError as error:  # A schedule may read beyond the input.
+            print(f"{autoscheduler} fails on {name}: {str(error).strip()}", file=sys.stderr)
+            continue
+        peers[autoscheduler] = peer
         if relative_error([ours], [theirs]) > tolerance:
             raise RuntimeError(f"{name} differs from Halide's result under {autoscheduler}")
     best = min(peers, key=lambda peer: min(burst_ms(peers[peer]) for _ in range(3)))
