@@ -118,7 +118,7 @@ Compiled compile(Graph graph, std::span<const Target> targets, const CompileOpti
   ensure(graph.state().size() == state_count, "a pass has dropped the state");
   std::vector<Program> programs =
       plan_programs(restate_for_kernels(graph, targets[0], options, choosers[0]), targets,
-                    kernel_goal(options), choosers, !options.records.empty());
+                    kernel_goal(options), choosers);
   run_setup(programs);
   Names names;
   for (std::size_t i = 0; i < targets.size(); ++i) {

@@ -38,9 +38,20 @@ std::optional<std::size_t> unchanged_input(const Node& node, std::size_t i) {
   return input == i && i < appends.size() && appends[i] < 0 ? input : std::nullopt;
 }
 
+/// Counts the graphs that read each constant, by its address.
+void count_readers(const Graph& graph, std::map<const void*, int>& counts) {
+  for (ValueId id = 0; id < graph.value_count(); ++id) {
+    if (graph[id].constant && !graph[id].users.empty()) ++counts[graph[id].constant->data()];
+  }
+  for (const Node& node : graph.nodes()) {
+    for (const Graph& inner : node.inner_graphs) count_readers(inner, counts);
+  }
+}
+
 /// What all inner graphs share, and all targets.
 struct Shared {
   Program& program;
+  std::map<const void*, int> readers;
   std::optional<CommonLayouts> layouts;  ///< If there are several targets.
   WeightStore weights{program};
 
@@ -63,6 +74,10 @@ class Planner : public std::enable_shared_from_this<Planner> {
  public:
   Planner(Shared& shared, Setting setting)
       : shared_(shared), setting_(std::move(setting)), graph_(setting_.graph) {
+    for (ValueId id = 0; id < graph_.value_count(); ++id) {
+      if (graph_[id].constant && shared.readers[graph_[id].constant->data()] > 1)
+        setting_.shared.insert(id);
+    }
     fusion_ = fuse(setting_);
     parts_ = place_parts(setting_, fusion_);
     for (const auto& [value, placement] : parts_.written)
@@ -293,7 +308,7 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (const ValueId value : node.inputs)
       foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
     for (const Graph& inner : node.inner_graphs) {
-      const auto planner = planner_of(inner, foldable);
+      const auto planner = planner_of(node, inner, foldable);
       planner->detach_outputs(action.inner_graphs.emplace_back(planner->run(inputs)),
                               std::span(inputs).first(carried), kept);
     }
@@ -328,19 +343,26 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (std::size_t i = 0; i < action.outputs.size(); ++i)
       destinations.push_back(slice_of(action.outputs[i], inner[inner.outputs()[i].value]));
     const ExprMap<Expr> batch{{node.attrs.exprs("items")[0], node.attrs.exprs("total")[0]}};
-    return planner_of(inner, foldable, batch)->run(inputs, destinations);
+    return planner_of(node, inner, foldable, batch)->run(inputs, destinations);
   }
 
   /// `foldable` tells of the inner graph's inputs.
-  std::shared_ptr<Planner> planner_of(const Graph& inner, const std::vector<bool>& foldable,
-                                      ExprMap<Expr> batch = {}) {
-    return std::make_shared<Planner>(shared_, Setting{inner,
-                                                      setting_.target,
-                                                      setting_.optimize,
-                                                      find_foldable(inner, foldable, true),
-                                                      {},
-                                                      setting_.chooser,
-                                                      std::move(batch)});
+  std::shared_ptr<Planner> planner_of(const Node& node, const Graph& inner,
+                                      const std::vector<bool>& foldable, ExprMap<Expr> batch = {}) {
+    Setting setting{.graph = inner,
+                    .target = setting_.target,
+                    .optimize = setting_.optimize,
+                    .foldable = find_foldable(inner, foldable, true),
+                    .chooser = setting_.chooser,
+                    .batch = std::move(batch)};
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const auto reads = [&](const Graph& each) { return !each[each.inputs()[i]].users.empty(); };
+      if (setting_.shared.contains(node.inputs[i]) || graph_[node.inputs[i]].users.size() > 1 ||
+          std::ranges::count_if(node.inner_graphs, reads) > 1) {
+        setting.shared.insert(inner.inputs()[i]);
+      }
+    }
+    return std::make_shared<Planner>(shared_, std::move(setting));
   }
 
   Shared& shared_;
@@ -360,15 +382,15 @@ class Planner : public std::enable_shared_from_this<Planner> {
 Program plan_program(const Graph& graph, const Target& target, Optimize optimize,
                      Chooser* chooser) {
   const std::span choosers(chooser, chooser != nullptr ? 1 : 0);
-  return std::move(plan_programs(graph, {&target, 1}, optimize, choosers, false)[0]);
+  return std::move(plan_programs(graph, {&target, 1}, optimize, choosers)[0]);
 }
 
 std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
-                                   Optimize optimize, std::span<Chooser> choosers,
-                                   bool has_records) {
+                                   Optimize optimize, std::span<Chooser> choosers) {
   std::vector<Program> programs(targets.size());
   Shared shared{programs[0]};
-  if (targets.size() > 1) shared.layouts.emplace(targets[0], has_records);
+  count_readers(graph, shared.readers);
+  if (targets.size() > 1) shared.layouts.emplace(targets[0]);
   std::vector<Port> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(programs[0].add_buffer(graph[input]));
   for (std::size_t i = 0; i < targets.size(); ++i) {

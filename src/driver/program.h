@@ -88,8 +88,7 @@ Program plan_program(const Graph& graph, const Target& target, Optimize optimize
 /// The same for the targets of one library, from the best, with a chooser for each. The programs
 /// have the same buffers, and the first has the set-up of them all.
 std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
-                                   Optimize optimize, std::span<Chooser> choosers,
-                                   bool has_records);
+                                   Optimize optimize, std::span<Chooser> choosers);
 
 /// Compiles and runs the set-up on this machine, and makes constants of the results that the body
 /// reads. A large model's are written to files, and are only mapped.

@@ -19,6 +19,16 @@ std::optional<std::int64_t> most_elements(const Interval& interval, const Facts&
   return facts.upper_bound(simplify(interval.max - interval.min + 1));
 }
 
+/// The same for each value that a clamped start may take, which may need another bound of the end.
+std::optional<std::int64_t> most_by_cases(const Expr& first, const Expr& last, const Facts& facts) {
+  if (first->kind != Kind::Min && first->kind != Kind::Max)
+    return most_elements({first, last}, facts);
+  const auto a = most_by_cases(first->args[0], last, facts);
+  const auto b = most_by_cases(first->args[1], last, facts);
+  if (a && b) return first->kind == Kind::Min ? std::max(a, b) : std::min(a, b);
+  return first->kind == Kind::Min ? std::nullopt : std::max(a, b);
+}
+
 /// The axis that moves most often.
 int sliding_axis(const Box& piece, const Indices& between) {
   for (const Expr& variable : between | std::views::reverse) {
@@ -44,7 +54,12 @@ Storage::Storage(const Tensor& stage, const Box& kept, Box piece, const Indices&
   }
   if (sliding_ != none) {
     previous_piece_ = make_tensor(stage.name() + "_window", DType::Int64, {stage.rank(), 2});
-    const auto window = most_elements(piece_[sliding_], facts);
+    const auto [first, last] = piece_[sliding_];
+    const Expr& size = stage.shape()[sliding_];
+    auto window = most_elements({first, last}, facts);
+    // In a strip of open height, the facts do not tell that the piece lies inside the stage.
+    if (window.value_or(nowhere) >= as_integer(size).value_or(max_fixed_extent))
+      window = most_by_cases(first, min(last, size - 1), facts);
     const std::int64_t ring = window > 0 ? std::bit_ceil<std::uint64_t>(*window) : nowhere;
     // A vector along the last axis must not wrap.
     is_ring_ = sliding_ < stage.rank() - 1 &&

@@ -35,6 +35,10 @@ bool decide(const std::string& name, bool fallback) {
   return decide(name, fallback ? 1 : 0, {0, 1}) != 0;
 }
 
+std::string of_stage(std::string_view kind, TensorId stage) {
+  return std::string(kind) + " of " + std::to_string(stage);
+}
+
 std::int64_t decide_between(const std::string& name, std::int64_t fallback, std::int64_t least,
                             std::int64_t most) {
   std::vector<std::int64_t> options;

@@ -22,6 +22,9 @@ std::int64_t decide(const std::string& name, std::int64_t fallback,
                     std::vector<std::int64_t> options);
 bool decide(const std::string& name, bool fallback);
 
+/// "KIND of STAGE", which stays the name of one stage's decision whatever was decided before it.
+std::string of_stage(std::string_view kind, TensorId stage);
+
 /// Decides among the numbers from `least` to `most`.
 std::int64_t decide_between(const std::string& name, std::int64_t fallback, std::int64_t least,
                             std::int64_t most);

@@ -59,12 +59,8 @@ ScheduledKernel attend(Draft& draft,
   Expr value = variants[0].element(i);
   if (variants.size() > 1) value = select(is_few, variants[1].element(i), value);
   const Attention::Row row = a.row_of(i[0], i[1]);
-  const ValueId from = draft.anchor().outputs[0];
-  const ValueId to = draft.last().outputs[0];
-  const Element element{simplify(joined(row.item, {row.head, row.query, i[2]})),
-                        cast(draft.graph()[from].dtype, value)};
-  const Tensor output =
-      draft.output(to, i, draft.forward(from, element, to), (i[1] < a.rows) & (i[2] < a.features));
+  const Element element{simplify(joined(row.item, {row.head, row.query, i[2]})), value};
+  const Tensor output = draft.with_epilogue(i, element, (i[1] < a.rows) & (i[2] < a.features));
 
   Schedule s = draft.begin({output});
   Schedule other = s;

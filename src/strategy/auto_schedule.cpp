@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <ranges>
 
 #include "schedule/decisions.h"
@@ -21,6 +22,8 @@ namespace {
 
 /// A stage of this many operations or fewer costs less to repeat than to store.
 constexpr std::int64_t cheap_operations = 2;
+
+constexpr std::int64_t max_planes = 4;
 
 /// Leaves room for the indices and checks that lowering adds.
 constexpr int max_inlined_depth = max_expr_depth / 4;
@@ -41,7 +44,7 @@ bool is_worth_inlining(const ScheduleState& state, TensorId id) {
     reads += static_cast<double>(loads_of(stage.tensor, reader).size()) * count_points(reader);
   }
   const double repeats = reads / count_points(*stage.definition);
-  return repeats > 1 && repeats < 10 ? decide("inline", repeats < 2) : repeats < 2;
+  return repeats > 1 && repeats < 10 ? decide(of_stage("inline", id), repeats < 2) : repeats < 2;
 }
 
 /// Whether a sum takes rows of the stage that data chooses, as an interpolation does, and may take
@@ -59,6 +62,28 @@ bool is_sampled(const ScheduleState& state, TensorId id) {
     };
     return !takes_few && std::ranges::any_of(loads_of(stage.tensor, reader), is_chosen);
   });
+}
+
+/// Where data chooses among pixels of a stage, a copy by planes leaves each choice fewer vectors to
+/// pick from. Whether that repays the copy is for tuning to find.
+void copy_by_planes(Schedule& s, TensorId id) {
+  const ScheduleState& state = state_of(s);
+  const Tensor stage = state.stages[id].tensor;
+  const int last = stage.rank() - 1;
+  const auto chooses_pixels = [&](TensorId reader) {
+    return std::ranges::any_of(loads_of(stage, *state.stages[reader].definition), [&](auto& load) {
+      return load->args[last - 1]->reads_memory && !load->args[last]->reads_memory;
+    });
+  };
+  if (last < 1 || as_integer(stage.shape()[last]).value_or(max_planes + 1) > max_planes ||
+      std::ranges::none_of(state.consumers(id), chooses_pixels) ||
+      !decide(of_stage("planes", id), false)) {
+    return;
+  }
+  std::vector<int> order(stage.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[last - 1], order[last]);
+  s.cache_read(stage, {}, order);
 }
 
 /// A stage's place in a nest: for each of its axes, the host's axis that it goes along with.
@@ -149,7 +174,7 @@ std::vector<cpu::Nest> form_nests(Schedule& s, const std::vector<TensorId>& stag
   return nests;
 }
 
-void schedule_variant(Schedule& s, const Target& target, cpu::Variant& variant) {
+void schedule_variant(Schedule& s, const Target& target, cpu::Assumptions& assumptions) {
   const std::vector<TensorId> order = state_of(s).order;
   std::set<TensorId> hosts;
   for (const TensorId id : order | std::views::reverse) {
@@ -159,10 +184,12 @@ void schedule_variant(Schedule& s, const Target& target, cpu::Variant& variant) 
       hosts.insert(id);
     } else if (is_worth_inlining(state_of(s), id) && !cpu::would_slow_tiles(s, id, target)) {
       s.compute_inline(stage);
+    } else {
+      copy_by_planes(s, id);
     }
   }
   cpu::narrow_searches(s);
-  const std::set<TensorId> done = cpu::schedule_contractions(s, target, variant);
+  const std::set<TensorId> done = cpu::schedule_contractions(s, target, assumptions);
   for (const TensorId id : std::vector(state_of(s).order)) {
     if (done.contains(id)) continue;
     if (const auto stage = cpu::divide_reduction(s, Tensor(state_of(s).stages[id].tensor), target))

@@ -41,18 +41,18 @@ std::optional<double> measured_speedup(std::span<const Record> records, const Re
   return best ? std::optional(best->second) : std::nullopt;
 }
 
-/// Drops the `candidates` that have not beaten the user's `own` implementation. Says why if that is
+/// Drops the `contenders` that have not beaten the user's `own` implementation. Says why if that is
 /// all.
 std::string keep_those_that_beat(const KernelImplementation& own, std::span<const Record> records,
-                                 std::vector<Record>& candidates) {
+                                 std::vector<Record>& contenders) {
   const Record code = make_candidate(own).record;
   bool was_measured = false;
-  std::erase_if(candidates, [&](const Record& record) {
+  std::erase_if(contenders, [&](const Record& record) {
     const std::optional<double> speedup = measured_speedup(records, code, record.baseline);
     was_measured = was_measured || speedup;
     return !speedup || record.speedup() < min_speedup * *speedup;
   });
-  if (!candidates.empty()) return "";
+  if (!contenders.empty()) return "";
   return was_measured ? "your own schedule is kept, since no record beats it"
                       : "your own schedule is kept, since tuning has not measured it";
 }
@@ -120,7 +120,8 @@ Choice Chooser::choose_plugin(const Graph& graph, const Node& node,
   }
   if (fastest) return {std::nullopt, "generated code has the fastest record for " + op};
   if (has_own)
-    return {std::nullopt, "no library has a higher priority than " + printable((*own)->name)};
+    return {std::nullopt,
+            "no outside library has a higher priority than " + printable((*own)->name)};
   return {0, plugins[0] + " has the highest priority for " + op};
 }
 
@@ -176,11 +177,11 @@ std::optional<ScheduledKernel> Chooser::recall(
       std::ranges::adjacent_find(records, std::not_equal_to(), &Record::baseline) != records.end();
   const std::string baseline =
       default_changed ? make_candidate(implementations[0]).record.identity() : "";
-  std::vector<Record> candidates = winners(records, baseline);
-  std::erase_if(candidates, [](const Record& record) { return record.is_of_plugin(); });
-  if (own != nullptr && !candidates.empty())
-    reason = keep_those_that_beat(*own, records, candidates);
-  for (const Record& record : candidates) {
+  std::vector<Record> contenders = winners(records, baseline);
+  std::erase_if(contenders, [](const Record& record) { return record.is_of_plugin(); });
+  if (own != nullptr && !contenders.empty())
+    reason = keep_those_that_beat(*own, records, contenders);
+  for (const Record& record : contenders) {
     try {
       ScheduledKernel kernel = restore_candidate(implementations, record, target_).kernel;
       kernel.origin = "record";
@@ -238,7 +239,8 @@ void Chooser::report(std::size_t kernels) const {
     text += fmt::format("  {} without: {}\n", count, reason);
     others -= std::min(count, others);
   }
-  if (others > 0) text += fmt::format("  {} without: it is a copy, or a library runs it\n", others);
+  if (others > 0)
+    text += fmt::format("  {} without: it is a copy, or an outside library runs it\n", others);
   log_(text);
 }
 

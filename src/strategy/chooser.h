@@ -25,6 +25,8 @@ class Chooser {
   /// Reads the options' records, if they name any. `target` must outlive it.
   Chooser(const CompileOptions& options, const Target& target);
 
+  bool has_records() const { return !path_.empty(); }
+
   /// Whether an implementation of the user's applies, for which the node must be a lone anchor.
   bool has_users_implementation(const Graph& graph, const Node& node) const;
 

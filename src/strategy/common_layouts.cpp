@@ -66,7 +66,7 @@ ScheduledKernel CommonLayouts::implement(const Setting& setting, const Group& gr
   if (precedent.layouts.empty() ||
       setting.chooser->implementations(setting, group, reason).front().is_users())
     return tw::implement(setting, group);
-  if (has_records_) {
+  if (setting.chooser->has_records()) {
     if (ScheduledKernel own = tw::implement(setting, group); own.origin == "record") return own;
   }
   return follow(setting, group, precedent);

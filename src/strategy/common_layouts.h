@@ -24,8 +24,7 @@ struct PanelLayout {
 class CommonLayouts {
  public:
   /// `leader` must outlive it.
-  CommonLayouts(const Target& leader, bool has_records)
-      : leader_(leader), has_records_(has_records) {}
+  explicit CommonLayouts(const Target& leader) : leader_(leader) {}
 
   /// As `tw::implement`. The leader's kernels come first, and all are of the same graph. A user's
   /// implementation and a record have layouts of their own, and keep them.
@@ -39,7 +38,6 @@ class CommonLayouts {
 
  private:
   const Target& leader_;
-  bool has_records_;
   std::map<const Node*, Precedent> precedents_;  ///< By first anchor.
 };
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/attrs.h"
 #include "graph/layout.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "schedule/decisions.h"
 #include "strategy/auto_schedule.h"
-#include "te/definition.h"
+#include "strategy/estimate.h"
 
 namespace tw {
 namespace {
@@ -36,7 +37,45 @@ Indices reshaped(Indices at, Shape from, Shape to) {
   return result;
 }
 
+/// The nodes that apply the same operator to the same second operand. `node` is among them.
+std::vector<const Node*> sharers_of(const Graph& graph, const Node& node) {
+  std::vector<const Node*> sharers;
+  for (const NodeId user : graph[node.inputs[1]].users) {
+    const Node& other = graph.nodes()[user];
+    if (other.op == node.op && other.inputs[1] == node.inputs[1]) sharers.push_back(&other);
+  }
+  return sharers;
+}
+
 }  // namespace
+
+bool Setting::is_read_elsewhere(ValueId value) const {
+  const auto hands_on = [&](NodeId user) { return !graph.nodes()[user].inner_graphs.empty(); };
+  while (!shared.contains(value) && std::ranges::none_of(graph[value].users, hands_on)) {
+    const Node* producer = graph.producer(value);
+    if (producer == nullptr || producer->inputs.empty()) return false;
+    value = producer->inputs[0];
+  }
+  return true;
+}
+
+bool Draft::shares_weights() const {
+  const auto differs = [&](const Node* other) {
+    return !same(graph()[other->outputs[0]].shape, graph()[anchor().outputs[0]].shape);
+  };
+  const ValueId weights = anchor().inputs[1];
+  return is_foldable(weights) && (setting_.is_read_elsewhere(weights) ||
+                                  std::ranges::any_of(sharers_of(graph(), anchor()), differs));
+}
+
+const Node& Draft::largest_sharer() const {
+  if (!is_foldable(anchor().inputs[1])) return anchor();
+  std::vector<const Node*> sharers = sharers_of(graph(), anchor());
+  std::erase_if(sharers, [&](const Node* other) { return !same(other->attrs, anchor().attrs); });
+  return *std::ranges::max(sharers, {}, [&](const Node* other) {
+    return typical(product(graph()[other->outputs[0]].shape));
+  });
+}
 
 bool Draft::computes(ValueId value) const {
   return std::ranges::binary_search(group_.nodes, graph()[value].producer);
@@ -199,6 +238,13 @@ Tensor Draft::output(ValueId value, Indices axes, const Element& element, const 
   const Tensor stage =
       te::define({.axes = axes, .value = element.value, .where = simplify(where)}, "output");
   return with_address(stage, std::move(axes), offset(value, element.at));
+}
+
+Tensor Draft::with_epilogue(const Indices& axes, Element element, const Expr& where) {
+  const ValueId from = anchor(anchor_count() - 1).outputs[0];
+  const ValueId to = last().outputs[0];
+  element.value = cast(graph()[from].dtype, element.value);
+  return output(to, axes, forward(from, std::move(element), to), where);
 }
 
 Schedule Draft::begin(const std::vector<Tensor>& outputs) {

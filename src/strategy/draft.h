@@ -3,12 +3,14 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "graph/decode.h"
 #include "graph/graph.h"
 #include "target/target.h"
+#include "te/definition.h"
 #include "tilewright/options.h"
 #include "tilewright/schedule.h"
 
@@ -47,6 +49,10 @@ struct Setting {
   Chooser* chooser = nullptr;        ///< Knows the records, and the user's implementations.
   ExprMap<Expr> batch;  ///< In a slice of a batch: the whole size, by the slice's symbol.
   std::map<ValueId, StandIn> stand_ins;  ///< What kernels are given in place of these values.
+  std::set<ValueId> shared;              ///< The constants and inputs that another graph reads too.
+
+  /// Whether another graph, inner or outer, reads this known value or what it is made from.
+  bool is_read_elsewhere(ValueId value) const;
 };
 
 struct KernelInput {
@@ -83,6 +89,13 @@ class Draft {
   Group::Kind kind() const { return group_.kind; }
   const Node& last() const { return graph().nodes()[group_.nodes.back()]; }
   bool is_foldable(ValueId value) const { return setting_.foldable[value]; }
+  bool is_in_slice() const { return !setting_.batch.empty(); }
+
+  /// Whether products of other shapes may have the anchor's known weights too.
+  bool shares_weights() const;
+
+  /// Of the nodes that differ from the anchor only in their data, the one with the largest result.
+  const Node& largest_sharer() const;
 
   /// Whether one of the group's nodes makes the value.
   bool computes(ValueId value) const;
@@ -104,6 +117,7 @@ class Draft {
 
   /// An element as one expression. No anchor may lie between the value and the kernel's inputs.
   Expr read(ValueId value, Indices at);
+  Expr read_any(ValueId value) { return read(value, te::axes_of(graph()[value].shape)); }
 
   /// The weights in the form that `pack` gives them. If they are foldable this is a new input, and
   /// otherwise a stage that the caller has to schedule.
@@ -113,6 +127,9 @@ class Draft {
   /// Carries an element of `from` through the nodes that lead on to `to`, each of which keeps
   /// elements apart. This applies an epilogue.
   Element forward(ValueId from, Element element, ValueId to);
+
+  /// The stage that stores the group's result, given the last anchor's `element` at each of `axes`.
+  Tensor with_epilogue(const Indices& axes, Element element, const Expr& where = true);
 
   /// The stage that runs over `axes` and stores each element of `value` for which `where` holds.
   Tensor output(ValueId value, Indices axes, const Element& element,

@@ -1,8 +1,6 @@
 // Decides where each stage is computed. searched_loops.cpp arranges its loops.
 #include "strategy/searched_schedule.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 #include <ranges>
@@ -260,7 +258,7 @@ Decider::Wishes placements_like(const ScheduleState& other) {
   for (const TensorId id : plain_state(other.inputs, other.outputs).order) {
     const Stage& stage = other.stages[id];
     const auto wish = [&](std::string_view kind, std::int64_t value) {
-      wishes[fmt::format("{} of {}", kind, id)] = value;
+      wishes[of_stage(kind, id)] = value;
     };
     wish("inline", stage.definition ? 0 : 1);
     if (!stage.definition) continue;

@@ -11,6 +11,7 @@ namespace tw {
 
 /// The name of the implementation that has such a schedule.
 constexpr std::string_view searched_name = "searched";
+inline bool is_searched(std::string_view implementation) { return implementation == searched_name; }
 
 /// Schedules any tensor expressions for a CPU. Every choice is a decision, named "KIND of STAGE",
 /// and the fallbacks give plain loops. Throws `ScheduleError` at those that exclude each other.

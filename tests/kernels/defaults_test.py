@@ -97,11 +97,12 @@ def sharpened(a):
     return 25 * square - sliding_window_view(np.pad(square, 2, "edge"), (5, 5)).sum((2, 3))
 
 
-def test_a_pipeline_of_stencils_keeps_only_a_few_rows():
-    A, C = sharpen(701, 403)
+@pytest.mark.parametrize("height", [701, te.var("height")], ids=["fixed", "open"])
+def test_a_pipeline_of_stencils_keeps_only_a_few_rows(height):
+    A, C = sharpen(height, 403)
     s = tw.auto_schedule([A], [C])
     assert largest_allocation(s) <= 8 * 403
-    a = whole_numbers(A.shape, "int32")
+    a = whole_numbers((701, 403), "int32")
     assert_array_equal(run(s, a), sharpened(a))
 
 

@@ -94,6 +94,25 @@ def test_results_do_not_depend_on_the_slices():
     np.testing.assert_array_equal(one, three)
 
 
+@pytest.mark.parametrize("weights", [None, "float16", "int8", "int4"])
+def test_a_deep_product_of_one_row_an_item_rounds_alike_in_any_slice(weights, tmp_path):
+    model = parse(
+        """g (float[n, 32, 16384] x) => (y) {
+            t = Softmax(x) p = ReduceMax<axes=[1]>(t) q = MatMul(p, a) r = Tanh(q)
+            gate = MatMul(r, b) y = Mul(t, gate)
+        }""",
+        opset=17,
+    )
+    for name, shape in (("a", (16384, 32)), ("b", (32, 16384))):
+        model.graph.initializer.append(numpy_helper.from_array(floats(*shape), name))
+    tw.compile(model, weights=weights).save(tmp_path / "model.so")
+    alone, *others = (tw.load(tmp_path / "model.so", threads=n) for n in (1, 2, 16))
+    feeds = {"x": floats(16, 32, 16384)}
+    assert max(row.calls for row in alone.profile(feeds)) > 1
+    for other in others:
+        np.testing.assert_array_equal(other.run(feeds)[0], alone.run(feeds)[0])
+
+
 def test_an_empty_batch_gives_an_empty_result():
     (y,) = tw.compile(chain(INDEPENDENT[:2], "n")).run({"v0": floats(0, *ITEM)})
     assert y.shape == (0, *ITEM)

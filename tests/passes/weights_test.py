@@ -159,11 +159,56 @@ def test_products_of_different_heights_share_their_panels():
     assert_narrow(model, w)
 
 
+def test_a_filter_bank_that_serves_several_sizes_is_stored_once():
+    def compiled(sides):
+        feeds = {f"x{side}": floats(1, 64, side, side) for side in sides}
+        nodes = [make_node("Conv", [x, "w"], [f"y{x}"], pads=[1] * 4) for x in feeds]
+        model = make_model(nodes, feeds, [f"y{x}" for x in feeds], {"w": floats(64, 64, 3, 3)})
+        ours = tw.compile(model)
+        assert_agree(ours.run(feeds), reference_session(model).run(None, feeds))
+        return ours
+
+    assert weight_bytes(compiled([3, 40, 10, 5, 1])) <= 1.05 * weight_bytes(compiled([40]))
+
+
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
+def test_an_integer_product_shares_its_table_with_a_gather(target):
+    table = np.random.randint(-128, 128, (4500, 66), np.int8)
+    feeds = {"x": np.random.randint(0, 256, (20, 66), np.uint8), "ids": np.arange(4500)}
+    nodes = [
+        make_node("Transpose", ["table"], ["w"]),
+        make_node("MatMulInteger", ["x", "w"], ["y"]),
+        make_node("Gather", ["table", "ids"], ["rows"]),
+    ]
+    alone, tied = (
+        tw.compile(make_model(nodes, feeds, outputs, {"table": table}), target=target)
+        for outputs in (["y"], ["y", "rows"])
+    )
+    y, rows = tied.run(feeds)
+    np.testing.assert_array_equal(y, feeds["x"].astype(np.int32) @ table.T)
+    np.testing.assert_array_equal(rows, table)
+    assert weight_bytes(tied) <= 1.05 * weight_bytes(alone)
+
+
 def subgraph(nodes, inputs, outputs):
     def declared(names):
         return [helper.make_empty_tensor_value_info(name) for name in names]
 
     return helper.make_graph(nodes, "body", declared(inputs), declared(outputs))
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8"])
+def test_branches_of_different_heights_share_their_panels(kind):
+    w = stored(kind, "w", (200, 384))
+    branches = {
+        branch: subgraph([make_node("MatMul", [rows, "w"], [branch])], [], [branch])
+        for branch, rows in (("then_branch", "x"), ("else_branch", "v"))
+    }
+    feeds = {"x": floats(40, 200), "v": floats(1, 200), "flag": np.array(True)}
+    model = tw.compile(model_of([w], [make_node("If", ["flag"], ["y"], **branches)], feeds))
+    for flag, rows in ((True, "x"), (False, "v")):
+        assert_agree(model.run(feeds | {"flag": np.array(flag)}), [feeds[rows] @ w.floats])
+    assert_narrow(model, w)
 
 
 @pytest.mark.parametrize("kind", ["float32", "int8"])

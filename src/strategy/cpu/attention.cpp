@@ -1,18 +1,10 @@
 #include "strategy/cpu/attention.h"
 
-#include "ir/simplify.h"
 #include "ops/lists.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 
 namespace tw::cpu {
-
-Tensor compute_where(const Shape& shape, const Formula& is_needed, const Formula& element,
-                     std::string name) {
-  Definition definition = *te::compute(shape, element)->definition;
-  definition.where = simplify(is_needed(definition.axes));
-  return te::define(std::move(definition), std::move(name));
-}
 
 Softmax::Softmax(const Attention& a, const Tensor& scores, std::int64_t width,
                  const Formula& is_needed, const Formula& factor)

@@ -1,18 +1,10 @@
 // What the two variants of a CPU's attention share.
 #pragma once
 
-#include <functional>
-
 #include "strategy/attention.h"
-#include "strategy/cpu/tile.h"
+#include "strategy/cpu/product_loops.h"
 
 namespace tw::cpu {
-
-using Formula = std::function<Expr(const Indices&)>;
-
-/// A stage that is computed only at the points where `is_needed`.
-Tensor compute_where(const Shape& shape, const Formula& is_needed, const Formula& element,
-                     std::string name);
 
 /// The softmax along the last axis of some scores, short of the division.
 struct Softmax {

@@ -7,7 +7,7 @@
 #include "schedule/decisions.h"
 #include "strategy/cpu/attention.h"
 #include "strategy/cpu/loops.h"
-#include "strategy/cpu/product_loops.h"
+#include "strategy/cpu/panels.h"
 #include "strategy/estimate.h"
 
 namespace tw::cpu {
@@ -52,7 +52,7 @@ class Tiles {
       return Indices{i[0], i[1], k[0] * run + k[1]};
     };
     const Term term = [&](const Indices& i, const Indices& k) {
-      return softmax_.weights(at(i, k)) * read(values_, i[0], at(i, k)[2], i[2]);
+      return softmax_.weights(at(i, k)) * read_panels(values_, {i[0]}, {at(i, k)[2]}, i[2]);
     };
     value_sums_ = sum_over(domain(), {runs, run}, term, "value_sums",
                            [&](const Indices& i, const Indices& k) { return is_seen(at(i, k)); });
@@ -153,11 +153,6 @@ class Tiles {
         [&](const Indices& i) { return element(at(i)); }, std::move(name));
   }
 
-  static Expr read(const Tensor& panels, const Expr& key_head, const Expr& k, const Expr& column) {
-    const Expr& width = panels.shape().back();
-    return panels(key_head, column / width, k, column % width);
-  }
-
   Tensor define_scores() {
     queries_ = te::compute(
         {a_.all_key_heads, rows_, a_.depth},
@@ -170,7 +165,7 @@ class Tiles {
     const Shape shape{a_.all_key_heads, rows_,
                       score_tile_.padded(a_.hides_keys() ? simplify(keys) : a_.keys)};
     const Term term = [&](const Indices& i, const Indices& k) {
-      return queries_(i[0], i[1], k[0]) * read(keys_, i[0], k[0], i[2]);
+      return queries_(i[0], i[1], k[0]) * read_panels(keys_, {i[0]}, k, i[2]);
     };
     score_sums_ = sum_over(shape, {a_.depth}, term, "score_sums");
     return scores_ = compute_where(

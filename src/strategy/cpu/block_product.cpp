@@ -173,10 +173,8 @@ Stages define_stages(Draft& draft, const Encoded& weights, const Product& p, con
   stages.sums = sum_over(domain, {blocks}, term, "sums");
 
   const Indices i = te::axes_of(domain);
-  const ValueId to = draft.last().outputs[0];
   const Element element{p.result_at(i[0], i[1], i[2]), stages.sums(i)};
-  stages.output =
-      draft.output(to, i, draft.forward(draft.anchor().outputs[0], element, to), i[2] < p.columns);
+  stages.output = draft.with_epilogue(i, element, i[2] < p.columns);
   return stages;
 }
 
@@ -233,7 +231,9 @@ ScheduledKernel block_product(Draft& draft) {
   // The integer sums need half of 16 registers, and the float ones then wait in the cache.
   const std::int64_t sums = target.vector_registers() > 16 ? 12 : 8;
   Tile tile{std::min(sums / vectors, typical(p.rows)), vectors, lanes};
-  tile.streams = count_streams(p, tile, weights.encoding->level_bits());
+  const Expr height = draft.shares_weights() ? size_variable("rows") : p.rows;
+  tile.streams =
+      count_streams({p.batches, height, p.columns, p.depth}, tile, weights.encoding->level_bits());
   const Stages stages = define_stages(draft, weights, p, tile);
 
   const Schedule plain = draft.begin({stages.output});

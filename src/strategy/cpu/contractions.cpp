@@ -75,9 +75,9 @@ class ProductScheduler {
     }
   }
 
-  void schedule(Variant& variant) {
+  void schedule(Assumptions& assumptions) {
     if (c_.form == Form::Tiles) {
-      by_tiles(variant);
+      by_tiles(assumptions);
     } else {
       by_few_rows();
     }
@@ -337,7 +337,7 @@ class ProductScheduler {
     return copies;
   }
 
-  void by_tiles(Variant& variant) {
+  void by_tiles(Assumptions& assumptions) {
     order_depth();
     const DType type = sum_type(sums_.dtype());
     const Expr& columns = c_.sizes[c_.column];
@@ -354,7 +354,7 @@ class ProductScheduler {
     // Weights are in the cache when a tile meets them, and few rows need few broadcasts.
     Blocking b{best_tile(target_, type, p.rows, columns, true)};
     const std::int64_t fit = panel_budget(target_) / (b.tile.width() * size_of(type));
-    if (can_pad && is_large && !variant.holds(c_.steps() <= fit / (c_.is_turned() ? 2 : 1)))
+    if (can_pad && is_large && !assumptions.holds(c_.steps() <= fit / (c_.is_turned() ? 2 : 1)))
       b.slab = choose_slab();
     const std::int64_t width = b.tile.width();
     const auto moves = [&](const Expr& load) { return can_move(load->tensor); };
@@ -463,15 +463,16 @@ class ProductScheduler {
 
 }  // namespace
 
-void schedule_variants(Schedule& s, const Target& target,
-                       const std::function<void(Schedule&, const Target&, Variant&)>& schedule) {
+void schedule_variants(
+    Schedule& s, const Target& target,
+    const std::function<void(Schedule&, const Target&, Assumptions&)>& schedule) {
   const Schedule plain = s;
-  Variant general;
+  Assumptions general;
   schedule(s, target, general);
   for (const Expr& condition : general.asked | std::views::take(max_variants)) {
     Schedule special = plain;
-    Variant variant{condition};
-    schedule(special, target, variant);
+    Assumptions assumptions{condition};
+    schedule(special, target, assumptions);
     s.specialize(condition, special);
   }
 }
@@ -487,18 +488,19 @@ bool would_slow_tiles(const Schedule& s, TensorId id, const Target& target) {
   });
   if (is_regular || outgrows_source(definition.value, definition.axes)) return false;
   return std::ranges::any_of(state_of(s).consumers(id), [&](TensorId reader) {
-    Variant any;
+    Assumptions any;
     const auto c = find_contraction(state_of(s), reader, target, any);
     return c && c->form == Form::Tiles;
   });
 }
 
-std::set<TensorId> schedule_contractions(Schedule& s, const Target& target, Variant& variant) {
+std::set<TensorId> schedule_contractions(Schedule& s, const Target& target,
+                                         Assumptions& assumptions) {
   std::set<TensorId> done;
   for (const TensorId id : std::vector(state_of(s).order)) {
     if (done.contains(id) || !state_of(s).stages[id].definition) continue;
-    if (auto c = find_contraction(state_of(s), id, target, variant))
-      ProductScheduler(s, *std::move(c), id, done, target).schedule(variant);
+    if (auto c = find_contraction(state_of(s), id, target, assumptions))
+      ProductScheduler(s, *std::move(c), id, done, target).schedule(assumptions);
   }
   return done;
 }

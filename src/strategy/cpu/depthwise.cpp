@@ -30,7 +30,7 @@ class Source {
   Source(Draft& draft, const Convolution& conv, const Tensor& given = {})
       : staged(given), draft_(draft), conv_(conv) {
     if (staged.defined()) return;
-    const Expr sample = draft.read(conv.data, te::axes_of(draft.graph()[conv.data].shape));
+    const Expr sample = draft.read_any(conv.data);
     if (!is_plain_load(sample) || is_planar(draft, conv)) staged = stage_input(draft, conv);
   }
 
@@ -89,12 +89,6 @@ void sum_in_registers(Schedule& s, const Tensor& sums, Loop at, const Convolutio
   s.vectorize(order.back());
 }
 
-void schedule_whole(Schedule& s, const std::vector<Tensor>& stages, const Target& target) {
-  for (const Tensor& stage : stages) {
-    if (stage.defined() && !te::is_input(stage)) schedule_nest(s, nest_of(s, stage), target);
-  }
-}
-
 std::int64_t channel_lanes(const Convolution& conv, const Target& target) {
   return std::gcd(as_integer(conv.channels).value_or(1), target.vector_bytes() / 4);
 }
@@ -125,9 +119,7 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
   };
   const Tensor sums = te::compute(result.shape, sum, "sums");
   const Indices i = te::axes_of(result.shape);
-  const ValueId to = draft.last().outputs[0];
-  const Tensor output =
-      draft.output(to, i, draft.forward(conv.result, {i, cast(result.dtype, sums(i))}, to));
+  const Tensor output = draft.with_epilogue(i, {i, sums(i)});
 
   // The sums, one row of weights and one window of inputs must all stay in registers.
   const std::int64_t width = *as_integer(conv.window[last]);
@@ -226,8 +218,7 @@ ScheduledKernel few_filters(Draft& draft, const Convolution& conv) {
   };
   const Tensor totals = te::compute(shape, add_lanes, "totals");
   const Indices i = te::axes_of(shape);
-  const ValueId to = draft.last().outputs[0];
-  const Tensor output = draft.output(to, i, draft.forward(conv.result, {i, totals(i)}, to));
+  const Tensor output = draft.with_epilogue(i, {i, totals(i)});
 
   Schedule s = draft.begin({output});
   std::vector<Loop> loops = own_loops(s, output);

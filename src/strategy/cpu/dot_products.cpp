@@ -94,10 +94,8 @@ ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Fa
   };
   const Tensor sums = sum_over(shape, {lanes}, part, "sums");
   const Indices i = te::axes_of(shape);
-  const ValueId from = draft.anchor().outputs[0];
-  const ValueId to = draft.last().outputs[0];
-  const Element element{p.result_at(i[0], i[1], i[2]), cast(draft.graph()[from].dtype, sums(i))};
-  const Tensor output = draft.output(to, i, draft.forward(from, element, to), i[2] < p.columns);
+  const Tensor output =
+      draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), sums(i)}, i[2] < p.columns);
 
   Schedule s = draft.begin({output});
   const std::vector<Loop> loops = own_loops(s, output);
@@ -110,7 +108,7 @@ ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Fa
   if (repays_threads(weights * static_cast<double>(typical(p.rows) + 3))) s.parallel(task);
 
   const ProductLoops inner = add_lanes(s, sums, parts, task, 1, 2, target);
-  for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
+  schedule_whole(s, whole, target);
   if (const Tensor source = source_of(parts); typical(p.rows) > 1 && is_worth_prefetching(source))
     s.prefetch(source, inner.piece, inner.steps);
   return draft.finish(std::move(s), rows.implementation, p.flops());

@@ -96,7 +96,7 @@ void Expansion::compute_at(Schedule& s, Loop task, const Target& target) const {
   } else if (panels_.stage.defined()) {
     schedule_packing(s, panels_.stage, std::nullopt, target);
   }
-  for (const Tensor& stage : preparations_) schedule_nest(s, nest_of(s, stage), target);
+  schedule_whole(s, preparations_, target);
 }
 
 }  // namespace tw::cpu

@@ -43,17 +43,6 @@ constexpr std::int64_t chains = 4;
 /// The most operations of a reduction that is written out, as that of a small stencil is.
 constexpr double max_unrolled_operations = 100;
 
-/// Gives the loop over vectors. The loop over lanes goes inside all the stage's others.
-Loop split_lanes(Schedule& s, const Tensor& stage, Loop loop, std::int64_t lanes) {
-  const auto [vector, lane] = s.split(loop, std::min(lanes, max_lanes));
-  std::vector<Loop> order = own_loops(s, stage);
-  std::erase_if(order, [id = lane.id](Loop other) { return other.id == id; });
-  order.push_back(lane);
-  s.reorder(order);
-  s.vectorize(lane);
-  return vector;
-}
-
 void unroll_window(Schedule& s, const Tensor& stage, const Accesses& accesses) {
   const Definition& definition = accesses.definition();
   if (!definition.reduction || !is_constant(definition.reduction->where, 1)) return;
@@ -226,6 +215,16 @@ std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage) {
   return {loops.end() - std::ssize(state_of(s).stages[state_of(s).find(stage)].loops), loops.end()};
 }
 
+Loop split_lanes(Schedule& s, const Tensor& stage, Loop loop, std::int64_t lanes) {
+  const auto [vector, lane] = s.split(loop, std::min(lanes, max_lanes));
+  std::vector<Loop> order = own_loops(s, stage);
+  std::erase_if(order, [id = lane.id](Loop other) { return other.id == id; });
+  order.push_back(lane);
+  s.reorder(order);
+  s.vectorize(lane);
+  return vector;
+}
+
 Nest nest_of(const Schedule& s, const Tensor& host) {
   Nest nest{host};
   const Indices& axes = definition_of(s, host).axes;
@@ -276,8 +275,10 @@ Loop vectorize_rows(Schedule& s, const Nest& nest, int row_axis, const Target& t
   }
   const bool shares_vectors =
       !nest.tenants.empty() && nest.shared_axes == nest_of(s, nest.host).shared_axes;
-  const Loop vector = split_lanes(s, nest.host, fuse_range(s, loops, first, last),
-                                  host.lanes(target) * (shares_vectors ? chains : 1));
+  const std::int64_t vectors = decide(of_stage("vectors", state_of(s).find(nest.host)),
+                                      shares_vectors ? chains : 1, {1, 2, 4});
+  const Loop vector =
+      split_lanes(s, nest.host, fuse_range(s, loops, first, last), host.lanes(target) * vectors);
   unroll_window(s, nest.host, host);
   return shares_vectors ? vector : rows;
 }
@@ -357,6 +358,12 @@ void schedule_nest(Schedule& s, const Nest& nest, const Target& target) {
     vectorize_stage(s, tenant, target);
   }
   if (home) prefetch_rows(s, nest, *home, target);
+}
+
+void schedule_whole(Schedule& s, const std::vector<Tensor>& stages, const Target& target) {
+  for (const Tensor& stage : stages) {
+    if (stage.defined() && !te::is_input(stage)) schedule_nest(s, nest_of(s, stage), target);
+  }
 }
 
 }  // namespace tw::cpu

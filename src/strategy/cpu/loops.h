@@ -47,6 +47,12 @@ void narrow_searches(Schedule& s);
 /// Makes the outer loops parallel, places the tenants, and vectorizes every stage.
 void schedule_nest(Schedule& s, const Nest& nest, const Target& target);
 
+/// The same for each of some stages, alone. It passes over those that are undefined, or inputs.
+void schedule_whole(Schedule& s, const std::vector<Tensor>& stages, const Target& target);
+
+/// Gives the loop over vectors. The loop over lanes goes inside all the stage's others.
+Loop split_lanes(Schedule& s, const Tensor& stage, Loop loop, std::int64_t lanes);
+
 /// Vectorizes a stage that has been placed, along whichever loop steps through memory.
 void vectorize_stage(Schedule& s, const Tensor& stage, const Target& target);
 

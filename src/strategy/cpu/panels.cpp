@@ -96,17 +96,20 @@ Weight pack_words(Draft& draft, ValueId weights, const Product& p, const Tile& t
     return make({tile.rows, layout.width / tile.lanes, tile.lanes, layout.streams}, {p.batches},
                 steps, p.columns, in_words(weight, p, layout));
   };
-  const auto unpack = [](const Tensor& packed, const Indices& at) {
-    return read_panels(packed, {0}, {at[0]}, at[1]);
-  };
-  const Value& value = draft.graph()[weights];
-  const bool is_exact = value.rank() == 2 && layout.parts == 1 && layout.type == value.dtype;
-  const Tensor packed = draft.packed(weights, pack, is_exact ? Unpack(unpack) : nullptr);
-  (te::is_input(packed) ? panels.stored : panels.stage) = packed;
-  return [packed, layout](const Indices& batch, Indices k, const Expr& column) {
+  const auto read = [layout](const Tensor& packed, const Indices& batch, Indices k,
+                             const Expr& column) {
     const Expr place = std::exchange(k.back(), k.back() / layout.parts) % layout.parts;
     return part_of_word(read_panels(packed, batch, k, column), place, layout);
   };
+  const auto unpack = [read](const Tensor& packed, const Indices& at) {
+    return read(packed, {0}, {at[0]}, at[1]);
+  };
+  const Value& value = draft.graph()[weights];
+  const bool is_widened = is_integer(value.dtype) && size_of(layout.type) > size_of(value.dtype);
+  const bool is_exact = value.rank() == 2 && (layout.type == value.dtype || is_widened);
+  const Tensor packed = draft.packed(weights, pack, is_exact ? Unpack(unpack) : nullptr);
+  (te::is_input(packed) ? panels.stored : panels.stage) = packed;
+  return std::bind_front(read, packed);
 }
 
 }  // namespace

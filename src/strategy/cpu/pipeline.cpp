@@ -16,7 +16,9 @@ constexpr std::int64_t max_colours = 4;
 
 /// A strip this many times its halo repeats an eighth of the work at most.
 constexpr std::int64_t strip_per_halo = 8;
-constexpr std::int64_t min_strips = 8;
+
+/// So many keep a large machine busy.
+constexpr std::int64_t ample_strips = 32;
 
 /// Stages that take turns this often keep the memory busy while any of them computes. Their tiles
 /// overlap by a few columns.
@@ -43,23 +45,23 @@ class PipelineFinder {
       if (join(id)) continue;
       const int axis = row_axis(*state_.stages[id].definition);
       if (axis == none) continue;
-      members_[id] = {candidates_.size()};
-      candidates_.push_back({{id, {{id, axis}}}});
+      members_[id] = {chains_.size()};
+      chains_.push_back({{id, {{id, axis}}}});
     }
     std::vector<Pipeline> pipelines;
-    for (Candidate& candidate : candidates_) {
-      if (candidate.saves_memory) pipelines.push_back(std::move(candidate.pipeline));
+    for (Chain& chain : chains_) {
+      if (chain.saves_memory) pipelines.push_back(std::move(chain.pipeline));
     }
     return pipelines;
   }
 
  private:
-  struct Candidate {
+  struct Chain {
     Pipeline pipeline;
     bool saves_memory = false;
   };
   struct Member {
-    std::size_t candidate = 0;
+    std::size_t chain = 0;
     std::int64_t halo = 0;
     std::int64_t margin = 0;  ///< The same for columns.
   };
@@ -69,7 +71,7 @@ class PipelineFinder {
     const std::vector<TensorId> readers = state_.consumers(id);
     const auto is_with_first = [&](TensorId reader) {
       return members_.contains(reader) &&
-             members_.at(reader).candidate == members_.at(readers[0]).candidate;
+             members_.at(reader).chain == members_.at(readers[0]).chain;
     };
     if (state_.is_output(id) || stage.definition->body || readers.empty() ||
         !std::ranges::all_of(readers, is_with_first)) {
@@ -83,13 +85,13 @@ class PipelineFinder {
 
   bool follow(TensorId id, int axis, const std::vector<TensorId>& readers) {
     const Tensor& tensor = state_.stages[id].tensor;
-    Member member{members_.at(readers[0]).candidate};
-    Candidate& candidate = candidates_[member.candidate];
+    Member member{members_.at(readers[0]).chain};
+    Chain& chain = chains_[member.chain];
     bool is_stencil = false;
     bool has_tiles = true;
     for (const TensorId reader : readers) {
       const Definition& definition = *state_.stages[reader].definition;
-      const int reader_axis = candidate.pipeline.row_axes.at(reader);
+      const int reader_axis = chain.pipeline.row_axes.at(reader);
       const std::vector<Expr> loads = loads_of(tensor, definition);
       const std::int64_t window = window_size(loads, axis, definition, reader_axis);
       if (window <= 0) return false;
@@ -100,23 +102,24 @@ class PipelineFinder {
       member.margin = std::max(member.margin, members_.at(reader).margin + columns - 1);
       has_tiles = has_tiles && !is_stencil && columns > 0 && member.margin <= max_margin;
     }
-    candidate.pipeline.has_tiles = candidate.pipeline.has_tiles && has_tiles;
+    if (!decide(of_stage("place", id), true)) return false;
+    chain.pipeline.has_tiles = chain.pipeline.has_tiles && has_tiles;
     is_stencil = is_stencil || (has_tiles && member.margin > 0 && axis == tensor.rank() - 2);
     const std::int64_t bytes = typical(product(tensor.shape())) * size_of(tensor.dtype());
     const bool is_large = !as_integers(tensor.shape()) || bytes > target_.private_cache() / 4;
     // Vectors that run across colours cannot be shared with a reader, but rows can.
     const std::int64_t colours = typical(tensor.shape().back());
     const bool has_colours = axis == tensor.rank() - 3 && colours > 1 && colours <= max_colours;
-    candidate.saves_memory = candidate.saves_memory || ((is_stencil || has_colours) && is_large);
-    candidate.pipeline.row_axes[id] = axis;
-    candidate.pipeline.halo = std::max(candidate.pipeline.halo, member.halo);
+    chain.saves_memory = chain.saves_memory || ((is_stencil || has_colours) && is_large);
+    chain.pipeline.row_axes[id] = axis;
+    chain.pipeline.halo = std::max(chain.pipeline.halo, member.halo);
     members_[id] = member;
     return true;
   }
 
   const ScheduleState& state_;
   const Target& target_;
-  std::vector<Candidate> candidates_;
+  std::vector<Chain> chains_;
   std::map<TensorId, Member> members_;
 };
 
@@ -151,7 +154,7 @@ std::optional<Loop> tile_columns(Schedule& s, const Pipeline& pipeline, const Te
 
 /// Fetches the next row of each large image while the host's vectors of this row are computed.
 void prefetch_next_rows(Schedule& s, const Pipeline& pipeline, const Tensor& host, Loop row,
-                        const Target& target) {
+                        bool is_usual, const Target& target) {
   const auto is_serial = [&](Loop loop) {
     const Iter& iter = state_of(s).iters[loop.id];
     return iter.kind == LoopKind::Serial && !iter.reduces;
@@ -169,7 +172,8 @@ void prefetch_next_rows(Schedule& s, const Pipeline& pipeline, const Tensor& hos
   for (const Tensor& image : images) {
     const std::int64_t elements = with_symbols_at(product(image.shape()), sample_size);
     if (elements * size_of(image.dtype()) > 2 * target.private_cache() &&
-        typical(image.shape()[0]) >= min_rows && decide("prefetch rows", true)) {
+        typical(image.shape()[0]) >= min_rows &&
+        decide(of_stage("prefetch", state_of(s).find(image)), is_usual)) {
       s.prefetch(image, row, vector);
     }
   }
@@ -188,18 +192,17 @@ void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<
   const int axis = pipeline.row_axes.at(pipeline.host);
   std::int64_t height = std::max(2 * min_rows, strip_per_halo * pipeline.halo);
   const Expr& all_rows = host.shape()[axis];
-  const std::int64_t thinnest = 2 * pipeline.halo + 1;
-  if (const auto rows = as_integer(all_rows))
-    height = std::clamp(ceil_div(*rows, min_strips), std::min(thinnest, height), height);
   const Loop rows = rows_first(s, host, axis);
   std::vector<Loop> homes{vectorize_rows(s, nests[0], axis, target)};
   const bool has_rows = nests.size() > 1 || (homes[0].id == rows.id && !nests[0].tenants.empty());
   const std::optional<Loop> tile =
       has_rows ? tile_columns(s, pipeline, host, homes[0]) : std::nullopt;
   height = decide_size("rows in a strip", height, typical(all_rows));
-  // Open rows may be few, and then make thinner strips.
-  const Expr fair = clamp(ceil_div(all_rows, threads()), std::min(thinnest, height), height);
-  const auto [strip, row] = s.split(rows, as_integer(all_rows) ? height : fair);
+  // Strips are thinner where the rows are few or the threads are many.
+  const std::int64_t thinnest = std::min(2 * pipeline.halo + 1, height);
+  const Expr fair = clamp(ceil_div(all_rows, threads()), thinnest, height);
+  const auto [strip, row] =
+      s.split(rows, as_integer(all_rows) >= ample_strips * height ? height : fair);
   s.parallel(strip);
   if (homes[0].id == rows.id) homes[0] = tile.value_or(row);
   for (std::size_t i = 0; i < nests.size(); ++i) {
@@ -216,7 +219,7 @@ void schedule_pipeline(Schedule& s, const Pipeline& pipeline, const std::vector<
       vectorize_stage(s, tenant, target);
     }
   }
-  if (tile) prefetch_next_rows(s, pipeline, host, row, target);
+  prefetch_next_rows(s, pipeline, host, row, tile.has_value(), target);
 }
 
 }  // namespace tw::cpu

@@ -92,8 +92,9 @@ std::optional<Pixels> find_pixels(const Accesses& stage, const Target& target) {
   pixels.are_apart =
       can_part &&
       (!can_join || decide("colours apart", is_cheaper_apart(definition, colour, colours)));
-  const std::int64_t most =
-      std::min(pixels.are_apart ? pixels.count * lanes : 4 * lanes, max_lanes);
+  const std::int64_t most = std::min((pixels.are_apart ? pixels.count * lanes : 4 * lanes) *
+                                         decide("vectors of pixels", 1, {1, 2, 4}),
+                                     max_lanes);
   while (2 * pixels.count * (pixels.are_apart ? 1 : colours) <= most) pixels.count *= 2;
   return pixels;
 }

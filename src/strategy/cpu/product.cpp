@@ -81,15 +81,12 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
       };
       return sum_over({p.batches, p.columns}, p.depth, weight, "weight_sums");
     });
-    if (!te::is_input(weight_sums)) stages.whole.push_back(weight_sums);
+    stages.whole.push_back(weight_sums);
     total = total - cast(f.sum_type, zero) * weight_sums(i[0], i[2]);
   }
-  const ValueId from = draft.anchor().outputs[0];
-  const ValueId to = draft.last().outputs[0];
-  const Element element{p.result_at(i[0], i[1], i[2]), cast(draft.graph()[from].dtype, total)};
   Expr is_wanted = i[2] < p.columns;
   if (!fills_stacks) is_wanted = is_wanted & (i[1] < p.rows);
-  stages.output = draft.output(to, i, draft.forward(from, element, to), is_wanted);
+  stages.output = draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), total}, is_wanted);
   return stages;
 }
 
@@ -120,24 +117,11 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
     if (b.own_panels && typical(p.rows) <= max_rows_to_prefetch && is_worth_prefetching(source))
       s.prefetch(source, loops.piece, loops.steps);
   }
-  for (const Tensor& stage : whole) schedule_nest(s, nest_of(s, stage), target);
+  schedule_whole(s, whole, target);
   // One row reads several panels at once, which the hardware follows by itself.
   if ((!is_short || b.tile.rows > 1) && is_worth_prefetching(stages.panels.stored))
     s.prefetch(stages.panels.stored, is_short ? loops.tiles : loops.piece, loops.steps);
   return s;
-}
-
-/// Whether another product, of another shape, has the same constant weights.
-bool shares_weights(const Draft& draft) {
-  const Graph& graph = draft.graph();
-  const Node& own = draft.anchor();
-  const auto differs = [&](NodeId user) {
-    const Node& other = graph.nodes()[user];
-    return other.op == own.op && other.inputs[1] == own.inputs[1] &&
-           !same(graph[other.outputs[0]].shape, graph[own.outputs[0]].shape);
-  };
-  return draft.is_foldable(own.inputs[1]) &&
-         std::ranges::any_of(graph[own.inputs[1]].users, differs);
 }
 
 }  // namespace
@@ -155,8 +139,7 @@ Tensor stage_rows(Rows& rows, const Product& p, const Factors& f) {
 }
 
 bool is_costly(Draft& draft, const Factors& f) {
-  const ValueId data = draft.anchor().inputs[0];
-  const Expr sample = draft.read(data, te::axes_of(draft.graph()[data].shape));
+  const Expr sample = draft.read_any(draft.anchor().inputs[0]);
   return !is_plain_load(sample) || is_half(sample.dtype()) || f.is_quantized() || f.rounds();
 }
 
@@ -173,7 +156,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
         count_fetched_steps(target, p, !runs_along_depth(draft, stored_weights(draft), given));
   }
   // Products with the same weights have the same panels, whatever their rows.
-  const Expr height = shares_weights(draft) ? size_variable("rows") : p.rows;
+  const Expr height = draft.shares_weights() ? size_variable("rows") : p.rows;
   const Blocking tiled = choose_tile(target, {p.batches, height, p.columns, steps_of(p, factors)},
                                      traffic, factors.sum_type);
   Tile tile = tiled.tile;
@@ -193,7 +176,8 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   const auto variant = [&](const Expr& count, const Tile& own) {
     Product sized = p;
     sized.rows = count;
-    Blocking b{own, same(count, p.rows) ? tiled.slab : std::nullopt};
+    // The rows of a slice follow the threads, and must not decide how a sum is rounded.
+    Blocking b{own, same(count, p.rows) || draft.is_in_slice() ? tiled.slab : std::nullopt};
     b = choose_blocks(target, sized, traffic, factors.data_type, b);
     return arrange(plain, stages, p, b, can_prove(count <= tile.rows), factors.stack, target);
   };

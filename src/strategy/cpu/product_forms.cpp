@@ -37,7 +37,7 @@ bool any_uses(const std::vector<Expr>& exprs, const Expr& axis) {
 
 /// The form for few rows, if the weights are large enough to need it.
 std::optional<Contraction::Form> few_rows_form(const Contraction& c, const ScheduleState& state,
-                                               const Target& target, Variant& variant) {
+                                               const Target& target, Assumptions& assumptions) {
   const Expr& column = c.axes[c.column];
   const Expr rows = c.count(c.rows);
   const auto is_regular = [&](const Expr& load) {
@@ -61,9 +61,9 @@ std::optional<Contraction::Form> few_rows_form(const Contraction& c, const Sched
   const bool dots = is_contiguous(*weight, c.depth.back()) &&
                     typical(c.depth.back()->extent) >= std::max(smallest(rows), 4L) * steps_per_row;
   // Without a loop over the rows, more of the streams' loads are under way at once.
-  if (streams && rows->kind == Kind::Var && variant.holds(rows == 1))
+  if (streams && rows->kind == Kind::Var && assumptions.holds(rows == 1))
     return Contraction::Form::Streams;
-  if ((!streams && !dots) || !variant.holds(rows <= few_rows)) return std::nullopt;
+  if ((!streams && !dots) || !assumptions.holds(rows <= few_rows)) return std::nullopt;
   return streams ? Contraction::Form::Streams : Contraction::Form::Dots;
 }
 
@@ -105,7 +105,7 @@ std::optional<double> tile_cycles(const Contraction& c, const Definition& defini
 
 }  // namespace
 
-bool Variant::holds(const Expr& condition) {
+bool Assumptions::holds(const Expr& condition) {
   const Expr simple = simplify(condition);
   if (const auto known = as_integer(simple)) return *known != 0;
   if (!is_among(simple, asked)) asked.push_back(simple);
@@ -207,7 +207,7 @@ bool is_contiguous(const Expr& load, const Expr& axis) {
 }
 
 std::optional<Contraction> find_contraction(const ScheduleState& state, TensorId id,
-                                            const Target& target, Variant& variant) {
+                                            const Target& target, Assumptions& assumptions) {
   const Definition& definition = *state.stages[id].definition;
   const auto& reduction = definition.reduction;
   if (!reduction || state.stages[id].tensor.dtype() == DType::Bool ||
@@ -224,7 +224,7 @@ std::optional<Contraction> find_contraction(const ScheduleState& state, TensorId
         typical(c.sizes[column]) < min_columns) {
       continue;
     }
-    if (const auto form = few_rows_form(c, state, target, variant)) {
+    if (const auto form = few_rows_form(c, state, target, assumptions)) {
       c.form = *form;
       if (!c.rows.empty()) c.row = c.rows.back();
       return c;

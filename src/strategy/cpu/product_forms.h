@@ -7,7 +7,7 @@
 namespace tw::cpu {
 
 /// What one schedule of a kernel assumes of the open sizes.
-struct Variant {
+struct Assumptions {
   Expr assumed;
   std::vector<Expr> asked;  ///< The conditions that would change the schedule.
 
@@ -56,7 +56,7 @@ bool is_contiguous(const Expr& load, const Expr& axis);
 /// The cheapest form. Tiles need loads that vary along the rows and others that vary along the
 /// columns, but none along both.
 std::optional<Contraction> find_contraction(const ScheduleState& state, TensorId id,
-                                            const Target& target, Variant& variant);
+                                            const Target& target, Assumptions& assumptions);
 
 /// The multiplier for which factors are worth staging, or null: narrow integers, floats that take
 /// more than a load, and one tensor that is needed in two layouts. Words run along `word_axis`.

@@ -194,4 +194,11 @@ Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::s
   return te::compute(shape, sum, std::move(name));
 }
 
+Tensor compute_where(const Shape& shape, const Formula& is_needed, const Formula& element,
+                     std::string name) {
+  Definition definition = *te::compute(shape, element)->definition;
+  definition.where = simplify(is_needed(definition.axes));
+  return te::define(std::move(definition), std::move(name));
+}
+
 }  // namespace tw::cpu

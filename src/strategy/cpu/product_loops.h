@@ -43,4 +43,10 @@ using Term = std::function<Expr(const Indices& at, const Indices& k)>;
 Tensor sum_over(const Shape& shape, const Shape& depth, const Term& term, std::string name,
                 const Term& where = {});
 
+using Formula = std::function<Expr(const Indices&)>;
+
+/// A stage that is computed only at the points where `is_needed`.
+Tensor compute_where(const Shape& shape, const Formula& is_needed, const Formula& element,
+                     std::string name);
+
 }  // namespace tw::cpu

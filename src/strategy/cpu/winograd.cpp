@@ -109,7 +109,7 @@ struct Stages {
 /// Defines the stages up to `data`, and gives the input as they read it.
 Input define_data(Stages& s, Draft& draft, const Tiling& t, const Factors& factors) {
   const Convolution& conv = t.conv;
-  const Expr sample = draft.read(conv.data, te::axes_of(draft.graph()[conv.data].shape));
+  const Expr sample = draft.read_any(conv.data);
   const bool is_cheap =
       t.down.is_identity() ? count_operations(sample) <= cheap_operand : is_plain_load(sample);
   if (!is_cheap || is_planar(draft, conv)) s.staged = stage_input(draft, conv);
@@ -201,9 +201,8 @@ Stages define_stages(Draft& draft, const Tiling& t, const Tile& tile, const Fact
                        input, s.given ? s.given->taps() : restore_taps(draft, t, stored, s.weights),
                        s.products, fast, i)
                  : integers::unscaled(t.across.outputs, fast(i[0], i[1], i[2], i[3]))};
-  const ValueId to = draft.last().outputs[0];
-  s.output = draft.output(to, i, draft.forward(conv.result, element, to),
-                          t.has_output(i[0], i[1], i[2]) & (i[3] < conv.filters));
+  s.output =
+      draft.with_epilogue(i, element, t.has_output(i[0], i[1], i[2]) & (i[3] < conv.filters));
   return s;
 }
 
@@ -356,7 +355,9 @@ ScheduledKernel winograd(Draft& draft, Tiling t) {
   const Convolution& conv = t.conv;
   const Target& target = draft.target();
   const Factors factors(draft, draft.anchor());
-  const Tile tile = best_tile(target, factors.sum_type, t.count(), conv.filters);
+  const Convolution largest(draft.graph(), draft.largest_sharer());
+  const Tile tile =
+      best_tile(target, factors.sum_type, Tiling{largest, t.down, t.across}.count(), conv.filters);
   // That spares the code for every smaller height.
   if (conv.rank() == 1 && fewest_tiles(t, target) >= many_tiles * tile.rows * smallest(conv.batch))
     t.multiple = tile.rows;
@@ -398,7 +399,7 @@ ScheduledKernel winograd(Draft& draft, Tiling t) {
 
   if (is_whole) s.compute_at(stages.data, task);
   schedule_data(s, stages, t, !is_whole, target.vector_bytes() / size_of(factors.data_type));
-  if (stages.staged.defined()) schedule_nest(s, nest_of(s, stages.staged), target);
+  schedule_whole(s, {stages.staged}, target);
   return draft.finish(std::move(s), factors.name(name_of(t.across)),
                       2 * t.count() * t.points() * t.depth() * conv.filters);
 }
@@ -444,7 +445,9 @@ std::vector<Offer> winograd_offers(Draft& draft, const Convolution& conv) {
     return estimate_cycles(t, draft.target(), factors.data_type) +
            (is_given ? cycles_each_run(t, draft.target()) : 0);
   };
-  const double direct = cycles({conv});
+  // Filters that serve several sizes are stored once, in the form that suits the largest.
+  const Convolution largest(draft.graph(), draft.largest_sharer());
+  const double direct = cycles({largest});
   std::vector<Offer> offers;
   for (const auto& pair : all) {
     const auto& [down, across] = pair;
@@ -453,7 +456,7 @@ std::vector<Offer> winograd_offers(Draft& draft, const Convolution& conv) {
     offers.push_back(
         {name_of(across),
          [conv, pair](Draft& own) { return winograd(own, {conv, pair.first, pair.second}); },
-         cycles({conv, down, across}) / direct});
+         cycles({largest, down, across}) / direct});
   }
   return offers;
 }

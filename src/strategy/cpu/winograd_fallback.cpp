@@ -5,6 +5,7 @@
 
 #include "ops/lists.h"
 #include "strategy/cpu/loops.h"
+#include "strategy/cpu/product_loops.h"
 #include "tilewright/builder.h"
 
 namespace tw::cpu {
@@ -85,24 +86,6 @@ Tensor profile_weights(const Tensor& weights) {
     b.when(count(0) >= min_negligible_weights, [&] { b.store(profile, {channels}, 1); });
   });
   return b.finish()[0];
-}
-
-/// A stage that is computed only `where` a condition holds.
-Tensor compute_where(const Shape& shape, const std::function<Expr(const Indices&)>& where,
-                     const std::function<Expr(const Indices&)>& element, const std::string& name) {
-  Definition definition = *te::compute(shape, element, name)->definition;
-  definition.where = where(definition.axes);
-  return te::define(std::move(definition), name);
-}
-
-/// Vectorizes one of a stage's loops, and moves the lanes to the inside.
-void vectorize_inside(Schedule& s, const Tensor& stage, int position, std::int64_t lanes) {
-  std::vector<Loop> loops = own_loops(s, stage);
-  const auto [vector, lane] = s.split(loops[position], lanes);
-  loops[position] = vector;
-  loops.push_back(lane);
-  s.reorder(loops);
-  s.vectorize(lane);
 }
 
 /// Along one axis, a run of neighbouring `outputs` whose windows all hold the pixels that the first
@@ -278,13 +261,14 @@ Expr Fallback::repair(const Input& input, const Taps& taps, const Tensor& produc
 void Fallback::schedule_marks(Schedule& s, Loop tile, std::int64_t lanes) const {
   for (const Tensor& stage : {marks_, levels_, peaks_}) s.compute_at(stage, tile);
   for (const Tensor& stage : {levels_, peaks_})
-    vectorize_inside(s, stage, static_cast<int>(own_loops(s, stage).size()) - 1, lanes);
+    split_lanes(s, stage, own_loops(s, stage).back(), lanes);
 }
 
 void Fallback::schedule_repair(Schedule& s, Loop tile, std::int64_t lanes) const {
   for (const Tensor& stage : {direct_, doubts_, faintest_, scales_}) s.compute_at(stage, tile);
   s.unroll(own_loops(s, faintest_).back());
-  for (const Tensor& stage : {doubts_, faintest_, scales_}) vectorize_inside(s, stage, 1, lanes);
+  for (const Tensor& stage : {doubts_, faintest_, scales_})
+    split_lanes(s, stage, own_loops(s, stage)[1], lanes);
 
   // The lanes are outside, so that one test skips all the rest. Two rows hide the sums' latency.
   const std::vector<Loop> loops = own_loops(s, direct_);

@@ -40,7 +40,7 @@ ScheduledKernel by_channel(Draft& draft, const Convolution& conv) {
   };
   const Tensor sums = te::compute(domain, sum, "sums");
   const Indices i = te::axes_of(domain);
-  const Tensor output = with_epilogue(draft, i, {i, sums(i)}, i[last + 1] < conv.output[last]);
+  const Tensor output = draft.with_epilogue(i, {i, sums(i)}, i[last + 1] < conv.output[last]);
 
   Schedule s = draft.begin({output});
   std::vector<Loop> loops = s.get_loops(output);

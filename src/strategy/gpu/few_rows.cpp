@@ -173,8 +173,8 @@ std::optional<ScheduledKernel> matrix_vector(Draft& draft) {
   const RowGroups groups(draft, p, KnownWeights(draft, p, p.steps(), domain[2]), domain, at_once,
                          width);
   const Indices i = te::axes_of(domain);
-  const Tensor output = with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), groups.sums(i)},
-                                      (i[1] < rows) & (i[2] < p.columns));
+  const Tensor output = draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), groups.sums(i)},
+                                            (i[1] < rows) & (i[2] < p.columns));
   Schedule s = draft.begin({output});
   groups.schedule(s, output);
   return draft.finish(std::move(s), "matrix-vector", p.flops());

@@ -47,13 +47,6 @@ Operand weights_of(Draft& draft, const Product& p, const Tile& tile) {
 
 }  // namespace
 
-Tensor with_epilogue(Draft& draft, const Indices& axes, Element element, const Expr& where) {
-  const ValueId from = draft.anchor().outputs[0];
-  const ValueId to = draft.last().outputs[0];
-  element.value = cast(draft.graph()[from].dtype, element.value);
-  return draft.output(to, axes, draft.forward(from, std::move(element), to), where);
-}
-
 DType sum_type(const Draft& draft) {
   return compute_type(draft.graph()[draft.anchor().outputs[0]].dtype);
 }
@@ -80,8 +73,8 @@ std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, con
   const Indices i = te::axes_of(product.sums().shape());
   const FewRows few = known ? FewRows(draft, p, *known, product.sums().shape()) : FewRows();
   const Tensor output =
-      with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), few.sum(i, product.sums()(i))},
-                    few.is_needed(i) & (i[1] < p.rows) & is_below(i[2], p.columns));
+      draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), few.sum(i, product.sums()(i))},
+                          few.is_needed(i) & (i[1] < p.rows) & is_below(i[2], p.columns));
 
   Schedule s = draft.begin({output});
   few.specialize(s, output);

@@ -18,7 +18,4 @@ DType sum_type(const Draft& draft);
 /// An element of the data as a factor. `position` is its image, or its row of a matrix.
 Expr read_data(Draft& draft, const Indices& at, const Expr& position);
 
-/// The stage that stores the group's result, given the anchor's `element` at each of `axes`.
-Tensor with_epilogue(Draft& draft, const Indices& axes, Element element, const Expr& where);
-
 }  // namespace tw::gpu

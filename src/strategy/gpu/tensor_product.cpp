@@ -301,8 +301,8 @@ std::optional<ScheduledKernel> tensor_product(Draft& draft, const Product& p, bo
   if (!as_integer(p.rows) && KnownWeights::suit(draft))
     few = {draft, p, operands.for_few_rows(domain[2], depth), domain};
   const Tensor output =
-      with_epilogue(draft, i, {p.result_at(i[0], i[1], i[2]), operands.result(i, few.sum(i, sum))},
-                    few.is_needed(i) & is_needed);
+      draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), operands.result(i, few.sum(i, sum))},
+                          few.is_needed(i) & is_needed);
 
   Schedule s = draft.begin({output});
   operands.schedule(s);
