@@ -70,7 +70,7 @@ struct TuneReport {
 TuneReport tune(const Network& network, const TuneOptions& options);
 
 /// Tunes a user's kernel. The candidates vary its schedule and the default one, or have a structure
-/// of their own.
+/// of their own. An empty `options.target` stands for the schedule's.
 TuneReport tune(const Schedule& schedule, const TuneOptions& options);
 
 /// The table of times before and after.

@@ -329,8 +329,8 @@ void bind_model(nb::module_& module) {
            "Says how near each kernel comes to the machine's peak, and what slows its loops.")
       .def("save", save, nb::arg("path").none(), "Writes the library.")
       .def("source", source, nb::arg("kind").none(),
-           R"(The "graph", "dot", "loops", "llvm", "asm" or "device" text of a model compiled in )"
-           "this process.")
+           R"(The "graph", "dot", "loops", "llvm", "asm", "device" or "report" text of a model )"
+           "compiled in this process.")
       .def("__reduce__", reduce_for_pickle)
       .def("__repr__", show("Model(inputs={0.inputs}, outputs={0.outputs})"));
   bind_constructors(module);

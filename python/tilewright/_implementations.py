@@ -1,4 +1,4 @@
-"""The user's own ways to compute an operator."""
+"""The user's own implementations of operators."""
 
 import difflib
 from collections.abc import Callable
@@ -39,15 +39,15 @@ def register_implementation(
     name: str | None = None,
     condition: Callable[..., object] | None = None,
 ) -> Any:
-    """Adds a way to compute an operator, or replaces one of that name and target. Also a decorator.
+    """Adds an implementation, or replaces one of that name and target. Also a decorator.
 
     `define` takes a `te.Tensor` for each operand, and by keyword the attributes that it names. It
     returns the results as tensor expressions, or a `Schedule` of them. `condition` takes the same,
     and says whether the implementation suits a node.
 
     `target` is "any", "cpu", "gpu", "x86", "arm", "opencl" or "cuda". Tilewright's own best has
-    the priority 10, and a library 20. Of those with 10 or more, the most specific target wins, and
-    then the highest priority. One with less is used only where tuning finds it faster.
+    the priority 10, and an outside library 20. Of those with 10 or more, the most specific target
+    wins, and then the highest priority. One with less is used only where tuning finds it faster.
     """
     op = _known_operator(op)
     if define is None:

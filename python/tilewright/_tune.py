@@ -18,7 +18,7 @@ def tune(
     source: Source | _core.Graph | _core.Schedule,
     *,
     records: str | os.PathLike[str],
-    target: str = "host",
+    target: str | None = None,
     seconds: float | None = None,
     trials: int | None = None,
     only: str | Sequence[str] | None = None,
@@ -54,7 +54,8 @@ def tune(
     has hung after `timeout` seconds. `sizes` are the values at which to measure sizes that stay
     symbolic, and the shapes of `inputs` give more; the report has those that were chosen. `seed`
     fixes the search's random choices. With `rules=False` a schedule's kernel is searched from plain
-    loops, and the default schedule has no part. The other options are those of `compile`.
+    loops, and the default schedule has no part. `target` is by default a schedule's own, or the
+    host. The other options are those of `compile`.
 
     The report's `gain` is measured on the whole model. Records that make it slower are withdrawn.
     """
@@ -71,6 +72,8 @@ def tune(
             source, shapes=shapes, dims=dims, constants=constants, state=state, signature=signature
         )
         shapes = dims = constants = state = signature = None
+    if target is None and isinstance(source, _core.Schedule):
+        target = ""
     options = options_among(locals())
     return _core.tune(
         source,

@@ -124,24 +124,18 @@ Names names_of(const Schedule& schedule) {
           port_names(state_of(schedule).outputs, false)};
 }
 
-Program plan_chosen(const Schedule& schedule, const Target& target, const KernelInfo& choice) {
-  Program program = plan_kernel(schedule, target);
-  KernelInfo& info = program.body.actions.back().kernel.value().info;
-  if (!choice.schedule.empty()) info.schedule = choice.schedule;
-  info.reason = choice.reason;
-  return program;
-}
-
 Program plan_tuned(const Schedule& schedule, const Target& target, const CompileOptions& options) {
   Chooser chooser(options, target);
   const std::vector<KernelImplementation> implementations = implementations_of(schedule, target);
   // Plain loops are only the tensor expressions, and no schedule that the user has chosen.
   const bool is_explicit = implementations.back().is_users() && !state_of(schedule).trace.empty();
-  KernelInfo choice;
+  std::string reason;
   const auto tuned = chooser.recall(key_of(schedule, target), implementations,
-                                    is_explicit ? &implementations.back() : nullptr, choice.reason);
-  if (tuned) choice = {.schedule = tuned->origin, .reason = tuned->reason};
-  Program program = plan_chosen(tuned ? tuned->schedule : schedule, target, choice);
+                                    is_explicit ? &implementations.back() : nullptr, reason);
+  Program program = plan_kernel(tuned ? tuned->schedule : schedule, target);
+  KernelInfo& info = program.body.actions.back().kernel.value().info;
+  if (tuned) info.schedule = tuned->origin;
+  info.reason = tuned ? tuned->reason : reason;
   chooser.report(1);
   return program;
 }
@@ -213,9 +207,9 @@ Program plan_kernel(const Schedule& schedule, const Target& target) {
   return program;
 }
 
-Compiled compile_kernel(const Schedule& schedule, const Target& target, const KernelInfo& choice) {
+Compiled compile_kernel(const Schedule& schedule, const Target& target) {
   const Names names = names_of(schedule);
-  return build_library(plan_chosen(schedule, target, choice), names, target);
+  return build_library(plan_kernel(schedule, target), names, target);
 }
 
 Schedule auto_schedule(std::vector<Tensor> inputs, std::vector<Tensor> outputs,

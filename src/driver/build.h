@@ -8,8 +8,7 @@ namespace tw {
 /// The program that checks a user's sizes and indices, and runs the kernel.
 Program plan_kernel(const Schedule& schedule, const Target& target);
 
-/// `tw::build`, short of making a model. `choice` may give the kernel's `schedule` and `reason`.
-Compiled compile_kernel(const Schedule& schedule, const Target& target,
-                        const KernelInfo& choice = {});
+/// `tw::build`, short of making a model.
+Compiled compile_kernel(const Schedule& schedule, const Target& target);
 
 }  // namespace tw

@@ -29,7 +29,7 @@ struct Compiled {
   /// The bytes of the file, in pieces, so that the weights need not be copied to join them.
   std::vector<Array> pieces;
 
-  /// The text for "graph", "dot", "loops", "llvm" or "asm". It holds no weights alive.
+  /// The text of one `kind`, as `Model::source` gives it. It holds no weights alive.
   std::function<std::string(std::string_view kind)> source;
 
   /// The pieces may still view these, so check them after copying the pieces.

@@ -7,7 +7,8 @@
 namespace tw::abi {
 
 /// Stored in the metadata. A runtime opens every version up to its own, and a library carries the
-/// lowest that can describe it. Version 2 adds state, and the values of a GPU's faults.
+/// lowest that can describe it. Version 2 adds state, the values of a GPU's faults, and sizes of
+/// one name that may differ.
 constexpr int format_version = 2;
 
 /// The ELF section that holds `Metadata` as JSON, and the one that holds the weights.

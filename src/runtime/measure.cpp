@@ -18,7 +18,7 @@ double median(std::vector<double> values) {
   return *middle;
 }
 
-/// The first runs fault in the weights and the arena, and wake the workers.
+/// The first runs fault in the weights and the slots, and wake the workers.
 void warm_up(Session& session, std::span<const Array> inputs) {
   const Clock::time_point deadline = Clock::now() + 50ms;
   do {

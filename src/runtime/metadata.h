@@ -79,8 +79,9 @@ struct Metadata {
   std::vector<std::int64_t> output_starts;
 };
 
-/// JSON that carries `abi::format_version`. The `better` ones describe the same model for further
-/// targets, from the best. A runtime that does not know of them runs the first argument's code.
+/// JSON with the lowest format version that fits. The `better` ones describe the same model for
+/// further targets, from the best. A runtime that knows none of them runs the first argument's
+/// code.
 std::string serialize(const Metadata& metadata, std::span<const Metadata> better = {});
 
 /// Describes the library as the best of its targets that this CPU can run, or else as the least.

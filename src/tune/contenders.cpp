@@ -24,6 +24,11 @@ constexpr std::int64_t default_size = 128;
 /// may be scales or variances, for which not just any number will do.
 constexpr std::size_t max_sent_floats = 32 << 10;
 
+/// `sizes` may have overruled the shape of what was given.
+void fill(runner::TrialInput& input, const Array& given) {
+  if (given.shape() == input.shape) input.contents = given;
+}
+
 }  // namespace
 
 std::int64_t Sizes::of(const Expr& size) const {
@@ -159,12 +164,14 @@ std::optional<runner::Trial> Excerpt::compile_rivals(const Provider& library,
 }
 
 runner::Contender compile_contender(const Schedule& schedule, const Target& target,
-                                    const Sizes& sizes) {
+                                    const std::map<std::string, Array>& given, const Sizes& sizes) {
   runner::Contender contender{join_bytes(compile_kernel(schedule, target).pieces)};
   for (const Tensor& input : state_of(schedule).inputs) {
     if (te::is_table(input)) continue;
-    contender.inputs.push_back(
-        {std::ssize(contender.inputs), input.dtype(), sizes.of(input.shape())});
+    runner::TrialInput made{std::ssize(contender.inputs), input.dtype(), sizes.of(input.shape())};
+    const auto found = given.find(input.name());
+    if (found != given.end() && found->second.bytes() <= max_sent_floats) fill(made, found->second);
+    contender.inputs.push_back(std::move(made));
   }
   return contender;
 }
@@ -182,9 +189,7 @@ runner::Contender compile_contender(const Graph& graph, CompileOptions options,
       input.shape.push_back(name != nullptr ? sizes.of(size_variable(*name))
                                             : std::get<std::int64_t>(dim));
     }
-    const auto found = given.find(info.name);
-    if (found != given.end() && found->second.shape() == input.shape)
-      input.contents = found->second;
+    if (const auto found = given.find(info.name); found != given.end()) fill(input, found->second);
     contender.inputs.push_back(std::move(input));
   }
   return contender;

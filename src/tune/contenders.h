@@ -60,9 +60,10 @@ class Excerpt {
   std::map<std::string, Array> packers_;  ///< By structure.
 };
 
-/// The same for a user's kernel.
+/// The same for a user's kernel. Of the inputs that are `given`, the small ones keep their
+/// contents.
 runner::Contender compile_contender(const Schedule& schedule, const Target& target,
-                                    const Sizes& sizes);
+                                    const std::map<std::string, Array>& given, const Sizes& sizes);
 
 /// The same for a whole model. The inputs that are not `given` have no contents.
 runner::Contender compile_contender(const Graph& graph, CompileOptions options,

@@ -34,7 +34,7 @@ std::optional<runner::Contender> compile_in_time(const Task& task, const Schedul
 /// The estimate beyond which a searched schedule is not worth a trial. The first ones have a long
 /// way to go to the default, but nothing can be spared where even the leader is slow.
 double hopeless_cycles(const Record& leader, double leader_cycles) {
-  const double patience = leader.ms > 200 ? 1.2 : leader.implementation == searched_name ? 3 : 8;
+  const double patience = leader.ms > 200 ? 1.2 : is_searched(leader.implementation) ? 3 : 8;
   // An estimate can be far too low, and no core takes over two nanoseconds for a cycle.
   return patience * std::max(leader_cycles, leader.ms * 1e6 / 2);
 }
@@ -64,18 +64,18 @@ Attempt Effort::first_attempt(std::span<const Proposal> alternatives) {
   double least = HUGE_VAL;
   for (const Proposal& proposal : alternatives) {
     try {
-      const bool is_searched = proposal.implementation->name == searched_name;
+      const bool is_drawn = is_searched(proposal.implementation->name);
       std::optional<Guesser> guesser;
-      if (is_searched) guesser.emplace(proposal.seed, proposal.boldness);
+      if (is_drawn) guesser.emplace(proposal.seed, proposal.boldness);
       Candidate candidate = make_candidate(*proposal.implementation, proposal.wishes);
-      if (is_searched && identities.contains(candidate.record.identity())) continue;
+      if (is_drawn && identities.contains(candidate.record.identity())) continue;
       const LoopCost cost = task.estimate ? task.estimate(candidate.kernel.schedule) : LoopCost();
       const auto stages = static_cast<double>(state_of(candidate.kernel.schedule).order.size());
       const double bulk = cost.code / ((2 + stages) * ample_code);
       const bool is_hopeless = cost.cycles > hopeless_cycles(leader, leader_cycles) || bulk > 1;
       // Of two that are as fast, the shorter leaves time for more trials.
       const double score = cost.cycles * (1 + bulk / 2) * proposal.doubt;
-      if ((is_searched && is_hopeless) || score >= least) continue;
+      if ((is_drawn && is_hopeless) || score >= least) continue;
       least = score;
       attempt = attempt_for(candidate.record);
       attempt.cycles = cost.cycles;
@@ -86,9 +86,9 @@ Attempt Effort::first_attempt(std::span<const Proposal> alternatives) {
   }
   if (!best || identities.contains(attempt.record.identity())) return attempt;
   try {
-    const bool is_searched = attempt.record.implementation == searched_name;
-    const auto code =
-        is_searched ? compile_in_time(task, best->kernel) : task.compile(best->kernel);
+    const auto code = is_searched(attempt.record.implementation)
+                          ? compile_in_time(task, best->kernel)
+                          : task.compile(best->kernel);
     if (!code) return {this};
     attempt.trial = {leader_code ? *leader_code : standard_code.value(), *code};
     attempt.record.outcome = Outcome::Measured;
@@ -131,6 +131,21 @@ Record Effort::withdraw(Record record, double speedup) {
   leader = left.empty() ? standard : left[0];
   leader_code.reset();
   return record;
+}
+
+std::optional<Record> Effort::yield_to(const Rival& rival) {
+  const std::vector<Record> ahead = winners(records);
+  if (ahead.empty()) return std::nullopt;
+  Record record = attempt_for({.implementation = rival.name,
+                               .expressions = fingerprint(ahead[0].identity()),
+                               .trace = "null",
+                               .outcome = Outcome::Remeasured,
+                               .ms = ahead[0].ms / (min_speedup * min_speedup),
+                               .default_ms = ahead[0].default_ms,
+                               .message = "restored, since the whole model was slower without it"})
+                      .record;
+  record.baseline = ahead[0].baseline;
+  return records.emplace_back(std::move(record));
 }
 
 bool Effort::note_tried(const Record& record, const runner::Contender* code) {

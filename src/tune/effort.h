@@ -73,6 +73,9 @@ struct Effort {
   /// Has one of those count as `speedup` at most from now on, and gives the record that says so.
   Record withdraw(Record record, double speedup);
 
+  /// Gives a record that puts the rival ahead of all others, unless none could displace it.
+  std::optional<Record> yield_to(const Rival& rival);
+
   /// Notes that this is being tried, and says whether it is new. `code` is null if there is none.
   bool note_tried(const Record& record, const runner::Contender* code);
 

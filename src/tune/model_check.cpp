@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 
 #include "support/text.h"
 
@@ -58,24 +59,41 @@ bool ModelCheck::withdraw(bool spares_inherited, double speedup) {
   return count > 0;
 }
 
+/// As in a compile without records, the first of them that accepts a kernel then computes it.
+void ModelCheck::restore_rivals() {
+  for (Effort& effort : efforts_) {
+    for (const Rival& rival : effort.task.rivals | std::views::reverse) {
+      if (const std::optional<Record> record = effort.yield_to(rival)) writer_.append(*record);
+    }
+  }
+}
+
 void ModelCheck::run(double seconds_spent) {
+  const auto measure = [&](const runner::Contender& other) {
+    return measurer_.measure_model({untuned_.value(), other}, seconds_to_measure(seconds_spent),
+                                   expected_ms());
+  };
+  const auto has_run = [](const auto& result) {
+    return result && result->status == "ok" && result->ms > 0;
+  };
   while (changes_model()) {
     prepare(seconds_spent);
     before_ms_ = after_ms_ = 0;
-    const auto result = measurer_.measure_model({untuned_.value(), workload_.compile(true)},
-                                                seconds_to_measure(seconds_spent), expected_ms());
+    const auto result = measure(workload_.compile(true));
     if (!result) return;
-    if (result->status != "ok" || result->ms <= 0) {
+    // If the model fails only with the records, they are to blame.
+    const auto untuned = has_run(result) ? result : measure(untuned_.value());
+    if (!has_run(untuned)) {
       return progress_.say(
           "warning: the whole model could not be measured, so its gain is unknown: " +
           printable(result->message));
     }
-    before_ms_ = result->baseline_ms;
-    after_ms_ = result->ms;
+    const double speedup = has_run(result) ? result->baseline_ms / result->ms : 0;
+    before_ms_ = untuned.value().baseline_ms;
+    after_ms_ = before_ms_ / std::max(speedup, 1.0);
+    if (speedup >= 1) return;
     // What earlier runs have found may still be good, and is then measured alone.
-    const double speedup = before_ms_ / after_ms_;
-    if (speedup >= 1 || (!withdraw(true, speedup) && !withdraw(false, speedup))) return;
-    after_ms_ = before_ms_;
+    if (!withdraw(true, speedup) && !withdraw(false, speedup)) return restore_rivals();
   }
 }
 

@@ -36,6 +36,7 @@ class ModelCheck {
   bool changes_model() const;
   double expected_ms() const;
   bool withdraw(bool spares_inherited, double speedup);
+  void restore_rivals();
 
   const Workload& workload_;
   std::list<Effort>& efforts_;

@@ -1,6 +1,7 @@
 #include "tune/resume.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "strategy/searched_schedule.h"
 
@@ -25,9 +26,16 @@ std::optional<Recompiled> recompile(const Task& task, const Record& record, cons
   }
 }
 
+/// Whether a record was measured at the sizes and on the threads of this run.
+bool is_current(const Record& record, const Task& task, int threads) {
+  const auto agree = [](double a, double b) { return std::abs(a - b) <= 1e-6 * a; };
+  return agree(record.flops, task.flops) && agree(record.bytes, task.bytes) &&
+         (threads == 0 || record.threads == 0 || record.threads == threads);
+}
+
 }  // namespace
 
-Attempt resume(Effort& effort, const Target& target) {
+Attempt resume(Effort& effort, const Target& target, int threads) {
   const Candidate standard = make_candidate(effort.task.implementations[0]);
   effort.standard.baseline = standard.record.identity();
   Attempt attempt = effort.attempt_for(standard.record);
@@ -36,19 +44,23 @@ Attempt resume(Effort& effort, const Target& target) {
   effort.note_tried(standard.record, &*effort.standard_code);
   effort.search.note_built(standard.record);
   effort.leader_cycles = cycles_of(effort.task, standard.kernel);
-  if (effort.task.estimate && standard.record.implementation != searched_name)
+  if (effort.task.estimate && !is_searched(standard.record.implementation))
     effort.search.suggest(placements_like(state_of(standard.kernel.schedule)));
   std::erase_if(effort.records, [&](const Record& record) {
     return record.baseline != effort.standard.baseline && record.outcome != Outcome::Wrong;
   });
+  std::erase_if(effort.records, [&](const Record& record) {
+    return record.outcome == Outcome::Measured && !is_current(record, effort.task, threads);
+  });
   for (const Record& record : effort.records) {
     effort.note_tried(record, nullptr);
+    if (!is_current(record, effort.task, threads)) continue;
     effort.search.note_measured(record);
+    effort.spent += 1;
     if (record.outcome == Outcome::Default) effort.standard = effort.leader = record;
   }
-  effort.spent = static_cast<double>(effort.records.size());
-  for (const Record& record : winners(effort.records)) {
-    if (record.outcome == Outcome::Default) break;
+  for (const Record& record : effort.improvements()) {
+    if (!is_current(record, effort.task, threads)) continue;
     const std::optional<Recompiled> known = recompile(effort.task, record, target);
     if (!known) continue;
     effort.promote(record, known->code);
@@ -59,16 +71,21 @@ Attempt resume(Effort& effort, const Target& target) {
   return attempt;
 }
 
-std::optional<Attempt> unfinished_attempt(Effort& effort, const Target& target) {
+std::vector<Attempt> unfinished_attempts(Effort& effort, const Target& target, int threads) {
+  if (!effort.is_measured()) return {};
+  std::vector<Record> due = effort.improvements();
+  std::erase_if(due,
+                [&](const Record& record) { return is_current(record, effort.task, threads); });
   const auto best = std::ranges::max_element(effort.records, {}, [&](const Record& record) {
     return effort.is_unconfirmed(record) ? record.speedup() : 0;
   });
-  if (best == effort.records.end() || !effort.is_unconfirmed(*best)) return std::nullopt;
-  const std::optional<Recompiled> known = recompile(effort.task, *best, target);
-  if (!known) return std::nullopt;
-  Attempt attempt = effort.second_attempt(*best, known->code);
-  attempt.cycles = known->cycles;
-  return attempt;
+  if (effort.is_unconfirmed(*best)) due.push_back(*best);
+  std::vector<Attempt> attempts;
+  for (const Record& record : due) {
+    if (const std::optional<Recompiled> known = recompile(effort.task, record, target))
+      attempts.emplace_back(effort.second_attempt(record, known->code)).cycles = known->cycles;
+  }
+  return attempts;
 }
 
 }  // namespace tw::tuning

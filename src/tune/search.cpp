@@ -19,11 +19,12 @@ constexpr int attempts_per_child = 200;
 /// So many searched schedules are drawn before any is varied.
 constexpr std::size_t first_draws = 12;
 
+/// Those of a searched schedule of about ten stages.
+constexpr double ample_decisions = 120;
+
 /// Lowering takes a fraction of the time of compiling and measuring, so several compete for a
 /// trial.
 constexpr int rival_draws = 6, rival_children = 4;
-
-bool is_searched(const std::string& implementation) { return implementation == searched_name; }
 
 /// What is left to a formula is not wished for, so that it can follow the rest.
 Wishes wishes_of(const Record& record) {
@@ -120,9 +121,13 @@ const KernelImplementation* Search::choose_implementation() {
   for (const KernelImplementation& implementation : task_.implementations) {
     const std::string& name = implementation.name;
     const double closeness = evolves_ ? speedups[name] / best : 1;
-    const double weight = is_searched(name)       ? 2 * std::max(closeness * closeness, 0.25)
-                          : space_.contains(name) ? std::pow(closeness, 4) / (1 + counts[name] / 10)
-                                                  : 0;
+    const auto size = static_cast<double>(space_.contains(name) ? space_.at(name).size() : 0);
+    // A schedule of very many decisions would spend the whole budget on catching up.
+    const double prospect = closeness < 1 ? std::min(ample_decisions / (size + 1), 1.0) : 1;
+    const double weight =
+        is_searched(name) ? 2 * std::max(closeness * closeness, 0.25) * prospect * prospect
+        : size > 0        ? std::pow(closeness, 4) / (1 + counts[name] / std::max(size, 10.0))
+                          : 0;
     weights.push_back(exhausted_.contains(name) ? 0 : weight);
   }
   if (std::ranges::max(weights) == 0) return nullptr;
@@ -167,10 +172,15 @@ Wishes Search::draw(const std::string& implementation) {
 
 void Search::mutate(const Record& parent, Wishes& wishes) {
   const bool draws = is_searched(parent.implementation);
-  // Most decisions are about the loops of stages that take little of the time.
+  // Most decisions are about the loops of stages that take little of the time. Of a default's, each
+  // kind gets the same share, however many stages have it.
+  std::map<std::string_view, double> counts;
+  for (const Decision& each : parent.decisions) ++counts[kind_in(each.name)];
   std::vector<double> weights;
-  for (const Decision& each : parent.decisions)
-    weights.push_back(draws && reach_of(each.name) == Reach::Memory ? 2.5 : 1);
+  for (const Decision& each : parent.decisions) {
+    const double drawn = reach_of(each.name) == Reach::Memory ? 2.5 : 1;
+    weights.push_back(draws ? drawn : 1 / counts[kind_in(each.name)]);
+  }
   const Decision& decision =
       parent.decisions[std::discrete_distribution(weights.begin(), weights.end())(random_)];
   const std::string& name = decision.name;
@@ -190,12 +200,14 @@ void Search::mutate(const Record& parent, Wishes& wishes) {
   }
   const std::size_t above = std::ranges::lower_bound(options, decision.value) - options.begin();
   const std::size_t beside = std::min(above - (above > 0 ? pick(2) : 0), options.size() - 1);
-  const std::int64_t value = wishes[name] = options[chance(0.5) ? beside : pick(options.size())];
-  if (!draws && value == decision.fallback) wishes.erase(name);
-  if (!draws || !chance(0.25)) return;
+  const std::int64_t value = options[chance(0.5) ? beside : pick(options.size())];
   // What suits one stage of a pipeline tends to suit those that are like it now.
-  for (auto& [other, theirs] : wishes) {
-    if (kind_in(other) == kind_in(name) && theirs == decision.value) theirs = value;
+  const bool spreads = chance(draws ? 0.25 : reach_of(name) == Reach::Loops ? 0.5 : 0);
+  for (const Decision& other : parent.decisions) {
+    const bool is_like = kind_in(other.name) == kind_in(name) && other.value == decision.value;
+    if (!is_like || (!spreads && other.name != name)) continue;
+    wishes[other.name] = value;
+    if (!draws && value == other.fallback) wishes.erase(other.name);
   }
 }
 

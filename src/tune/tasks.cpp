@@ -30,12 +30,8 @@ double bytes_of(std::span<const Tensor> tensors, const Sizes& sizes) {
   return bytes;
 }
 
-bool is_searched(const KernelImplementation& implementation) {
-  return implementation.name == searched_name;
-}
-
 void add_estimate(Task& task, const Sizes& sizes, const Target& target, int threads) {
-  if (std::ranges::none_of(task.implementations, is_searched)) return;
+  if (std::ranges::none_of(task.implementations, is_searched, &KernelImplementation::name)) return;
   task.estimate = [sizes, &target, count = runtime::thread_count(threads)](const Schedule& s) {
     return cost_of_loops(state_of(s), sizes, target, count);
   };
@@ -97,7 +93,7 @@ class Survey : public std::enable_shared_from_this<Survey> {
     };
     const Program program = plan_program(graph_, target_, kernel_goal(options_), &chooser_);
     chooser_.observer = nullptr;
-    check_only(workload.tasks.empty());
+    check_only(std::ranges::none_of(workload.tasks, &Task::is_wanted));
 
     // Activations share their memory, so the two largest stand for them all.
     std::int64_t activations = 0;
@@ -154,13 +150,14 @@ class Survey : public std::enable_shared_from_this<Survey> {
 
   void note(const Setting& setting, const Group& group, const Runs& runs,
             std::vector<Task>& tasks) {
-    if (!is_wanted(setting.graph, group)) return;
     const KernelKey key = key_of(setting, group);
     const auto [known, is_new] = index_.try_emplace(key.kernel, tasks.size());
     const auto& [count, sizes] = runs;
     if (is_new)
       tasks.push_back(make_task(key, std::make_shared<Excerpt>(setting, group, sizes), sizes));
     tasks[known->second].uses += count;
+    const bool wanted = is_wanted(setting.graph, group);
+    tasks[known->second].is_wanted = wanted || (!is_new && tasks[known->second].is_wanted);
   }
 
   Task make_task(const KernelKey& key, const std::shared_ptr<Excerpt>& excerpt,
@@ -229,8 +226,8 @@ Workload find_tasks(const Schedule& schedule, const TuneOptions& options, const 
             .bytes = bytes_of(state.inputs, sizes) + bytes_of(state.outputs, sizes),
             .has_open_sizes = !symbols_of(state).empty(),
             .implementations = implementations_of(schedule, target),
-            .compile = [&target, sizes](const ScheduledKernel& kernel) {
-              return compile_contender(kernel.schedule, target, sizes);
+            .compile = [&target, &options, sizes](const ScheduledKernel& kernel) {
+              return compile_contender(kernel.schedule, target, options.inputs, sizes);
             }};
   // Plain loops are no schedule of the user's, and can take seconds to run.
   if (state.trace.empty())

@@ -29,6 +29,8 @@ struct Task {
   std::int64_t uses = 0;
   double flops = 0, bytes = 0;
   bool has_open_sizes = false;
+  bool is_wanted =
+      true;  ///< Otherwise `only` leaves it out, but its records still bear on the model.
   std::vector<KernelImplementation> implementations;  ///< The default is first.
   std::vector<Rival> rivals;
   std::function<runner::Contender(const ScheduledKernel&)> compile;

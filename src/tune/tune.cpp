@@ -31,9 +31,9 @@ constexpr double default_seconds = 60;
 /// How long after the budget a trial that has been started is still waited for.
 constexpr double seconds_of_overtime = 4;
 
-/// Runs the jobs at once. Compiling never overlaps with measuring, which it would disturb.
-void for_each_at_once(std::size_t count, const std::function<void(std::size_t)>& job) {
-  run_jobs(count, count, job);
+/// Compiling never overlaps with measuring, which it would disturb.
+void compile_all(std::size_t count, const std::function<void(std::size_t)>& job) {
+  run_jobs(count, runtime::thread_count(0), job);
 }
 
 class Tuner {
@@ -70,12 +70,12 @@ class Tuner {
     try {
       batch_ = std::max(3 * std::min(runtime::thread_count(0), 8), measurer_.devices());
       // However short the budget, the heaviest kernels are measured.
-      for (auto next = efforts_.begin();
-           next != efforts_.end() && (next == efforts_.begin() || has_time());) {
-        std::vector<Effort*> some;
-        while (next != efforts_.end() && some.size() < batch_) some.push_back(&*next++);
-        begin(some);
+      std::vector<Effort*> wanted;
+      for (Effort& effort : efforts_) {
+        if (effort.task.is_wanted) wanted.push_back(&effort);
       }
+      for (std::size_t i = 0; i < wanted.size() && (i == 0 || has_time()); i += batch_)
+        begin(std::span(wanted).subspan(i, std::min(batch_, wanted.size() - i)));
       for (Effort& effort : efforts_) measure_rivals(effort);
       while (has_time() && search()) check_.prepare(seconds_);
       is_searching_ = false;
@@ -104,16 +104,12 @@ class Tuner {
 
   void begin(std::span<Effort* const> efforts) {
     std::vector<Attempt> attempts(efforts.size());
-    for_each_at_once(efforts.size(),
-                     [&](std::size_t i) { attempts[i] = resume(*efforts[i], target_); });
+    compile_all(efforts.size(),
+                [&](std::size_t i) { attempts[i] = resume(*efforts[i], target_, threads_); });
     std::erase_if(attempts, [](const Attempt& attempt) { return !attempt.trial; });
     measure_known_code(attempts);
-    attempts.clear();
-    for (Effort* effort : efforts) {
-      if (std::optional<Attempt> attempt = unfinished_attempt(*effort, target_))
-        attempts.push_back(*std::move(attempt));
-    }
-    measure_known_code(attempts);
+    for (Effort* effort : efforts)
+      measure_known_code(unfinished_attempts(*effort, target_, threads_));
   }
 
   void measure_rivals(Effort& effort) {
@@ -159,7 +155,7 @@ class Tuner {
   /// Compiles the proposals, and gives those that are new code.
   std::vector<Attempt> build(std::span<const Turn> proposals) {
     std::vector<Attempt> built(proposals.size());
-    for_each_at_once(built.size(), [&](std::size_t i) {
+    compile_all(built.size(), [&](std::size_t i) {
       built[i] = proposals[i].first->first_attempt(proposals[i].second);
     });
     std::vector<Attempt> attempts;
@@ -167,8 +163,7 @@ class Tuner {
       Effort& effort = *built[i].effort;
       const Record& record = built[i].record;
       const Proposal& first = proposals[i].second[0];
-      if (record.trace.empty() && first.wishes.empty() &&
-          first.implementation->name != searched_name)
+      if (record.trace.empty() && first.wishes.empty() && !is_searched(first.implementation->name))
         progress_.say(fmt::format("warning: {}: {}", printable(effort.task.name), record.message));
       if (!record.trace.empty()) effort.search.note_built(record);
       const runner::Contender* code = built[i].trial ? &built[i].trial->candidate : nullptr;
@@ -242,7 +237,9 @@ class Tuner {
   TuneReport report() const {
     TuneReport result{
         .trials = trials_, .failures = failures_, .seconds = elapsed(), .sizes = workload_.sizes};
-    for (const Effort& effort : efforts_) result.kernels.push_back(effort.summary());
+    for (const Effort& effort : efforts_) {
+      if (effort.task.is_wanted) result.kernels.push_back(effort.summary());
+    }
     std::ranges::stable_sort(result.kernels, std::greater(), [](const TunedKernel& kernel) {
       return static_cast<double>(kernel.uses) * kernel.before_ms;
     });
@@ -254,6 +251,10 @@ class Tuner {
 
   const TuneOptions& options_;
   const Target target_ = resolve_target(options_.target, options_.precision);
+  /// Those that run a trial. It is 0 if another machine chooses them.
+  const int threads_ = options_.runner.empty() && options_.cluster.empty()
+                           ? runtime::thread_count(options_.threads)
+                           : options_.threads;
   const Workload workload_;
   const Clock::time_point start_;
   const double seconds_;
@@ -288,7 +289,9 @@ TuneReport tune(const Network& network, const TuneOptions& options) {
 }
 
 TuneReport tune(const Schedule& schedule, const TuneOptions& options) {
-  return tuning::tune_source(schedule, options);
+  TuneOptions own = options;
+  if (own.target.empty()) own.target = state_of(schedule).target;
+  return tuning::tune_source(schedule, own);
 }
 
 }  // namespace tw

@@ -1,5 +1,6 @@
 """Every candidate keeps the result, and the search finds what there is to find."""
 
+import json
 import os
 import re
 import signal
@@ -15,7 +16,7 @@ import tilewright as tw
 from programs import tilewright
 from random_networks import Network, assert_close, onnxruntime_outputs, seeds
 from tilewright import te
-from tuning import EVER_FASTER, NEVER_FASTER, outcomes, read_records
+from tuning import EVER_FASTER, NEVER_FASTER, outcomes, read_records, scripted
 
 RECORDS = "records.jsonl"
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -73,6 +74,52 @@ def test_a_users_kernel_is_tuned_from_any_schedule(rows):
     )
     assert_array_equal(model.run({"A": a, "B": b})[0], a @ b)
     assert tw.build(tw.Schedule(*product(51)), records=RECORDS).kernels[0].schedule == "user"
+
+
+def test_a_schedule_is_tuned_for_its_own_target():
+    s = tw.Schedule(*product(50), target="llvm -mcpu=generic")
+    tw.tune(s, records=RECORDS, trials=2, runner=EVER_FASTER)
+    assert tw.build(s, records=RECORDS).kernels[0].schedule == "record"
+
+
+def test_trials_get_the_scalars_that_are_given():
+    A, end = te.placeholder((4096,), name="A"), te.scalar("end", "int64")
+    s = tw.Schedule([A, end], [te.compute((1024,), lambda i: A[end - 1024 + i])])
+    report = tw.tune(s, records=RECORDS, trials=2, inputs={"end": np.array(2048)})
+    assert (report.trials, report.failures) == (2, 0)
+
+
+def test_winners_are_measured_again_at_other_sizes():
+    s = tw.Schedule(*product(te.var("n")))
+
+    def tuned(n, verdict):
+        tw.tune(s, records=RECORDS, trials=2, sizes={"n": n}, runner=scripted(verdict))
+        defaults = [r["outcome"] for r in read_records()].count("default")
+        return defaults, "fastest" in tw.build(s, records=RECORDS).kernels[0].reason
+
+    assert tuned(8, "3") == tuned(8, "0.5") == (1, True)
+    assert tuned(500, "0.5") == (2, False)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 20))
+def test_a_defaults_decisions_keep_the_results_of_a_pipeline(seed):
+    X = te.placeholder((300, 700), "int32", name="X")
+    table = te.compute((300, 12, 2), lambda y, z, c: X[y, z] * 3 + X[y, z + c + 1])
+    looked_up = te.compute(
+        X.shape, lambda y, x: table[y, X[y, x] & 7, 0] + table[y, X[y, x] & 3, 1]
+    )
+    Y = te.compute((298, 700), lambda y, x: sum(looked_up[y + i, x] for i in range(3)))
+    x = np.random.randint(0, 99, X.shape, np.int32)
+    planes = [x[:, :12] * 3 + x[:, c + 1 : c + 13] for c in range(2)]
+    rows = np.take_along_axis(planes[0], x & 7, 1) + np.take_along_axis(planes[1], x & 3, 1)
+    options = {"trials": 16, "search": "random", "runner": NEVER_FASTER, "seed": seed}
+    tw.tune(tw.Schedule([X], [Y]), records=RECORDS, **options)
+    records = [r for r in read_records() if r["implementation"] == "loops"]
+    changed = {n.split()[0] for r in records for n, (a, b) in r["decisions"].items() if a != b}
+    assert changed >= {"planes", "place", "vectors"}
+    for record in records:
+        model = tw.build(tw.Schedule([X], [Y]).replay(json.dumps(record["trace"])))
+        assert_array_equal(model.run({"X": x})[0], rows[:-2] + rows[1:-1] + rows[2:])
 
 
 def test_equal_kernels_are_one_task_and_the_heavy_one_gets_the_trials():

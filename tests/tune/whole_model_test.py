@@ -15,8 +15,8 @@ def tune(whole, **options):
     return tw.tune("model.onnx", records=RECORDS, trials=2, runner=scripted("2", whole), **options)
 
 
-def code(records=RECORDS):
-    return tw.compile("model.onnx", records=records).source("loops")
+def code(records=RECORDS, **options):
+    return tw.compile("model.onnx", records=records, **options).source("loops")
 
 
 def test_the_gain_is_the_whole_models():
@@ -45,10 +45,35 @@ def test_earlier_winners_stay_if_they_still_gain():
     assert code() == code(None)
 
 
+def test_earlier_winners_outside_only_are_withdrawn_too():
+    tune("1.25", only="conv2d")
+    assert code() != code(None)
+    assert tune("0.5", only="matmul").gain == 1
+    assert code() == code(None)
+
+
+def test_records_with_which_the_model_crashes_are_withdrawn():
+    assert tune("'crashed' if wholes < 2 else 1").gain == 1
+    assert code() == code(None)
+
+
+@pytest.mark.parametrize("libs", ["cblas", "cblas,dnnl"])
+def test_an_outside_library_is_restored_if_the_model_is_slower_without_it(libs):
+    def tuned(whole):
+        options = {"trials": 2, "runner": scripted("0.9", whole), "libs": libs}
+        return tw.tune("model.onnx", records=RECORDS, **options)
+
+    assert tuned("1.25").gain == 1.25
+    assert code(libs=libs) != code(None, libs=libs)
+    assert tuned("0.5").gain == 1
+    assert code(libs=libs) == code(None, libs=libs)
+
+
 def test_a_model_that_cannot_be_measured_claims_no_gain(capsys):
     report = tune("'failed'")
     assert (report.gain, report.before_ms) == (1, 0)
     assert "the whole model could not be measured" in capsys.readouterr().err
+    assert code() != code(None)
 
 
 def test_a_worker_times_a_whole_model_with_open_sizes_and_state():
@@ -58,6 +83,6 @@ def test_a_worker_times_a_whole_model_with_open_sizes_and_state():
     graph.output("y", y)
     graph.output("present", tw.ops.concat([past, y], axis=0))
     options = {"records": RECORDS, "state": {"past": "present"}, "trials": 1, "only": "matmul"}
-    tw.tune(graph, runner=scripted("2"), **options)
+    tw.tune(graph, sizes={"rows": 5}, runner=scripted("2"), **options)
     report = tw.tune(graph, sizes={"rows": 5}, **options)
     assert report.before_ms > 0 and report.gain >= 1
