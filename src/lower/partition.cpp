@@ -37,8 +37,9 @@ bool is_guard(const Stmt& stmt) {
   return stmt->kind == StmtKind::If && is_empty(stmt->body[1]) && !stmt->value->reads_memory;
 }
 
-/// One statement for two that update the same element, if they gather; otherwise null. The taps of
-/// an unrolled window then share one test for the border.
+/// One statement for two that update the same element, or null. That is worth it where they gather,
+/// as the taps of an unrolled window then share one test for the border, and where the element
+/// cannot be in a register, since each would be stored.
 Stmt merged(const Stmt& first, const Stmt& second, const Expr& lane) {
   if (first->kind != second->kind) return nullptr;
   const bool are_vectors = first->loop == LoopKind::Vectorized && second->loop == first->loop &&
@@ -57,7 +58,9 @@ Stmt merged(const Stmt& first, const Stmt& second, const Expr& lane) {
       loads_in(second->value, [&](const Expr& load) { return same(load->tensor, first->tensor); });
   if (totals.size() != 1 || !same(totals[0]->args, first->indices)) return nullptr;
   const Expr value = substitute(second->value, {{totals[0], first->value}});
-  return gathers_in(value, lane).empty() ? nullptr : store(first->tensor, first->indices, value);
+  const bool is_in_memory = !as_integer(simplify(substitute(first->indices[0], {{lane, 0}})));
+  const bool gains = is_in_memory || !gathers_in(value, lane).empty();
+  return gains ? store(first->tensor, first->indices, value) : nullptr;
 }
 
 Stmt merge_updates(const Stmt& stmt, const Expr& lane) {

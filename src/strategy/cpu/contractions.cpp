@@ -258,10 +258,13 @@ class ProductScheduler {
     c_.depth = depth;
   }
 
-  Slab choose_slab() const {
+  Slab choose_slab(std::int64_t step_bytes) const {
     Ints depth;
     for (const Expr& k : c_.depth) depth.push_back(as_integer(k->extent).value_or(1 << 20));
-    const std::int64_t steps = decide_size("steps in a slab", slab_steps, 4 * slab_steps);
+    // Half of a narrow panel's slab leaves room in the first-level cache for the rows.
+    const bool half_fits = slab_steps * step_bytes <= target_.machine.first_cache.bytes();
+    const std::int64_t steps =
+        decide_size("steps in a slab", slab_steps / (half_fits ? 2 : 1), 4 * slab_steps);
     Slab slab = cut_depth(depth, steps);
     // Where no size divides the depth, the last slab is shorter.
     if (const std::int64_t inner = slab.steps / slab.size; 2 * slab.steps < steps) {
@@ -355,7 +358,7 @@ class ProductScheduler {
     Blocking b{best_tile(target_, type, p.rows, columns, true)};
     const std::int64_t fit = panel_budget(target_) / (b.tile.width() * size_of(type));
     if (can_pad && is_large && !assumptions.holds(c_.steps() <= fit / (c_.is_turned() ? 2 : 1)))
-      b.slab = choose_slab();
+      b.slab = choose_slab(b.tile.width() * size_of(type));
     const std::int64_t width = b.tile.width();
     const auto moves = [&](const Expr& load) { return can_move(load->tensor); };
     const bool has_blocks = b.slab || c_.is_turned() ||

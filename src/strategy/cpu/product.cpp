@@ -100,8 +100,10 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
       (is_narrow || is_float(stages.sums.dtype())))
     s.compute_inline(std::exchange(panels, {}));
   const std::vector<Loop> own = own_loops(s, stages.output);
-  const ProductLoops loops = schedule_product(
-      s, {stages.output, stages.sums, {own[0]}, {own[1]}, own[2], -2, stack}, b, p.rows);
+  ProductNest nest{stages.output, stages.sums, {own[0]}, {own[1]}, own[2], -2, stack};
+  if (can_prove(stages.sums.shape().back() % (b.tile.streams * b.tile.width()) == 0))
+    nest.streams = b.tile.streams;
+  const ProductLoops loops = schedule_product(s, nest, b, p.rows);
   const auto place = [&](const Tensor& stage, bool is_local, Loop at) {
     if (!stage.defined()) return;
     if (!is_local) return whole.push_back(stage);
@@ -186,7 +188,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   const bool can_narrow = !traffic.packs_weights && narrow.vectors < wide.vectors &&
                           typical(p.steps() * p.columns) > shared_weights;
   const Expr is_idle = can_narrow ? leaves_threads_idle(p, wide) : Expr(false);
-  Schedule s = variant(p.rows, is_constant(p.rows, 1) ? wide : tiled.tile);
+  Schedule s = variant(p.rows, is_constant(p.rows, 1) ? wide : tile);
   // One row, a few rows and many rows all read the same panels.
   if (is_constant(p.rows, 1) && !is_constant(is_idle, 0)) s.specialize(is_idle, variant(1, narrow));
   if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {

@@ -26,13 +26,13 @@ bool adds_by_itself(const Expr& term) {
 
 /// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
 /// burst, so steps that each take several lines of float weights go in pairs. So do those of
-/// open rows, whose code is repeated for each height of the tile.
-std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& tile) {
+/// open rows, whose code is repeated for each height of the tile, unless the product is deep.
+std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& tile, bool is_deep) {
   const DType type = sums.value.dtype();
   const std::int64_t depth = as_integer(sums.reduction->axes.back()->extent).value_or(1);
   const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
   const auto is_open = [&](int axis) { return !as_integer(sums.axes.end()[axis]->extent); };
-  const bool has_many_heights = tile.rows > 1 && is_open(row_axis) && !is_open(-1);
+  const bool has_many_heights = !is_deep && tile.rows > 1 && is_open(row_axis) && !is_open(-1);
   // Integer steps that take two instructions leave no registers to look ahead with.
   const bool unrolls = is_float(type) || (tile.vectors <= 2 && adds_by_itself(sums.value));
   const std::int64_t steps = depth <= 4 ? std::max<std::int64_t>(depth, 1)
@@ -45,15 +45,15 @@ std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& ti
 /// Unrolls the rows and columns of a stage that is one tile, inside all its other loops, of which
 /// it gives the innermost that is left.
 Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, const Tile& tile,
-                       std::optional<std::int64_t> unrolled = {}) {
+                       std::optional<std::int64_t> unrolled = {}, bool is_deep = false) {
   s.compute_at(stage, at);
   std::vector<Loop> order = own_loops(s, stage);
   const Loop row = order[stage.rank() + row_axis];
   const Loop column = order[stage.rank() - 1];
   std::erase_if(order, [&](Loop loop) { return loop.id == row.id || loop.id == column.id; });
   if (const Definition definition = definition_of(s, stage); definition.reduction) {
-    const auto [steps, step] =
-        s.split(order.back(), unrolled ? *unrolled : count_unrolled(definition, row_axis, tile));
+    const auto [steps, step] = s.split(
+        order.back(), unrolled ? *unrolled : count_unrolled(definition, row_axis, tile, is_deep));
     s.unroll(step);
     order.back() = at = steps;
     order.push_back(step);
@@ -126,7 +126,8 @@ ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop at, const B
   s.reorder(order);
   s.unroll(row);
   unroll_vectors(s, column, b.tile.lanes);
-  return {at, piece, tiles, keep_in_registers(s, inner, nest.row_axis, tiles, b.tile), slab};
+  return {at, piece, tiles, keep_in_registers(s, inner, nest.row_axis, tiles, b.tile, {}, true),
+          slab};
 }
 
 ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
@@ -142,7 +143,12 @@ ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocki
     std::tie(inner.back(), innermost.emplace_back()) =
         s.split(inner.back(), tile.rows, is_even ? Tail::Peel : Tail::Balance);
   }
-  const auto [panel, column] = s.split(nest.columns, tile.width() / nest.stack);
+  auto [panel, column] = s.split(nest.columns, tile.width() / nest.stack);
+  if (nest.streams > 1) {
+    const auto [turn, stream] = s.split(panel, nest.streams);
+    s.reorder({stream, turn});
+    panel = s.fuse({stream, turn});
+  }
   if (in_stack) innermost.push_back(*in_stack);
   innermost.push_back(column);
   std::vector<Loop> outer = nest.batches;

@@ -12,9 +12,10 @@ struct ProductNest {
   std::vector<Loop> batches;  ///< Loops of the host along which the weights change.
   std::vector<Loop> rows;     ///< Its others. Tiles run along the last of them.
   Loop columns;
-  int row_axis = -2;  ///< Of the tiles' rows in the sums, from the end.
-  int stack = 1;      ///< The host's rows that share one of the sums; see `Factors::stack`.
-  Tensor blocks;      ///< If given, each term of the sums takes one of these inner sums.
+  int row_axis = -2;         ///< Of the tiles' rows in the sums, from the end.
+  int stack = 1;             ///< The host's rows that share one of the sums; see `Factors::stack`.
+  Tensor blocks;             ///< If given, each term of the sums takes one of these inner sums.
+  std::int64_t streams = 1;  ///< The panels were dealt to so many, and are taken as they lie.
 };
 
 struct ProductLoops {
