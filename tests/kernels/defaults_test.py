@@ -106,6 +106,15 @@ def test_a_pipeline_of_stencils_keeps_only_a_few_rows(height):
     assert_array_equal(run(s, a), sharpened(a))
 
 
+def test_the_strips_of_a_low_pipeline_follow_the_threads():
+    A, C = sharpen(200, 1500)
+    s = tw.auto_schedule([A], [C])
+    assert "s.threads" in s.to_python()
+    a = whole_numbers(A.shape, "int32")
+    for threads in (1, 16):
+        assert_array_equal(run(tw.build(s, threads=threads), a), sharpened(a))
+
+
 def test_a_pipeline_of_symbolic_size():
     A, C = sharpen(te.var("height"), te.var("width"))
     model = tw.build(tw.auto_schedule([A], [C]))
