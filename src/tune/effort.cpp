@@ -135,7 +135,7 @@ Record Effort::withdraw(Record record, double speedup) {
 
 std::optional<Record> Effort::yield_to(const Rival& rival) {
   const std::vector<Record> ahead = winners(records);
-  if (ahead.empty()) return std::nullopt;
+  if (ahead.empty() || ahead[0].implementation == rival.name) return std::nullopt;
   Record record = attempt_for({.implementation = rival.name,
                                .expressions = fingerprint(ahead[0].identity()),
                                .trace = "null",
@@ -171,7 +171,8 @@ TunedKernel Effort::summary() const {
   if (!is_measured()) return {task.name, task.implementations[0].name, task.uses, trials};
   const Record* best = &leader;
   for (const Record& record : records) {
-    const bool is_rival = record.is_of_plugin() &&
+    // One that was restored has no time of its own.
+    const bool is_rival = record.is_of_plugin() && record.expressions.empty() &&
                           std::ranges::count(task.rivals, record.implementation, &Rival::name) > 0;
     if (is_rival && record.speedup() > std::max(min_speedup, best->speedup())) best = &record;
   }

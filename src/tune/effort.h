@@ -73,7 +73,7 @@ struct Effort {
   /// Has one of those count as `speedup` at most from now on, and gives the record that says so.
   Record withdraw(Record record, double speedup);
 
-  /// Gives a record that puts the rival ahead of all others, unless none could displace it.
+  /// Gives a record that puts the rival ahead of all others, unless nothing is ahead of it.
   std::optional<Record> yield_to(const Rival& rival);
 
   /// Notes that this is being tried, and says whether it is new. `code` is null if there is none.

@@ -51,7 +51,7 @@ std::optional<TrialResult> Measurer::measure_model(Trial trial, double seconds,
   trial.seconds = seconds;
   trial.timeout = 6 * options_.timeout + seconds + 100 * expected_ms / 1000;
   std::optional<TrialResult> found;
-  for (int turn = 0; turn < 2 && (turn == 0 || (found && found->status == "crashed")); ++turn)
+  for (int turn = 0; turn < 2 && (turn == 0 || (found && found->status != "ok")); ++turn)
     workers_.measure({&trial, 1}, [&](std::size_t, const TrialResult& result) { found = result; });
   return found;
 }

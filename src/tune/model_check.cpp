@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <ranges>
 
 #include "support/text.h"
 
@@ -62,9 +61,11 @@ bool ModelCheck::withdraw(bool spares_inherited, double speedup) {
 /// As in a compile without records, the first of them that accepts a kernel then computes it.
 void ModelCheck::restore_rivals() {
   for (Effort& effort : efforts_) {
-    for (const Rival& rival : effort.task.rivals | std::views::reverse) {
-      if (const std::optional<Record> record = effort.yield_to(rival)) writer_.append(*record);
-    }
+    const std::vector<Rival>& rivals = effort.task.rivals;
+    const auto first = std::ranges::find_if(
+        rivals, [](const Rival& rival) { return rival.compile().has_value(); });
+    if (first == rivals.end()) continue;
+    if (const std::optional<Record> record = effort.yield_to(*first)) writer_.append(*record);
   }
 }
 
@@ -93,7 +94,10 @@ void ModelCheck::run(double seconds_spent) {
     after_ms_ = before_ms_ / std::max(speedup, 1.0);
     if (speedup >= 1) return;
     // What earlier runs have found may still be good, and is then measured alone.
-    if (!withdraw(true, speedup) && !withdraw(false, speedup)) return restore_rivals();
+    if (withdraw(true, speedup) || withdraw(false, speedup)) continue;
+    // The two builds may be the same by now, so noise must not count.
+    if (speedup * min_speedup < 1) restore_rivals();
+    return;
   }
 }
 

@@ -33,6 +33,15 @@ bool is_current(const Record& record, const Task& task, int threads) {
          (threads == 0 || record.threads == 0 || record.threads == threads);
 }
 
+/// The same for a winner, whose slowest measurement need not be its latest.
+bool is_confirmed(const Record& winner, const Effort& effort, int threads) {
+  return std::ranges::any_of(
+      effort.records, [&, identity = winner.identity()](const Record& other) {
+        return other.outcome == Outcome::Remeasured && is_current(other, effort.task, threads) &&
+               other.identity() == identity;
+      });
+}
+
 }  // namespace
 
 Attempt resume(Effort& effort, const Target& target, int threads) {
@@ -53,14 +62,15 @@ Attempt resume(Effort& effort, const Target& target, int threads) {
     return record.outcome == Outcome::Measured && !is_current(record, effort.task, threads);
   });
   for (const Record& record : effort.records) {
-    effort.note_tried(record, nullptr);
-    if (!is_current(record, effort.task, threads)) continue;
+    const bool is_stale = !is_current(record, effort.task, threads);
+    if (!is_stale || !record.is_of_plugin()) effort.note_tried(record, nullptr);
+    if (is_stale) continue;
     effort.search.note_measured(record);
     effort.spent += 1;
     if (record.outcome == Outcome::Default) effort.standard = effort.leader = record;
   }
   for (const Record& record : effort.improvements()) {
-    if (!is_current(record, effort.task, threads)) continue;
+    if (!is_confirmed(record, effort, threads)) continue;
     const std::optional<Recompiled> known = recompile(effort.task, record, target);
     if (!known) continue;
     effort.promote(record, known->code);
@@ -74,8 +84,7 @@ Attempt resume(Effort& effort, const Target& target, int threads) {
 std::vector<Attempt> unfinished_attempts(Effort& effort, const Target& target, int threads) {
   if (!effort.is_measured()) return {};
   std::vector<Record> due = effort.improvements();
-  std::erase_if(due,
-                [&](const Record& record) { return is_current(record, effort.task, threads); });
+  std::erase_if(due, [&](const Record& record) { return is_confirmed(record, effort, threads); });
   const auto best = std::ranges::max_element(effort.records, {}, [&](const Record& record) {
     return effort.is_unconfirmed(record) ? record.speedup() : 0;
   });

@@ -98,7 +98,8 @@ def test_winners_are_measured_again_at_other_sizes():
         return defaults, "fastest" in tw.build(s, records=RECORDS).kernels[0].reason
 
     assert tuned(8, "3") == tuned(8, "0.5") == (1, True)
-    assert tuned(500, "0.5") == (2, False)
+    assert tuned(90, "5 if again else 0.5") == tuned(90, "0.5") == (2, True)
+    assert tuned(500, "0.5") == (3, False)
 
 
 @pytest.mark.parametrize("seed", seeds(2, 20))

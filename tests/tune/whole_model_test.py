@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tuning import scripted
+from tuning import read_records, scripted
 
 RECORDS = "records.jsonl"
 pytestmark = pytest.mark.usefixtures("feeds")
@@ -67,6 +67,18 @@ def test_an_outside_library_is_restored_if_the_model_is_slower_without_it(libs):
     assert code(libs=libs) != code(None, libs=libs)
     assert tuned("0.5").gain == 1
     assert code(libs=libs) == code(None, libs=libs)
+
+
+def test_an_outside_library_that_leads_gets_no_record_from_noise():
+    for whole in ("0.99", "0.5"):
+        runner = scripted("2 if library else 0.9", whole)
+        tw.tune("model.onnx", records=RECORDS, trials=2, runner=runner, libs="cblas")
+    assert [record["implementation"] for record in read_records()].count("cblas") == 1
+
+
+def test_one_timeout_of_the_model_withdraws_nothing():
+    assert tune("1.25 if wholes else 'timeout'").gain == 1.25
+    assert code() != code(None)
 
 
 def test_a_model_that_cannot_be_measured_claims_no_gain(capsys):
