@@ -25,12 +25,6 @@ constexpr std::int64_t max_piece = 512;
 /// The multiply-adds that repay a hand-off to another thread.
 constexpr std::int64_t task_work = 1 << 15;
 
-/// More rows would leave too few registers for the columns.
-constexpr std::int64_t max_tile_rows = 4;
-
-/// A prefetch of the next piece then has several streams.
-constexpr std::int64_t unrolled_steps = 4;
-
 /// The indices of every stage of a piece. The last is a position in it, or a feature.
 enum Axis : std::uint8_t { Piece, KeyHead, Query, Member, Column };
 
@@ -57,9 +51,9 @@ struct Placement {
   }
 };
 
-/// A product of a few rows, which reads its right operand once. The lanes of a vector run along
-/// the columns or along the depth, whichever is contiguous.
-class ThinProduct {
+/// The stages of one of a piece's two products. The lanes of a vector run along the columns or
+/// along the depth, whichever is contiguous.
+class Half {
  public:
   using Factor = std::function<Expr(const Indices& at, const Expr& k)>;
 
@@ -70,25 +64,16 @@ class ThinProduct {
     std::function<Expr(const Indices& at, const Expr& k, std::int64_t count)> counts;
   };
 
-  ThinProduct() = default;
+  Half() = default;
 
-  ThinProduct(const Attention& a, Shape shape, const Expr& depth, bool along_depth,
-              const Terms& terms, const std::string& name)
-      : along_depth_(along_depth) {
+  Half(const Attention& a, Shape shape, const Expr& depth, bool along_depth, const Terms& terms,
+       const std::string& name) {
     const std::int64_t lanes = a.target.vector_bytes() / size_of(a.type);
-    const std::int64_t group = smallest(a.group);
-    const std::int64_t rows = ceil_div(group, ceil_div(group, max_tile_rows));
-    const std::int64_t fit = (a.target.vector_registers() - rows - 1) / rows;
-    const auto vectors = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(fit));
     const Expr columns = shape.back();
-    if (along_depth) {
-      tile_ = {rows, std::min(vectors, lanes), lanes};
-      shape.back() = simplify(ceil_div(columns, tile_.vectors) * tile_.vectors);
-    } else {
-      const std::int64_t most = ceil_div(typical(columns), lanes);
-      tile_ = {rows, std::min({vectors, most, min_piece / lanes}), lanes};
-      shape.back() = tile_.padded(columns);
-    }
+    const std::int64_t most =
+        along_depth ? lanes : std::min(ceil_div(typical(columns), lanes), min_piece / lanes);
+    tile_ = thin_tile(a.target, a.group, most, lanes, along_depth);
+    shape.back() = tile_.padded(columns);
     const auto term = [&](const Indices& i, const Expr& k) {
       const Expr is_inside = simplify((k < depth) & (i[Column] < columns));
       return select(simplify(k < depth), terms.left(i, k), 0) *
@@ -116,33 +101,14 @@ class ThinProduct {
   Loop schedule(Schedule& s, Loop at) const {
     s.compute_at(sums, at);
     const std::vector<Loop> own = own_loops(s, sums);
-    const auto [tiles, row] = s.split(own[Member], tile_.rows, Tail::Balance);
-    const auto [panel, column] = s.split(own[Column], along_depth_ ? tile_.vectors : tile_.width());
     // Positions go outermost where they can, which follows memory if heads lie together.
-    s.reorder({along_depth_ ? panel : own[KeyHead], along_depth_ ? own[KeyHead] : panel, tiles, row,
-               column});
-    const auto vector_and_lane = [&](Loop columns, Loop last) {
-      const auto loops = along_depth_ ? std::pair(columns, last) : s.split(columns, tile_.lanes);
-      s.unroll(loops.first);
-      s.vectorize(loops.second);
-      return loops;
-    };
-    s.unroll(row);
-    vector_and_lane(column, own.back());
-
-    // The rows' numbers stay in registers, and each vector that is loaded is used up at once.
-    s.compute_at(registers_, tiles);
-    const std::vector<Loop> inner = own_loops(s, registers_);
-    const auto [steps, step] = s.split(inner.back(), unrolled_steps);
-    const auto [vector, lane] = vector_and_lane(inner[Column], inner[Column + 1]);
-    s.reorder({steps, step, vector, inner[Member], lane});
-    s.unroll(step);
-    s.unroll(inner[Member]);
-    return steps;
+    ProductNest nest{sums, registers_, {}, {}, own[Column]};
+    (tile_.along_depth ? nest.rows : nest.batches).push_back(own[KeyHead]);
+    nest.rows.push_back(own[Member]);
+    return schedule_product(s, nest, {tile_}).steps;
   }
 
  private:
-  bool along_depth_ = false;
   Tile tile_{};
   Tensor registers_;
 };
@@ -175,7 +141,7 @@ class Pieces {
     const Loop piece = loops[Query];
     s.vectorize(s.split(loops[Column], lanes_).second);
 
-    const auto stream = [&](const ThinProduct& product, const Placement& from) {
+    const auto stream = [&](const Half& product, const Placement& from) {
       const Loop steps = product.schedule(s, piece);
       if (from.input.defined() && !from.is_transposed) s.prefetch(from.input, piece, steps);
     };
@@ -238,7 +204,7 @@ class Pieces {
     queries_ = te::compute(joined(part(outer_, KeyHead), {a_.depth}), query, "queries");
     const Shape shape = joined(outer_, {size_});
     const std::int64_t unit = keys_.is_transposed ? min_piece : lanes_;
-    const ThinProduct::Terms terms{
+    const Half::Terms terms{
         [&](const Indices& i, const Expr& k) {
           return queries_(i[KeyHead], i[Query], i[Member], k);
         },
@@ -249,7 +215,7 @@ class Pieces {
         },
         [&](const Indices& i) { return is_seen(i, i[Column] / unit * unit, unit); },
         [](const Indices&, const Expr&, std::int64_t) { return Expr(true); }};
-    products_ = ThinProduct(a_, shape, a_.depth, !keys_.is_transposed, terms, "products");
+    products_ = Half(a_, shape, a_.depth, !keys_.is_transposed, terms, "products");
     const auto score = [&](const Indices& i) {
       return a_.score(row_of(i), position(i, i[Column]), products_.sums(i));
     };
@@ -259,7 +225,7 @@ class Pieces {
 
   /// After the features come a vector of the piece's peak, and one of its total.
   void define_parts() {
-    const ThinProduct::Terms terms{
+    const Half::Terms terms{
         [&](const Indices& i, const Expr& k) { return softmax_.weights(replaced(i, Column, k)); },
         [&](const Indices& i, const Expr& k) {
           const Expr value = a_.value_at(i[KeyHead], position(i, k), i[Column]);
@@ -267,8 +233,7 @@ class Pieces {
         },
         [](const Indices&) { return Expr(true); },
         [&](const Indices& i, const Expr& k, std::int64_t count) { return is_seen(i, k, count); }};
-    mixed_ = ThinProduct(a_, joined(outer_, {a_.features}), size_, values_.is_transposed, terms,
-                         "mixed");
+    mixed_ = Half(a_, joined(outer_, {a_.features}), size_, values_.is_transposed, terms, "mixed");
     width_ = simplify(ceil_div(a_.features, lanes_) * lanes_);
     const auto element = [&](const Indices& i) {
       const Indices row = part(i, 0, Column);
@@ -310,9 +275,9 @@ class Pieces {
   std::int64_t lanes_, size_;
   Shape outer_;
   Tensor queries_, scores_;
-  ThinProduct products_;
+  Half products_;
   Softmax softmax_;
-  ThinProduct mixed_;
+  Half mixed_;
   Expr width_;
   Tensor parts_, peak_, shares_, total_, sums_;
 };

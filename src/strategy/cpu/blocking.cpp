@@ -28,14 +28,25 @@ constexpr std::int64_t short_slab_steps = 160;
 /// From memory it is more, but a small model's weights never go there.
 constexpr double weight_operations = 3;
 
-/// A core reads memory a third faster from this many places at once than from one.
-constexpr std::int64_t streams = 4;
-
 /// So few leave half of a large machine idle.
 constexpr std::int64_t few_tasks = 8;
 
 /// A shorter stream ends before the hardware has learnt to fetch far ahead in it.
 constexpr std::int64_t long_stream_bytes = 32 * 1024L;
+
+/// With these, all the copies that a `PackedBlock` makes stay in the second-level cache.
+constexpr std::int64_t packed_block_columns = 512;
+constexpr std::int64_t packed_slab_steps = 512;
+
+/// Slabs of one size that have no more than `steps`, and are as few as can be.
+Slab cut_depth(const Ints& depth, std::int64_t steps) {
+  int axis = static_cast<int>(depth.size()) - 1;
+  std::int64_t inner = 1;
+  while (axis > 0 && inner * depth[axis] <= steps) inner *= depth[axis--];
+  std::int64_t size = std::min(steps / inner, depth[axis]);
+  while (depth[axis] % size != 0) --size;
+  return {axis, size, size * inner};
+}
 
 std::optional<Slab> choose_slab(const Target& target, DType type, const Product& p,
                                 std::int64_t fetched_steps) {
@@ -81,15 +92,6 @@ Expr count_blocks(const Target& target, const Product& p, const Traffic& traffic
 }
 
 }  // namespace
-
-Slab cut_depth(const Ints& depth, std::int64_t steps) {
-  int axis = static_cast<int>(depth.size()) - 1;
-  std::int64_t inner = 1;
-  while (axis > 0 && inner * depth[axis] <= steps) inner *= depth[axis--];
-  std::int64_t size = std::min(steps / inner, depth[axis]);
-  while (depth[axis] % size != 0) --size;
-  return {axis, size, size * inner};
-}
 
 std::int64_t count_fetched_steps(const Target& target, const Product& p, bool wide) {
   if (4 * typical(p.steps() * p.columns) <= panel_budget(target) / 2) return 0;
@@ -154,17 +156,43 @@ Blocking choose_blocks(const Target& target, const Product& p, const Traffic& tr
   return b;
 }
 
+PackedBlock choose_packed_block(const Target& target, const Blocking& b, std::int64_t row_bytes) {
+  if (b.own_panels) {
+    return {decide_size("rows in a block", packed_block_rows, 8 * packed_block_rows),
+            std::max<std::int64_t>(packed_block_columns / b.tile.width(), 1)};
+  }
+  // With small weights, the rows and their sums take a tenth of the cache, and so outlast the
+  // operands and results that pass through it.
+  const std::int64_t fit = target.private_cache() / 10 / row_bytes;
+  return {decide_size("rows in a block", std::max(fit, streaming_rows), 1 << 14), 0};
+}
+
+Slab choose_packed_slab(const Target& target, const Shape& depth, std::int64_t step_bytes) {
+  Ints sizes;
+  for (const Expr& size : depth) sizes.push_back(as_integer(size).value_or(1 << 20));
+  // Half of a narrow panel's slab leaves room in the first-level cache for the rows.
+  const bool half_fits = packed_slab_steps * step_bytes <= target.machine.first_cache.bytes();
+  const std::int64_t steps = decide_size("steps in a slab", packed_slab_steps / (half_fits ? 2 : 1),
+                                         4 * packed_slab_steps);
+  Slab slab = cut_depth(sizes, steps);
+  if (const std::int64_t inner = slab.steps / slab.size; 2 * slab.steps < steps) {
+    slab.size = ceil_div(sizes[slab.axis], ceil_div(sizes[slab.axis] * inner, steps));
+    slab.steps = slab.size * inner;
+  }
+  return slab;
+}
+
 std::int64_t count_streams(const Product& p, const Tile& tile, std::int64_t weight_bits) {
   const std::int64_t panels = ceil_div(as_integer(p.columns).value_or(0), tile.width());
   const bool is_short = typical(p.steps()) * tile.width() * weight_bits / 8 < long_stream_bytes;
   // Many rows then fetch a panel for each stream ahead, and the streams are padded to one length.
-  const bool are_many = panels >= (panels % streams == 0 ? 8 : 32) * streams;
-  return smallest(p.rows) == 1 && is_short && are_many ? streams : 1;
+  const bool are_many = panels >= (panels % memory_streams == 0 ? 8 : 32) * memory_streams;
+  return smallest(p.rows) == 1 && is_short && are_many ? memory_streams : 1;
 }
 
 Tile across_panels(const Target& target, const Tile& tile) {
   const std::int64_t fit = target.vector_registers() * 3 / 4 / tile.vectors;
-  return {1, tile.vectors * std::clamp<std::int64_t>(fit, 1, streams), tile.lanes};
+  return {1, tile.vectors * std::clamp<std::int64_t>(fit, 1, memory_streams), tile.lanes};
 }
 
 Expr leaves_threads_idle(const Product& p, const Tile& tile) {

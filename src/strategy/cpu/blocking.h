@@ -41,9 +41,6 @@ struct Blocking {
   bool own_panels = false;    ///< Whether a task packs its own panel.
 };
 
-/// Slabs of one size that have no more than `steps`, and are as few as can be.
-Slab cut_depth(const Ints& depth, std::int64_t steps);
-
 /// For `Traffic::fetched_steps`. The weights are `wide` if they lie as [depth, columns].
 std::int64_t count_fetched_steps(const Target& target, const Product& p, bool wide);
 
@@ -53,6 +50,21 @@ Blocking choose_tile(const Target& target, const Product& p, const Traffic& traf
 /// Adds the blocks and the threads, for operands of `type`.
 Blocking choose_blocks(const Target& target, const Product& p, const Traffic& traffic, DType type,
                        Blocking b);
+
+/// What a task takes that prepares all the operands of its own results.
+struct PackedBlock {
+  std::int64_t rows;
+  std::int64_t panels;  ///< 0 for all.
+};
+
+/// Each copy of large weights is used often enough by so many rows.
+constexpr std::int64_t packed_block_rows = 256;
+
+/// `row_bytes` counts what one more row reads and writes.
+PackedBlock choose_packed_block(const Target& target, const Blocking& b, std::int64_t row_bytes);
+
+/// The slabs of such a task. The depth may be open, and its last slab shorter.
+Slab choose_packed_slab(const Target& target, const Shape& depth, std::int64_t step_bytes);
 
 /// For `Tile::streams`. Short panels are dealt out, so that each of those that one row reads side
 /// by side runs on into the next.

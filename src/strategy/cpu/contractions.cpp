@@ -10,10 +10,10 @@
 #include "lower/transpose_tiles.h"
 #include "schedule/decisions.h"
 #include "strategy/accesses.h"
-#include "strategy/cpu/dot_products.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/packing.h"
+#include "strategy/cpu/product_loops.h"
 #include "strategy/estimate.h"
 #include "target/multipliers.h"
 
@@ -28,15 +28,9 @@ constexpr std::size_t max_variants = 4;
 /// With fewer columns or steps, turning an operand costs more than it saves.
 constexpr std::int64_t min_turned = 256;
 
-/// A task that packs its own operands takes a block of so many results, by slabs of so many steps.
-/// Each copy is then used often enough, and all of them stay in the second-level cache.
-constexpr std::int64_t block_rows = 256;
-constexpr std::int64_t block_columns = 512;
-constexpr std::int64_t slab_steps = 512;
-
 /// Few rows take so many rows of the weights at once, each a stream from memory of at most so many
 /// columns.
-constexpr std::int64_t streams = 8;
+constexpr std::int64_t streams = 2 * memory_streams;
 constexpr std::int64_t stream_columns = 4096;
 
 /// The only reader, if it takes each sum where it lies, and so can while that is in a register.
@@ -110,6 +104,11 @@ class ProductScheduler {
       order.push_back(c_.column);
     }
     s_.compute_inline(std::exchange(sums_, s_.cache_read(sums_, {}, order, panel)));
+  }
+
+  /// For `ProductNest::row_axis`, once the sums are laid out.
+  int row_axis() const {
+    return c_.is_turned() || c_.row == none ? -2 : c_.row - static_cast<int>(c_.axes.size());
   }
 
   bool is_parallel() const {
@@ -191,42 +190,19 @@ class ProductScheduler {
     const Loop task = cut_into_blocks(1, c_.form == Form::Dots ? lanes_ : width,
                                       c_.form == Form::Dots ? 4 : stream_columns / width);
     store_block();
+    if (c_.form == Form::Dots) turn_rows();
+    lay_out_sums();
     if (c_.form == Form::Dots) {
-      turn_rows();
       const Tensor parts = s_.rfactor(s_.split(own_loops(s_, sums_).back(), lanes_).second, -1);
-      add_lanes(s_, sums_, parts, task, c_.row, c_.column, target_);
+      const Tile tile = dot_tile(target_, c_.row == none ? 1 : c_.sizes[c_.row], lanes_);
+      schedule_product_at(s_, sums_, parts, task, tile, row_axis());
       return;
     }
-    lay_out_sums();
-    const int rank = sums_.rank();
-    std::vector<Loop> loops = own_loops(s_, sums_);
-    const auto [steps, stream] = s_.split(loops.back(), decide("streams", streams, {4, 8, 16}));
-    loops.back() = steps;
-    std::vector<Loop> order(loops.begin() + rank, loops.end());
-    // The streams are summed in a register, unless each would have to test for an open end.
-    Tensor part;
-    if (as_integer(c_.steps())) {
-      part = s_.rfactor(s_.fuse(order));
-      order = {own_loops(s_, sums_).back()};
-    }
-    s_.compute_at(sums_, task);
-    // Their weights stay in half of the registers, while the rows pass.
-    const auto [vector, lane] = s_.split(loops[rank - 1], lanes_ * target_.vector_registers() / 16);
-    order.push_back(vector);
-    order.insert(order.end(), loops.begin(), loops.begin() + rank - 1);
-    const auto finish = [&](std::vector<Loop> outer, Loop unrolled, Loop lanes) {
-      outer.insert(outer.end(), {unrolled, lanes});
-      s_.reorder(outer);
-      s_.unroll(unrolled);
-      s_.vectorize(lanes);
-    };
-    if (!part.defined()) return finish(order, stream, lane);
-    order.push_back(lane);
-    s_.reorder(order);
-    s_.vectorize(lane);
-    s_.compute_at(part, order.end()[-2]);
-    loops = own_loops(s_, part);
-    finish({}, loops.back(), loops[rank]);
+    // The weights of a slab stay in half of the registers, while the rows pass.
+    const std::int64_t steps = decide("streams", streams, {4, 8, 16});
+    const Blocking b{{1, target_.vector_registers() / 16, lanes_},
+                     Slab{static_cast<int>(c_.depth.size()) - 1, steps, steps}};
+    sum_by_slabs(s_, {.sums = sums_, .row_axis = row_axis()}, task, b, Span::Columns);
   }
 
   /// The depth follows the memory of the rows. Steps that would share numbers between the rows of a
@@ -256,22 +232,6 @@ class ProductScheduler {
     }
     s_.reorder(loops);
     c_.depth = depth;
-  }
-
-  Slab choose_slab(std::int64_t step_bytes) const {
-    Ints depth;
-    for (const Expr& k : c_.depth) depth.push_back(as_integer(k->extent).value_or(1 << 20));
-    // Half of a narrow panel's slab leaves room in the first-level cache for the rows.
-    const bool half_fits = slab_steps * step_bytes <= target_.machine.first_cache.bytes();
-    const std::int64_t steps =
-        decide_size("steps in a slab", slab_steps / (half_fits ? 2 : 1), 4 * slab_steps);
-    Slab slab = cut_depth(depth, steps);
-    // Where no size divides the depth, the last slab is shorter.
-    if (const std::int64_t inner = slab.steps / slab.size; 2 * slab.steps < steps) {
-      slab.size = ceil_div(depth[slab.axis], ceil_div(depth[slab.axis] * inner, steps));
-      slab.steps = slab.size * inner;
-    }
-    return slab;
   }
 
   /// Whether a stage is a formula that serves only the sums, and reads what is there already.
@@ -356,9 +316,11 @@ class ProductScheduler {
                      typical(columns * c_.steps()) * size_of(type) > 2 * panel_budget(target_));
     // Weights are in the cache when a tile meets them, and few rows need few broadcasts.
     Blocking b{best_tile(target_, type, p.rows, columns, true)};
+    Shape depth;
+    for (const Expr& k : c_.depth) depth.push_back(k->extent);
     const std::int64_t fit = panel_budget(target_) / (b.tile.width() * size_of(type));
     if (can_pad && is_large && !assumptions.holds(c_.steps() <= fit / (c_.is_turned() ? 2 : 1)))
-      b.slab = choose_slab(b.tile.width() * size_of(type));
+      b.slab = choose_packed_slab(target_, depth, b.tile.width() * size_of(type));
     const std::int64_t width = b.tile.width();
     const auto moves = [&](const Expr& load) { return can_move(load->tensor); };
     const bool has_blocks = b.slab || c_.is_turned() ||
@@ -385,12 +347,7 @@ class ProductScheduler {
     const bool pads = can_pad && panels.size() >= c_.weights.size() &&
                       ((has_blocks && b.own_panels) || !as_integer(columns));
     lay_out_sums(pads ? Expr(width) : Expr());
-    ProductNest nest{host_,
-                     sums_,
-                     batches_,
-                     {},
-                     loops_[c_.column],
-                     c_.is_turned() ? -2 : c_.row - static_cast<int>(c_.axes.size())};
+    ProductNest nest{host_, sums_, batches_, {}, loops_[c_.column], row_axis()};
     const ProductLoops loops = has_blocks ? in_blocks(nest, b) : [&] {
       for (const int axis : c_.rows) nest.rows.push_back(loops_[axis]);
       return schedule_product(s_, nest, b, p.rows);
@@ -405,7 +362,8 @@ class ProductScheduler {
         schedule_packing(s_, stage, b.slab ? loops.slab : loops.task, target_);
     }
     // Among many rows, the hints cost more than the wait for one panel.
-    if (!b.own_panels || panels.empty() || (!b.slab && typical(p.rows) > 2 * block_rows)) return;
+    if (!b.own_panels || panels.empty() || (!b.slab && typical(p.rows) > 2 * packed_block_rows))
+      return;
     for (const Tensor& source : te::producers(definition_of(s_, panels.back()))) {
       if (state_of(s_).find(source) < std::ssize(state_of(s_).inputs) &&
           is_worth_prefetching(source))
@@ -415,20 +373,13 @@ class ProductScheduler {
 
   /// A task prepares the operands of its own block, and transposes its own sums.
   ProductLoops in_blocks(ProductNest nest, const Blocking& b) {
-    // With small weights, the rows and their sums take a tenth of the cache, and so outlast the
-    // operands and results that pass through it.
     const int longest = c_.word_axis();
-    const std::int64_t fit = target_.private_cache() / 10 / size_of(sums_.dtype()) /
-                             typical(c_.sizes[c_.column] + c_.depth[longest]->extent);
-    const Loop task =
-        b.own_panels
-            ? cut_into_blocks(decide_size("rows in a block", block_rows, 8 * block_rows),
-                              b.tile.width(),
-                              std::max<std::int64_t>(block_columns / b.tile.width(), 1))
-            : cut_into_blocks(
-                  decide_size("rows in a block", std::max(fit, streaming_rows), 1 << 14), 0, 0);
+    const std::int64_t row_bytes =
+        size_of(sums_.dtype()) * typical(c_.sizes[c_.column] + c_.depth[longest]->extent);
+    const PackedBlock block = choose_packed_block(target_, b, row_bytes);
+    const Loop task = cut_into_blocks(block.rows, b.tile.width(), block.panels);
     if (b.slab || c_.is_turned()) store_block();
-    if (b.slab) return sum_by_slabs(s_, nest, task, b, true);
+    if (b.slab) return sum_by_slabs(s_, nest, task, b, Span::Panels);
     nest.batches.clear();
     nest.rows = rows_;
     if (c_.is_turned()) {

@@ -1,7 +1,5 @@
 #include "strategy/cpu/dot_products.h"
 
-#include <algorithm>
-
 #include "ir/simplify.h"
 #include "strategy/cpu/loops.h"
 #include "strategy/cpu/packing.h"
@@ -14,58 +12,12 @@ namespace {
 /// Beyond so many rows, they no longer stay in the first-level cache.
 constexpr std::int64_t max_rows = 16;
 
-/// Adding up the lanes of one sum costs as much as turning this many steps of a column.
-constexpr std::int64_t steps_per_row = 16;
-
-/// Each is a stream from memory.
-constexpr std::int64_t tile_columns = 4;
-
 }  // namespace
-
-ProductLoops add_lanes(Schedule& s, const Tensor& sums, const Tensor& parts, Loop at, int row,
-                       int column, const Target& target) {
-  // The sums, one vector of each column and one of a row must all stay in registers. Open rows
-  // need code for each height.
-  const bool is_open = row >= 0 && !as_integer(sums.shape()[row]);
-  const std::int64_t height =
-      is_open ? 2 : (target.vector_registers() - tile_columns - 2) / tile_columns;
-  s.compute_at(sums, at);
-  std::vector<Loop> loops = own_loops(s, sums);
-  std::vector<Loop> tiles;
-  std::vector<Loop> inner;
-  for (const int axis : {column, row}) {
-    if (axis < 0) continue;
-    const auto [tile, in_tile] = axis == row ? s.split(loops[axis], height, Tail::Balance)
-                                             : s.split(loops[axis], tile_columns);
-    tiles.push_back(tile);
-    inner.insert(inner.begin(), in_tile);
-    s.unroll(in_tile);
-  }
-  const auto innermost = [&](const Tensor& stage, std::vector<Loop> last) {
-    std::vector<Loop> order = own_loops(s, stage);
-    std::erase_if(order,
-                  [&](Loop loop) { return std::ranges::count(last, loop.id, &Loop::id) > 0; });
-    order.insert(order.end(), last.begin(), last.end());
-    s.reorder(order);
-    s.vectorize(order.back());
-  };
-  inner.insert(inner.begin(), tiles.begin(), tiles.end());
-  inner.push_back(loops.back());
-  innermost(sums, inner);
-
-  s.compute_at(parts, tiles.back());
-  loops = own_loops(s, parts);
-  inner = {loops[column], loops[parts.rank() - 1]};
-  if (row >= 0) inner.insert(inner.begin(), loops[row]);
-  for (auto loop = inner.begin(); loop + 1 != inner.end(); ++loop) s.unroll(*loop);
-  innermost(parts, inner);
-  return {at, tiles.front(), tiles.back(), loops.back()};
-}
 
 bool takes_dot_products(Draft& draft, const Product& p, const Factors& f) {
   const std::optional<std::int64_t> rows = as_integer(p.rows);
   return rows && *rows <= max_rows && p.depth.size() == 1 &&
-         *rows * steps_per_row <= typical(p.depth[0]) && is_float(f.sum_type) && f.parts == 1 &&
+         *rows * steps_per_dot <= typical(p.depth[0]) && is_float(f.sum_type) && f.parts == 1 &&
          runs_along_depth(draft, stored_weights(draft), p);
 }
 
@@ -107,7 +59,8 @@ ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Fa
   const auto weights = static_cast<double>(typical(p.batches * p.columns * depth / lanes));
   if (repays_threads(weights * static_cast<double>(typical(p.rows) + 3))) s.parallel(task);
 
-  const ProductLoops inner = add_lanes(s, sums, parts, task, 1, 2, target);
+  const ProductLoops inner =
+      schedule_product_at(s, sums, parts, task, dot_tile(target, p.rows, lanes));
   schedule_whole(s, whole, target);
   if (const Tensor source = source_of(parts); typical(p.rows) > 1 && is_worth_prefetching(source))
     s.prefetch(source, inner.piece, inner.steps);

@@ -8,11 +8,6 @@ namespace tw::cpu {
 /// Whether each column's weights lie together, and the rows are too few to repay turning them.
 bool takes_dot_products(Draft& draft, const Product& p, const Factors& f);
 
-/// Computes `sums` in each iteration of a loop, from tiles of `parts` that have one more axis, for
-/// the lanes. `row` and `column` are axes of both, and the first may be negative for none.
-ProductLoops add_lanes(Schedule& s, const Tensor& sums, const Tensor& parts, Loop at, int row,
-                       int column, const Target& target);
-
 /// Lanes run along the depth, and are added at the end.
 ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Factors& f);
 

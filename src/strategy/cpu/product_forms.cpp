@@ -22,9 +22,6 @@ constexpr std::int64_t max_operations = 12;
 /// So few rows do not repay packing the weights.
 constexpr std::int64_t few_rows = 8;
 
-/// Adding up the lanes of one sum costs as much as turning this many steps of a column.
-constexpr std::int64_t steps_per_row = 16;
-
 constexpr std::int64_t max_growth = 10;
 
 // For one vector, in cycles.
@@ -59,7 +56,7 @@ std::optional<Contraction::Form> few_rows_form(const Contraction& c, const Sched
                        (!as_integer(c.sizes[c.column] * c.steps()) ||
                         bytes * typical(c.steps()) > target.machine.first_cache.bytes());
   const bool dots = is_contiguous(*weight, c.depth.back()) &&
-                    typical(c.depth.back()->extent) >= std::max(smallest(rows), 4L) * steps_per_row;
+                    typical(c.depth.back()->extent) >= std::max(smallest(rows), 4L) * steps_per_dot;
   // Without a loop over the rows, more of the streams' loads are under way at once.
   if (streams && rows->kind == Kind::Var && assumptions.holds(rows == 1))
     return Contraction::Form::Streams;

@@ -25,43 +25,64 @@ bool adds_by_itself(const Expr& term) {
 }
 
 /// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
-/// burst, so steps that each take several lines of float weights go in pairs. So do those of
-/// open rows, whose code is repeated for each height of the tile, unless the product is deep.
-std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& tile, bool is_deep) {
+/// burst, so steps that each take several lines of packed floats go in pairs. So do those of open
+/// rows, whose code is repeated for each height of the tile, unless they are in a slab.
+std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& tile, bool in_slab) {
   const DType type = sums.value.dtype();
   const std::int64_t depth = as_integer(sums.reduction->axes.back()->extent).value_or(1);
   const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
   const auto is_open = [&](int axis) { return !as_integer(sums.axes.end()[axis]->extent); };
-  const bool has_many_heights = !is_deep && tile.rows > 1 && is_open(row_axis) && !is_open(-1);
+  const bool in_pairs =
+      !tile.is_thin &&
+      (is_wide || (!in_slab && tile.rows > 1 && is_open(row_axis) && !is_open(-1)));
   // Integer steps that take two instructions leave no registers to look ahead with.
   const bool unrolls = is_float(type) || (tile.vectors <= 2 && adds_by_itself(sums.value));
-  const std::int64_t steps = depth <= 4 ? std::max<std::int64_t>(depth, 1)
-                                        : std::gcd(depth, is_wide || has_many_heights ? 2 : 4);
+  const std::int64_t steps =
+      depth <= 4 ? std::max<std::int64_t>(depth, 1) : std::gcd(depth, in_pairs ? 2 : 4);
   std::vector<std::int64_t> divisors{1, 2, 3, 4, 8};
   std::erase_if(divisors, [&](std::int64_t n) { return depth % n != 0; });
   return decide("unrolled steps", unrolls ? steps : 1, divisors);
 }
 
-/// Unrolls the rows and columns of a stage that is one tile, inside all its other loops, of which
-/// it gives the innermost that is left.
+/// The loops over a stage's rows and columns, of which the second is that of axis `rank - 1`.
+/// Where it has no rows, a loop of one iteration stands for them.
+std::pair<Loop, Loop> rows_and_columns(Schedule& s, const Tensor& stage, int rank, int row_axis) {
+  const std::vector<Loop> own = own_loops(s, stage);
+  if (rank > 1) return {own[rank + row_axis], own[rank - 1]};
+  const auto [column, row] = s.split(own[0], 1);
+  return {row, column};
+}
+
+/// Those of a stage's loops that are not among `some`.
+std::vector<Loop> other_loops(const Schedule& s, const Tensor& stage,
+                              const std::vector<Loop>& some) {
+  std::vector<Loop> loops = own_loops(s, stage);
+  std::erase_if(loops, [&](Loop loop) { return std::ranges::count(some, loop.id, &Loop::id) > 0; });
+  return loops;
+}
+
+/// Unrolls the rows and columns of a stage that is one tile, and so many steps of its sums, inside
+/// all its other loops. Gives the innermost of those.
 Loop keep_in_registers(Schedule& s, const Tensor& stage, int row_axis, Loop at, const Tile& tile,
-                       std::optional<std::int64_t> unrolled = {}, bool is_deep = false) {
+                       std::int64_t unrolled = 0) {
   s.compute_at(stage, at);
-  std::vector<Loop> order = own_loops(s, stage);
-  const Loop row = order[stage.rank() + row_axis];
-  const Loop column = order[stage.rank() - 1];
-  std::erase_if(order, [&](Loop loop) { return loop.id == row.id || loop.id == column.id; });
-  if (const Definition definition = definition_of(s, stage); definition.reduction) {
-    const auto [steps, step] = s.split(
-        order.back(), unrolled ? *unrolled : count_unrolled(definition, row_axis, tile, is_deep));
-    s.unroll(step);
-    order.back() = at = steps;
-    order.push_back(step);
+  const std::vector<Loop> own = own_loops(s, stage);
+  const int rank = stage.rank() - (tile.along_depth ? 1 : 0);
+  const auto [row, column] = rows_and_columns(s, stage, rank, row_axis);
+  const auto [vector, lane] =
+      tile.along_depth ? std::pair(column, own[rank]) : s.split(column, tile.lanes);
+  std::vector<Loop> inner{tile.is_thin ? vector : row, tile.is_thin ? row : vector};
+  if (unrolled > 0) {
+    const auto [steps, step] = s.split(own.back(), unrolled);
+    inner.insert(inner.begin(), step);
+    at = steps;
   }
-  order.insert(order.end(), {row, column});
+  for (const Loop loop : inner) s.unroll(loop);
+  inner.push_back(lane);
+  std::vector<Loop> order = other_loops(s, stage, inner);
+  order.insert(order.end(), inner.begin(), inner.end());
   s.reorder(order);
-  s.unroll(row);
-  unroll_vectors(s, column, tile.lanes);
+  s.vectorize(lane);
   return at;
 }
 
@@ -82,13 +103,21 @@ Loop sum_by_tiles(Schedule& s, const ProductNest& nest, Loop tiles, Loop row, Lo
                   const Tile& tile) {
   const auto sum = [&](const Tensor& sums) {
     const bool has_blocks = nest.blocks.defined();
-    const Loop steps = keep_in_registers(s, sums, nest.row_axis, tiles, tile,
-                                         has_blocks ? std::optional(1) : std::nullopt);
+    const std::int64_t unrolled =
+        has_blocks ? 1 : count_unrolled(definition_of(s, sums), nest.row_axis, tile, false);
+    const Loop steps = keep_in_registers(s, sums, nest.row_axis, tiles, tile, unrolled);
     if (has_blocks) sum_blocks(s, nest, steps, tile);
     return steps;
   };
+  if (tile.along_depth) {
+    s.unroll(row);
+    s.unroll(column);
+    s.vectorize(own_loops(s, nest.host).back());
+    return sum(nest.sums);
+  }
   const bool is_long = count_operations(definition_of(s, nest.host).value) >= long_epilogue;
-  if (nest.stack == 1 && (tile.vectors == 1 || !decide("epilogue apart", is_long))) {
+  if (nest.stack == 1 &&
+      (tile.vectors == 1 || tile.is_thin || !decide("epilogue apart", is_long))) {
     s.unroll(row);
     unroll_vectors(s, column, tile.lanes);
     return sum(nest.sums);
@@ -106,7 +135,7 @@ Loop sum_by_tiles(Schedule& s, const ProductNest& nest, Loop tiles, Loop row, Lo
 }  // namespace
 
 ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop at, const Blocking& b,
-                          bool wide) {
+                          Span span) {
   const int rank = nest.sums.rank();
   std::vector<Loop> loops = own_loops(s, nest.sums);
   std::vector<Loop> outer(loops.begin() + rank, loops.begin() + rank + b.slab->axis + 1);
@@ -114,19 +143,24 @@ ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop at, const B
   const Tensor inner = s.rfactor(s.fuse(outer));
 
   s.compute_at(nest.sums, at);
-  loops = own_loops(s, nest.sums);
-  const Loop slab = loops[rank];
-  const auto [tiles, row] = s.split(loops[rank + nest.row_axis], b.tile.rows, Tail::Balance);
-  const Loop column = loops[rank - 1];
+  const Loop slab = own_loops(s, nest.sums)[rank];
+  auto [rows, column] = rows_and_columns(s, nest.sums, rank, nest.row_axis);
+  loops = other_loops(s, nest.sums, {slab, rows, column});
+  const auto [tiles, row] = s.split(rows, b.tile.rows, Tail::Balance);
   std::vector<Loop> order{slab};
-  loops.erase(loops.begin() + rank + nest.row_axis);
-  if (wide) order.insert(order.end(), loops.begin(), loops.end() - 2);
-  const Loop piece = order[wide ? 1 : 0];
+  if (span == Span::Columns)
+    std::tie(order.emplace_back(), column) = s.split(column, b.tile.width());
+  if (span != Span::Panel) order.insert(order.end(), loops.begin(), loops.end());
+  const Loop piece = order[span == Span::Panel ? 0 : 1];
   order.insert(order.end(), {tiles, row, column});
   s.reorder(order);
   s.unroll(row);
   unroll_vectors(s, column, b.tile.lanes);
-  return {at, piece, tiles, keep_in_registers(s, inner, nest.row_axis, tiles, b.tile, {}, true),
+  // The steps of a slab that is read in place are its streams.
+  const std::int64_t unrolled =
+      span == Span::Columns ? b.slab->steps
+                            : count_unrolled(definition_of(s, inner), nest.row_axis, b.tile, true);
+  return {at, piece, tiles, keep_in_registers(s, inner, nest.row_axis, tiles, b.tile, unrolled),
           slab};
 }
 
@@ -179,9 +213,19 @@ ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocki
     return {task, each_panel, inner.back(),
             sum_by_tiles(s, nest, inner.back(), innermost[0], column, tile)};
   unroll_vectors(s, column, tile.lanes);
-  ProductLoops loops = sum_by_slabs(s, nest, each_panel, b);
+  ProductLoops loops = sum_by_slabs(s, nest, each_panel, b, Span::Panel);
   loops.task = task;
   return loops;
+}
+
+ProductLoops schedule_product_at(Schedule& s, const Tensor& host, const Tensor& sums, Loop at,
+                                 const Tile& tile, int row_axis) {
+  s.compute_at(host, at);
+  const auto [rows, columns] = rows_and_columns(s, host, host.rank(), row_axis);
+  std::vector<Loop> batches = other_loops(s, host, {rows, columns});
+  if (tile.along_depth) batches.pop_back();
+  const Expr count = host.rank() > 1 ? host.shape().end()[row_axis] : 1;
+  return schedule_product(s, {host, sums, batches, {rows}, columns, row_axis}, {tile}, count);
 }
 
 void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes) {

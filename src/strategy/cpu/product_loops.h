@@ -12,7 +12,7 @@ struct ProductNest {
   std::vector<Loop> batches;  ///< Loops of the host along which the weights change.
   std::vector<Loop> rows;     ///< Its others. Tiles run along the last of them.
   Loop columns;
-  int row_axis = -2;         ///< Of the tiles' rows in the sums, from the end.
+  int row_axis = -2;         ///< Of the tiles' rows, where that of the columns is -1.
   int stack = 1;             ///< The host's rows that share one of the sums; see `Factors::stack`.
   Tensor blocks;             ///< If given, each term of the sums takes one of these inner sums.
   std::int64_t streams = 1;  ///< The panels were dealt to so many, and are taken as they lie.
@@ -30,11 +30,21 @@ struct ProductLoops {
 ProductLoops schedule_product(Schedule& s, const ProductNest& nest, const Blocking& b,
                               const Expr& rows = 1);
 
+/// The same for a host whose loops are still those of its axes. An iteration of `at` computes it.
+ProductLoops schedule_product_at(Schedule& s, const Tensor& host, const Tensor& sums, Loop at,
+                                 const Tile& tile, int row_axis = -2);
+
+/// The columns that each slab meets.
+enum class Span : std::uint8_t {
+  Panel,
+  Panels,   ///< The first axis of the sums counts them.
+  Columns,  ///< They are yet to be cut into panels.
+};
+
 /// The sums that an iteration of `at` reads wait in scratch memory. Each tile sums a slab in
-/// registers, and adds that. If they are `wide`, their first axis counts panels, and each slab
-/// meets them all.
+/// registers, and adds that.
 ProductLoops sum_by_slabs(Schedule& s, const ProductNest& nest, Loop at, const Blocking& b,
-                          bool wide = false);
+                          Span span);
 
 void unroll_vectors(Schedule& s, Loop column, std::int64_t lanes);
 

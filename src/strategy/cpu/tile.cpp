@@ -16,6 +16,9 @@ namespace {
 constexpr std::int64_t max_rows = 12;
 constexpr std::int64_t max_vectors = 8;
 
+/// More rows would leave a thin tile too few registers for its columns.
+constexpr std::int64_t max_thin_rows = 4;
+
 constexpr double crowding_cost = 1.1;
 
 /// A symbolic number of rows makes a copy of the tile for each smaller number.
@@ -110,7 +113,7 @@ struct TileSpace {
 
 Expr Tile::padded(const Expr& columns) const {
   // A narrower last panel needs code of its own, for each width that it might have.
-  const std::int64_t unit = as_integer(columns) ? lanes : width();
+  const std::int64_t unit = as_integer(columns) && !along_depth ? lanes : width();
   return simplify(ceil_div(columns, unit) * unit);
 }
 
@@ -145,6 +148,20 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
   return {decide_between("tile rows", vectors == best.vectors ? best.rows : most, (most + 1) / 2,
                          beyond),
           vectors, best.lanes};
+}
+
+Tile thin_tile(const Target& target, const Expr& rows, std::int64_t most_vectors,
+               std::int64_t lanes, bool along_depth) {
+  // Open rows need code for each height.
+  const std::int64_t all = std::max<std::int64_t>(as_integer(rows).value_or(2), 1);
+  const std::int64_t height = ceil_div(all, ceil_div(all, max_thin_rows));
+  const std::int64_t fit = (target.vector_registers() - height - 1) / height;
+  const auto vectors = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(fit));
+  return {height, std::min(vectors, most_vectors), lanes, 1, true, along_depth};
+}
+
+Tile dot_tile(const Target& target, const Expr& rows, std::int64_t lanes) {
+  return thin_tile(target, rows, memory_streams, lanes, true);
 }
 
 bool is_plain_load(const Expr& element) { return count_operations(element) <= 1; }

@@ -11,8 +11,15 @@ struct Tile {
   std::int64_t rows, vectors, lanes;
   std::int64_t streams = 1;  ///< Its stored panels are dealt in turn to so many runs of memory.
 
+  /// Whether it is the rows' numbers that wait in registers, while each vector is used up at once.
+  bool is_thin = false;
+
+  /// Whether the lanes run along the depth, so that each vector is one column's. The sums then have
+  /// a last axis for the lanes, which their reader adds up.
+  bool along_depth = false;
+
   /// The columns of a panel.
-  std::int64_t width() const { return vectors * lanes; }
+  std::int64_t width() const { return along_depth ? vectors : vectors * lanes; }
 
   /// The columns that are computed, where `columns` are wanted: only whole vectors.
   Expr padded(const Expr& columns) const;
@@ -20,6 +27,9 @@ struct Tile {
   /// The cycles that one step of the reduction takes over a whole matrix.
   double cycles(const Machine& machine, std::int64_t all_rows, std::int64_t columns) const;
 };
+
+/// A core reads memory a third faster from this many places at once than from one.
+constexpr std::int64_t memory_streams = 4;
 
 /// From so many on, threads divide the panels between them.
 constexpr std::int64_t many_panels = 8;
@@ -37,6 +47,16 @@ bool shares_cache_sets(const Machine& machine, std::int64_t row_bytes);
 Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& columns,
                bool scattered = false, std::int64_t depth = 1,
                std::optional<std::int64_t> max_width = {});
+
+/// For a few rows, whose weights are read once and where they lie.
+Tile thin_tile(const Target& target, const Expr& rows, std::int64_t most_vectors,
+               std::int64_t lanes, bool along_depth);
+
+/// For a few rows of which each column's weights are a stream from memory.
+Tile dot_tile(const Target& target, const Expr& rows, std::int64_t lanes);
+
+/// Adding up the lanes of one sum costs as much as turning this many steps of a column.
+constexpr std::int64_t steps_per_dot = 16;
 
 /// Arithmetic on 16-bit floats is done in `Float32`.
 inline DType sum_type(DType type) { return is_half(type) ? DType::Float32 : type; }
