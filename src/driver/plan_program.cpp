@@ -9,6 +9,7 @@
 #include "driver/plugins.h"
 #include "driver/program.h"
 #include "driver/weight_store.h"
+#include "driver/weight_uses.h"
 #include "graph/decode.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"
@@ -38,20 +39,23 @@ std::optional<std::size_t> unchanged_input(const Node& node, std::size_t i) {
   return input == i && i < appends.size() && appends[i] < 0 ? input : std::nullopt;
 }
 
-/// Counts the graphs that read each constant, by its address.
-void count_readers(const Graph& graph, std::map<const void*, int>& counts) {
-  for (ValueId id = 0; id < graph.value_count(); ++id) {
-    if (graph[id].constant && !graph[id].users.empty()) ++counts[graph[id].constant->data()];
-  }
-  for (const Node& node : graph.nodes()) {
-    for (const Graph& inner : node.inner_graphs) count_readers(inner, counts);
-  }
+/// Whether a node's first operand can be had back from its result, by moving and by adding a
+/// number.
+bool is_reversible(const Graph& graph, const Node& node) {
+  if (node.is("transpose") || node.is("reshape")) return true;
+  const bool shifts = node.is("subtract") && graph[node.inputs[1]].constant &&
+                      graph[node.inputs[1]].constant->size() == 1;
+  if (!shifts && !node.is("cast")) return false;
+  const Value& from = graph[node.inputs[0]];
+  const Value& to = graph[node.outputs[0]];
+  return is_integer(from.dtype) && is_integer(to.dtype) &&
+         size_of(to.dtype) >= size_of(from.dtype) && same(from.shape, to.shape);
 }
 
 /// What all inner graphs share, and all targets.
 struct Shared {
   Program& program;
-  std::map<const void*, int> readers;
+  std::map<const Graph*, WeightUses> uses;
   std::optional<CommonLayouts> layouts;  ///< If there are several targets.
   WeightStore weights{program};
 
@@ -74,10 +78,7 @@ class Planner : public std::enable_shared_from_this<Planner> {
  public:
   Planner(Shared& shared, Setting setting)
       : shared_(shared), setting_(std::move(setting)), graph_(setting_.graph) {
-    for (ValueId id = 0; id < graph_.value_count(); ++id) {
-      if (graph_[id].constant && shared.readers[graph_[id].constant->data()] > 1)
-        setting_.shared.insert(id);
-    }
+    setting_.uses = shared.uses.at(&graph_);
     fusion_ = fuse(setting_);
     parts_ = place_parts(setting_, fusion_);
     for (const auto& [value, placement] : parts_.written)
@@ -195,15 +196,14 @@ class Planner : public std::enable_shared_from_this<Planner> {
     const std::vector<Port> ports = weights_.compute(action_of(group, {}), types);
     for (std::size_t i = 0; i < results.size(); ++i) ports_[results[i]] = ports[i];
 
-    const auto only_moves = [&](NodeId id) {
-      return graph_.nodes()[id].is("transpose") || graph_.nodes()[id].is("reshape");
-    };
-    if (!std::ranges::all_of(group.nodes, only_moves)) return;
+    const auto reverses = [&](NodeId id) { return is_reversible(graph_, graph_.nodes()[id]); };
+    if (!std::ranges::all_of(group.nodes, reverses)) return;
     const ValueId from = graph_.nodes()[group.nodes.front()].inputs[0];
     const Expr position = size_variable("position");
-    const Element first{unflatten_index(position, graph_[from].shape), position};
-    const Indices at = Draft(setting_, group).forward(from, first, results[0]).at;
-    weights_.note_move(port(from), ports[0], position, flatten_index(at, types[0].shape));
+    const Element zero{unflatten_index(position, graph_[from].shape), cast(graph_[from].dtype, 0)};
+    const Element moved = Draft(setting_, group).forward(from, zero, results[0]);
+    weights_.note_move(port(from), ports[0], position, flatten_index(moved.at, types[0].shape),
+                       simplify(moved.value));
   }
 
   /// The known tensors, as they are stored, in which the group looks up elements.
@@ -308,7 +308,7 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (const ValueId value : node.inputs)
       foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
     for (const Graph& inner : node.inner_graphs) {
-      const auto planner = planner_of(node, inner, foldable);
+      const auto planner = planner_of(inner, foldable);
       planner->detach_outputs(action.inner_graphs.emplace_back(planner->run(inputs)),
                               std::span(inputs).first(carried), kept);
     }
@@ -343,25 +343,18 @@ class Planner : public std::enable_shared_from_this<Planner> {
     for (std::size_t i = 0; i < action.outputs.size(); ++i)
       destinations.push_back(slice_of(action.outputs[i], inner[inner.outputs()[i].value]));
     const ExprMap<Expr> batch{{node.attrs.exprs("items")[0], node.attrs.exprs("total")[0]}};
-    return planner_of(node, inner, foldable, batch)->run(inputs, destinations);
+    return planner_of(inner, foldable, batch)->run(inputs, destinations);
   }
 
   /// `foldable` tells of the inner graph's inputs.
-  std::shared_ptr<Planner> planner_of(const Node& node, const Graph& inner,
-                                      const std::vector<bool>& foldable, ExprMap<Expr> batch = {}) {
+  std::shared_ptr<Planner> planner_of(const Graph& inner, const std::vector<bool>& foldable,
+                                      ExprMap<Expr> batch = {}) {
     Setting setting{.graph = inner,
                     .target = setting_.target,
                     .optimize = setting_.optimize,
                     .foldable = find_foldable(inner, foldable, true),
                     .chooser = setting_.chooser,
                     .batch = std::move(batch)};
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const auto reads = [&](const Graph& each) { return !each[each.inputs()[i]].users.empty(); };
-      if (setting_.shared.contains(node.inputs[i]) || graph_[node.inputs[i]].users.size() > 1 ||
-          std::ranges::count_if(node.inner_graphs, reads) > 1) {
-        setting.shared.insert(inner.inputs()[i]);
-      }
-    }
     return std::make_shared<Planner>(shared_, std::move(setting));
   }
 
@@ -388,8 +381,7 @@ Program plan_program(const Graph& graph, const Target& target, Optimize optimize
 std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
                                    Optimize optimize, std::span<Chooser> choosers) {
   std::vector<Program> programs(targets.size());
-  Shared shared{programs[0]};
-  count_readers(graph, shared.readers);
+  Shared shared{programs[0], find_weight_uses(graph)};
   if (targets.size() > 1) shared.layouts.emplace(targets[0]);
   std::vector<Port> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(programs[0].add_buffer(graph[input]));

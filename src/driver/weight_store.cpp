@@ -30,8 +30,9 @@ std::vector<Port> WeightStore::compute(Action action, std::span<const TensorType
 }
 
 void WeightStore::note_move(const Port& from, const Port& to, const Expr& position,
-                            const Expr& moved) {
-  if (is_constant(from.offset, 0)) moves_[to.buffer] = {from.buffer, position, moved};
+                            const Expr& moved, const Expr& shift) {
+  if (is_constant(from.offset, 0))
+    moves_[to.buffer] = {from.buffer, from.type.dtype, position, moved, shift};
 }
 
 void WeightStore::note_packing(const Port& from, const Port& packed, const Unpack& unpack) {
@@ -43,7 +44,10 @@ void WeightStore::note_packing(const Port& from, const Port& packed, const Unpac
   while (copies_.try_emplace(buffer, copy).second && moves_.contains(buffer)) {
     const Move& move = moves_.at(buffer);
     copy.read = [move, read = copy.read](const Tensor& tensor, const Expr& position) {
-      return read(tensor, simplify(substitute(move.moved, {{move.position, position}})));
+      const Expr value =
+          read(tensor, simplify(substitute(move.moved, {{move.position, position}})));
+      if (is_constant(move.shift, 0)) return value;
+      return cast(move.dtype, value) - cast(move.dtype, move.shift);
     };
     buffer = move.from;
   }

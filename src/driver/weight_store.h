@@ -29,7 +29,9 @@ class WeightStore {
   };
 
   /// Notes that `to` has the elements of `from`, and each position's new one as a formula of it.
-  void note_move(const Port& from, const Port& to, const Expr& position, const Expr& moved);
+  /// Integers may have had a `shift` added, which wraps around.
+  void note_move(const Port& from, const Port& to, const Expr& position, const Expr& moved,
+                 const Expr& shift);
 
   /// Notes a copy that the library will hold, which then also serves for what `from` was moved
   /// from.
@@ -43,7 +45,8 @@ class WeightStore {
  private:
   struct Move {
     BufferId from;
-    Expr position, moved;
+    DType dtype;
+    Expr position, moved, shift;
   };
 
   Program& program_;

@@ -49,22 +49,12 @@ std::vector<const Node*> sharers_of(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-bool Setting::is_read_elsewhere(ValueId value) const {
-  const auto hands_on = [&](NodeId user) { return !graph.nodes()[user].inner_graphs.empty(); };
-  while (!shared.contains(value) && std::ranges::none_of(graph[value].users, hands_on)) {
-    const Node* producer = graph.producer(value);
-    if (producer == nullptr || producer->inputs.empty()) return false;
-    value = producer->inputs[0];
-  }
-  return true;
-}
-
 bool Draft::shares_weights() const {
   const auto differs = [&](const Node* other) {
     return !same(graph()[other->outputs[0]].shape, graph()[anchor().outputs[0]].shape);
   };
   const ValueId weights = anchor().inputs[1];
-  return is_foldable(weights) && (setting_.is_read_elsewhere(weights) ||
+  return is_foldable(weights) && (setting_.uses.shared.contains(weights) ||
                                   std::ranges::any_of(sharers_of(graph(), anchor()), differs));
 }
 

@@ -39,6 +39,12 @@ struct StandIn {
   Unpack unpack;
 };
 
+/// How the whole model reads the known values of one graph, or what they are made from.
+struct WeightUses {
+  std::set<ValueId> shared;  ///< Those that the kernels of several graphs read.
+  std::set<ValueId> tables;  ///< Those in which a kernel looks up elements.
+};
+
 /// What holds for all the kernels of one graph.
 struct Setting {
   const Graph& graph;
@@ -49,10 +55,7 @@ struct Setting {
   Chooser* chooser = nullptr;        ///< Knows the records, and the user's implementations.
   ExprMap<Expr> batch;  ///< In a slice of a batch: the whole size, by the slice's symbol.
   std::map<ValueId, StandIn> stand_ins;  ///< What kernels are given in place of these values.
-  std::set<ValueId> shared;              ///< The constants and inputs that another graph reads too.
-
-  /// Whether another graph, inner or outer, reads this known value or what it is made from.
-  bool is_read_elsewhere(ValueId value) const;
+  WeightUses uses;
 };
 
 struct KernelInput {
@@ -93,6 +96,9 @@ class Draft {
 
   /// Whether products of other shapes may have the anchor's known weights too.
   bool shares_weights() const;
+
+  /// Whether a gather may read the packed copy of a value, which must then be exact.
+  bool is_table(ValueId value) const { return setting_.uses.tables.contains(value); }
 
   /// Of the nodes that differ from the anchor only in their data, the one with the largest result.
   const Node& largest_sharer() const;

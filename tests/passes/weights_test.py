@@ -172,22 +172,41 @@ def test_a_filter_bank_that_serves_several_sizes_is_stored_once():
 
 
 @pytest.mark.parametrize("target", RUNNABLE_TARGETS)
-def test_an_integer_product_shares_its_table_with_a_gather(target):
-    table = np.random.randint(-128, 128, (4500, 66), np.int8)
-    feeds = {"x": np.random.randint(0, 256, (20, 66), np.uint8), "ids": np.arange(4500)}
+@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize(
+    ("dtype", "zero", "spread"),
+    [("int8", 0, 128), ("int8", 0, 66), ("int8", -7, 128), ("uint8", 128, 128), ("uint8", 3, 128)],
+)
+def test_an_integer_product_shares_its_table_with_a_gather(target, count, dtype, zero, spread):
+    """With a spread of 66, a few pairs of weights are too large for a saturating multiplier."""
+    middle = 128 if dtype == "uint8" else 0
+    table = (np.random.randint(-spread, spread, (4500, 66)) + middle).astype(dtype)
+    feeds = {"x": np.random.randint(0, 256, (count, 66), np.uint8), "ids": np.arange(4500)}
     nodes = [
         make_node("Transpose", ["table"], ["w"]),
-        make_node("MatMulInteger", ["x", "w"], ["y"]),
+        make_node("MatMulInteger", ["x", "w", "", "zero"], ["y"]),
         make_node("Gather", ["table", "ids"], ["rows"]),
     ]
+    constants = {"table": table, "zero": np.array(zero, dtype)}
     alone, tied = (
-        tw.compile(make_model(nodes, feeds, outputs, {"table": table}), target=target)
+        tw.compile(make_model(nodes, feeds, outputs, constants), target=target)
         for outputs in (["y"], ["y", "rows"])
     )
     y, rows = tied.run(feeds)
-    np.testing.assert_array_equal(y, feeds["x"].astype(np.int32) @ table.T)
+    np.testing.assert_array_equal(
+        y, feeds["x"].astype(np.int32) @ (table.T.astype(np.int32) - zero)
+    )
     np.testing.assert_array_equal(rows, table)
     assert weight_bytes(tied) <= 1.05 * weight_bytes(alone)
+
+
+@pytest.mark.parametrize(
+    "cpu", ["x86_64-linux-gnu -mcpu=znver4", "aarch64-linux-gnu -mcpu=neoverse-n2"]
+)
+def test_a_tied_table_is_not_rounded_into_a_second_copy(cpu):
+    table = stored("float32", "table", (4500, 64), channels=0, depth=1)
+    source = model_of([table], TIED, {"ids": np.zeros((2, 5), np.int64)}, open_rows=True)
+    assert_narrow(tw.compile(source, target=f"llvm -mtriple={cpu}", precision="bfloat16"), table)
 
 
 def subgraph(nodes, inputs, outputs):

@@ -31,7 +31,10 @@ Factors::Factors(Draft& draft, const Product& p) : Factors(draft, draft.anchor()
   // A word that ran on past a window's channels would multiply what lies there, maybe a NaN.
   int max_steps = 8;
   while (p.depth.size() > 1 && !can_prove(p.depth.back() % max_steps == 0)) max_steps /= 2;
-  const bool repays = draft.is_foldable(weights) || typical(p.rows) >= min_rows_to_round;
+  // Rounded panels of a table would be a second copy of it. Encoded ones stay as they are.
+  const bool repays = draft.is_foldable(weights)
+                          ? !draft.is_table(weights) || draft.encoded(weights)
+                          : typical(p.rows) >= min_rows_to_round;
   use({.rounds = repays, .max_rows = max_rows, .max_steps = max_steps});
 }
 

@@ -38,11 +38,11 @@ Weight pack_encoded(Draft& draft, const Encoded& weights, const Product& p, cons
 }
 
 /// Whether bytes should stay bytes where the multiplier takes 16 bits: widening them costs less
-/// than waiting for memory does. A library for several targets is also meant to be small.
+/// than waiting for memory does. A table and a library for several targets are meant to be small.
 bool keeps_bytes(const Draft& draft, ValueId weights, const Product& p, const Factors& f) {
   if (!f.is_in_pairs() || !draft.is_foldable(weights) || size_of(draft.graph()[weights].dtype) > 1)
     return false;
-  return draft.optimize() == Optimize::Size || has_common_layout() ||
+  return draft.optimize() == Optimize::Size || has_common_layout() || draft.is_table(weights) ||
          (is_constant(p.rows, 1) &&
           typical(p.steps() * p.columns) > draft.target().private_cache());
 }

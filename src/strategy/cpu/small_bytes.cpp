@@ -87,7 +87,9 @@ std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product&
     }
     most = std::max<std::int64_t>(most, std::ranges::count(needed, true));
   }
-  if (most > 0 && has_common_layout()) return std::nullopt;  // Not every target could read them.
+  // Another target could not read them, nor could a gather.
+  if (most > 0 && (has_common_layout() || draft.is_table(draft.anchor().inputs[1])))
+    return std::nullopt;
   const double saved = 1 - exact.rate_on(target) / bytes.rate_on(target);
   const bool gains = static_cast<double>(most) <= saved * static_cast<double>(ceil_div(depth, 4));
   return gains ? std::optional(most) : std::nullopt;

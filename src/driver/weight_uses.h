@@ -1,0 +1,13 @@
+// Finds which constants are read in several ways, so that one stored copy can serve them all.
+#pragma once
+
+#include <map>
+
+#include "strategy/draft.h"
+
+namespace tw {
+
+/// For the graph and for each inner one.
+std::map<const Graph*, WeightUses> find_weight_uses(const Graph& graph);
+
+}  // namespace tw
