@@ -39,19 +39,6 @@ std::optional<std::size_t> unchanged_input(const Node& node, std::size_t i) {
   return input == i && i < appends.size() && appends[i] < 0 ? input : std::nullopt;
 }
 
-/// Whether a node's first operand can be had back from its result, by moving and by adding a
-/// number.
-bool is_reversible(const Graph& graph, const Node& node) {
-  if (node.is("transpose") || node.is("reshape")) return true;
-  const bool shifts = node.is("subtract") && graph[node.inputs[1]].constant &&
-                      graph[node.inputs[1]].constant->size() == 1;
-  if (!shifts && !node.is("cast")) return false;
-  const Value& from = graph[node.inputs[0]];
-  const Value& to = graph[node.outputs[0]];
-  return is_integer(from.dtype) && is_integer(to.dtype) &&
-         size_of(to.dtype) >= size_of(from.dtype) && same(from.shape, to.shape);
-}
-
 /// What all inner graphs share, and all targets.
 struct Shared {
   Program& program;

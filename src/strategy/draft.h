@@ -42,7 +42,7 @@ struct StandIn {
 /// How the whole model reads the known values of one graph, or what they are made from.
 struct WeightUses {
   std::set<ValueId> shared;  ///< Those that the kernels of several graphs read.
-  std::set<ValueId> tables;  ///< Those in which a kernel looks up elements.
+  std::set<ValueId> tables;  ///< The matrices in which a kernel looks up elements.
 };
 
 /// What holds for all the kernels of one graph.

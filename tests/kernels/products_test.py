@@ -197,6 +197,26 @@ def test_few_rows_read_weights_of_two_depths_in_place(rows, dtype):
     assert_array_equal(run(s, a, b), np.tensordot(exact(a), exact(b)))
 
 
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("rows", [(), (3,), (2, 3)])
+def test_few_rows_take_every_remainder_of_an_open_depth(rows, turned):
+    d = te.var("d")
+    A, B = (
+        te.placeholder((*rows, d), name="a"),
+        te.placeholder((301, d) if turned else (d, 301), name="b"),
+    )
+    k = te.reduce_axis(d)
+    C = te.compute(
+        (*rows, 301),
+        lambda *i: te.sum(A[(*i[:-1], k)] * (B[i[-1], k] if turned else B[k, i[-1]]), k),
+    )
+    model = tw.build(tw.auto_schedule([A, B], [C]))
+    for depth in [*range(18), 203]:
+        a, b = numbers((*rows, depth), "float32"), numbers((depth, 301), "float32")
+        feeds = {"a": a, "b": b.T.copy() if turned else b}
+        assert_array_equal(model.run(feeds)[0], a @ b)
+
+
 def test_many_rows_need_no_memory_for_the_variant_of_few():
     A, B, C = matmul(te.var("m"), te.var("d"), te.var("n"))
     a, b = np.ones((4_000_000, 1), "float32"), np.full((1, 1), 3, "float32")

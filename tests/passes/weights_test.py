@@ -209,6 +209,16 @@ def test_a_tied_table_is_not_rounded_into_a_second_copy(cpu):
     assert_narrow(tw.compile(source, target=f"llvm -mtriple={cpu}", precision="bfloat16"), table)
 
 
+def test_a_product_of_a_scaled_table_is_still_rounded():
+    nodes = [*TIED[:2], make_node("Mul", ["table", "half"], ["scaled"])]
+    nodes += [make_node("Transpose", ["scaled"], ["w"]), TIED[3]]
+    constants = {"table": floats(4500, 64), "half": np.float32(0.5)}
+    source = make_model(nodes, {"ids": np.zeros(5, np.int64)}, ["y"], constants)
+    target = "llvm -mtriple=x86_64-linux-gnu -mcpu=znver4"
+    model = tw.compile(source, target=target, precision="bfloat16")
+    assert model.kernels[-1].implementation.endswith(", bfloat16")
+
+
 def subgraph(nodes, inputs, outputs):
     def declared(names):
         return [helper.make_empty_tensor_value_info(name) for name in names]
@@ -245,6 +255,21 @@ def test_a_loop_and_both_branches_read_one_narrow_copy(kind):
         model_of([w], [make_node("Loop", ["count", "", "x"], ["y"], body=body)], feeds)
     )
     assert_agree(model.run(feeds), [np.tanh(np.tanh(feeds["x"] @ w.floats.T) @ w.floats.T)])
+    assert_narrow(model, w)
+
+
+def test_a_loop_that_starts_from_a_constant_shares_its_panels():
+    w = stored("float32", "w", (384, 384))
+    w.constants["start"] = floats(1, 384) / 10
+    body = subgraph([make_node("MatMul", ["h", "w"], ["r"])], ["i", "going", "h"], ["going", "r"])
+    nodes = [
+        make_node("MatMul", ["x", "w"], ["p"]),
+        make_node("Loop", ["count", "", "start"], ["q"], body=body),
+        make_node("Add", ["p", "q"], ["y"]),
+    ]
+    feeds = {"x": floats(40, 384), "count": np.array(1)}
+    model = tw.compile(model_of([w], nodes, feeds))
+    assert_agree(model.run(feeds), [(feeds["x"] + w.constants["start"]) @ w.floats])
     assert_narrow(model, w)
 
 

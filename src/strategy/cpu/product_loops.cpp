@@ -24,21 +24,21 @@ bool adds_by_itself(const Expr& term) {
   return multiplier != nullptr && multiplier->accumulates && size_of(multiplier->data) == 1;
 }
 
-/// Enough steps to hide the cost of the loop, and none left over. Their prefetches come in one
-/// burst, so steps that each take several lines of packed floats go in pairs. So do those of open
-/// rows, whose code is repeated for each height of the tile, unless they are in a slab.
+/// Enough steps to hide the cost of the loop, and none left over unless the tile is thin. Their
+/// prefetches come in one burst, so steps that each take several lines of packed floats go in
+/// pairs. So do those of open rows, whose code is repeated for each height of the tile, unless they
+/// are in a slab.
 std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& tile, bool in_slab) {
   const DType type = sums.value.dtype();
   const std::int64_t depth = as_integer(sums.reduction->axes.back()->extent).value_or(1);
   const bool is_wide = is_float(type) && tile.width() * size_of(type) >= 2 * cache_line;
   const auto is_open = [&](int axis) { return !as_integer(sums.axes.end()[axis]->extent); };
   const bool in_pairs =
-      !tile.is_thin &&
-      (is_wide || (!in_slab && tile.rows > 1 && is_open(row_axis) && !is_open(-1)));
+      is_wide || (!in_slab && !tile.is_thin && tile.rows > 1 && is_open(row_axis) && !is_open(-1));
   // Integer steps that take two instructions leave no registers to look ahead with.
   const bool unrolls = is_float(type) || (tile.vectors <= 2 && adds_by_itself(sums.value));
-  const std::int64_t steps =
-      depth <= 4 ? std::max<std::int64_t>(depth, 1) : std::gcd(depth, in_pairs ? 2 : 4);
+  const std::int64_t steps = depth <= 4 || tile.is_thin ? std::clamp<std::int64_t>(depth, 1, 4)
+                                                        : std::gcd(depth, in_pairs ? 2 : 4);
   std::vector<std::int64_t> divisors{1, 2, 3, 4, 8};
   std::erase_if(divisors, [&](std::int64_t n) { return depth % n != 0; });
   return decide("unrolled steps", unrolls ? steps : 1, divisors);
