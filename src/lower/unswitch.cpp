@@ -31,41 +31,63 @@ Expr peel_conditions(Stmt& stmt, const Expr& counter) {
   return all;
 }
 
+Expr excess(const Expr& less) { return less->args[0] - less->args[1]; }
+
 bool is_serial_loop(const Stmt& stmt) {
   return stmt->kind == StmtKind::For && stmt->loop == LoopKind::Serial;
 }
 
+/// Takes a step's test for an end off it, and gives that. A vector's is that of its last lane, and
+/// is taken only if the loop of `counter` runs towards that end.
+std::optional<Expr> take_end(Stmt& step, const Expr& counter) {
+  if (step->kind == StmtKind::For && step->loop == LoopKind::Vectorized && counter.defined()) {
+    StmtNode loop = *step;
+    const std::optional<Expr> test = take_end(loop.body[0], {});
+    if (!test || !uses(*test, counter) ||
+        !is_constant(linear_stride(excess(*test), loop.variable).value_or(0), 1)) {
+      return std::nullopt;
+    }
+    const Expr last = substitute(*test, {{loop.variable, loop.value - 1}});
+    step = make_stmt(std::move(loop));
+    return last;
+  }
+  const Expr test = step->value;
+  if (step->kind != StmtKind::If || !is_empty(step->body[1]) || test->kind != Kind::Lt ||
+      !is_index(test->args[0]) || !can_hoist(test, {})) {
+    return std::nullopt;
+  }
+  step = Stmt(step->body[0]);
+  return test;
+}
+
 /// Where the innermost block of a nest has steps that each test for one end, gives the nest without
 /// those tests, and sets `last` to that of the last step. Otherwise gives null.
-Stmt without_ends(const Stmt& stmt, Expr& last) {
+Stmt without_ends(const Stmt& stmt, const Expr& counter, Expr& last) {
   if (is_serial_loop(stmt) || stmt->kind == StmtKind::Allocate) {
     StmtNode node = *stmt;
-    node.body[0] = without_ends(stmt->body[0], last);
+    node.body[0] = without_ends(stmt->body[0], {}, last);
     return node.body[0] && can_hoist(last, stmt->variable) ? make_stmt(std::move(node)) : nullptr;
   }
   if (stmt->kind != StmtKind::Block) return nullptr;
-  const auto excess = [](const Expr& test) { return test->args[0] - test->args[1]; };
   std::vector<Stmt> parts = stmt->body;
   int steps = 0;
   for (Stmt& part : parts) {
-    if (part->kind != StmtKind::If) continue;
-    const Expr test = part->value;
-    if (!is_empty(part->body[1]) || test->kind != Kind::Lt || !is_index(test->args[0]) ||
-        !can_hoist(test, {}) ||
-        (steps > 0 && Polynomial(excess(test) - excess(last)).as_constant() != 1)) {
+    const std::optional<Expr> test = take_end(part, counter);
+    if (!test) continue;
+    if (steps++ > 0 && Polynomial(excess(*test) - excess(last)).as_constant().value_or(-1) < 0)
       return nullptr;
-    }
-    last = test;
-    part = Stmt(part->body[0]);
-    ++steps;
+    last = *test;
   }
   return steps >= min_ragged_steps ? block(parts) : nullptr;
 }
 
 Stmt unswitch_ends(const Stmt& stmt) {
   Expr last;
-  const Stmt whole = without_ends(stmt, last);
-  return whole ? if_then(last, whole, stmt) : map_children(stmt, {}, unswitch);
+  if (const Stmt whole = without_ends(stmt, {}, last)) return if_then(last, whole, stmt);
+  const Stmt body =
+      is_serial_loop(stmt) ? without_ends(stmt->body[0], stmt->variable, last) : nullptr;
+  return body ? for_loop(stmt->variable, stmt->value, if_then(last, body, stmt->body[0]))
+              : map_children(stmt, {}, unswitch);
 }
 
 }  // namespace

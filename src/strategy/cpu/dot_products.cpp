@@ -37,10 +37,13 @@ ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Fa
     const Expr k = step[0] * lanes + i[3];
     const Expr weight =
         draft.read(draft.anchor().inputs[1], p.weight_at(i[0], {k}, min(i[2], p.columns - 1)));
-    return select(k < depth, rows.read(i[0], i[1], {k}) * cast(f.sum_type, weight), 0);
+    return rows.read(i[0], i[1], {k}) * cast(f.sum_type, weight);
+  };
+  const Term is_inside = [&](const Indices& i, const Indices& step) {
+    return simplify(step[0] * lanes + i[3] < depth);
   };
   const Tensor parts = sum_over({shape[0], shape[1], shape[2], lanes},
-                                {simplify(ceil_div(depth, lanes))}, term, "parts");
+                                {simplify(ceil_div(depth, lanes))}, term, "parts", is_inside);
   const Term part = [&](const Indices& i, const Indices& lane) {
     return parts(i[0], i[1], i[2], lane[0]);
   };

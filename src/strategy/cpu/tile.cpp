@@ -16,9 +16,6 @@ namespace {
 constexpr std::int64_t max_rows = 12;
 constexpr std::int64_t max_vectors = 8;
 
-/// More rows would leave a thin tile too few registers for its columns.
-constexpr std::int64_t max_thin_rows = 4;
-
 constexpr double crowding_cost = 1.1;
 
 /// A symbolic number of rows makes a copy of the tile for each smaller number.
@@ -151,17 +148,19 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
 }
 
 Tile thin_tile(const Target& target, const Expr& rows, std::int64_t most_vectors,
-               std::int64_t lanes, bool along_depth) {
+               std::int64_t lanes, bool along_depth, std::int64_t most_rows) {
   // Open rows need code for each height.
   const std::int64_t all = std::max<std::int64_t>(as_integer(rows).value_or(2), 1);
-  const std::int64_t height = ceil_div(all, ceil_div(all, max_thin_rows));
+  const std::int64_t height = ceil_div(all, ceil_div(all, most_rows));
   const std::int64_t fit = (target.vector_registers() - height - 1) / height;
   const auto vectors = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(fit));
   return {height, std::min(vectors, most_vectors), lanes, 1, true, along_depth};
 }
 
 Tile dot_tile(const Target& target, const Expr& rows, std::int64_t lanes) {
-  return thin_tile(target, rows, memory_streams, lanes, true);
+  const std::int64_t fit =
+      std::min<std::int64_t>((target.vector_registers() - 1) / (memory_streams + 1), 5);
+  return thin_tile(target, rows, memory_streams, lanes, true, is_constant(rows, 4) ? 4 : fit);
 }
 
 bool is_plain_load(const Expr& element) { return count_operations(element) <= 1; }

@@ -48,9 +48,10 @@ Tile best_tile(const Target& target, DType type, const Expr& rows, const Expr& c
                bool scattered = false, std::int64_t depth = 1,
                std::optional<std::int64_t> max_width = {});
 
-/// For a few rows, whose weights are read once and where they lie.
+/// For a few rows, whose weights are read once and where they lie. With more than four, too few
+/// registers would be left for the columns.
 Tile thin_tile(const Target& target, const Expr& rows, std::int64_t most_vectors,
-               std::int64_t lanes, bool along_depth);
+               std::int64_t lanes, bool along_depth, std::int64_t most_rows = 4);
 
 /// For a few rows of which each column's weights are a stream from memory.
 Tile dot_tile(const Target& target, const Expr& rows, std::int64_t lanes);
