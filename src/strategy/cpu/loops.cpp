@@ -54,6 +54,16 @@ void unroll_window(Schedule& s, const Tensor& stage, const Accesses& accesses) {
   }
 }
 
+/// A function's polynomial waits on its own latency, so two narrow vectors go through it together.
+std::int64_t vectors_of_formula(const Definition& definition, const Target& target) {
+  bool has_series = false;
+  visit(definition.value, [&](const Expr& node) {
+    has_series = has_series || (node->kind == Kind::Math && node->function >= Math::Exp &&
+                                node->function < Math::Dot);
+  });
+  return has_series && !definition.reduction && target.vector_bytes() < cache_line ? 2 : 1;
+}
+
 /// How many iterations make up a task, if each takes so many operations.
 std::int64_t per_task(double operations) {
   return static_cast<std::int64_t>(std::ceil(task_operations / std::max(operations, 1.0)));
@@ -105,10 +115,10 @@ Arrangement arrange(Schedule& s, const Nest& nest, const Accesses& host, double 
   // Each vector of a gathered row loads and checks the row's index again.
   const bool gathers = host.reads_chosen_rows(last) && as_integer(host.extent(last));
   const bool wide = gathers || (!nest.tenants.empty() && is_shared(last));
+  const std::int64_t usual = wide ? chains : vectors_of_formula(host.definition(), target);
   const std::int64_t lanes =
       pixels ? pixels->count * pixels->colours
-             : std::min(host.lanes(target) * decide("vectors", wide ? chains : 1, {1, 2, 4}),
-                        max_lanes);
+             : std::min(host.lanes(target) * decide("vectors", usual, {1, 2, 4}), max_lanes);
   const Loop vector = pixels ? vectorize_pixels(s, nest.host, loops, *pixels)
                              : split_lanes(s, nest.host, fuse_range(s, loops, first, last), lanes);
   if (!is_shared(pixels ? first : last)) return result;
