@@ -3,13 +3,18 @@
 // split model, is read first, and its key covers those too.
 #include "driver/cache.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <filesystem>
+#include <ranges>
 
 #include "driver/cache_folder.h"
 #include "driver/cache_graph.h"
 #include "driver/cache_key.h"
+#include "graph/op.h"
 #include "import/import.h"
 #include "import/language/folder.h"
 #include "import/language/genai.h"
@@ -143,8 +148,35 @@ class Entry {
   std::string key_;
 };
 
-Compiled compile_afresh(const CompileSteps& steps) {
-  steps.read();
+/// Tells whether a model turns out to use any of the user's operators.
+class OperatorWatch {
+ public:
+  explicit OperatorWatch(CompileOptions given) : options(std::move(given)) {
+    for (auto& [name, op] : options.operators) {
+      Op watched = *op;
+      watched.define = [is_used = is_used_, op = op](OpCall& call) {
+        *is_used = true;
+        return op->define(call);
+      };
+      op = std::make_shared<const Op>(std::move(watched));
+    }
+  }
+
+  CompileOptions options;  ///< To read the model with.
+
+  bool is_used() const { return *is_used_; }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> is_used_ = std::make_shared<std::atomic<bool>>();
+};
+
+/// A library is kept only if it used none of them, which holds again while the names are the same.
+std::string operator_names(const CompileOptions& options) {
+  return fmt::format("{}", std::views::keys(options.operators));
+}
+
+Compiled compile_afresh(const CompileOptions& options, const CompileSteps& steps) {
+  steps.read(options);
   return steps.build();
 }
 
@@ -160,11 +192,10 @@ void attempt(const CompileOptions& options, const Action& action) try {
   warn(options, error.what());
 }
 
-bool uses_cache(const CompileOptions& options, bool by_default, bool takes_operators) {
-  if (!depends_on_outside_code(options, takes_operators)) return options.cache.value_or(by_default);
+bool uses_cache(const CompileOptions& options, bool by_default) {
+  if (!depends_on_outside_code(options)) return options.cache.value_or(by_default);
   if (options.cache == true)
-    warn(options,
-         "it may depend on an outside library, or a registered operator or implementation");
+    warn(options, "it may depend on an outside library or a registered implementation");
   return false;
 }
 
@@ -173,12 +204,19 @@ Compiled compile_files(ModelFiles files, const CompileOptions& options,
   // Records from a pipe cannot be hashed, and missing ones are for the compile to report.
   if (std::error_code ignored;
       !options.records.empty() && !fs::is_regular_file(options.records, ignored))
-    return compile_afresh(steps);
+    return compile_afresh(options, steps);
   std::optional<Entry> entry;
   attempt(options, [&] { entry.emplace(std::move(files), options, targets); });
-  if (!entry) return compile_afresh(steps);
+  if (!entry) return compile_afresh(options, steps);
   std::optional<Compiled> found = entry->find(steps.repeat);
-  if (!found && entry->watch(steps.read)) found = entry->find(steps.repeat);
+  if (found) return *std::move(found);
+  const OperatorWatch operators(options);
+  const bool has_more_files = entry->watch([&] { steps.read(operators.options); });
+  if (operators.is_used()) {
+    if (options.cache == true) warn(options, "the model uses a registered operator");
+    return steps.build();
+  }
+  if (has_more_files) found = entry->find(steps.repeat);
   if (found) return *std::move(found);
   Compiled compiled = steps.build();
   attempt(options, [&] { entry->keep(compiled); });
@@ -192,26 +230,29 @@ Compiled compile_once(const std::string& path, const CompileOptions& options,
   // Looking into a pipe would use it up.
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored) && !fs::is_directory(path, ignored))
-    return compile_afresh(steps);
+    return compile_afresh(options, steps);
   const bool is_language = is_language_model(path);
-  const bool takes_operators = !is_language || language::has_file(path, language::genai_config);
-  if (!uses_cache(options, is_language, takes_operators)) return compile_afresh(steps);
-  return compile_files(files_at(path), options, targets, steps);
+  if (!uses_cache(options, is_language)) return compile_afresh(options, steps);
+  ModelFiles files = files_at(path);
+  if (!is_language || language::has_file(path, language::genai_config))
+    files.label += operator_names(options);
+  return compile_files(std::move(files), options, targets, steps);
 }
 
 Compiled compile_once(std::span<const std::byte> model, const CompileOptions& options,
                       std::span<const Target> targets, const CompileSteps& steps) {
-  if (!uses_cache(options, false, true)) return compile_afresh(steps);
+  if (!uses_cache(options, false)) return compile_afresh(options, steps);
   const Array bytes(DType::UInt8, {std::ssize(model)}, const_cast<std::byte*>(model.data()));
-  return compile_files({.label = digest_of({&bytes, 1})}, options, targets, steps);
+  return compile_files({.label = digest_of({&bytes, 1}) + operator_names(options)}, options,
+                       targets, steps);
 }
 
 Compiled compile_once(const Graph& graph, const CompileOptions& options,
                       std::span<const Target> targets, const std::function<Compiled()>& build) {
-  if (!uses_cache(options, false, false)) return build();
+  if (!uses_cache(options, false)) return build();
   const std::optional<std::string> digest = digest_of(graph);
   if (!digest) return build();
-  return compile_files({.label = "graph " + *digest}, options, targets, {[] {}, build});
+  return compile_files({.label = "graph " + *digest}, options, targets, {[](auto&&) {}, build});
 }
 
 }  // namespace tw

@@ -13,7 +13,7 @@ namespace tw {
 
 /// The two halves of a compile. The first reads every file that the model consists of.
 struct CompileSteps {
-  std::function<void()> read;
+  std::function<void(const CompileOptions&)> read;
   std::function<Compiled()> build;
 
   /// If set, does both without the cache, at any later time.

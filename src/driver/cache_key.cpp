@@ -98,9 +98,8 @@ std::string spell_options(const CompileOptions& options) {
   });
 }
 
-bool depends_on_outside_code(const CompileOptions& options, bool takes_operators) {
-  return (!options.operators.empty() && takes_operators) || !options.implementations.empty() ||
-         !options.libs.empty() || !options.offload.empty() ||
+bool depends_on_outside_code(const CompileOptions& options) {
+  return !options.implementations.empty() || !options.libs.empty() || !options.offload.empty() ||
          !libs_of_targets(options.target).empty();
 }
 

@@ -20,9 +20,8 @@ std::optional<std::string> digest_of_file(const std::string& path);
 /// All the options that bear on the code, except for those that are code themselves.
 std::string spell_options(const CompileOptions& options);
 
-/// Whether the library depends on functions or plug-ins of the user's, which no key can describe.
-/// `takes_operators` says whether the model's format can refer to the user's own.
-bool depends_on_outside_code(const CompileOptions& options, bool takes_operators);
+/// Whether any kernel may come from the user's functions or plug-ins, which no key can describe.
+bool depends_on_outside_code(const CompileOptions& options);
 
 /// A hash of a model's contents, the options, the records, the targets and the compiler.
 std::string cache_key(const std::string& contents, const CompileOptions& options,

@@ -202,9 +202,9 @@ Compiled compile_file(const std::string& path, const CompileOptions& options) {
   Graph graph;
   LanguageSpec language;
   const auto build = [&] { return compile(std::move(graph), targets, options, language); };
-  const CompileSteps steps{[&] { graph = import_file(path, options, &language); },
-                           [&] { return with_context([&] { return path; }, build); },
-                           later_compile(path, options)};
+  const CompileSteps steps{
+      [&](const CompileOptions& own) { graph = import_file(path, own, &language); },
+      [&] { return with_context([&] { return path; }, build); }, later_compile(path, options)};
   return compile_from({}, [&] { return compile_once(path, options, targets, steps); });
 }
 
@@ -213,8 +213,9 @@ Compiled compile_bytes(std::span<const std::byte> model, const CompileOptions& o
   const std::vector<Target> targets = resolve_targets(options.target, options.precision);
   Graph graph;
   LanguageSpec language;
-  const CompileSteps steps{[&] { graph = import_bytes(model, options, &language); },
-                           [&] { return compile(std::move(graph), targets, options, language); }};
+  const CompileSteps steps{
+      [&](const CompileOptions& own) { graph = import_bytes(model, own, &language); },
+      [&] { return compile(std::move(graph), targets, options, language); }};
   return compile_from({}, [&] { return compile_once(model, options, targets, steps); });
 }
 

@@ -176,9 +176,21 @@ def test_a_language_model_is_kept_unasked_and_any_new_file_counts(cache, workdir
 def test_a_users_operator_is_never_served_from_it(cache, capfd):
     adder(1)
     assert added() == 1
-    tw.register_op("Add", lambda x, w: tw.te.compute(x.shape, lambda i, j: x[i, j] - w[j]))
-    assert added() == -1
-    assert "the library is not cached" in capfd.readouterr().err
+    for factor in (-1, 2):
+        tw.register_op(
+            "Add", lambda x, w, f=factor: tw.te.compute(x.shape, lambda i, j: x[i, j] + f * w[j])
+        )
+        assert added() == factor
+        assert "the library is not cached" in capfd.readouterr().err
+
+
+def test_an_operator_that_the_model_does_not_use_leaves_it_on(cache):
+    adder(1)
+    tw.register_op("Other", lambda x: x)
+    assert added() == 1
+    first = entries(cache)
+    assert added() == 1
+    assert len(first) == 1 and entries(cache) == first
 
 
 def flip_a_byte(file):
