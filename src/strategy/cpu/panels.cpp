@@ -197,7 +197,13 @@ Panels pack_panels(Draft& draft, ValueId weights, const Product& p, const Tile& 
         draft.is_foldable(weights) ? common_layout(weights, p.columns, own) : own;
     narrow = layout.is_plane ? pack_bytes(draft, weights, p, tile, panels)
                              : pack_words(draft, weights, p, tile, layout, panels);
-    if (!layout.is_plane && layout.type == own.type && layout.parts == own.parts) return panels;
+    // A slice of another target's wider panel crowds the first-level cache. Copying it repays
+    // where large weights meet many rows.
+    const bool is_copied =
+        layout.width != own.width && smallest(p.rows) >= streaming_rows &&
+        typical(p.steps() * p.columns) * size_of(type) > panel_budget(draft.target());
+    if (!layout.is_plane && layout.type == own.type && layout.parts == own.parts && !is_copied)
+      return panels;
   }
   panels.stage = lay_out({tile.rows, tile.vectors, tile.lanes}, {p.batches}, steps_of(p, f),
                          p.columns, in_words(narrow, p, own));
