@@ -53,7 +53,7 @@ struct Placement {
 
 /// The stages of one of a piece's two products. The lanes of a vector run along the columns or
 /// along the depth, whichever is contiguous.
-class Half {
+class ThinProduct {
  public:
   using Factor = std::function<Expr(const Indices& at, const Expr& k)>;
 
@@ -64,10 +64,10 @@ class Half {
     std::function<Expr(const Indices& at, const Expr& k, std::int64_t count)> counts;
   };
 
-  Half() = default;
+  ThinProduct() = default;
 
-  Half(const Attention& a, Shape shape, const Expr& depth, bool along_depth, const Terms& terms,
-       const std::string& name) {
+  ThinProduct(const Attention& a, Shape shape, const Expr& depth, bool along_depth,
+              const Terms& terms, const std::string& name) {
     const std::int64_t lanes = a.target.vector_bytes() / size_of(a.type);
     const Expr columns = shape.back();
     const std::int64_t most =
@@ -141,7 +141,7 @@ class Pieces {
     const Loop piece = loops[Query];
     s.vectorize(s.split(loops[Column], lanes_).second);
 
-    const auto stream = [&](const Half& product, const Placement& from) {
+    const auto stream = [&](const ThinProduct& product, const Placement& from) {
       const Loop steps = product.schedule(s, piece);
       if (from.input.defined() && !from.is_transposed) s.prefetch(from.input, piece, steps);
     };
@@ -204,7 +204,7 @@ class Pieces {
     queries_ = te::compute(joined(part(outer_, KeyHead), {a_.depth}), query, "queries");
     const Shape shape = joined(outer_, {size_});
     const std::int64_t unit = keys_.is_transposed ? min_piece : lanes_;
-    const Half::Terms terms{
+    const ThinProduct::Terms terms{
         [&](const Indices& i, const Expr& k) {
           return queries_(i[KeyHead], i[Query], i[Member], k);
         },
@@ -215,7 +215,7 @@ class Pieces {
         },
         [&](const Indices& i) { return is_seen(i, i[Column] / unit * unit, unit); },
         [](const Indices&, const Expr&, std::int64_t) { return Expr(true); }};
-    products_ = Half(a_, shape, a_.depth, !keys_.is_transposed, terms, "products");
+    products_ = ThinProduct(a_, shape, a_.depth, !keys_.is_transposed, terms, "products");
     const auto score = [&](const Indices& i) {
       return a_.score(row_of(i), position(i, i[Column]), products_.sums(i));
     };
@@ -225,7 +225,7 @@ class Pieces {
 
   /// After the features come a vector of the piece's peak, and one of its total.
   void define_parts() {
-    const Half::Terms terms{
+    const ThinProduct::Terms terms{
         [&](const Indices& i, const Expr& k) { return softmax_.weights(replaced(i, Column, k)); },
         [&](const Indices& i, const Expr& k) {
           const Expr value = a_.value_at(i[KeyHead], position(i, k), i[Column]);
@@ -233,7 +233,8 @@ class Pieces {
         },
         [](const Indices&) { return Expr(true); },
         [&](const Indices& i, const Expr& k, std::int64_t count) { return is_seen(i, k, count); }};
-    mixed_ = Half(a_, joined(outer_, {a_.features}), size_, values_.is_transposed, terms, "mixed");
+    mixed_ = ThinProduct(a_, joined(outer_, {a_.features}), size_, values_.is_transposed, terms,
+                         "mixed");
     width_ = simplify(ceil_div(a_.features, lanes_) * lanes_);
     const auto element = [&](const Indices& i) {
       const Indices row = part(i, 0, Column);
@@ -275,9 +276,9 @@ class Pieces {
   std::int64_t lanes_, size_;
   Shape outer_;
   Tensor queries_, scores_;
-  Half products_;
+  ThinProduct products_;
   Softmax softmax_;
-  Half mixed_;
+  ThinProduct mixed_;
   Expr width_;
   Tensor parts_, peak_, shares_, total_, sums_;
 };

@@ -225,10 +225,16 @@ std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage) {
   return {loops.end() - std::ssize(state_of(s).stages[state_of(s).find(stage)].loops), loops.end()};
 }
 
+std::vector<Loop> other_loops(const Schedule& s, const Tensor& stage,
+                              const std::vector<Loop>& some) {
+  std::vector<Loop> loops = own_loops(s, stage);
+  std::erase_if(loops, [&](Loop loop) { return std::ranges::count(some, loop.id, &Loop::id) > 0; });
+  return loops;
+}
+
 Loop split_lanes(Schedule& s, const Tensor& stage, Loop loop, std::int64_t lanes) {
   const auto [vector, lane] = s.split(loop, std::min(lanes, max_lanes));
-  std::vector<Loop> order = own_loops(s, stage);
-  std::erase_if(order, [id = lane.id](Loop other) { return other.id == id; });
+  std::vector<Loop> order = other_loops(s, stage, {lane});
   order.push_back(lane);
   s.reorder(order);
   s.vectorize(lane);

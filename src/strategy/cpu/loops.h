@@ -73,6 +73,10 @@ bool is_read_in_place(const Schedule& s, const Tensor& stage, const Tensor& read
 /// A stage's loops, without those around it.
 std::vector<Loop> own_loops(const Schedule& s, const Tensor& stage);
 
+/// Those of a stage's loops that are not among `some`.
+std::vector<Loop> other_loops(const Schedule& s, const Tensor& stage,
+                              const std::vector<Loop>& some);
+
 /// Whether so many vector operations repay handing them to other threads.
 bool repays_threads(double operations);
 

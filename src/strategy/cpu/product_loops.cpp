@@ -40,7 +40,7 @@ std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& ti
   const std::int64_t steps = depth <= 4 || tile.is_thin ? std::clamp<std::int64_t>(depth, 1, 4)
                                                         : std::gcd(depth, in_pairs ? 2 : 4);
   std::vector<std::int64_t> divisors{1, 2, 3, 4, 8};
-  std::erase_if(divisors, [&](std::int64_t n) { return depth % n != 0; });
+  std::erase_if(divisors, [&](std::int64_t n) { return depth % n != 0 && n != steps; });
   return decide("unrolled steps", unrolls ? steps : 1, divisors);
 }
 
@@ -51,14 +51,6 @@ std::pair<Loop, Loop> rows_and_columns(Schedule& s, const Tensor& stage, int ran
   if (rank > 1) return {own[rank + row_axis], own[rank - 1]};
   const auto [column, row] = s.split(own[0], 1);
   return {row, column};
-}
-
-/// Those of a stage's loops that are not among `some`.
-std::vector<Loop> other_loops(const Schedule& s, const Tensor& stage,
-                              const std::vector<Loop>& some) {
-  std::vector<Loop> loops = own_loops(s, stage);
-  std::erase_if(loops, [&](Loop loop) { return std::ranges::count(some, loop.id, &Loop::id) > 0; });
-  return loops;
 }
 
 /// Unrolls the rows and columns of a stage that is one tile, and so many steps of its sums, inside

@@ -16,6 +16,9 @@ namespace {
 constexpr std::int64_t max_rows = 12;
 constexpr std::int64_t max_vectors = 8;
 
+/// Each row and each column of a dot product takes a register for its address.
+constexpr std::int64_t max_dot_rows = 5;
+
 constexpr double crowding_cost = 1.1;
 
 /// A symbolic number of rows makes a copy of the tile for each smaller number.
@@ -158,9 +161,14 @@ Tile thin_tile(const Target& target, const Expr& rows, std::int64_t most_vectors
 }
 
 Tile dot_tile(const Target& target, const Expr& rows, std::int64_t lanes) {
-  const std::int64_t fit =
-      std::min<std::int64_t>((target.vector_registers() - 1) / (memory_streams + 1), 5);
-  return thin_tile(target, rows, memory_streams, lanes, true, is_constant(rows, 4) ? 4 : fit);
+  std::vector<Tile> tiles;
+  for (std::int64_t height = max_dot_rows; height > 0; --height)
+    tiles.push_back(thin_tile(target, rows, memory_streams, lanes, true, height));
+  // All do the same arithmetic, so loads decide. Among equals the tallest reads the weights least.
+  const std::int64_t all = as_integer(rows).value_or(tiles[0].rows);
+  return std::ranges::min(tiles, {}, [&](const Tile& tile) {
+    return all * (memory_streams / tile.vectors) + ceil_div(all, tile.rows) * memory_streams;
+  });
 }
 
 bool is_plain_load(const Expr& element) { return count_operations(element) <= 1; }
