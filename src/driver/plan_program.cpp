@@ -14,7 +14,6 @@
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "passes/passes.h"
 #include "passes/place_parts.h"
 #include "passes/quantized.h"
 #include "schedule/state.h"
@@ -42,7 +41,7 @@ std::optional<std::size_t> unchanged_input(const Node& node, std::size_t i) {
 /// What all inner graphs share, and all targets.
 struct Shared {
   Program& program;
-  std::map<const Graph*, WeightUses> uses;
+  std::map<const Graph*, KnownValues> known;
   std::optional<CommonLayouts> layouts;  ///< If there are several targets.
   WeightStore weights{program};
 
@@ -65,7 +64,9 @@ class Planner : public std::enable_shared_from_this<Planner> {
  public:
   Planner(Shared& shared, Setting setting)
       : shared_(shared), setting_(std::move(setting)), graph_(setting_.graph) {
-    setting_.uses = shared.uses.at(&graph_);
+    setting_.foldable = shared.known.at(&graph_).foldable;
+    setting_.uses = shared.known.at(&graph_).uses;
+    if (shared.layouts) setting_.layouts = &*shared.layouts;
     fusion_ = fuse(setting_);
     parts_ = place_parts(setting_, fusion_);
     for (const auto& [value, placement] : parts_.written)
@@ -291,11 +292,8 @@ class Planner : public std::enable_shared_from_this<Planner> {
     const std::size_t carried = node.is("loop") ? node.attrs.integer("carried") : 0;
     std::vector<Port> inputs = action.inputs;
     std::copy_n(action.outputs.begin(), carried, inputs.begin());
-    std::vector<bool> foldable;
-    for (const ValueId value : node.inputs)
-      foldable.push_back(foldable.size() >= carried && setting_.foldable[value]);
     for (const Graph& inner : node.inner_graphs) {
-      const auto planner = planner_of(inner, foldable);
+      const auto planner = planner_of(inner);
       planner->detach_outputs(action.inner_graphs.emplace_back(planner->run(inputs)),
                               std::span(inputs).first(carried), kept);
     }
@@ -320,26 +318,20 @@ class Planner : public std::enable_shared_from_this<Planner> {
       return Port{type, whole.buffer, whole.offset + skipped};
     };
     std::vector<Port> inputs = action.inputs;
-    std::vector<bool> foldable;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const bool is_cut = node.attrs.integers("cut")[i] != 0;
-      if (is_cut) inputs[i] = slice_of(inputs[i], inner[inner.inputs()[i]]);
-      foldable.push_back(!is_cut && setting_.foldable[node.inputs[i]]);
+      if (!is_passed_whole(node, i)) inputs[i] = slice_of(inputs[i], inner[inner.inputs()[i]]);
     }
     std::vector<Port> destinations;
     for (std::size_t i = 0; i < action.outputs.size(); ++i)
       destinations.push_back(slice_of(action.outputs[i], inner[inner.outputs()[i].value]));
     const ExprMap<Expr> batch{{node.attrs.exprs("items")[0], node.attrs.exprs("total")[0]}};
-    return planner_of(inner, foldable, batch)->run(inputs, destinations);
+    return planner_of(inner, batch)->run(inputs, destinations);
   }
 
-  /// `foldable` tells of the inner graph's inputs.
-  std::shared_ptr<Planner> planner_of(const Graph& inner, const std::vector<bool>& foldable,
-                                      ExprMap<Expr> batch = {}) {
+  std::shared_ptr<Planner> planner_of(const Graph& inner, ExprMap<Expr> batch = {}) {
     Setting setting{.graph = inner,
                     .target = setting_.target,
                     .optimize = setting_.optimize,
-                    .foldable = find_foldable(inner, foldable, true),
                     .chooser = setting_.chooser,
                     .batch = std::move(batch)};
     return std::make_shared<Planner>(shared_, std::move(setting));
@@ -368,13 +360,14 @@ Program plan_program(const Graph& graph, const Target& target, Optimize optimize
 std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
                                    Optimize optimize, std::span<Chooser> choosers) {
   std::vector<Program> programs(targets.size());
-  Shared shared{programs[0], find_weight_uses(graph)};
+  Shared shared{programs[0], find_known_values(graph)};
   if (targets.size() > 1) shared.layouts.emplace(targets[0]);
   std::vector<Port> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(programs[0].add_buffer(graph[input]));
   for (std::size_t i = 0; i < targets.size(); ++i) {
     Chooser* chooser = choosers.empty() ? nullptr : &choosers[i];
-    const Setting setting{graph, targets[i], optimize, find_foldable(graph), {}, chooser};
+    const Setting setting{
+        .graph = graph, .target = targets[i], .optimize = optimize, .chooser = chooser};
     programs[i].body = std::make_shared<Planner>(shared, setting)->run(inputs);
     shared.add_look_ups(programs[i].body);
   }

@@ -1,8 +1,7 @@
 #include "driver/weight_uses.h"
 
-#include <utility>
-
 #include "graph/decode.h"
+#include "graph/structure.h"
 #include "passes/passes.h"
 
 namespace tw {
@@ -14,33 +13,30 @@ struct Origin {
   const void* exact = nullptr;     ///< The earliest value that can be had back from it.
 };
 
-/// Whether an inner graph gets the same value for its input `i` each time that it runs.
-bool is_invariant(const Node& node, std::size_t i) {
-  if (node.is("loop")) return std::cmp_greater_equal(i, node.attrs.integer("carried"));
-  return !node.is("slices") || node.attrs.integers("cut")[i] == 0;
-}
-
 struct Survey {
+  std::map<const Graph*, KnownValues> all;
   std::map<const Graph*, std::vector<Origin>> origins;
   std::map<const void*, std::set<const Graph*>> readers;
   std::set<const void*> tables;
 
-  void walk(const Graph& graph, const std::vector<Origin>& inputs, bool is_inner) {
+  /// An inner graph has a `holder`, which is a node of the graph `outer`.
+  void walk(const Graph& graph, const Graph* outer = nullptr, const Node* holder = nullptr) {
     std::vector<Origin>& own = origins[&graph] = std::vector<Origin>(graph.value_count());
     for (ValueId id = 0; id < graph.value_count(); ++id) {
       if (graph[id].constant) own[id] = {graph[id].constant->data(), graph[id].constant->data()};
     }
-    std::vector<bool> known;
+    std::vector<bool> inputs(holder != nullptr ? holder->inputs.size() : 0);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      own[graph.inputs()[i]] = inputs[i];
-      known.push_back(inputs[i].constant != nullptr);
+      if (!is_passed_whole(*holder, i)) continue;
+      own[graph.inputs()[i]] = origins[outer][holder->inputs[i]];
+      inputs[i] = all[outer].foldable[holder->inputs[i]];
     }
-    known = find_foldable(graph, known, is_inner);
+    const std::vector<bool>& known = all[&graph].foldable =
+        find_foldable(graph, inputs, holder != nullptr);
     for (const Node& node : graph.nodes()) {
+      for (const Graph& inner : node.inner_graphs) walk(inner, &graph, &node);
       std::vector<Origin> operands;
-      for (const ValueId value : node.inputs)
-        operands.push_back(is_invariant(node, operands.size()) ? own[value] : Origin());
-      for (const Graph& inner : node.inner_graphs) walk(inner, operands, true);
+      for (const ValueId value : node.inputs) operands.push_back(own[value]);
       if (!node.inner_graphs.empty() || operands.empty() || node.outputs.empty()) continue;
       if (!known[node.outputs[0]]) {
         for (const Origin& operand : operands) readers[operand.constant].insert(&graph);
@@ -57,22 +53,14 @@ struct Survey {
 }  // namespace
 
 bool is_reversible(const Graph& graph, const Node& node) {
-  if (node.is("transpose") || node.is("reshape")) return true;
-  const bool shifts = node.is("subtract") && graph[node.inputs[1]].constant &&
-                      graph[node.inputs[1]].constant->size() == 1;
-  if (!shifts && !node.is("cast")) return false;
-  const Value& from = graph[node.inputs[0]];
-  const Value& to = graph[node.outputs[0]];
-  return is_integer(from.dtype) && is_integer(to.dtype) &&
-         size_of(to.dtype) >= size_of(from.dtype) && same(from.shape, to.shape);
+  return node.is("transpose") || node.is("reshape") || shift_of(graph, node);
 }
 
-std::map<const Graph*, WeightUses> find_weight_uses(const Graph& graph) {
+std::map<const Graph*, KnownValues> find_known_values(const Graph& graph) {
   Survey survey;
-  survey.walk(graph, {}, false);
-  std::map<const Graph*, WeightUses> all;
+  survey.walk(graph);
   for (const auto& [each, origins] : survey.origins) {
-    WeightUses& uses = all[each];
+    WeightUses& uses = survey.all[each].uses;
     for (ValueId id = 0; id < each->value_count(); ++id) {
       const auto [constant, exact] = origins[id];
       if (constant == nullptr) continue;
@@ -84,7 +72,7 @@ std::map<const Graph*, WeightUses> find_weight_uses(const Graph& graph) {
       }
     }
   }
-  return all;
+  return std::move(survey.all);
 }
 
 }  // namespace tw

@@ -1,4 +1,5 @@
-// Finds which constants are read in several ways, so that one stored copy can serve them all.
+// Finds what is known before the model runs, and which constants are read in several ways, so that
+// one stored copy can serve them all.
 #pragma once
 
 #include <map>
@@ -11,7 +12,12 @@ namespace tw {
 /// number.
 bool is_reversible(const Graph& graph, const Node& node);
 
+struct KnownValues {
+  std::vector<bool> foldable;
+  WeightUses uses;
+};
+
 /// For the graph and for each inner one.
-std::map<const Graph*, WeightUses> find_weight_uses(const Graph& graph);
+std::map<const Graph*, KnownValues> find_known_values(const Graph& graph);
 
 }  // namespace tw

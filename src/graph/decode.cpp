@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/structure.h"
 #include "ir/simplify.h"
 #include "tilewright/te.h"
 
@@ -95,6 +96,19 @@ ValueId add_decode(Graph& graph, const Encoded& encoded, std::vector<std::string
                 {"blocks", blocks}};
   const TensorType type{encoded.dtype, graph[node.inputs[0]].shape};
   return graph.append(std::move(node), {&type, 1})[0];
+}
+
+std::optional<std::int64_t> shift_of(const Graph& graph, const Node& node) {
+  if (!node.is("subtract") && !node.is("cast")) return std::nullopt;
+  const Value& from = graph[node.inputs[0]];
+  const Value& to = graph[node.outputs[0]];
+  if (!is_integer(from.dtype) || !is_integer(to.dtype) || size_of(to.dtype) < size_of(from.dtype) ||
+      !same(from.shape, to.shape)) {
+    return std::nullopt;
+  }
+  if (node.is("cast")) return 0;
+  const std::optional<Array>& number = graph[node.inputs[1]].constant;
+  return number && number->size() == 1 ? as_integer(elements_of(*number)[0]) : std::nullopt;
 }
 
 std::int64_t run_length(const Indices& indices, const Expr& axis) {

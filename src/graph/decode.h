@@ -44,6 +44,9 @@ std::optional<Encoded> as_encoded(const Graph& graph, ValueId value);
 
 ValueId add_decode(Graph& graph, const Encoded& encoded, std::vector<std::string> sources);
 
+/// The number that a node takes off each of its integers, if it does nothing else but widen them.
+std::optional<std::int64_t> shift_of(const Graph& graph, const Node& node);
+
 /// The length of the runs along `axis`, from 0 on, within which `indices` certainly stay the same.
 /// It is the axis's extent, which is fixed, if they do not depend on it.
 std::int64_t run_length(const Indices& indices, const Expr& axis);

@@ -197,6 +197,11 @@ Exprs bound_symbols(const Graph& graph) {
   return symbols;
 }
 
+bool is_passed_whole(const Node& node, std::size_t input) {
+  if (node.is("slices")) return node.attrs.integers("cut")[input] == 0;
+  return !node.is("loop") || std::cmp_greater_equal(input, node.attrs.integer("carried"));
+}
+
 std::optional<std::size_t> handed_on(const Graph& graph, std::size_t i) {
   const auto found = std::ranges::find(graph.inputs(), graph.outputs()[i].value);
   if (found == graph.inputs().end()) return std::nullopt;

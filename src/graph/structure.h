@@ -90,6 +90,9 @@ std::vector<ValueId> add_slices(Graph& graph, const SliceSpec& slices, std::vect
 /// graph.
 Exprs bound_symbols(const Graph& graph);
 
+/// Whether each run of a node's inner graphs sees the whole of this input, as it is outside.
+bool is_passed_whole(const Node& node, std::size_t input);
+
 /// The position of the input that is also the graph's output `i`, if there is one.
 std::optional<std::size_t> handed_on(const Graph& graph, std::size_t i);
 

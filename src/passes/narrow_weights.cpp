@@ -1,16 +1,11 @@
 #include <algorithm>
 
+#include "graph/structure.h"
 #include "passes/passes.h"
 #include "passes/weights.h"
 
 namespace tw {
 namespace {
-
-/// Whether each run of an inner graph sees the whole of this input of its node, as it is outside.
-bool is_passed_whole(const Node& node, std::size_t input) {
-  if (node.is("slices")) return node.attrs.integers("cut")[input] == 0;
-  return !node.is("loop") || std::cmp_greater_equal(input, node.attrs.integer("carried"));
-}
 
 /// The inner graph with a `decode` for each input that is `encoded` in `outer`. The planes follow
 /// the other inputs, except that constants are copied in.

@@ -166,10 +166,9 @@ class Partitioner {
 
   Node partitioned_inside(Node outer) {
     if (!outer.is("if") && !outer.is("loop")) return outer;
-    const std::size_t carried = outer.is("loop") ? outer.attrs.integer("carried") : 0;
     std::vector<bool> inputs;
     for (const ValueId input : outer.inputs)
-      inputs.push_back(inputs.size() >= carried && foldable_[input]);
+      inputs.push_back(is_passed_whole(outer, inputs.size()) && foldable_[input]);
     for (Graph& body : outer.inner_graphs) {
       const Graph live = remove_dead_code(body);
       body = Partitioner(live, find_foldable(live, inputs, true), providers_, excluded_, refusals_,

@@ -185,10 +185,11 @@ std::optional<ScheduledKernel> Chooser::recall(
     try {
       ScheduledKernel kernel = restore_candidate(implementations, record, target_).kernel;
       kernel.origin = "record";
+      kernel.beats_default = record.outcome != Outcome::Default;
       kernel.reason =
-          record.outcome == Outcome::Default
-              ? "no record beats that of the default"
-              : fmt::format("the fastest record, at {:.2f}x the default", record.speedup());
+          kernel.beats_default
+              ? fmt::format("the fastest record, at {:.2f}x the default", record.speedup())
+              : "no record beats that of the default";
       if (own != nullptr) kernel.reason += "; your own schedule was measured as slower";
       if (!reason.empty()) kernel.reason += "; a faster " + reason.substr(reason.find("record"));
       ++used_;

@@ -35,13 +35,13 @@ class Playing {
 
 ScheduledKernel follow(const Setting& setting, const Group& group,
                        CommonLayouts::Precedent& precedent) {
+  const Playing playing({&precedent});
   const std::vector<KernelImplementation> all = built_in_implementations(setting, group);
   // A kernel's name says more than that of its implementation. The first is the plain product,
   // which goes by several.
   const auto same = std::ranges::find_if(all, [&](const KernelImplementation& implementation) {
     return precedent.implementation.starts_with(implementation.name);
   });
-  const Playing playing({&precedent});
   ScheduledKernel kernel = (same == all.end() ? all.front() : *same).build();
   kernel.reason = "it reads the weights as the best target packs them";
   return kernel;
@@ -63,13 +63,19 @@ ScheduledKernel CommonLayouts::implement(const Setting& setting, const Group& gr
     return kernel;
   }
   std::string reason;
-  if (precedent.layouts.empty() ||
+  if ((precedent.layouts.empty() && precedent.orders.empty()) ||
       setting.chooser->implementations(setting, group, reason).front().is_users())
     return tw::implement(setting, group);
   if (setting.chooser->has_records()) {
-    if (ScheduledKernel own = tw::implement(setting, group); own.origin == "record") return own;
+    if (ScheduledKernel own = tw::implement(setting, group); own.beats_default) return own;
   }
   return follow(setting, group, precedent);
+}
+
+bool CommonLayouts::allows_panels(const Node& convolution) const {
+  const auto found = precedents_.find(&convolution);
+  return found == precedents_.end() || (!found->second.orders.contains(FilterOrder::ByFilter) &&
+                                        !found->second.implementation.starts_with("winograd"));
 }
 
 bool has_common_layout() { return current.precedent != nullptr; }
@@ -78,6 +84,12 @@ bool suits_common_layout(std::int64_t width) {
   return !has_common_layout() || current.leads ||
          std::ranges::all_of(current.precedent->layouts,
                              [&](const auto& entry) { return entry.second.width % width == 0; });
+}
+
+bool common_order(FilterOrder order, bool own) {
+  if (!has_common_layout()) return own;
+  if (current.leads && own) current.precedent->orders.insert(order);
+  return current.precedent->orders.contains(order);
 }
 
 PanelLayout common_layout(ValueId weights, const Expr& columns, PanelLayout own) {

@@ -29,6 +29,7 @@ struct Group {
 };
 
 class Chooser;
+class CommonLayouts;
 
 /// Reads the element `at` of a value from what packing has made of it.
 using Unpack = std::function<Expr(const Tensor& packed, const Indices& at)>;
@@ -56,6 +57,7 @@ struct Setting {
   ExprMap<Expr> batch;  ///< In a slice of a batch: the whole size, by the slice's symbol.
   std::map<ValueId, StandIn> stand_ins;  ///< What kernels are given in place of these values.
   WeightUses uses;
+  CommonLayouts* layouts = nullptr;  ///< If there are several targets.
 };
 
 struct KernelInput {
@@ -71,6 +73,7 @@ struct ScheduledKernel {
   Expr flops;
   std::string origin = "default";  ///< Of the schedule: "default", "record" or "user".
   std::string reason;              ///< Why this implementation was chosen.
+  bool beats_default = false;      ///< Whether its record says so.
 };
 
 /// One element of a value, with where it is in that value.

@@ -5,6 +5,7 @@
 #include "ops/attention.h"
 #include "strategy/auto_schedule.h"
 #include "strategy/chooser.h"
+#include "strategy/common_layouts.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/estimate.h"
 #include "strategy/gpu/implementations.h"
@@ -107,6 +108,7 @@ bool should_chain(const Setting& setting, const Node& first, const Node& second)
            setting.graph[node.outputs[0]].dtype == DType::Float32;
   };
   return !setting.target.is_gpu() && suits(first) && suits(second) &&
+         (setting.layouts == nullptr || setting.layouts->allows_panels(first)) &&
          cpu::is_expansion({setting.graph, first}, {setting.graph, second}, setting.target);
 }
 

@@ -16,14 +16,14 @@ from gguf_files import write_gguf
 from kernels import matmul, run, whole_numbers
 from onnx_models import assert_agree, floats, make_model, reference_session
 from programs import tilewright
-from quantized_models import random_product
+from quantized_models import convolve, random_product
 from rounded_products import assert_agrees, rounded_product
 from samples import X, dense, dense_of, save
 from small_networks import Layers, minilm
 from streams import CASES, STATE, check_streams
 from targets import IS_X86
 from text_models import weights_of
-from tuning import EVER_FASTER, classifier
+from tuning import EVER_FASTER, NEVER_FASTER, classifier
 
 pytestmark = [
     pytest.mark.skipif(not IS_X86, reason="its targets are x86's"),
@@ -165,13 +165,45 @@ def test_weights_that_the_compiler_computes_are_stored_once():
     assert_agree(model.run({"x": x}), [x @ (a @ b)])
 
 
-def test_weights_that_cannot_be_shared_are_right_and_reported(capfd):
-    """Eight filters are too few for the vectors of one target, but not of the other."""
-    x, w = floats(1, 66_000, 1, 2), floats(8, 66_000, 1, 1)
-    source = make_model([make_node("Conv", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w})
-    model = tw.compile(source, target=[V2, WIDE])
-    assert "the library holds 2 MB a second time" in capfd.readouterr().err
-    assert_agree(model.run({"x": x}), [np.einsum("nchw,fc->nfhw", x, w[..., 0, 0])], 1e-3)
+@pytest.mark.parametrize("target", [USUAL, BASE])
+@pytest.mark.parametrize(("filters", "side"), [(3, 3), (8, 3), (8, 1)])
+def test_filters_that_are_few_only_for_wide_vectors_are_shared(target, filters, side):
+    feeds, w = {"x": floats(1, 512, 9, 9)}, floats(filters, 512, side, side)
+    source = make_model([make_node("Conv", ["x", "w"], ["y"])], feeds, ["y"], {"w": w})
+    expected = reference_session(source).run(None, feeds)
+    assert_agree(behind(WIDE, source, target).run(feeds), expected)
+
+
+def test_a_lesser_target_does_not_chain_what_the_best_packs_otherwise():
+    nodes = [make_node("Conv", ["x", "w"], ["h"]), make_node("Conv", ["h", "d"], ["y"], group=8)]
+    feeds = {"x": floats(1, 128, 112, 112)}
+    source = make_model(nodes, feeds, ["y"], {"w": floats(8, 128, 1, 1), "d": floats(8, 1, 3, 3)})
+    assert tw.compile(source, target=V2).kernels[0].implementation == "expanding depthwise"
+    assert_agree(behind(WIDE, source, V2).run(feeds), reference_session(source).run(None, feeds))
+
+
+@pytest.mark.parametrize("channels", [3, 6, 12])
+@pytest.mark.parametrize("targets", ["x86-64", "aarch64"])
+def test_integer_filters_are_shared_whichever_words_their_channels_fill(channels, targets):
+    x, w = whole_numbers((1, channels, 9, 9), "uint8"), whole_numbers((64, channels, 5, 5), "int8")
+    source = make_model([make_node("ConvInteger", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w})
+    model = tw.compile(source, target=targets)
+    assert weight_bytes(model) <= weight_bytes(tw.compile(source, target=model.targets[0]))
+    if targets == "x86-64":
+        expected = convolve(x.astype(int), w, [1, 1], [1, 1], [0] * 4, 1)
+        np.testing.assert_array_equal(behind(WIDEST, source).run({"x": x})[0], expected)
+
+
+@pytest.mark.parametrize("wins", [False, True])
+def test_only_a_faster_record_costs_a_second_copy_which_is_reported(wins, capfd):
+    x, w = floats(20, 1000), floats(1000, 512)
+    source = make_model([make_node("MatMul", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w})
+    runner = EVER_FASTER if wins else NEVER_FASTER
+    tw.tune(source, target=V2, records="records.jsonl", trials=3, runner=runner)
+    model = tw.compile(source, target=[V2, WIDE], records="records.jsonl")
+    assert ("the library holds 2 MB a second time" in capfd.readouterr().err) == wins
+    assert weight_bytes(model) // w.nbytes == 1 + wins
+    assert_agree(model.run({"x": x}), [x @ w])
 
 
 @pytest.mark.parametrize(

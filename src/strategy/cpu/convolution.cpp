@@ -4,6 +4,7 @@
 #include "ir/polynomial.h"
 #include "ir/simplify.h"
 #include "ops/lists.h"
+#include "strategy/common_layouts.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
 #include "strategy/cpu/packing.h"
@@ -26,22 +27,27 @@ Expr read_padded(Draft& draft, const Convolution& conv, const Factors& factors, 
   return factors.data(draft.read(conv.data, at), conv.is_inside(at), at[0]);
 }
 
+/// Where channels do not fill whole words, a tile reads on into the next pixels.
+bool runs_on(const Convolution& conv, const Factors& factors) {
+  return !can_prove(conv.channels % factors.parts == 0);
+}
+
 /// A copy of the input with its padding. It keeps a few channels in planes if the input does, since
-/// a tile reads single numbers and does not care. Where channels do not fill whole words, a tile
-/// reads on into the next pixels, so the pixels of a row and their channels are one axis.
+/// a tile reads single numbers and does not care. `in_rows` makes the pixels of a row and their
+/// channels one axis.
 class PaddedCopy {
  public:
-  PaddedCopy(Draft& draft, const Convolution& conv, const Factors& factors)
+  PaddedCopy(Draft& draft, const Convolution& conv, const Factors& factors, bool in_rows)
       : conv_(conv),
-        runs_on_(!can_prove(conv.channels % factors.parts == 0)),
-        planar_(factors.parts == 1 && typical(depth()) < min_channels_to_guard &&
+        in_rows_(in_rows),
+        planar_(!in_rows && factors.parts == 1 && typical(depth()) < min_channels_to_guard &&
                 is_planar(draft, conv)) {
     Shape shape{conv.batch};
     for (int axis = 0; axis < conv.rank(); ++axis) {
       shape.push_back(conv.source(axis, conv.output[axis] - 1, conv.window[axis] - 1) +
                       conv.before[axis] + 1);
     }
-    if (runs_on_) {
+    if (in_rows_) {
       shape.back() = shape.back() * depth() + (factors.parts - 1);
       tensor = te::compute(
           shape, [&](const Indices& at) { return read_run(draft, factors, at); }, "padded");
@@ -60,7 +66,7 @@ class PaddedCopy {
   Expr operator()(Indices at) const {
     for (int axis = 0; axis < conv_.rank(); ++axis)
       at[axis + 1] = at[axis + 1] + conv_.before[axis];
-    if (runs_on_) {
+    if (in_rows_) {
       at[conv_.rank()] = at[conv_.rank()] * depth() + at.back();
       at.pop_back();
     }
@@ -90,7 +96,7 @@ class PaddedCopy {
   }
 
   const Convolution& conv_;
-  bool runs_on_;
+  bool in_rows_;
   bool planar_;
 };
 
@@ -176,11 +182,11 @@ std::pair<Product, Rows> direct_product(Draft& draft, const Convolution& conv,
   Tensor staged;
   if (is_plain && is_deep && (planar || (skips && costly))) staged = stage_input(draft, conv);
   std::optional<PaddedCopy> copy;
+  const bool joins_row = !pointwise && conv.groups == 1 && conv.dilations.back() == 1 &&
+                         common_order(FilterOrder::ByRow, runs_on(conv, factors));
   if (!pointwise && !staged.defined() && (costly || (padded && (!is_deep || planar))))
-    copy.emplace(draft, conv, factors);
-  // Where channels do not fill whole words, a row of the window is one run of them.
-  if (copy && !can_prove(conv.channels % factors.parts == 0) && conv.groups == 1 &&
-      conv.dilations.back() == 1) {
+    copy.emplace(draft, conv, factors, joins_row || runs_on(conv, factors));
+  if (copy && joins_row) {
     p.depth.back() = conv.window.back() * conv.channels;
     p.depth.end()[-2] = 1;
     p.weight_at = [&conv, at = p.weight_at](const Expr& group, Indices k, const Expr& column) {

@@ -5,6 +5,7 @@
 #include "ir/scalar.h"
 #include "ops/lists.h"
 #include "schedule/decisions.h"
+#include "strategy/common_layouts.h"
 #include "strategy/cpu/expansion.h"
 #include "strategy/cpu/factors.h"
 #include "strategy/cpu/implementations.h"
@@ -185,7 +186,8 @@ ScheduledKernel depthwise(Draft& draft, const Convolution& conv) {
 bool has_few_filters(Draft& draft, const Convolution& conv) {
   return draft.graph()[conv.result].dtype == DType::Float32 && !draft.encoded(conv.weights) &&
          as_integers(conv.window) && as_integer(conv.filters) &&
-         2 * typical(conv.filters) <= channel_lanes(conv, draft.target());
+         common_order(FilterOrder::ByFilter,
+                      2 * typical(conv.filters) <= channel_lanes(conv, draft.target()));
 }
 
 // Each lane sums its share of the channels, and the lanes are added at the end.
