@@ -53,7 +53,8 @@ Graph optimize(Graph graph, const CompileOptions& options) {
   };
   if (std::ranges::none_of(options.layouts, is_transposed))
     graph = remove_dead_code(expand_transposed_convolutions(graph));
-  for (const auto pass : {recognize_quantized, simplify_algebra, share_common_nodes})
+  for (const auto pass :
+       {recognize_quantized, simplify_algebra, split_zero_points, share_common_nodes})
     graph = remove_dead_code(pass(graph));
   graph = encode_weights(graph, options.weights);
   for (const auto pass : {

@@ -66,7 +66,7 @@ Term centered_weights(const Term& weights, const Term& zero) {
   if (!is_middle_of_bytes(zero.value())) {
     return cast(DType::Int16, weights) - cast(DType::Int16, zero);
   }
-  return type == DType::Int8 ? weights : cast(DType::Int8, weights - zero);
+  return type == DType::Int8 ? weights : cast(DType::Int8, weights - 128);
 }
 
 Term dequantize_blocks(const Term& x, const Term& scale, const Term& zero, std::int64_t axis,

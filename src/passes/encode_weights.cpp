@@ -350,8 +350,8 @@ std::optional<ValueId> scale_encoded(Rewriter& r, ValueId weights, ValueId facto
 Graph encode_weights(const Graph& graph, std::string_view request, const std::vector<bool>& known) {
   if (request.empty()) return encode(graph, known, true);
   // Rounding comes before the moves, while a tied embedding is still one tensor.
-  return encode(round_weights(encode(graph, known, false), requested_encoding(request), known),
-                known, true);
+  const Graph recognized = encode(widen_tables_first(graph), known, false);
+  return encode(round_weights(recognized, requested_encoding(request), known), known, true);
 }
 
 }  // namespace tw

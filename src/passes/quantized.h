@@ -1,12 +1,18 @@
 // The passes for quantized models.
 #pragma once
 
-#include "graph/graph.h"
+#include "passes/rewriter.h"
 
 namespace tw {
 
 /// Computes in integers what lies between `dequantize` and `quantize`, where that is possible.
 Graph recognize_quantized(const Graph& graph);
+
+/// Takes the zero points out of the weights of integer products, which then stay bytes.
+Graph split_zero_points(const Graph& graph);
+
+/// Bytes less the middle of their range, as `Int8`.
+ValueId signed_bytes(Rewriter& r, ValueId bytes);
 
 /// Replaces each long formula from one byte to another by a table. No layout may change after it.
 Graph tabulate(const Graph& graph);

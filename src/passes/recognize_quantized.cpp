@@ -67,19 +67,35 @@ class Recognizer {
   /// The new nodes take the place of the `dequantize` that made this value, too.
   void absorb(ValueId value) const { r_->also_stand_for(*graph().producer(value)); }
 
+  /// Weights may have a scale for each channel, and be transposed on their way.
+  std::optional<Dequantized> match_weights(ValueId value) const {
+    const Node* found = made_by(graph(), value, "transpose");
+    if (found == nullptr) {
+      const auto weights = match(value, false);
+      if (weights) absorb(value);
+      return weights;
+    }
+    const Node transpose = *found;
+    auto weights = match_weights(transpose.inputs[0]);
+    if (!weights) return std::nullopt;
+    for (ValueId* part : {&weights->levels, &weights->scale, &weights->zero}) {
+      if (graph()[*part].rank() > 0) *part = r_->add(transpose.op, {*part}, transpose.attrs)[0];
+    }
+    return weights;
+  }
+
   ValueId centered(const Dequantized& x, DType type) const {
     return r_->add("subtract", {cast(type, x.levels), cast(type, x.zero)});
   }
 
   ValueId centered_weights(const Dequantized& weights) const {
-    if (!is_middle_of_bytes(graph()[weights.zero])) return centered(weights, DType::Int16);
-    if (graph()[weights.levels].dtype == DType::Int8) return weights.levels;
-    return cast(DType::Int8, r_->add("subtract", {weights.levels, weights.zero}));
+    return is_middle_of_bytes(graph()[weights.zero]) ? signed_bytes(*r_, weights.levels)
+                                                     : centered(weights, DType::Int16);
   }
 
   std::optional<ValueId> multiply(const Node& node) const {
     const auto data = match(operand(node, 0));
-    const auto weights = match(operand(node, 1), false);
+    const auto weights = data ? match_weights(operand(node, 1)) : std::nullopt;
     if (!data || !weights) return std::nullopt;
     const Shape& kernel = graph()[weights->levels].shape;
     const int rank = r_->old[node.outputs[0]].rank();
@@ -170,23 +186,19 @@ class Recognizer {
   /// Operators that only pick elements can pick the integers.
   std::optional<ValueId> move_first(const Node& node) const {
     if (node.inputs.empty()) return std::nullopt;
-    auto x = match(operand(node, 0), !node.is("transpose"));
+    const auto x = match(operand(node, 0));
     if (!x) return std::nullopt;
     std::vector<ValueId> inputs = r_->operands(node);
     inputs[0] = x->levels;
     const auto is_kind = [&](const char* op, const char* attr, const char* kind) {
       return node.is(op) && node.attrs.text(attr) == kind;
     };
-    if (node.is("transpose")) {
-      for (ValueId* parameter : {&x->scale, &x->zero}) {
-        if (graph()[*parameter].rank() > 0)
-          *parameter = r_->add(node.op, {*parameter}, node.attrs)[0];
-      }
-    } else if (node.is("pad") && scalar_value(graph(), inputs[1]) == 0) {
+    if (node.is("pad") && scalar_value(graph(), inputs[1]) == 0) {
       inputs[1] = x->zero;
     } else if (is_kind("pool", "kind", "max")) {
       if (!(scalar_value(graph(), x->scale) > 0)) return std::nullopt;
-    } else if (!node.is("reshape") && !node.is("slice") && !node.is("gather") &&
+    } else if (!node.is("reshape") && !node.is("transpose") && !node.is("slice") &&
+               !node.is("gather") &&
                !(is_kind("resize", "mode", "nearest") && node.attrs.exprs("starts").empty())) {
       return std::nullopt;
     }

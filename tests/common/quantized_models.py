@@ -40,8 +40,9 @@ def convolve(x, w, strides, dilations, pads, group):
     )
 
 
-def random_product(seed):
-    """A model of one ConvInteger or MatMulInteger, its inputs and its result."""
+def random_product(seed, off_centre=False):
+    """A model of one ConvInteger or MatMulInteger, its inputs and its result. If the zero points of
+    its weights are sure to be `off_centre`, there are also too many weights to fold."""
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -50,12 +51,15 @@ def random_product(seed):
     kind = ("matmul", "convolution", "depthwise", "convolution")[seed % 4]
     data_type, weight_type = pick(np.int8, np.uint8), pick(np.int8, np.int8, np.uint8)
     columns, depth = pick(1, 5, 16, 40, 70), pick(1, 3, 16, 22, 64)
+    if off_centre:
+        kind, columns, depth = kind.replace("depthwise", "matmul"), pick(96, 125), pick(86, 128)
     if kind == "matmul":
         batch = pick((), (2,))
-        data, weights, attributes = (*batch, pick(1, 7, 50), depth), (*batch, depth, columns), {}
+        data, attributes = (*batch, pick(1, 7, 50), depth), {}
+        weights = (depth, columns) if off_centre else (*batch, depth, columns)
     else:
         rank = pick(1, 2, 2, 2, 3)
-        group = columns + 1 if kind == "depthwise" else pick(1, 1, 2)
+        group = columns + 1 if kind == "depthwise" else pick(1, 1, 1 if off_centre else 2)
         if kind == "depthwise":
             columns, depth = pick(1, 1, 2), 1
         window = [pick(1, 2, 3, 3)] * rank
@@ -72,6 +76,8 @@ def random_product(seed):
     channels = weights[-1 if kind == "matmul" else 0]
     middle = np.asarray(128 * (weight_type == np.uint8), weight_type)
     w_zero = pick(middle, middle, random_bytes(rng, weight_type, channels))
+    if off_centre:
+        w_zero = random_bytes(rng, weight_type, pick((), channels))
     if w_zero is middle and pick(False, True):
         w = (w.astype(int) // 2 + middle // 2).astype(weight_type)  # Seven bits.
 

@@ -145,7 +145,7 @@ def test_an_int8_network_agrees_with_litert(machine, models):
 @pytest.mark.parametrize("seed", range(24))
 def test_products_by_smmla_are_exact(arm_prefix, seed):
     machine = Machine("neoverse-n2", arm_prefix)
-    source, feeds, expected = random_product(seed)
+    source, feeds, expected = random_product(seed, off_centre=seed >= 20)
     model = tw.compile(source, target=machine.target)
     assert ("smmla(" in model.source("loops")) == ("\tsmmla" in model.source("asm"))
     np.testing.assert_array_equal(machine.run(model, feeds)["y"], expected, strict=True)
@@ -212,7 +212,7 @@ ARM_CPUS = ("cortex-a72", "cortex-a77", "neoverse-n2")
 
 @pytest.mark.parametrize("seed", range(16))
 def test_integer_products_are_exact_on_every_arm_cpu_of_a_list(arm_prefix, seed):
-    source, feeds, expected = random_product(seed)
+    source, feeds, expected = random_product(seed, off_centre=seed in (10, 11))
     target = "aarch64" if seed < 12 else [MACHINES[name][0] for name in ARM_CPUS[:2]]
     model = tw.compile(source, target=target)
     for name in ARM_CPUS:

@@ -16,6 +16,7 @@ from onnxruntime import quantization
 import small_networks
 import tilewright as tw
 from attention_cases import Case
+from encoded_weights import model_of, stored, weight_bytes
 from gpus import assert_no_spills, require
 from onnx_models import assert_agree, floats, make_model, parse, reference_session, with_constants
 from programs import call
@@ -129,6 +130,38 @@ def test_integer_products_are_exact(seed):
     np.testing.assert_array_equal(
         run_watched(for_cuda(model, [80, 80, 75][seed % 3]), feeds), [expected]
     )
+
+
+@pytest.mark.parametrize("seed", [3, 6, *(pytest.param(seed, marks=slow) for seed in (1, 5, 7))])
+def test_weights_with_zero_points_are_multiplied_as_bytes(seed):
+    source, feeds, expected = random_product(seed, off_centre=True)
+    model = for_cuda(source)
+    assert any(name.endswith(", int8") for name in implementations(model))
+    np.testing.assert_array_equal(run_watched(model, feeds), [expected])
+
+
+@pytest.mark.parametrize(("precision", "is_open"), [("float16", True), ("bfloat16", False)])
+def test_a_tied_table_is_stored_once_and_rounded_only_for_the_product(precision, is_open):
+    table = stored("float32", "table", (2048, 64))
+    nodes = [
+        make_node("Gather", ["table", "ids"], ["e"]),
+        make_node("Gemm", ["e", "table"], ["p"], transB=1),
+        make_node("Concat", ["e", "p"], ["y"], axis=1),
+    ]
+    source = model_of([table], nodes, {"ids": np.arange(20)}, open_rows=is_open)
+    model = for_cuda(source, precision=precision)
+    assert f"matmul, {precision}" in implementations(model)
+    assert weight_bytes(model) < 1.3 * table.bytes  # With the device's code.
+    device, narrow = Standin(model), rounded(table.floats, precision)
+    for count in (20, 1) if is_open else (20,):
+        ids = np.random.randint(0, 2048, count)
+        rows, product = np.split(device.run({"ids": ids})[0], [64], axis=1)
+        np.testing.assert_array_equal(rows, table.floats[ids])
+        assert_agree(
+            [product],
+            [(narrow[ids] @ narrow.T).astype(np.float32)],
+            2e-6 if count > 1 else TOLERANCES[precision],
+        )
 
 
 def test_only_what_the_model_multiplies_in_half_precision_is_rounded_by_default():

@@ -36,6 +36,30 @@ def test_a_few_large_pairs_of_weights_do_not_saturate(target, data_type):
     np.testing.assert_array_equal(compiled.run({"x": x})[0], (x.astype(int) - 9) @ w)
 
 
+@pytest.mark.parametrize("weight_type", [np.uint8, np.int8])
+@pytest.mark.parametrize("moves", [("Transpose",), ("Slice", "Transpose"), ("Transpose", "Slice")])
+def test_large_pairs_are_found_in_weights_that_are_moved_and_shifted(weight_type, moves):
+    rng = np.random.default_rng(0)
+    x = np.full((13, 150), 255, np.uint8)
+    w = rng.integers(-64, 65, (150, 150))
+    w[:4, 0], w[148:, 99], w[6:8, 5], w[8:10, 40] = 127, -128, (64, 65), (-1, -128)
+    middle = weight_type(128 * (weight_type == np.uint8))
+    constants = {"zero": middle, "start": [-1], "end": [-999], "axis": [1], "step": [-1]}
+    nodes, stored = [], w
+    for i, op in enumerate(moves):
+        extra = ["start", "end", "axis", "step"] if op == "Slice" else []
+        nodes.append(make_node(op, [f"w{i}", *extra], [f"w{i + 1}"]))
+    for op in reversed(moves):
+        stored = stored[:, ::-1] if op == "Slice" else stored.T
+    nodes.append(make_node("MatMulInteger", ["x", f"w{len(moves)}", "", "zero"], ["y"]))
+    constants["w0"] = (stored + int(middle)).astype(weight_type)
+    target = RUNNABLE_TARGETS[-1]
+    compiled = tw.compile(assemble(nodes, {"x": x}, ["y"], constants), target=target)
+    if target.endswith("v3"):
+        assert "vpmaddubsw" in compiled.source("asm")
+    np.testing.assert_array_equal(compiled.run({"x": x})[0], x.astype(int) @ w)
+
+
 @pytest.mark.parametrize("count", [1, 5])
 def test_an_open_count_of_zero_points_is_one_or_one_for_each_row(count):
     rng = np.random.default_rng(0)

@@ -40,7 +40,8 @@ Weight pack_encoded(Draft& draft, const Encoded& weights, const Product& p, cons
 /// Whether bytes should stay bytes where the multiplier takes 16 bits: widening them costs less
 /// than waiting for memory does. A table and a library for several targets are meant to be small.
 bool keeps_bytes(const Draft& draft, ValueId weights, const Product& p, const Factors& f) {
-  if (!f.is_in_pairs() || !draft.is_foldable(weights) || size_of(draft.graph()[weights].dtype) > 1)
+  if (!f.is_quantized() || size_of(f.data_type) == 1 || !draft.is_foldable(weights) ||
+      size_of(draft.graph()[weights].dtype) > 1)
     return false;
   return draft.optimize() == Optimize::Size || has_common_layout() || draft.is_table(weights) ||
          (is_constant(p.rows, 1) &&

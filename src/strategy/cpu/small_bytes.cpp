@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "ir/polynomial.h"
 #include "ir/scalar.h"
 #include "ir/simplify.h"
 #include "strategy/common_layouts.h"
@@ -56,40 +57,73 @@ struct Weights {
   }
 };
 
+/// The weights where the file has them, if they are only moved and shifted on their way.
+struct FileBytes {
+  const std::uint8_t* first;
+  std::int64_t down, across, shift;
+
+  int operator()(std::int64_t k, std::int64_t column) const {
+    return static_cast<std::int8_t>(first[k * down + column * across] - shift);
+  }
+};
+
+std::optional<FileBytes> find_in_file(const Graph& graph, ValueId value, const Product& p) {
+  const Indices axes = te::axes_of({p.depth[0], p.columns});
+  Indices at = p.weight_at(0, {axes[0]}, axes[1]);
+  std::int64_t shift = 0;
+  while (const Node* node = graph.producer(value)) {
+    if (node->inputs.empty()) return std::nullopt;
+    const Value& from = graph[value = node->inputs[0]];
+    if (!is_integer(from.dtype) || size_of(from.dtype) != 1) return std::nullopt;
+    if (const auto number = shift_of(graph, *node)) {
+      shift += *number;
+    } else if (node->pattern == Pattern::View && node->inputs.size() == 1) {
+      const Definition view =
+          *define(*node, {te::placeholder(from.shape, from.dtype)})[0]->definition;
+      at = simplify(substitute(view.value, view.axes, at)->args);
+    } else {
+      return std::nullopt;
+    }
+  }
+  const std::optional<Array>& file = graph[value].constant;
+  const Expr offset = simplify(flatten_index(at, graph[value].shape));
+  const auto stride = [&](const Expr& axis) {
+    return as_integer(linear_stride(offset, axis).value_or(axis));
+  };
+  const auto start = as_integer(simplify(substitute(offset, axes, Indices(2, 0))));
+  const auto [down, across] = std::pair(stride(axes[0]), stride(axes[1]));
+  if (!file || file->size() == 0 || !start || !down || !across) return std::nullopt;
+  return FileBytes{file->data<std::uint8_t>() + *start, *down, *across, shift};
+}
+
 }  // namespace
 
 std::optional<std::int64_t> count_extra_steps(const Draft& draft, const Product& p,
                                               const Tile& tile) {
   const Target& target = draft.target();
-  const Value& weights = draft.graph()[draft.anchor().inputs[1]];
+  const ValueId weights = draft.anchor().inputs[1];
   const Multiplier& exact = fastest_multiplier(target, {DType::Int8});
   const Multiplier& bytes = fastest_multiplier(target, {.weights = DType::Int8, .saturates = true});
-  if (!bytes.saturates() || !is_constant(p.batches, 1) || !weights.constant ||
-      weights.dtype != DType::Int8 || weights.constant->size() == 0) {
+  if (!bytes.saturates() || !is_constant(p.batches, 1) ||
+      draft.graph()[weights].dtype != DType::Int8 || !draft.is_foldable(weights)) {
     return std::nullopt;
   }
-  const auto offset = [&](int k, int column) {
-    return as_integer(simplify(flatten_index(p.weight_at(0, {k}, column), weights.shape))).value();
-  };
-  const std::int64_t down = offset(1, 0);
-  const std::int64_t across = offset(0, 1);
+  const std::optional<FileBytes> w = find_in_file(draft.graph(), weights, p);
+  if (!w) return std::nullopt;
   const std::int64_t depth = typical(p.depth[0]);
   const std::int64_t columns = typical(p.columns);
-  const std::int8_t* w = weights.constant->data<std::int8_t>();
   std::int64_t most = 0;
   for (std::int64_t first = 0; first < columns; first += tile.width()) {
     std::vector<bool> needed(ceil_div(depth, 4));
     for (std::int64_t k = 0; k + 1 < depth; k += 2) {
       for (std::int64_t n = first; n < std::min(first + tile.width(), columns); ++n) {
-        const std::int8_t* pair = w + k * down + n * across;
-        if (std::abs(pair[0] + pair[down]) > max_pair) needed[k / 4] = true;
+        if (std::abs((*w)(k, n) + (*w)(k + 1, n)) > max_pair) needed[k / 4] = true;
       }
     }
     most = std::max<std::int64_t>(most, std::ranges::count(needed, true));
   }
   // Another target could not read them, nor could a gather.
-  if (most > 0 && (has_common_layout() || draft.is_table(draft.anchor().inputs[1])))
-    return std::nullopt;
+  if (most > 0 && (has_common_layout() || draft.is_table(weights))) return std::nullopt;
   const double saved = 1 - exact.rate_on(target) / bytes.rate_on(target);
   const bool gains = static_cast<double>(most) <= saved * static_cast<double>(ceil_div(depth, 4));
   return gains ? std::optional(most) : std::nullopt;

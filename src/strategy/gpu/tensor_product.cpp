@@ -48,8 +48,8 @@ class Operands {
     return {element, p_.batches, p_.rows, p_.steps(), runs_deep};
   }
 
-  /// Known weights are packed with their depth last, padded to these sizes. Unless they are
-  /// encoded, they are rounded then.
+  /// Known weights are packed with their depth last, padded to these sizes. They are rounded then,
+  /// unless they are encoded or a gather reads them too.
   Factor weights(const Expr& columns, const Expr& depth) const {
     const DType type = multiplier_.weights;
     if (lies_in_words()) {
@@ -67,7 +67,12 @@ class Operands {
               !is_matmul() || operand_of(draft_, weights_, {}).by_columns};
     }
     const Tensor packed = pack(columns, depth);
-    if (!encoded_ || scales_sums_) return {packed, p_.batches, columns, depth, true, true};
+    if (!encoded_ || scales_sums_) {
+      const auto element = [packed, type](const Expr& batch, const Expr& column, const Expr& k) {
+        return as_operand(type, packed(batch, column, k));
+      };
+      return {element, p_.batches, columns, depth, true, true};
+    }
     const auto element = [this, packed, type](const Expr& batch, const Expr& column,
                                               const Expr& k) {
       Exprs entries{packed(batch, column, k)};
@@ -133,19 +138,20 @@ class Operands {
   }
 
   Tensor pack(const Expr& columns, const Expr& depth) const {
+    const Value& value = draft_.graph()[weights_];
+    const bool is_exact =
+        encoded_ || value.dtype == multiplier_.weights || draft_.is_table(weights_);
     const auto arrange = [&](const Tensor& source) {
       const auto element = [&](const Indices& i) {
         const Expr weight = source(locate(i[0], i[1], i[2]));
         return select((i[1] < p_.columns) & (i[2] < p_.steps()),
-                      encoded_ ? weight : cast(multiplier_.weights, weight), 0);
+                      is_exact ? weight : cast(multiplier_.weights, weight), 0);
       };
       return te::compute({p_.batches, columns, depth}, element, "weights");
     };
     const Unpack unpack = [](const Tensor& packed, const Indices& at) {
       return packed(0, at[1], at[0]);
     };
-    const Value& value = draft_.graph()[weights_];
-    const bool is_exact = encoded_ || value.dtype == multiplier_.weights;
     return draft_.packed(encoded_ ? encoded_->planes[0].value : weights_, arrange,
                          is_exact && value.rank() == 2 ? unpack : nullptr);
   }

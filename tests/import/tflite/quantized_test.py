@@ -70,6 +70,7 @@ def test_convolutions_are_exact(dtype, padding, stride, dilation, activation):
             ("CONV_2D", [x, *q.layer((19, side, side, 21), 0)], y, options("Conv2D", **common))
             for side in (1, 3)
         ],
+        ("CONV_2D", [x, *q.layer((70, 2, 3, 21), 0)], y, options("Conv2D", **common)),
         *[
             (
                 "DEPTHWISE_CONV_2D",
