@@ -360,7 +360,7 @@ Program plan_program(const Graph& graph, const Target& target, Optimize optimize
 std::vector<Program> plan_programs(const Graph& graph, std::span<const Target> targets,
                                    Optimize optimize, std::span<Chooser> choosers) {
   std::vector<Program> programs(targets.size());
-  Shared shared{programs[0], find_known_values(graph)};
+  Shared shared{programs[0], find_known_values(graph, optimize)};
   if (targets.size() > 1) shared.layouts.emplace(targets[0]);
   std::vector<Port> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(programs[0].add_buffer(graph[input]));

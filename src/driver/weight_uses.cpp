@@ -1,29 +1,64 @@
 #include "driver/weight_uses.h"
 
+#include <algorithm>
+
 #include "graph/decode.h"
 #include "graph/structure.h"
+#include "ir/simplify.h"
 #include "passes/passes.h"
+#include "strategy/implement.h"
 
 namespace tw {
 namespace {
 
-/// What a known value is made from. Both are null for any other value.
+/// A second copy of fewer weights is worth its speed.
+constexpr std::int64_t min_weights_to_share = 1 << 14;
+
+std::int64_t elements(const Value& value) { return as_integer(product(value.shape)).value_or(0); }
+
+/// What a known value is made from, by address. All are null for any other value.
 struct Origin {
-  const void* constant = nullptr;  ///< By its address. Of several, the first.
+  const void* constant = nullptr;  ///< Of several, the first.
   const void* exact = nullptr;     ///< The earliest value that can be had back from it.
+  const void* source = nullptr;    ///< The earliest of which it is only a view.
+  std::size_t order = 0;           ///< A hash of that view.
 };
 
+/// The copies of one source that its readers would need.
+struct Copies {
+  std::int64_t source_elements = 0;
+  std::map<std::pair<std::size_t, std::string>, std::int64_t> elements;  ///< By order and packing.
+  std::map<const void*, std::int64_t> tables;  ///< By `exact`. Any copy of that serves them.
+  std::set<const void*> exact;
+  bool needs_packing = false;
+
+  bool are_too_many() const {
+    std::int64_t total = 0;
+    for (const auto& [key, count] : elements) total += count;
+    for (const auto& [table, count] : tables) total += exact.contains(table) ? 0 : count;
+    return !needs_packing && source_elements >= min_weights_to_share &&
+           4 * total > 5 * source_elements;
+  }
+};
+
+bool is_view(const Graph& graph, const Node& node) {
+  return node.pattern == Pattern::View || is_reversible(graph, node) || node.is("pad") ||
+         node.op == decode_op();
+}
+
 struct Survey {
+  Optimize optimize;
+  std::set<const void*> plain;  ///< The sources that are stored as they are.
   std::map<const Graph*, KnownValues> all;
   std::map<const Graph*, std::vector<Origin>> origins;
   std::map<const void*, std::set<const Graph*>> readers;
-  std::set<const void*> tables;
+  std::map<const void*, Copies> copies;
 
   /// An inner graph has a `holder`, which is a node of the graph `outer`.
   void walk(const Graph& graph, const Graph* outer = nullptr, const Node* holder = nullptr) {
     std::vector<Origin>& own = origins[&graph] = std::vector<Origin>(graph.value_count());
     for (ValueId id = 0; id < graph.value_count(); ++id) {
-      if (graph[id].constant) own[id] = {graph[id].constant->data(), graph[id].constant->data()};
+      if (graph[id].constant) own[id] = new_source(graph[id], graph[id].constant->data());
     }
     std::vector<bool> inputs(holder != nullptr ? holder->inputs.size() : 0);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -31,21 +66,62 @@ struct Survey {
       own[graph.inputs()[i]] = origins[outer][holder->inputs[i]];
       inputs[i] = all[outer].foldable[holder->inputs[i]];
     }
-    const std::vector<bool>& known = all[&graph].foldable =
+    std::vector<bool>& known = all[&graph].foldable =
         find_foldable(graph, inputs, holder != nullptr);
     for (const Node& node : graph.nodes()) {
       for (const Graph& inner : node.inner_graphs) walk(inner, &graph, &node);
-      std::vector<Origin> operands;
-      for (const ValueId value : node.inputs) operands.push_back(own[value]);
-      if (!node.inner_graphs.empty() || operands.empty() || node.outputs.empty()) continue;
+      if (!node.inner_graphs.empty() || node.inputs.empty() || node.outputs.empty()) continue;
+      if (std::ranges::any_of(node.inputs, [&](ValueId value) { return !known[value]; }) ||
+          (is_view(graph, node) && plain.contains(own[node.inputs[0]].source))) {
+        for (const ValueId value : node.outputs) known[value] = false;
+      }
       if (!known[node.outputs[0]]) {
-        for (const Origin& operand : operands) readers[operand.constant].insert(&graph);
-        if (node.op->name.starts_with("gather")) tables.insert(operands[0].exact);
+        note_reader(graph, node);
         continue;
       }
-      const bool is_exact = is_reversible(graph, node) || as_encoded(graph, node.outputs[0]);
-      for (const ValueId value : node.outputs)
-        own[value] = {operands[0].constant, is_exact ? operands[0].exact : &graph[value]};
+      for (const ValueId value : node.outputs) own[value] = origin_of(graph, node, value);
+    }
+  }
+
+  Origin new_source(const Value& value, const void* address) {
+    copies[address].source_elements = elements(value);
+    return {address, address, address};
+  }
+
+  Origin origin_of(const Graph& graph, const Node& node, ValueId value) {
+    Origin origin = origins[&graph][node.inputs[0]];
+    if (!is_view(graph, node)) {
+      const void* constant = origin.constant;
+      origin = new_source(graph[value], &graph[value]);
+      origin.constant = constant;
+    } else if (const auto encoded = as_encoded(graph, value)) {
+      // Until they are packed, fields of a few bits take a byte each.
+      copies[origin.source].needs_packing |= encoded->encoding->fields[0].bits < 8;
+    } else if (!node.is("reshape")) {
+      std::string text = std::to_string(origin.order) + node.op->name;
+      for (const auto& [name, attr] : node.attrs) text += attr_to_string(attr);
+      origin.order = std::hash<std::string>()(text);
+      if (!is_reversible(graph, node)) origin.exact = &graph[value];
+    }
+    return origin;
+  }
+
+  void note_reader(const Graph& graph, const Node& node) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const Value& value = graph[node.inputs[i]];
+      const Origin& origin = origins[&graph][node.inputs[i]];
+      if (origin.constant == nullptr) continue;
+      readers[origin.constant].insert(&graph);
+      Copies& own = copies[origin.source];
+      if (i == 0 && node.op->name.starts_with("gather")) {
+        own.tables[origin.exact] = elements(value);
+        continue;
+      }
+      const bool packs = i == 1 && is_contraction(node);
+      own.elements[{origin.order, packs ? to_string(value.shape) : ""}] = elements(value);
+      own.exact.insert(origin.exact);
+      // Only a product of floats is about as fast when it has to pack in each run.
+      own.needs_packing |= packs && !node.is("matmul") && optimize == Optimize::Speed;
     }
   }
 };
@@ -56,18 +132,24 @@ bool is_reversible(const Graph& graph, const Node& node) {
   return node.is("transpose") || node.is("reshape") || shift_of(graph, node);
 }
 
-std::map<const Graph*, KnownValues> find_known_values(const Graph& graph) {
-  Survey survey;
+std::map<const Graph*, KnownValues> find_known_values(const Graph& graph, Optimize optimize) {
+  Survey survey{optimize};
   survey.walk(graph);
+  std::set<const void*> plain;
+  for (const auto& [source, copies] : survey.copies) {
+    if (copies.are_too_many()) plain.insert(source);
+  }
+  if (!plain.empty()) (survey = {optimize, plain}).walk(graph);
+
   for (const auto& [each, origins] : survey.origins) {
     WeightUses& uses = survey.all[each].uses;
     for (ValueId id = 0; id < each->value_count(); ++id) {
-      const auto [constant, exact] = origins[id];
-      if (constant == nullptr) continue;
-      if (survey.readers[constant].size() > 1) uses.shared.insert(id);
-      const Value& value = (*each)[id];
-      if (survey.tables.contains(exact) && value.rank() == 2 &&
-          as_integer(product(value.shape)) > min_encoded_elements) {
+      const Origin& origin = origins[id];
+      if (origin.constant == nullptr) continue;
+      if (survey.readers[origin.constant].size() > 1) uses.shared.insert(id);
+      if (plain.contains(origin.source)) uses.plain.insert(id);
+      if (survey.copies[origin.source].tables.contains(origin.exact) && (*each)[id].rank() == 2 &&
+          elements((*each)[id]) > min_encoded_elements) {
         uses.tables.insert(id);
       }
     }

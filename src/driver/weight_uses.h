@@ -17,7 +17,8 @@ struct KnownValues {
   WeightUses uses;
 };
 
-/// For the graph and for each inner one.
-std::map<const Graph*, KnownValues> find_known_values(const Graph& graph);
+/// For the graph and for each inner one. Where no packed copy would serve all readers, as with a
+/// matrix and its transpose, the weights stay plain, and their views are not folded.
+std::map<const Graph*, KnownValues> find_known_values(const Graph& graph, Optimize optimize);
 
 }  // namespace tw

@@ -201,29 +201,46 @@ class Encoder {
     return add_decode(r.graph, *weights, node.sources);
   }
 
-  /// Zeros can be added along the axes that have one block, if a level of 0 decodes to 0.
+  /// Zeros can be added along the axes that have one block, if a level of 0 decodes to 0. Otherwise
+  /// the padding gets scales of its own, which are 0.
   static std::optional<ValueId> pad(Rewriter& r, const Node& node) {
     std::optional<Encoded> weights = as_encoded(r.graph, r[node.inputs[0]]);
     if (!weights || scalar_value(r.old, node.inputs[1]) != 0) return std::nullopt;
     const Shape& shape = r.old[node.outputs[0]].shape;
-    const Expr zero = constant(weights->encoding->fields[0].type, 0.0);
-    Exprs fields{zero};
-    for (Plane& plane : std::span(weights->planes).subspan(1)) {
+    const Shape& unpadded = r.old[node.inputs[0]].shape;
+    const auto is_padded = [&](std::size_t axis) {
+      return !is_constant(node.attrs.exprs("before")[axis], 0) ||
+             !is_constant(node.attrs.exprs("after")[axis], 0);
+    };
+    const auto with_zeros = [&](ValueId value) {
+      const Expr zero = constant(r.graph[value].dtype, 0.0);
+      return r.add(node.op, {value, uniform_plane(r.graph, {}, zero).value}, node.attrs)[0];
+    };
+    const std::span others = std::span(weights->planes).subspan(1);
+    Exprs fields{constant(weights->encoding->fields[0].type, 0.0)};
+    bool has_one_block = true;
+    for (const Plane& plane : others) {
       const Value& entries = r.graph[plane.value];
       fields.push_back(only_number(entries).value_or(variable("entry", entries.dtype)));
-      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-        const auto adds = [&](const char* side) {
-          return !is_constant(node.attrs.exprs(side)[axis], 0);
-        };
-        if (!adds("before") && !adds("after")) continue;
-        if (!is_constant(entries.shape[axis], 1)) return std::nullopt;
-        plane.blocks[axis] = *as_integer(shape[axis]);
-      }
+      for (std::size_t axis = 0; axis < shape.size(); ++axis)
+        has_one_block = has_one_block && (!is_padded(axis) || is_constant(entries.shape[axis], 1));
     }
     fields.back() = 1.0;
-    if (!is_constant(weights->weight(fields), 0)) return std::nullopt;
-    ValueId& levels = weights->planes[0].value;
-    levels = r.add(node.op, {levels, uniform_plane(r.graph, {}, zero).value}, node.attrs)[0];
+    const bool keeps_planes = has_one_block && is_constant(weights->weight(fields), 0);
+    for (Plane& plane : others) {
+      Ints blocks = plane.blocks;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        if (is_padded(axis)) blocks[axis] = keeps_planes ? *as_integer(shape[axis]) : 1;
+      }
+      if (keeps_planes) {
+        plane.blocks = blocks;
+        continue;
+      }
+      if (!is_coarse(shape, blocks)) return std::nullopt;
+      const Indices axes = te::axes_of(unpadded);
+      plane = {with_zeros(moved(r, plane, unpadded, blocks, axes, axes).value), blocks};
+    }
+    weights->planes[0].value = with_zeros(weights->planes[0].value);
     return add_decode(r.graph, *weights, node.sources);
   }
 

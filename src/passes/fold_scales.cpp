@@ -34,7 +34,8 @@ std::optional<ValueId> fold_scale(Rewriter& r, const Node& node) {
   const Value& weights = graph[conv->inputs[1]];
   const Expr& channels = weights.shape[kernel.find('O')];
   const bool is_encoded = as_encoded(graph, conv->inputs[1]).has_value();
-  if ((!weights.constant && !is_encoded) ||
+  // Floats that other nodes read too would be stored again.
+  if ((!is_encoded && !(weights.constant && has_one_use(graph, conv->inputs[1]))) ||
       !is_per_channel(graph[scale], channels, data.find('C')) ||
       (bias != nullptr && !is_per_channel(graph[bias->inputs[1]], channels, data.find('C')))) {
     return std::nullopt;

@@ -70,11 +70,8 @@ class Recognizer {
   /// Weights may have a scale for each channel, and be transposed on their way.
   std::optional<Dequantized> match_weights(ValueId value) const {
     const Node* found = made_by(graph(), value, "transpose");
-    if (found == nullptr) {
-      const auto weights = match(value, false);
-      if (weights) absorb(value);
-      return weights;
-    }
+    if (graph().producer(value) != nullptr) absorb(value);
+    if (found == nullptr) return match(value, false);
     const Node transpose = *found;
     auto weights = match_weights(transpose.inputs[0]);
     if (!weights) return std::nullopt;
@@ -116,7 +113,6 @@ class Recognizer {
       scale = r_->reshape(scale, replaced(Shape(rank, 1), static_cast<int>(to), shape[from]));
     }
     absorb(operand(node, 0));
-    absorb(operand(node, 1));
     const std::vector operands{data->levels, centered_weights(*weights), data->zero};
     const ValueId sums =
         can_prove(terms <= max_terms)

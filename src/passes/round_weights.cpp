@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <map>
-#include <ranges>
 
 #include "graph/layout.h"
 #include "ir/simplify.h"
@@ -71,42 +70,7 @@ ValueId round_to(Rewriter& r, ValueId weights, const Encoding& encoding, const I
   return add_decode(r.graph, result, {});
 }
 
-std::optional<ValueId> widen_first(Rewriter& r, const Node& node) {
-  const Graph& old = r.old;
-  const auto is_number = [&](ValueId value) {
-    return scalar_value(old, value) && old[value].rank() == 0;
-  };
-  if (old[node.outputs[0]].dtype != DType::Float32 ||
-      !(node.is("dequantize") || (node.is("cast") && is_half(old[node.inputs[0]].dtype))) ||
-      !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_number)) {
-    return std::nullopt;
-  }
-  std::vector<const Node*> moves;
-  ValueId table = node.inputs[0];
-  while (const Node* move = old.producer(table)) {
-    if (!move->is("gather") && !move->is("transpose") && !move->is("reshape")) return std::nullopt;
-    table = moves.emplace_back(move)->inputs[0];
-  }
-  const std::vector<NodeId>& users = old[table].users;
-  const auto gathers = [&](NodeId user) { return old.nodes()[user].is("gather"); };
-  if (!old[table].constant || users.size() < 2 || std::ranges::none_of(users, gathers))
-    return std::nullopt;
-  ValueId value = r[table];
-  moves.push_back(&node);
-  for (const Node* step : moves | std::views::reverse) {
-    r.work_on(*step);
-    std::vector<ValueId> operands = r.operands(*step);
-    operands[0] = value;
-    value = r.add(step->op, operands, step->attrs)[0];
-  }
-  return value;
-}
-
 }  // namespace
-
-Graph widen_tables_first(const Graph& graph) {
-  return share_common_nodes(remove_dead_code(rewrite(graph, widen_first)));
-}
 
 Graph round_weights(const Graph& graph, const Encoding& encoding, const std::vector<bool>& known) {
   const std::vector<bool> foldable = find_foldable(graph, known);

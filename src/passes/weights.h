@@ -15,8 +15,8 @@ namespace tw {
 Graph encode_weights(const Graph& graph, std::string_view request,
                      const std::vector<bool>& known = {});
 
-/// Has a narrow table that is both gathered from and multiplied be widened before either, so that
-/// both read one tensor of floats.
+/// Has a narrow table that a gather shares with other nodes be widened before them, so that
+/// all read one tensor of floats.
 Graph widen_tables_first(const Graph& graph);
 
 /// Rounds the weights of float products to an encoding, unless they are that narrow already.

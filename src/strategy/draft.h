@@ -44,6 +44,7 @@ struct StandIn {
 struct WeightUses {
   std::set<ValueId> shared;  ///< Those that the kernels of several graphs read.
   std::set<ValueId> tables;  ///< The matrices in which a kernel looks up elements.
+  std::set<ValueId> plain;   ///< Those that kernels read as if they arrived with each run.
 };
 
 /// What holds for all the kernels of one graph.
@@ -94,7 +95,9 @@ class Draft {
   int anchor_count() const { return static_cast<int>(group_.anchors.size()); }
   Group::Kind kind() const { return group_.kind; }
   const Node& last() const { return graph().nodes()[group_.nodes.back()]; }
-  bool is_foldable(ValueId value) const { return setting_.foldable[value]; }
+  bool is_foldable(ValueId value) const {
+    return setting_.foldable[value] && !setting_.uses.plain.contains(value);
+  }
   bool is_in_slice() const { return !setting_.batch.empty(); }
 
   /// Whether products of other shapes may have the anchor's known weights too.

@@ -112,6 +112,17 @@ def test_a_batch_norm_goes_into_the_scales_of_a_convolution(kind):
     assert not any("multiply" in kernel.ops for kernel in model.kernels)
 
 
+@pytest.mark.parametrize("kind", ["uint8", "int8_blocks", "uint4"])
+def test_the_zeros_that_fill_up_a_transposed_convolution_are_narrow_too(kind):
+    w = stored(kind, "w", (64, 24, 3, 3), channels=1)
+    nodes = [make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 2])]
+    feeds = {"x": floats(1, 64, 4, 5)}
+    original = make_model(nodes, feeds, ["y"], {"w": w.floats})
+    model = tw.compile(model_of([w], nodes, feeds), optimize="size")
+    assert_agree(model.run(feeds), reference_session(original).run(None, feeds))
+    assert weight_bytes(model) < 1.25 * w.bytes * 16 / 9
+
+
 @pytest.mark.parametrize("kind", ["float16", "int8"])
 def test_a_transposed_convolution_stays_narrow(kind):
     w = stored(kind, "w", (64, 24, 4, 4), channels=1)
@@ -140,6 +151,54 @@ def test_a_tied_embedding_is_stored_once(kind):
     assert_narrow(model, table)
     with pytest.raises(tw.InvalidInput, match="out of range"):
         model.run({"ids": np.full((1, 5), 4500)})
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize("kind", ["float32", "float16", "int8"])
+def test_a_matrix_and_its_transpose_are_stored_once(kind, rows):
+    w = stored(kind, "w", (200, 136))
+    nodes = [*MATMUL, make_node("Gemm", ["y", "w"], ["z"], transB=1)]
+    feeds = {"x": floats(rows, 200)}
+    model = tw.compile(model_of([w], nodes, feeds))
+    assert_agree(model.run(feeds), [feeds["x"] @ w.floats @ w.floats.T])
+    assert len(model.kernels) == 2
+    assert_narrow(model, w)
+
+
+@pytest.mark.parametrize("kind", ["float32", "float16", "int8"])
+def test_a_head_that_reads_most_of_a_table_shares_it(kind):
+    table = stored(kind, "table", (4500, 64), channels=0, depth=1)
+    head = [make_node("Slice", ["table", "start", "end"], ["w"])]
+    head.append(make_node("Gemm", ["h", "w"], ["y"], transB=1))
+    feeds, ends = {"ids": np.random.randint(0, 4500, 7)}, {"start": [1], "end": [4400]}
+    ends = {name: np.int64(end) for name, end in ends.items()}
+    model = tw.compile(model_of([table], [*TIED[:2], *head], feeds, ends, open_rows=True))
+    assert_agree(model.run(feeds), [np.tanh(table.floats[feeds["ids"]]) @ table.floats[1:4400].T])
+    assert_narrow(model, table)
+
+
+def test_a_convolution_and_its_transpose_share_their_filters_when_size_counts():
+    w, feeds = stored("float32", "w", (64, 32, 3, 3)), {"x": floats(1, 32, 9, 9)}
+    nodes = [make_node("Conv", ["x", "w"], ["h"], strides=[2, 2])]
+    nodes.append(make_node("ConvTranspose", ["h", "w"], ["y"], strides=[2, 2]))
+    source = model_of([w], nodes, feeds)
+    model = tw.compile(source, optimize="size")
+    assert_agree(model.run(feeds), reference_session(source).run(None, feeds))
+    assert_narrow(model, w)
+
+
+def test_filters_with_a_batch_norm_for_each_use_are_stored_once():
+    w, feeds = stored("float32", "w", (48, 48, 3, 3)), {"h0": floats(1, 48, 9, 9)}
+    nodes, norms = [], {}
+    for i in range(2):
+        norm = {f"{name}{i}": np.abs(floats(48)) + 0.5 for name in "gbmv"}
+        nodes.append(make_node("Conv", [f"h{i}", "w"], [f"c{i}"], pads=[1] * 4))
+        nodes.append(make_node("BatchNormalization", [f"c{i}", *norm], [f"h{i + 1}"]))
+        norms |= norm
+    source = model_of([w], nodes, feeds, norms)
+    model = tw.compile(source, optimize="size")
+    assert_agree(model.run(feeds), reference_session(source).run(None, feeds))
+    assert_narrow(model, w)
 
 
 def test_a_table_of_four_bits_is_read_in_place():
@@ -356,6 +415,18 @@ def test_a_rounded_embedding_stays_tied(given, kind):
     w = rounded(table.floats.T, kind)
     assert_agree(model.run(feeds), [np.tanh(w.T[feeds["ids"]]) @ w])
     assert weight_bytes(model) < 1.2 * table.floats.size * REQUESTS[kind] / 8
+
+
+def test_a_rounded_table_of_halves_stays_tied_whatever_reads_its_rows():
+    nodes = [TIED[0], make_node("Concat", ["e", "x"], ["h"], axis=0), *TIED[2:]]
+    table = floats(4500, 64).astype(np.float16)
+    feeds = {"ids": np.random.randint(0, 4500, 7), "x": floats(2, 64).astype(np.float16)}
+    model = tw.compile(make_model(nodes, feeds, ["y", "e"], {"table": table}), weights="int8")
+    w = rounded(table.astype(np.float32).T, "int8")
+    y, rows = model.run(feeds)
+    np.testing.assert_allclose(rows, w.T[feeds["ids"]], rtol=1e-3)
+    assert_agree([y], [(np.concatenate([rows, feeds["x"]]) @ w).astype(np.float16)], 2e-3)
+    assert weight_bytes(model) < 1.2 * table.size
 
 
 def test_a_rounded_convolution_is_not_enlarged_again():
