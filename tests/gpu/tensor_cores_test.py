@@ -164,6 +164,34 @@ def test_a_tied_table_is_stored_once_and_rounded_only_for_the_product(precision,
         )
 
 
+@pytest.mark.parametrize(
+    ("kind", "precision"), [("float32", "tf32"), ("float32", "float16"), ("float16", "float16")]
+)
+def test_one_row_reads_the_weights_of_tensor_cores(kind, precision):
+    w = stored(kind, "w", (500, 1000))
+    nodes = [make_node("MatMul", [x, "w"], [f"{x}w"]) for x in "xv"]
+    nodes.append(make_node("Concat", ["xw", "vw"], ["y"], axis=0))
+    feeds = {"x": floats(16, 500), "v": floats(1, 500)}
+    model = for_cuda(model_of([w], nodes, feeds), precision=precision)
+    assert implementations(model) == [f"matmul, {precision}", "matrix-vector"]
+    assert weight_bytes(model) < 1.3 * w.bytes
+    expected = [
+        rounded(feeds["x"], precision) @ rounded(w.floats, precision),
+        feeds["v"] @ w.floats,
+    ]
+    assert_agree(Standin(model).run(feeds), [np.concatenate(expected).astype(np.float32)], 1e-5)
+
+
+def test_a_convolution_of_one_pixel_reads_the_filters_of_tensor_cores():
+    w, feeds = floats(120, 128, 3, 3), {"x": floats(1, 128, 3, 3), "v": floats(1, 128, 1, 1)}
+    nodes = [make_node("Conv", [x, "w"], [f"{x}w"], pads=[1] * 4) for x in feeds]
+    source = make_model(nodes, feeds, ["xw", "vw"], {"w": w})
+    model = for_cuda(source, precision="float16")
+    assert weight_bytes(model) < 0.8 * w.nbytes
+    expected = reference_session(source).run(None, feeds)
+    assert_agree(Standin(model).run(feeds), expected, TOLERANCES["float16"])
+
+
 def test_only_what_the_model_multiplies_in_half_precision_is_rounded_by_default():
     """The second product has weights that are stored as halves, and the third has such data."""
     model = parse("""m (float16[32, 64] x, float[32, 64] z, float16[64, 32] u, float16[64, 32] v,

@@ -218,6 +218,15 @@ def test_products_of_different_heights_share_their_panels():
     assert_narrow(model, w)
 
 
+def test_one_row_and_many_share_panels_where_their_multipliers_would_differ():
+    feeds = {"x": np.ones((40, 256), np.uint8), "v": np.ones((1, 256), np.uint8)}
+    w = np.random.randint(-128, 128, (256, 192), np.int8)
+    nodes = [make_node("MatMulInteger", [x, "w"], [f"{x}w"]) for x in feeds]
+    target = "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n2"
+    model = tw.compile(make_model(nodes, feeds, ["xw", "vw"], {"w": w}), target=target)
+    assert weight_bytes(model) < 1.05 * w.size
+
+
 def test_a_filter_bank_that_serves_several_sizes_is_stored_once():
     def compiled(sides):
         feeds = {f"x{side}": floats(1, 64, side, side) for side in sides}

@@ -25,7 +25,7 @@ Factors::Factors(Draft& draft, const Node& contraction)
 
 Factors::Factors(Draft& draft, const Product& p) : Factors(draft, draft.anchor()) {
   const ValueId weights = node_.inputs[1];
-  const int max_rows = is_constant(p.rows, 1) ? 1 : 2;
+  const int max_rows = is_constant(p.rows, 1) && !draft.shares_weights() ? 1 : 2;
   if (is_quantized()) use({.weights = draft.graph()[weights].dtype, .max_rows = max_rows});
   if (sum_type != DType::Float32) return;
   // A word that ran on past a window's channels would multiply what lies there, maybe a NaN.

@@ -72,6 +72,15 @@ Expr centered(const Expr& level, const Expr& zero) {
 
 }  // namespace
 
+Shape packed_shape(const Draft& draft, Shape own) {
+  if (!draft.shares_weights()) return own;
+  for (Expr& size : std::span(own).last(2)) {
+    const auto power = std::bit_ceil<std::uint64_t>(as_integer(simplify(size)).value());
+    size = rounded_up(size, std::min<std::int64_t>(common_padding, power));
+  }
+  return own;
+}
+
 bool KnownWeights::suit(const Draft& draft) {
   if (!draft.anchor().is("matmul")) return false;
   const ValueId weights = stored_weights(draft);
@@ -91,7 +100,8 @@ KnownWeights::KnownWeights(Draft& draft, const Product& p, const Expr& padded_de
   run = chunk =
       std::min<std::int64_t>({loads_in_flight * per_word, max_chunk,
                               static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(depth))});
-  const Shape shape{stored.batches, rounded_up(padded_depth, chunk), columns};
+  const Shape shape =
+      packed_shape(draft, {stored.batches, rounded_up(padded_depth, chunk), columns});
 
   const std::vector<Plane> planes =
       encoded_ ? encoded_->planes : std::vector<Plane>{{weights, Ints(graph[weights].rank(), 1)}};

@@ -11,6 +11,13 @@
 
 namespace tw::gpu {
 
+/// Products that share weights have tiles that divide this, in columns and in depth.
+constexpr std::int64_t common_padding = 128;
+
+/// The shape to pack known weights in, given the one that the draft's own tiles need. Its last two
+/// axes are their columns and their depth, in either order.
+Shape packed_shape(const Draft& draft, Shape own);
+
 class KnownWeights {
  public:
   using Entry = std::function<Expr(const Expr& matrix, const Expr& k, const Expr& column)>;

@@ -27,9 +27,9 @@ Operand weights_of(Draft& draft, const Product& p, const Tile& tile) {
       const Indices at = locate(i[0], i[1], i[2]);
       return select((i[1] < p.steps()) & (i[2] < p.columns), source(at), 0);
     };
-    return te::compute(
-        {p.batches, rounded_up(p.steps(), tile.depth), rounded_up(p.columns, tile.width())},
-        element, "weights");
+    return te::compute(packed_shape(draft, {p.batches, rounded_up(p.steps(), tile.depth),
+                                            rounded_up(p.columns, tile.width())}),
+                       element, "weights");
   };
   const Unpack unpack = [](const Tensor& packed, const Indices& at) {
     return packed(0, at[0], at[1]);
@@ -61,7 +61,8 @@ Expr read_data(Draft& draft, const Indices& at, const Expr& position) {
 
 std::optional<ScheduledKernel> tiled_product(Draft& draft, const Product& p, const Operand& left,
                                              std::string implementation) {
-  if (!fills_tiles(p)) return {};
+  if (!fills_tiles(p) && !(draft.shares_weights() && fills_tiles({1, vector_lanes, p.columns})))
+    return {};
   if (auto kernel = tensor_product(draft, p, !left.by_columns, implementation)) return kernel;
   const Tile tile = best_tile(draft.target().gpu, p, sum_type(draft));
   std::optional<KnownWeights> known;

@@ -29,7 +29,7 @@ class Operands {
  public:
   Operands(Draft& draft, const Product& p, const Multiplier& multiplier)
       : draft_(draft), p_(p), multiplier_(multiplier), encoded_(draft.encoded(weights_)) {
-    if (!encoded_ || encoded_->planes.size() != 2) return;
+    if (!encoded_ || encoded_->planes.size() != 2 || shares_words()) return;
     const Indices i = te::axes_of({p.batches, p.columns, p.steps()});
     scales_sums_ = encoded_->encoding->fields[0].type == multiplier.weights &&
                    !uses(simplify(plane(1, i[0], i[1], i[2])), i[2]);
@@ -117,8 +117,12 @@ class Operands {
  private:
   bool is_matmul() const { return draft_.anchor().op->name.ends_with("matmul"); }
 
+  /// Another product may have too few rows for tensor cores.
+  bool shares_words() const { return draft_.shares_weights() && KnownWeights::suit(draft_); }
+
   /// Whether they are packed as `KnownWeights`. Only halves are read well across their depth.
   bool lies_in_words() const {
+    if (shares_words()) return true;
     return encoded_ && !scales_sums_ && KnownWeights::suit(draft_) &&
            (is_half(multiplier_.weights) || encoded_->encoding->fields[0].bits < 8);
   }
@@ -147,7 +151,7 @@ class Operands {
         return select((i[1] < p_.columns) & (i[2] < p_.steps()),
                       is_exact ? weight : cast(multiplier_.weights, weight), 0);
       };
-      return te::compute({p_.batches, columns, depth}, element, "weights");
+      return te::compute(packed_shape(draft_, {p_.batches, columns, depth}), element, "weights");
     };
     const Unpack unpack = [](const Tensor& packed, const Indices& at) {
       return packed(0, at[1], at[0]);
@@ -227,18 +231,23 @@ class Sums {
   TensorSlab data_, weights_;
 };
 
-bool is_large_enough(const Product& p) {
+bool is_large_enough(const Graph& graph, const Node& node, Product p) {
+  // However small its image, a convolution packs its filters as their other users do.
+  if (!node.op->name.ends_with("matmul") && graph[node.inputs[1]].users.size() > 1)
+    p.rows = few_rows;
   return fills_tiles(p) && typical(p.columns) >= min_columns && typical(p.steps()) >= min_depth;
 }
 
 /// One tile, or a small and a large one where the rows or the batches are open.
-std::vector<WarpTile> choose_tiles(const Gpu& gpu, const Multiplier& multiplier, const Product& p,
-                                   const Factor& data, const Factor& weights) {
+std::vector<WarpTile> choose_tiles(const Draft& draft, const Multiplier& multiplier,
+                                   const Product& p, const Factor& data, const Factor& weights) {
   const auto best = [&](const Expr& batches, const Expr& rows) {
     // Memory for the parts of the depth must not grow with an open size.
     const bool is_fixed = as_integers(Shape{p.batches, p.rows, p.columns, p.steps()}).has_value();
-    return best_warp_tile(gpu, multiplier, {batches, rows, p.columns, p.depth}, data, weights,
-                          is_fixed);
+    return best_warp_tile(draft.target().gpu, multiplier, {batches, rows, p.columns, p.depth}, data,
+                          weights,
+                          draft.shares_weights() ? TileLimits{.width = common_padding}
+                                                 : TileLimits{.may_divide = is_fixed});
   };
   if (as_integers(Shape{p.batches, p.rows})) return {best(p.batches, p.rows)};
   const bool is_open = !as_integer(p.rows);
@@ -262,21 +271,22 @@ void add_parts(Schedule& s, const Tensor& output) {
 
 bool product_suits_tensor_cores(const Graph& graph, const Node& node) {
   if (!is_contraction(node)) return false;
-  if (node.op->name.ends_with("matmul")) return is_large_enough(matmul_product(graph, node));
+  if (node.op->name.ends_with("matmul"))
+    return is_large_enough(graph, node, matmul_product(graph, node));
   const Convolution conv(graph, node);
-  return !conv.is_depthwise() && is_large_enough(conv.as_product());
+  return !conv.is_depthwise() && is_large_enough(graph, node, conv.as_product());
 }
 
 std::optional<ScheduledKernel> tensor_product(Draft& draft, const Product& p, bool data_runs_deep,
                                               const std::string& implementation) {
   const Multiplier* multiplier = tensor_multiplier(draft);
-  if (multiplier == nullptr || !is_large_enough(p)) return {};
+  if (multiplier == nullptr || !is_large_enough(draft.graph(), draft.anchor(), p)) return {};
   Operands operands(draft, p, *multiplier);
   const Factor data = operands.data(data_runs_deep);
   const Gpu& gpu = draft.target().gpu;
   // The weights are packed anew once the tiles are known, and this first packing is never read.
   const std::vector<WarpTile> tiles = choose_tiles(
-      gpu, *multiplier, p, data, operands.weights(p.columns, rounded_up(p.steps(), slab_bytes)));
+      draft, *multiplier, p, data, operands.weights(p.columns, rounded_up(p.steps(), slab_bytes)));
   const WarpTile &small = tiles.front(), &large = tiles.back();
   const Shape domain{p.batches, rounded_up(p.rows, std::max(small.height(), large.height())),
                      rounded_up(p.columns, std::max(small.width(), large.width()))};

@@ -28,8 +28,8 @@ class TileChooser {
               const Factor& weights)
       : gpu_(gpu), multiplier_(multiplier), p_(p), data_(data), weights_(weights) {}
 
-  WarpTile choose(bool may_divide) const {
-    std::vector<WarpTile> tiles = all_tiles(may_divide);
+  WarpTile choose(const TileLimits& limits) const {
+    std::vector<WarpTile> tiles = all_tiles(limits);
     const auto fastest = [&] {
       return std::ranges::min(tiles, {}, [&](const WarpTile& tile) { return estimate_time(tile); });
     };
@@ -48,8 +48,9 @@ class TileChooser {
   }
 
  private:
-  std::vector<WarpTile> all_tiles(bool may_divide) const {
-    const std::int64_t most_parts = may_divide ? std::min(max_parts, steps_ / (4 * depth_)) : 1;
+  std::vector<WarpTile> all_tiles(const TileLimits& limits) const {
+    const std::int64_t most_parts =
+        limits.may_divide ? std::min(max_parts, steps_ / (4 * depth_)) : 1;
     std::vector<WarpTile> tiles;
     for (const auto& [down, across] : {std::pair{2, 2}, {4, 1}, {1, 4}, {2, 4}, {4, 2}}) {
       for (const std::int64_t rows : {16, 32, 64}) {
@@ -59,7 +60,8 @@ class TileChooser {
         }
       }
     }
-    std::erase_if(tiles, [&](const WarpTile& tile) { return !fits(tile); });
+    std::erase_if(tiles,
+                  [&](const WarpTile& tile) { return !fits(tile) || tile.width() > limits.width; });
     return tiles;
   }
 
@@ -128,8 +130,8 @@ class TileChooser {
 }  // namespace
 
 WarpTile best_warp_tile(const Gpu& gpu, const Multiplier& multiplier, const Product& sizes,
-                        const Factor& data, const Factor& weights, bool may_divide) {
-  return TileChooser(gpu, multiplier, sizes, data, weights).choose(may_divide);
+                        const Factor& data, const Factor& weights, const TileLimits& limits) {
+  return TileChooser(gpu, multiplier, sizes, data, weights).choose(limits);
 }
 
 }  // namespace tw::gpu

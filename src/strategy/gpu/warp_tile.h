@@ -21,8 +21,13 @@ struct WarpTile {
   std::int64_t width() const { return warps_across * columns; }
 };
 
-/// The one of the least estimated time. Only if it `may_divide` does it have several parts.
+struct TileLimits {
+  bool may_divide = false;  ///< Whether it may have several parts.
+  std::int64_t width = INT64_MAX;
+};
+
+/// The one of the least estimated time.
 WarpTile best_warp_tile(const Gpu& gpu, const Multiplier& multiplier, const Product& sizes,
-                        const Factor& data, const Factor& weights, bool may_divide);
+                        const Factor& data, const Factor& weights, const TileLimits& limits);
 
 }  // namespace tw::gpu
