@@ -101,7 +101,7 @@ std::pair<Panels, int> pack_levels(Draft& draft, const Encoded& weights, const P
     Expr joined;
     int below = 0;
     for (const auto& [layout, panels] : fields) {
-      const Expr bits = layout.word(panels, batch, step[0], column);
+      const Expr bits = layout.word(panels, batch, step, column);
       joined = below == 0 ? bits : joined | bits << below;
       below += layout.field.bits;
     }

@@ -5,10 +5,26 @@
 
 namespace tw::cpu {
 
-/// Whether each column's weights lie together, and the rows are too few to repay turning them.
-bool takes_dot_products(Draft& draft, const Product& p, const Factors& f);
+/// The condition that each column's weights lie together, and that the rows are too few to repay
+/// turning them.
+Expr takes_dot_products(Draft& draft, const Product& p, const Factors& f);
 
 /// Lanes run along the depth, and are added at the end.
-ScheduledKernel dot_products(Draft& draft, const Product& p, Rows rows, const Factors& f);
+class DotProducts {
+ public:
+  DotProducts(Draft& draft, const Product& p, Rows rows, const Factors& f);
+
+  /// `output` has the axes of the sums.
+  Schedule arrange(Schedule s, const Tensor& output) const;
+
+  Tensor sums;  ///< By batch, row and column, in whole vectors.
+
+ private:
+  const Target& target_;
+  const Product& p_;
+  std::int64_t lanes_;
+  std::vector<Tensor> whole_;
+  Tensor parts_;
+};
 
 }  // namespace tw::cpu

@@ -48,16 +48,6 @@ bool keeps_bytes(const Draft& draft, ValueId weights, const Product& p, const Fa
           typical(p.steps() * p.columns) > draft.target().private_cache());
 }
 
-/// Packs them as they are, and gives the weights.
-Weight pack_bytes(Draft& draft, ValueId weights, const Product& p, const Tile& tile,
-                  Panels& panels) {
-  const Value& value = draft.graph()[weights];
-  const Plane whole{weights, Ints(value.rank(), 1)};
-  PlanePanels layout(draft.graph(), p, whole, {value.dtype, 8});
-  panels.stored = layout.pack(draft, p, tile, whole);
-  return std::bind_front(&PlanePanels::read, layout, panels.stored);
-}
-
 /// The weights by steps, each of which is a word of the layout. The result refers to `p`.
 Weight in_words(const Weight& weight, const Product& p, const PanelLayout& layout) {
   return [&p, weight, layout](const Indices& batch, const Indices& step, const Expr& column) {
@@ -68,6 +58,21 @@ Weight in_words(const Weight& weight, const Product& p, const PanelLayout& layou
       const Expr value = weight(batch, k, column);
       return fills_words ? value : select(k.back() < p.depth.back(), value, 0);
     });
+  };
+}
+
+/// Packs them a byte each, and gives the words of the target's `own` layout.
+Weight pack_bytes(Draft& draft, ValueId weights, const Product& p, const Tile& tile,
+                  const PanelLayout& own, Panels& panels) {
+  const Plane whole{weights, Ints(draft.graph()[weights].rank(), 1)};
+  PlanePanels layout(draft.graph(), p, whole, {DType::Int8, 8});
+  if (own.parts == 2) layout.lay_in_words(2, INT8_MIN);
+  const Tensor stored = panels.stored = layout.pack(draft, p, tile, whole);
+  if (own.parts != 2) return in_words(std::bind_front(&PlanePanels::read, layout, stored), p, own);
+  // Adding to both halves of a word at once costs less than extending two signs.
+  const Expr bias = make_word(DType::Int16, 2, [](int) { return Expr(INT8_MIN); });
+  return [=](const Indices& batch, const Indices& step, const Expr& column) {
+    return add_halves(layout.word(stored, batch, step, column), bias);
   };
 }
 
@@ -189,15 +194,15 @@ Panels pack_panels(Draft& draft, ValueId weights, const Product& p, const Tile& 
   const DType type = f.data_type == DType::UInt8 ? DType::Int8 : f.data_type;
   PanelLayout own{tile.width(), tile.streams, p.depth, type, f.parts};
   Panels panels;
-  Weight narrow;
+  Weight words;
   if (const std::optional<Encoded> encoded = draft.encoded(weights)) {
-    narrow = pack_encoded(draft, *encoded, p, tile, panels);
+    words = in_words(pack_encoded(draft, *encoded, p, tile, panels), p, own);
   } else {
     own.is_plane = keeps_bytes(draft, weights, p, f);
     const PanelLayout layout =
         draft.is_foldable(weights) ? common_layout(weights, p.columns, own) : own;
-    narrow = layout.is_plane ? pack_bytes(draft, weights, p, tile, panels)
-                             : pack_words(draft, weights, p, tile, layout, panels);
+    words = layout.is_plane ? pack_bytes(draft, weights, p, tile, own, panels)
+                            : in_words(pack_words(draft, weights, p, tile, layout, panels), p, own);
     // A slice of another target's wider panel crowds the first-level cache. Copying it repays
     // where large weights meet many rows.
     const bool is_copied =
@@ -206,8 +211,8 @@ Panels pack_panels(Draft& draft, ValueId weights, const Product& p, const Tile& 
     if (!layout.is_plane && layout.type == own.type && layout.parts == own.parts && !is_copied)
       return panels;
   }
-  panels.stage = lay_out({tile.rows, tile.vectors, tile.lanes}, {p.batches}, steps_of(p, f),
-                         p.columns, in_words(narrow, p, own));
+  panels.stage =
+      lay_out({tile.rows, tile.vectors, tile.lanes}, {p.batches}, steps_of(p, f), p.columns, words);
   return panels;
 }
 

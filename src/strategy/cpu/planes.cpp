@@ -73,21 +73,23 @@ Expr PlanePanels::read(const Tensor& panels, const Indices& batch, Indices k,
   return parts_ > 1 && field.bits == 8 ? cast(entry_type_, entry) : entry;
 }
 
-Expr PlanePanels::word(const Tensor& panels, const Indices& batch, const Expr& step,
+Expr PlanePanels::word(const Tensor& panels, const Indices& batch, Indices step,
                        const Expr& column) const {
+  const Expr last = step.back();
   if (word_parts_ != parts_) {
     Expr word = integer(DType::Int32, 0);
     for (int part = 0; part < word_parts_; ++part) {
-      word = word | stored_entry(panels, batch, {step * word_parts_ + part}, column)
-                        << 32 / word_parts_ * part;
+      step.back() = last * word_parts_ + part;
+      word = word | stored_entry(panels, batch, step, column) << 32 / word_parts_ * part;
     }
     return word;
   }
-  const Expr element = read_panels(panels, batch, {step / steps_per_element()}, column);
+  step.back() = last / steps_per_element();
+  const Expr element = read_panels(panels, batch, step, column);
   if (steps_per_element() == 1) return cast(DType::Int32, element);
   std::int64_t mask = 0;
   for (int part = 0; part < parts_; ++part) mask |= ((1L << field.bits) - 1) << 32 / parts_ * part;
-  const Expr below = cast(field.type, step % steps_per_element() * field.bits);
+  const Expr below = cast(field.type, last % steps_per_element() * field.bits);
   return cast(DType::Int32, element >> below & integer(field.type, mask));
 }
 

@@ -21,7 +21,7 @@ struct PlanePanels {
   Tensor pack(Draft& draft, const Product& p, const Tile& tile, const Plane& plane);
 
   Expr read(const Tensor& panels, const Indices& batch, Indices k, const Expr& column) const;
-  Expr word(const Tensor& panels, const Indices& batch, const Expr& step, const Expr& column) const;
+  Expr word(const Tensor& panels, const Indices& batch, Indices step, const Expr& column) const;
 
  private:
   int steps_per_element() const { return entries_per_element(field) / parts_; }

@@ -28,6 +28,8 @@ struct Stages {
   Tensor left;                ///< May be undefined.
   std::vector<Tensor> whole;  ///< Those that are computed before all else.
   Tensor sums, output;
+  Expr takes_dots;
+  std::optional<DotProducts> dots;  ///< Unless that is never so.
 };
 
 /// The product that the registers see. Each of its rows is a stack of rows, and each of its columns
@@ -40,7 +42,8 @@ Product stacked(Product p, const Factors& f) {
 
 Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile, const Factors& f,
                      std::int64_t extra_steps) {
-  Stages stages{.whole = rows.preparations};
+  Stages stages{.whole = rows.preparations, .takes_dots = takes_dot_products(draft, p, f)};
+  if (!is_constant(stages.takes_dots, 0)) stages.dots.emplace(draft, p, rows, f);
   const ValueId weights = stored_weights(draft);
   const Product stored = as_stored(draft, p);
   Tensor words;
@@ -84,6 +87,7 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
     stages.whole.push_back(weight_sums);
     total = total - cast(f.sum_type, zero) * weight_sums(i[0], i[2]);
   }
+  if (stages.dots) total = select(stages.takes_dots, stages.dots->sums(i), total);
   Expr is_wanted = i[2] < p.columns;
   if (!fills_stacks) is_wanted = is_wanted & (i[1] < p.rows);
   stages.output = draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), total}, is_wanted);
@@ -126,6 +130,15 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
   return s;
 }
 
+ScheduledKernel only_dot_products(Draft& draft, const Product& p, const Rows& rows,
+                                  const Factors& f) {
+  const DotProducts dots(draft, p, rows, f);
+  const Indices i = te::axes_of(dots.sums.shape());
+  const Tensor output =
+      draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), dots.sums(i)}, i[2] < p.columns);
+  return draft.finish(dots.arrange(draft.begin({output}), output), rows.implementation, p.flops());
+}
+
 }  // namespace
 
 Tensor stage_rows(Rows& rows, const Product& p, const Factors& f) {
@@ -146,7 +159,8 @@ bool is_costly(Draft& draft, const Factors& f) {
 }
 
 ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Factors factors) {
-  if (takes_dot_products(draft, given, factors)) return dot_products(draft, given, rows, factors);
+  if (is_constant(takes_dot_products(draft, given, factors), 1))
+    return only_dot_products(draft, given, rows, factors);
   Target target = draft.target();
   target.machine.address_registers /= factors.stack;  // Each row of a stack needs one.
   const Product p = stacked(given, factors);
@@ -191,7 +205,9 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   Schedule s = variant(p.rows, is_constant(p.rows, 1) ? wide : tile);
   // One row, a few rows and many rows all read the same panels.
   if (is_constant(p.rows, 1) && !is_constant(is_idle, 0)) s.specialize(is_idle, variant(1, narrow));
-  if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
+  if (stages.dots) {
+    s.specialize(stages.takes_dots, stages.dots->arrange(plain, stages.output));
+  } else if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
     const bool has_few =
         stages.panels.stage.defined() || typical(p.steps() * p.columns) > small_weights;
     s.specialize(simplify((p.rows <= 1) & !(has_few ? is_idle : Expr(false))), variant(1, wide));
