@@ -54,8 +54,8 @@ void add_conjuncts(const Expr& condition, std::vector<Expr>& conjuncts) {
 
 class LoopBuilder {
  public:
-  LoopBuilder(const ScheduleState& state, Instructions& instructions)
-      : state_(state), instructions_(instructions), boxes_(state) {}
+  LoopBuilder(const ScheduleState& state, Instructions& instructions, KnownSizes known)
+      : state_(state), instructions_(instructions), boxes_(state), known_sizes_(std::move(known)) {}
 
   Stmt build() {
     std::map<TensorId, Box> boxes;
@@ -516,6 +516,17 @@ ScheduleState narrowed(ScheduleState state, Simplifier given, const ExprMap<Expr
   return state;
 }
 
+/// Where a size is below a number, splitting it by the most that it can be leaves one piece.
+KnownSizes single_pieces(const ExprMap<Expr>& tested) {
+  KnownSizes known;
+  for (const auto& [condition, holds] : tested) {
+    if (condition->kind != Kind::Lt || !is_constant(holds, 1) || as_integer(condition->args[1]) < 3)
+      continue;
+    known[simplify(ceil_div(condition->args[0], condition->args[1] - 1))] = {1};
+  }
+  return known;
+}
+
 Stmt with_variants(const ScheduleState& state, Instructions& instructions,
                    std::optional<Simplifier> given = {}, ExprMap<Expr> tested = {}) {
   std::vector<std::pair<Expr, Stmt>> variants;
@@ -531,7 +542,7 @@ Stmt with_variants(const ScheduleState& state, Instructions& instructions,
     given = so_far.assuming(condition, false);
   }
   const ScheduleState own = given ? narrowed(state, *given, tested) : state;
-  Stmt body = LoopBuilder(own, instructions).build();
+  Stmt body = LoopBuilder(own, instructions, single_pieces(tested)).build();
   for (const auto& [condition, variant] : variants | std::views::reverse)
     body = if_then(condition, variant, body);
   return body;

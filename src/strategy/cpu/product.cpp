@@ -126,7 +126,11 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
   schedule_whole(s, whole, target);
   // One row reads several panels at once, which the hardware follows by itself.
   if ((!is_short || b.tile.rows > 1) && is_worth_prefetching(stages.panels.stored))
-    s.prefetch(stages.panels.stored, is_short ? loops.tiles : loops.piece, loops.steps);
+    s.prefetch(stages.panels.stored,
+               !is_short                   ? loops.piece
+               : b.slab && !b.whole_blocks ? loops.task
+                                           : loops.tiles,
+               loops.steps);
   return s;
 }
 
