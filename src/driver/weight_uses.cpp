@@ -1,6 +1,7 @@
 #include "driver/weight_uses.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "graph/decode.h"
 #include "graph/structure.h"
@@ -30,14 +31,17 @@ struct Copies {
   std::map<std::pair<std::size_t, std::string>, std::int64_t> elements;  ///< By order and packing.
   std::map<const void*, std::int64_t> tables;  ///< By `exact`. Any copy of that serves them.
   std::set<const void*> exact;
-  bool needs_packing = false;
+  bool has_product = false;
+  bool must_fold = false;  ///< Whether a run would be much slower if it had to make the views.
 
   bool are_too_many() const {
-    std::int64_t total = 0;
-    for (const auto& [key, count] : elements) total += count;
-    for (const auto& [table, count] : tables) total += exact.contains(table) ? 0 : count;
-    return !needs_packing && source_elements >= min_weights_to_share &&
-           4 * total > 5 * source_elements;
+    Ints sizes;
+    for (const auto& [key, count] : elements) sizes.push_back(count);
+    for (const auto& [table, count] : tables) {
+      if (!exact.contains(table)) sizes.push_back(count);
+    }
+    return has_product && !must_fold && source_elements >= min_weights_to_share &&
+           sizes.size() > 1 && 4 * std::reduce(sizes.begin(), sizes.end()) > 5 * source_elements;
   }
 };
 
@@ -70,6 +74,7 @@ struct Survey {
         find_foldable(graph, inputs, holder != nullptr);
     for (const Node& node : graph.nodes()) {
       for (const Graph& inner : node.inner_graphs) walk(inner, &graph, &node);
+      if (!node.inner_graphs.empty()) keep_views(graph, node);
       if (!node.inner_graphs.empty() || node.inputs.empty() || node.outputs.empty()) continue;
       if (std::ranges::any_of(node.inputs, [&](ValueId value) { return !known[value]; }) ||
           (is_view(graph, node) && plain.contains(own[node.inputs[0]].source))) {
@@ -83,6 +88,16 @@ struct Survey {
     }
   }
 
+  /// For a node that cannot compute views as it reads them, or that is itself folded.
+  void keep_views(const Graph& graph, const Node& node) {
+    for (const ValueId value : node.inputs) {
+      const Origin& origin = origins[&graph][value];
+      const bool is_made = origin.order != 0 || graph.producer(value) != nullptr;
+      if (node.is("region") || (is_made && origin.source != &graph[value]))
+        copies[origin.source].must_fold = true;
+    }
+  }
+
   Origin new_source(const Value& value, const void* address) {
     copies[address].source_elements = elements(value);
     return {address, address, address};
@@ -91,12 +106,13 @@ struct Survey {
   Origin origin_of(const Graph& graph, const Node& node, ValueId value) {
     Origin origin = origins[&graph][node.inputs[0]];
     if (!is_view(graph, node)) {
+      keep_views(graph, node);
       const void* constant = origin.constant;
       origin = new_source(graph[value], &graph[value]);
       origin.constant = constant;
     } else if (const auto encoded = as_encoded(graph, value)) {
       // Until they are packed, fields of a few bits take a byte each.
-      copies[origin.source].needs_packing |= encoded->encoding->fields[0].bits < 8;
+      copies[origin.source].must_fold |= encoded->encoding->fields[0].bits < 8;
     } else if (!node.is("reshape")) {
       std::string text = std::to_string(origin.order) + node.op->name;
       for (const auto& [name, attr] : node.attrs) text += attr_to_string(attr);
@@ -120,8 +136,9 @@ struct Survey {
       const bool packs = i == 1 && is_contraction(node);
       own.elements[{origin.order, packs ? to_string(value.shape) : ""}] = elements(value);
       own.exact.insert(origin.exact);
+      own.has_product |= packs;
       // Only a product of floats is about as fast when it has to pack in each run.
-      own.needs_packing |= packs && !node.is("matmul") && optimize == Optimize::Speed;
+      own.must_fold |= packs && !node.is("matmul") && optimize == Optimize::Speed;
     }
   }
 };
@@ -139,7 +156,10 @@ std::map<const Graph*, KnownValues> find_known_values(const Graph& graph, Optimi
   for (const auto& [source, copies] : survey.copies) {
     if (copies.are_too_many()) plain.insert(source);
   }
-  if (!plain.empty()) (survey = {optimize, plain}).walk(graph);
+  if (!plain.empty()) {
+    survey = {optimize, plain};
+    survey.walk(graph);
+  }
 
   for (const auto& [each, origins] : survey.origins) {
     WeightUses& uses = survey.all[each].uses;

@@ -35,8 +35,9 @@ std::optional<ValueId> fold_scale(Rewriter& r, const Node& node) {
   const Expr& channels = weights.shape[kernel.find('O')];
   const bool is_encoded = as_encoded(graph, conv->inputs[1]).has_value();
   // Floats that other nodes read too would be stored again.
-  if ((!is_encoded && !(weights.constant && has_one_use(graph, conv->inputs[1]))) ||
-      !is_per_channel(graph[scale], channels, data.find('C')) ||
+  const bool is_own = weights.constant && (has_one_use(graph, conv->inputs[1]) ||
+                                           weights.constant->size() <= min_encoded_elements);
+  if ((!is_encoded && !is_own) || !is_per_channel(graph[scale], channels, data.find('C')) ||
       (bias != nullptr && !is_per_channel(graph[bias->inputs[1]], channels, data.find('C')))) {
     return std::nullopt;
   }

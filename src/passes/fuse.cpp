@@ -105,6 +105,11 @@ class Fuser {
            graph_[step.outputs[0]].dtype == DType::Float32;
   }
 
+  /// Weights stay narrow in memory even where they are not packed, so each reader decodes its own.
+  bool decodes_late(const Node& step) const {
+    return step.is("decode") && !foldable_[step.outputs[0]];
+  }
+
   /// A move must leave a vector of results a vector in memory.
   bool is_allowed_move(const Node& move, Moves moves, const Node& anchor) const {
     const Shape& from = graph_[move.inputs[0]].shape;
@@ -263,7 +268,7 @@ class Fuser {
     std::set<NodeId> groups =
         pattern(id) == Pattern::Complex ? std::set<NodeId>{} : readers(current.outputs[0]);
     if (!groups.empty() && current.pattern != Pattern::View && !current.is("reshape") &&
-        !widens_bytes(current) && !widens_halves(current) &&
+        !widens_bytes(current) && !widens_halves(current) && !decodes_late(current) &&
         (groups.size() > 1 || !is_read_once(current.outputs[0]) ||
          is_broadcast_later(current.outputs[0]))) {
       groups.clear();

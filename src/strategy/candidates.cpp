@@ -84,7 +84,7 @@ KernelKey key_of(const Setting& setting, const Group& group) {
   const ScheduledKernel plain = draft.finish(draft.begin(defined_outputs(draft)), "", 0);
   std::string text = structural_key(state_of(plain.schedule));
   for (const KernelInput& operand : plain.operands)
-    text += setting.foldable[operand.value] ? "w" : "x";
+    text += draft.is_foldable(operand.value) ? "w" : "x";
   text += std::to_string(static_cast<int>(setting.optimize));
   std::vector<std::string> signatures;
   for (const NodeId id : group.anchors.empty() ? std::vector{group.nodes.back()} : group.anchors) {

@@ -177,6 +177,36 @@ def test_a_head_that_reads_most_of_a_table_shares_it(kind):
     assert_narrow(model, table)
 
 
+def test_each_reader_of_unpacked_weights_decodes_its_own():
+    w = stored("int8", "w", (200, 136))
+    nodes = [make_node("Gemm", [f"h{i}", "w"], [f"h{i + 1}"], transB=i % 2) for i in range(4)]
+    feeds = {"h0": floats(2, 200)}
+    model = tw.compile(model_of([w], nodes, feeds))
+    square = w.floats @ w.floats.T
+    assert_agree(model.run(feeds), [feeds["h0"] @ square @ square])
+    assert len(model.kernels) == 4
+    assert_narrow(model, w)
+
+
+def test_what_is_computed_from_a_view_of_shared_weights_is_still_folded():
+    nodes = [*MATMUL, make_node("Transpose", ["w"], ["t"]), make_node("MatMul", ["y", "t"], ["z"])]
+    nodes += [
+        make_node("MatMul", ["t", "w"], ["square"]),
+        make_node("MatMul", ["y", "square"], ["s"]),
+    ]
+    x, w = floats(1, 200), floats(200, 136)
+    model = tw.compile(make_model(nodes, {"x": x}, ["z", "s"], {"w": w}))
+    assert_agree(model.run({"x": x}), [x @ w @ w.T, x @ w @ w.T @ w])
+    assert len(model.kernels) == 3
+
+
+def test_a_larger_view_with_one_reader_is_still_folded():
+    nodes = [make_node("Pad", ["narrow", "pads"], ["w"]), *MATMUL]
+    constants = {"narrow": floats(256, 90), "pads": np.int64([0, 0, 0, 38])}
+    model = tw.compile(make_model(nodes, {"x": floats(3, 256)}, ["y"], constants))
+    assert [list(kernel.ops) for kernel in model.kernels] == [["matmul"]]
+
+
 def test_a_convolution_and_its_transpose_share_their_filters_when_size_counts():
     w, feeds = stored("float32", "w", (64, 32, 3, 3)), {"x": floats(1, 32, 9, 9)}
     nodes = [make_node("Conv", ["x", "w"], ["h"], strides=[2, 2])]

@@ -63,6 +63,14 @@ def test_products_in_either_layout(seed, order):
     assert is_open or len(model.kernels) == 1
 
 
+@pytest.mark.parametrize("rows", [1, 3, 8, 9])
+def test_a_few_open_rows_take_dot_products(rows):
+    net = Net(rows)
+    x, left = net.tensor(rows, 301, declared=("rows", 301))
+    w, right = net.tensor(301, 77, order=[1, 0])
+    assert "rows < 9" in net.check(ops.relu(x @ w), np.maximum(left @ right, 0)).source("loops")
+
+
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 2, 3, 1]], ids=["OIHW", "OHWI"])
 @pytest.mark.parametrize(
     ("seed", "channels", "filters", "window", "side", "stride"),

@@ -26,6 +26,8 @@ Expr takes_dot_products(Draft& draft, const Product& p, const Factors& f) {
   }
   const std::int64_t most = std::min(max_rows, typical(p.depth[0]) / steps_per_dot);
   if (as_integer(p.rows)) return simplify(p.rows <= most);
+  // The rows of a slice follow the threads, and must not decide how a sum is rounded.
+  if (draft.is_in_slice()) return false;
   // Only large weights repay the code of a variant.
   const bool are_large = as_integer(p.depth[0] * p.columns) >= min_variant_weights &&
                          typical(p.columns) * size_of(f.sum_type) >= draft.target().vector_bytes();
