@@ -1,5 +1,7 @@
 // Weights less a zero point that is off centre take 16 bits. But x (w - z) is x w - (sum of x) z,
 // in which they stay bytes.
+#include <algorithm>
+
 #include "graph/decode.h"
 #include "graph/structure.h"
 #include "ir/simplify.h"

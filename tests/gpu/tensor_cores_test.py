@@ -153,14 +153,14 @@ def test_a_tied_table_is_stored_once_and_rounded_only_for_the_product(precision,
     assert f"matmul, {precision}" in implementations(model)
     assert weight_bytes(model) < 1.3 * table.bytes  # With the device's code.
     device, narrow = Standin(model), rounded(table.floats, precision)
-    for count in (20, 1) if is_open else (20,):
-        ids = np.random.randint(0, 2048, count)
+    for height in (20, 1) if is_open else (20,):
+        ids = np.random.randint(0, 2048, height)
         rows, product = np.split(device.run({"ids": ids})[0], [64], axis=1)
         np.testing.assert_array_equal(rows, table.floats[ids])
         assert_agree(
             [product],
             [(narrow[ids] @ narrow.T).astype(np.float32)],
-            2e-6 if count > 1 else TOLERANCES[precision],
+            2e-6 if height > 1 else TOLERANCES[precision],
         )
 
 
