@@ -13,11 +13,6 @@ Shape reordered(const Shape& sizes, const std::string& have, const std::string& 
   return result;
 }
 
-/// Such as "HW".
-std::string spatial_letters(const Node& convolution) {
-  return std::string("DHW").substr(5 - letters_of(convolution.attrs.text("data_layout")).size());
-}
-
 std::string default_kernel_layout(const Node& node, const Arrangement& data) {
   const std::string spatial = spatial_letters(node);
   const int channels = static_cast<int>(data.letters.find('C'));
@@ -32,6 +27,10 @@ std::string default_kernel_layout(const Node& node, const Arrangement& data) {
 }
 
 }  // namespace
+
+std::string spatial_letters(const Node& convolution) {
+  return std::string("DHW").substr(5 - letters_of(convolution.attrs.text("data_layout")).size());
+}
 
 Arrangement Arrangement::natural(const Shape& shape) {
   const Layout layout = Layout::natural(static_cast<int>(shape.size()));

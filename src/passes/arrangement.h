@@ -61,4 +61,7 @@ const std::vector<std::string>* find_request(const LayoutRequests& requests, con
 /// suggest.
 std::string apparent_layout(const Graph& graph, const Node& node);
 
+/// Such as "HW".
+std::string spatial_letters(const Node& convolution);
+
 }  // namespace tw

@@ -42,7 +42,6 @@ class Recognizer {
  private:
   const Graph& graph() const { return r_->graph; }
   ValueId operand(const Node& node, int position) const { return (*r_)[node.inputs[position]]; }
-  ValueId cast(DType type, ValueId x) const { return r_->add("cast", {x}, {{"dtype", type}}); }
 
   template <class T>
   ValueId scalar(DType type, T value) const {
@@ -75,14 +74,13 @@ class Recognizer {
     const Node transpose = *found;
     auto weights = match_weights(transpose.inputs[0]);
     if (!weights) return std::nullopt;
-    for (ValueId* part : {&weights->levels, &weights->scale, &weights->zero}) {
-      if (graph()[*part].rank() > 0) *part = r_->add(transpose.op, {*part}, transpose.attrs)[0];
-    }
+    for (ValueId* part : {&weights->levels, &weights->scale, &weights->zero})
+      *part = r_->transpose_like(transpose, *part);
     return weights;
   }
 
   ValueId centered(const Dequantized& x, DType type) const {
-    return r_->add("subtract", {cast(type, x.levels), cast(type, x.zero)});
+    return r_->add("subtract", {r_->cast(type, x.levels), r_->cast(type, x.zero)});
   }
 
   ValueId centered_weights(const Dequantized& weights) const {
@@ -174,8 +172,8 @@ class Recognizer {
     attrs["kind"] = "sum";
     absorb(operand(node, 0));
     const ValueId sums = r_->add(node.op, {centered(*x, DType::Int32)}, attrs)[0];
-    const ValueId mean = r_->add(
-        "divide", {cast(DType::Float32, sums), scalar(DType::Float32, static_cast<float>(count))});
+    const ValueId mean = r_->add("divide", {r_->cast(DType::Float32, sums),
+                                            scalar(DType::Float32, static_cast<float>(count))});
     return r_->add("multiply", {mean, x->scale});
   }
 

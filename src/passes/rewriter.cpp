@@ -59,6 +59,14 @@ ValueId Rewriter::reshape(ValueId value, const Shape& shape) {
   return same(graph[value].shape, shape) ? value : add("reshape", {value}, {{"shape", shape}});
 }
 
+ValueId Rewriter::cast(DType type, ValueId value) {
+  return add("cast", {value}, {{"dtype", type}});
+}
+
+ValueId Rewriter::transpose_like(const Node& transpose, ValueId value) {
+  return graph[value].rank() == 0 ? value : add(transpose.op, {value}, transpose.attrs)[0];
+}
+
 void Rewriter::copy(const Node& node, std::vector<ValueId> inputs) {
   Node copied = node;
   copied.inputs = std::move(inputs);

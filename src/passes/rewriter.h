@@ -28,6 +28,10 @@ class Rewriter {
   ValueId add(std::string_view op, std::vector<ValueId> inputs, Attrs attrs = {});
   std::vector<ValueId> add(const OpRef& op, std::vector<ValueId> inputs, Attrs attrs);
   ValueId reshape(ValueId value, const Shape& shape);
+  ValueId cast(DType type, ValueId value);
+
+  /// Applies a `transpose` node to a tensor or to what broadcasts against it. A scalar stays.
+  ValueId transpose_like(const Node& transpose, ValueId value);
 
   /// Appends an old node as it is, on operands of the new graph.
   void copy(const Node& node, std::vector<ValueId> inputs);

@@ -163,9 +163,6 @@ class Rounder {
     const DType type = node.outputs.size() == 1 ? wanted_[node.outputs[0]].type : single;
     if (type == single) return r_.copy(node, r_.operands(node));
     const ValueId result = node.outputs[0];
-    const auto cast = [&](DType to, ValueId value) {
-      return r_.add("cast", {value}, {{"dtype", to}});
-    };
     r_.work_on(node);
     if (is_view(node) && narrow_[node.inputs[0]] && wanted_[node.inputs[0]].type == type) {
       const TensorType moved{type, graph_[result].shape};
@@ -176,9 +173,9 @@ class Rounder {
     } else {
       r_.copy(node, r_.operands(node));
       if (node.pattern != Pattern::Elementwise && node.pattern != Pattern::Complex) return;
-      narrow_[result] = cast(type, r_[result]);
+      narrow_[result] = r_.cast(type, r_[result]);
     }
-    r_.set(result, cast(single, *narrow_[result]));
+    r_.set(result, r_.cast(single, *narrow_[result]));
   }
 
   const Graph& graph_;

@@ -6,6 +6,7 @@
 #include "graph/structure.h"
 #include "ir/simplify.h"
 #include "ops/lists.h"
+#include "passes/arrangement.h"
 #include "passes/quantized.h"
 #include "passes/rewriter.h"
 
@@ -19,16 +20,11 @@ struct Split {
   ValueId levels, zero;
 };
 
-ValueId cast(Rewriter& r, DType type, ValueId x) { return r.add("cast", {x}, {{"dtype", type}}); }
-
 std::optional<Split> split(Rewriter& r, ValueId weights) {
   if (const Node* node = made_by(r.old, weights, "transpose")) {
-    std::optional<Split> parts = split(r, node->inputs[0]);
+    const std::optional<Split> parts = split(r, node->inputs[0]);
     if (!parts) return std::nullopt;
-    for (ValueId* part : {&parts->levels, &parts->zero}) {
-      if (r.graph[*part].rank() > 0) *part = r.add(node->op, {*part}, node->attrs)[0];
-    }
-    return parts;
+    return Split{r.transpose_like(*node, parts->levels), r.transpose_like(*node, parts->zero)};
   }
   const Node* difference = made_by(r.old, weights, "subtract");
   const Node* widening = difference ? made_by(r.old, difference->inputs[0], "cast") : nullptr;
@@ -49,14 +45,13 @@ ValueId sum_terms(Rewriter& r, const Node& node, int channel_axis, int zero_axis
   ValueId zero = r[node.inputs[2]];
   if (r.graph[zero].rank() > 0)
     zero = r.reshape(zero, replaced(Shape(shape.size(), 1), zero_axis, r.graph[zero].shape[0]));
-  const ValueId sums =
-      r.add("reduce", {r.add("subtract", {cast(r, Int32, x), cast(r, Int32, zero)})},
-            {{"kind", "sum"}, {"axes", Ints{channel_axis}}});
+  const ValueId sums = r.add("reduce", {r.add("subtract", {r.cast(Int32, x), r.cast(Int32, zero)})},
+                             {{"kind", "sum"}, {"axes", Ints{channel_axis}}});
   if (!is_convolution(node)) return sums;
 
   const std::string& layout = node.attrs.text("data_layout");
   const std::string& kernel = node.attrs.text("kernel_layout");
-  const std::string letters = std::string("DHW").substr(5 - layout.size());
+  const std::string letters = spatial_letters(node);
   Ints window;
   for (const char letter : letters)
     window.push_back(as_integer(r.old[node.inputs[1]].shape[kernel.find(letter)]).value());
@@ -106,7 +101,7 @@ std::optional<ValueId> split_product(Rewriter& r, const Node& node) {
   const ValueId zero = r.reshape(parts->zero, replaced(Shape(rank, 1), channel_axis, count));
   const ValueId excess = r.add(
       "multiply",
-      {sum_terms(r, node, channel_axis, axis("data_layout", 'N', rank - 2)), cast(r, Int32, zero)});
+      {sum_terms(r, node, channel_axis, axis("data_layout", 'N', rank - 2)), r.cast(Int32, zero)});
   const std::vector operands{r[node.inputs[0]], parts->levels, r[node.inputs[2]]};
   return r.add("subtract", {r.add(node.op, operands, node.attrs)[0], excess});
 }
@@ -116,7 +111,7 @@ std::optional<ValueId> split_product(Rewriter& r, const Node& node) {
 ValueId signed_bytes(Rewriter& r, ValueId bytes) {
   if (r.graph[bytes].dtype == Int8) return bytes;
   const ValueId middle = add_sizes(r.graph, {UInt8}, {integer(UInt8, 128)}, {});
-  return cast(r, Int8, r.add("subtract", {bytes, middle}));
+  return r.cast(Int8, r.add("subtract", {bytes, middle}));
 }
 
 Graph split_zero_points(const Graph& graph) { return rewrite(graph, split_product); }

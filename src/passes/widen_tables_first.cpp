@@ -37,8 +37,8 @@ std::optional<ValueId> widen_first(Rewriter& r, const Node& node) {
   if (node.inputs.empty()) return std::nullopt;
   ValueId table = node.inputs[0];
   if (node.is("gather") && is_half(old[table].dtype) && is_tied_table(old, table)) {
-    const ValueId wide = r.add("cast", {r[table]}, {{"dtype", DType::Float32}});
-    return r.add("cast", {apply_to(r, node, wide)}, {{"dtype", old[table].dtype}});
+    const ValueId wide = r.cast(DType::Float32, r[table]);
+    return r.cast(old[table].dtype, apply_to(r, node, wide));
   }
   if (!widens(old, node)) return std::nullopt;
   std::vector<const Node*> moves;

@@ -28,8 +28,7 @@ struct Stages {
   Tensor left;                ///< May be undefined.
   std::vector<Tensor> whole;  ///< Those that are computed before all else.
   Tensor sums, output;
-  Expr takes_dots;
-  std::optional<DotProducts> dots;  ///< Unless that is never so.
+  std::optional<DotProducts> dots;  ///< If a variant takes them.
 };
 
 /// The product that the registers see. Each of its rows is a stack of rows, and each of its columns
@@ -41,9 +40,9 @@ Product stacked(Product p, const Factors& f) {
 }
 
 Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile, const Factors& f,
-                     std::int64_t extra_steps) {
-  Stages stages{.whole = rows.preparations, .takes_dots = takes_dot_products(draft, p, f)};
-  if (!is_constant(stages.takes_dots, 0)) stages.dots.emplace(draft, p, rows, f);
+                     std::int64_t extra_steps, const Expr& takes_dots) {
+  Stages stages{.whole = rows.preparations};
+  if (!is_constant(takes_dots, 0)) stages.dots.emplace(draft, p, rows, f);
   const ValueId weights = stored_weights(draft);
   const Product stored = as_stored(draft, p);
   Tensor words;
@@ -87,7 +86,7 @@ Stages define_stages(Draft& draft, const Product& p, Rows rows, const Tile& tile
     stages.whole.push_back(weight_sums);
     total = total - cast(f.sum_type, zero) * weight_sums(i[0], i[2]);
   }
-  if (stages.dots) total = select(stages.takes_dots, stages.dots->sums(i), total);
+  if (stages.dots) total = select(takes_dots, stages.dots->sums(i), total);
   Expr is_wanted = i[2] < p.columns;
   if (!fills_stacks) is_wanted = is_wanted & (i[1] < p.rows);
   stages.output = draft.with_epilogue(i, {p.result_at(i[0], i[1], i[2]), total}, is_wanted);
@@ -124,13 +123,11 @@ Schedule arrange(Schedule s, const Stages& stages, const Product& p, const Block
       s.prefetch(source, loops.piece, loops.steps);
   }
   schedule_whole(s, whole, target);
-  // One row reads several panels at once, which the hardware follows by itself.
+  // One row reads several panels at once, which the hardware follows by itself. A few rows fetch a
+  // whole panel ahead, even where they sum it in slabs.
+  const Loop panel = b.slab && !b.whole_blocks ? loops.task : loops.tiles;
   if ((!is_short || b.tile.rows > 1) && is_worth_prefetching(stages.panels.stored))
-    s.prefetch(stages.panels.stored,
-               !is_short                   ? loops.piece
-               : b.slab && !b.whole_blocks ? loops.task
-                                           : loops.tiles,
-               loops.steps);
+    s.prefetch(stages.panels.stored, is_short ? panel : loops.piece, loops.steps);
   return s;
 }
 
@@ -163,8 +160,8 @@ bool is_costly(Draft& draft, const Factors& f) {
 }
 
 ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Factors factors) {
-  if (is_constant(takes_dot_products(draft, given, factors), 1))
-    return only_dot_products(draft, given, rows, factors);
+  const Expr takes_dots = takes_dot_products(draft, given, factors);
+  if (is_constant(takes_dots, 1)) return only_dot_products(draft, given, rows, factors);
   Target target = draft.target();
   target.machine.address_registers /= factors.stack;  // Each row of a stack needs one.
   const Product p = stacked(given, factors);
@@ -190,7 +187,8 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
                                ? count_extra_steps(draft, p, tile)
                                : std::nullopt;
   if (extra_steps) factors.use_small_bytes();
-  const Stages stages = define_stages(draft, given, rows, tile, factors, extra_steps.value_or(0));
+  const Stages stages =
+      define_stages(draft, given, rows, tile, factors, extra_steps.value_or(0), takes_dots);
 
   const Schedule plain = draft.begin({stages.output});
   const auto variant = [&](const Expr& count, const Tile& own) {
@@ -210,7 +208,7 @@ ScheduledKernel tiled_product(Draft& draft, const Product& given, Rows rows, Fac
   // One row, a few rows and many rows all read the same panels.
   if (is_constant(p.rows, 1) && !is_constant(is_idle, 0)) s.specialize(is_idle, variant(1, narrow));
   if (stages.dots) {
-    s.specialize(stages.takes_dots, stages.dots->arrange(plain, stages.output));
+    s.specialize(takes_dots, stages.dots->arrange(plain, stages.output));
   } else if (!as_integer(p.rows) && smallest(p.rows) == 1 && !traffic.scattered) {
     const bool has_few =
         stages.panels.stage.defined() || typical(p.steps() * p.columns) > small_weights;

@@ -35,7 +35,8 @@ std::int64_t count_unrolled(const Definition& sums, int row_axis, const Tile& ti
   const auto is_open = [&](int axis) { return !as_integer(sums.axes.end()[axis]->extent); };
   const bool in_pairs =
       is_wide || (!in_slab && !tile.is_thin && tile.rows > 1 && is_open(row_axis) && !is_open(-1));
-  // Integer steps that take two instructions leave no registers to look ahead with.
+  // Integer steps that take two instructions leave no registers to look ahead with, except in a
+  // single row.
   const bool unrolls =
       is_float(type) || tile.rows == 1 || (tile.vectors <= 2 && adds_by_itself(sums.value));
   const std::int64_t steps = depth <= 4 || tile.is_thin ? std::clamp<std::int64_t>(depth, 1, 4)
