@@ -142,10 +142,10 @@ def test_an_int8_network_agrees_with_litert(machine, models):
     assert_agree(outputs, run_litert(path.read_bytes(), feeds), steps=1)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(28))
 def test_products_by_smmla_are_exact(arm_prefix, seed):
     machine = Machine("neoverse-n2", arm_prefix)
-    source, feeds, expected = random_product(seed, off_centre=seed >= 20)
+    source, feeds, expected = random_product(seed, off_centre=seed >= 24)
     model = tw.compile(source, target=machine.target)
     assert ("smmla(" in model.source("loops")) == ("\tsmmla" in model.source("asm"))
     np.testing.assert_array_equal(machine.run(model, feeds)["y"], expected, strict=True)
@@ -210,10 +210,10 @@ def test_each_cpu_runs_its_own_part_of_one_library(arm_prefix, architecture, end
 ARM_CPUS = ("cortex-a72", "cortex-a77", "neoverse-n2")
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(18))
 def test_integer_products_are_exact_on_every_arm_cpu_of_a_list(arm_prefix, seed):
-    source, feeds, expected = random_product(seed, off_centre=seed in (10, 11))
-    target = "aarch64" if seed < 12 else [MACHINES[name][0] for name in ARM_CPUS[:2]]
+    source, feeds, expected = random_product(seed, off_centre=seed >= 16)
+    target = "aarch64" if seed % 16 < 12 else [MACHINES[name][0] for name in ARM_CPUS[:2]]
     model = tw.compile(source, target=target)
     for name in ARM_CPUS:
         found = Machine(name, arm_prefix).run(model, feeds)["y"]

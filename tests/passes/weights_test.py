@@ -269,12 +269,13 @@ def test_a_filter_bank_that_serves_several_sizes_is_stored_once():
     assert weight_bytes(compiled([3, 40, 10, 5, 1])) <= 1.05 * weight_bytes(compiled([40]))
 
 
-@pytest.mark.parametrize("target", RUNNABLE_TARGETS[:2])
+@pytest.mark.parametrize("target", RUNNABLE_TARGETS)
 @pytest.mark.parametrize("count", [1, 20])
 @pytest.mark.parametrize(
     ("dtype", "zero", "spread"),
     [
         *[("int8", 0, 66), ("int8", 0, 128), ("int8", -7, 128), ("uint8", 128, 128)],
+        ("uint8", 3, 128),
         ("int8", np.arange(4500) % 200 - 100, 128),
         ("uint8", np.arange(4500) % 256, 66),
         ("uint8", np.full(4500, 128), 128),
@@ -291,12 +292,16 @@ def test_an_integer_product_shares_its_table_with_a_gather(target, count, dtype,
         make_node("Gather", ["table", "ids"], ["rows"]),
     ]
     constants = {"table": table, "zero": np.array(zero, dtype)}
-    tied = tw.compile(make_model(nodes, feeds, ["y", "rows"], constants), target=target)
+    alone, tied = (
+        tw.compile(make_model(nodes, feeds, outputs, constants), target=target)
+        for outputs in (["y"], ["y", "rows"])
+    )
     y, rows = tied.run(feeds)
     np.testing.assert_array_equal(
         y, feeds["x"].astype(np.int32) @ (table.T.astype(np.int32) - zero)
     )
     np.testing.assert_array_equal(rows, table)
+    assert weight_bytes(tied) <= 1.05 * weight_bytes(alone)
     assert weight_bytes(tied) <= 1.2 * table.nbytes
 
 
